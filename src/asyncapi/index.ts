@@ -1,5 +1,4 @@
-import type { GroupDescription, HandlerDescription } from "../bus/description.ts";
-import type { EventDefinition } from "../event/define.ts";
+import type { EventDefinition, GroupDescription, HandlerDescription } from "../index.ts";
 import { checkOptions, checkValue, invalidOption, rule, someText } from "../support/options.ts";
 import { dataSchemaOf, type JsonSchema } from "./json-schema.ts";
 import { survey } from "./survey.ts";

@@ -1,5 +1,5 @@
 import type { StandardJSONSchemaV1 } from "@standard-schema/spec";
-import type { EventDefinition } from "../event/define.ts";
+import type { EventDefinition } from "../index.ts";
 import { isRecord } from "../support/options.ts";
 
 export type JsonSchema = Record<string, unknown>;

@@ -1,6 +1,5 @@
-import type { BusDescription, GroupDescription } from "../bus/description.ts";
-import type { EventDefinition } from "../event/define.ts";
 import { isType } from "../event/names.ts";
+import type { BusDescription, EventDefinition, GroupDescription } from "../index.ts";
 import { isRecord } from "../support/options.ts";
 
 export interface Findings {

@@ -1,4 +1,4 @@
-import type { Clock } from "../support/clock.ts";
+import type { Clock } from "../index.ts";
 import { DueQueue } from "../support/due-queue.ts";
 import type { Cancel } from "../support/time.ts";
 

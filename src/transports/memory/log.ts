@@ -11,9 +11,9 @@ import {
   routeOf,
   type TrimPolicy,
 } from "../../transport/log/log.ts";
+import { MemoryLedger } from "../../transport/log/memory-ledger.ts";
 import type { Batching, Outgoing, Tenure } from "../../transport/port.ts";
 import { MemoryDeadLetters } from "./dead-letters.ts";
-import { MemoryLedger } from "./ledger.ts";
 import { MemoryQueue } from "./queue.ts";
 import { MemoryTrack } from "./track.ts";
 

@@ -1,6 +1,7 @@
 import { type Clock, systemClock } from "../../support/clock.ts";
-import type { Ledger, Stored } from "../../transport/log/ledger.ts";
+import type { Ledger, Stored } from "./ledger.ts";
 
+/** A ledger inside this process. */
 export class MemoryLedger implements Ledger {
   /** The instances live and die with the broker, so a paused debugger or a busy loop must cost none its routes. */
   readonly leaseTime: number = Infinity;
