@@ -5,7 +5,6 @@ import { groupDeleted } from "../errors.ts";
 import type { Claim, GroupSpec, Membership, Tenure } from "../port.ts";
 import type { Faults } from "../reopening.ts";
 import type { ClaimSetup } from "./base-claim.ts";
-import { Bulletin } from "./bulletin.ts";
 import type { Checkpoint } from "./checkpoint.ts";
 import type { Definition } from "./definition.ts";
 import { keys } from "./keys.ts";
@@ -15,6 +14,7 @@ import { checkpointPlace } from "./places.ts";
 import { floorOf, Progress, startingAt } from "./progress.ts";
 import { QueueClaim } from "./queue-claim.ts";
 import type { Registry } from "./registry.ts";
+import { ReportPoster } from "./report-poster.ts";
 import { Seat, type Standing } from "./seat.ts";
 import { TrackClaim } from "./track-claim.ts";
 
@@ -41,7 +41,7 @@ export class LogMembership implements Membership {
   readonly #broadcast: Progress[];
   #definition: Definition;
   #deleted = false;
-  #bulletin: Bulletin | undefined;
+  #poster: ReportPoster | undefined;
 
   constructor(setup: MemberSetup) {
     const { log, spec, definition, source } = setup;
@@ -57,7 +57,7 @@ export class LogMembership implements Membership {
       standing: (version) => this.#standing(version),
       own: (slot, tenure) => (source ? this.#ownSource(source, tenure) : this.#ownPartition(slot, tenure)),
       share: readsSourceAlone ? undefined : (tenure) => this.#share(tenure),
-      enlisting: () => this.#bulletin?.repost(),
+      enlisting: () => this.#poster?.repost(),
       report: setup.report,
     });
   }
@@ -70,17 +70,17 @@ export class LogMembership implements Membership {
   /** Call once the seat is taken. */
   postReports(compose: () => string): void {
     const { log, spec } = this.#setup;
-    this.#bulletin = new Bulletin(log, keys.report(keys.roster(spec.name), this.seat.id), compose);
+    this.#poster = new ReportPoster(log, keys.report(keys.roster(spec.name), this.seat.id), compose);
   }
 
   async leave(): Promise<void> {
     // First, or a late write would outlive the member.
-    await this.#bulletin?.stop();
+    await this.#poster?.stop();
     await this.seat.leave();
   }
 
   abandon(reason: LanebusError): void {
-    void this.#bulletin?.stop();
+    void this.#poster?.stop();
     this.seat.abandon(reason);
   }
 
@@ -105,7 +105,7 @@ export class LogMembership implements Membership {
     // Versions outlive a deletion, so a group that starts over at a low one means that the broker lost its data.
     if (replacedAt !== undefined && replacedAt > version) {
       this.#deleted = true;
-      await this.#bulletin?.stop();
+      await this.#poster?.stop();
       report(groupDeleted(spec.name));
     } else if (stored?.record.incarnation === incarnation) this.#definition = stored;
     else {

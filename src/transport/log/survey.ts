@@ -1,5 +1,4 @@
 import type { GroupStats } from "../port.ts";
-import { Bulletin } from "./bulletin.ts";
 import { readCheckpoint } from "./checkpoint.ts";
 import type { Definition } from "./definition.ts";
 import { keys } from "./keys.ts";
@@ -8,6 +7,7 @@ import type { Census, Log, Positions, QueueProgress } from "./log.ts";
 import { checkpointPlace } from "./places.ts";
 import { floorOf } from "./progress.ts";
 import type { Registry } from "./registry.ts";
+import { ReportPoster } from "./report-poster.ts";
 import { liveMembers, type Roster } from "./roster.ts";
 
 /** A broadcast instance that is cut off for this many leases no longer holds retention back. */
@@ -40,7 +40,7 @@ export class Survey {
         ]);
         const members = liveMembers(roster, this.#log.ledger).filter((member) => !member.leaving);
         const posted = await Promise.all(
-          members.map(({ id }) => Bulletin.read(this.#log, keys.report(keys.roster(name), id))),
+          members.map(({ id }) => ReportPoster.read(this.#log, keys.report(keys.roster(name), id))),
         );
         const reports = posted.filter((report) => report !== undefined);
         return { name, backlog, dead, instances: members.length, bindings: definition.bindings, reports };

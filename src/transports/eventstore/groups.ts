@@ -1,9 +1,9 @@
 import { hasCode, LanebusError } from "../../errors.ts";
 import { unsupported } from "../../transport/errors.ts";
-import { Bulletin } from "../../transport/log/bulletin.ts";
 import { type CheckpointPlace, readCheckpoint } from "../../transport/log/checkpoint.ts";
 import { keys } from "../../transport/log/keys.ts";
 import { readRecord } from "../../transport/log/ledger.ts";
+import { ReportPoster } from "../../transport/log/report-poster.ts";
 import { liveMembers, type Roster } from "../../transport/log/roster.ts";
 import type { GroupSpec, GroupStats } from "../../transport/port.ts";
 import type { Letters } from "./dead-letters.ts";
@@ -84,7 +84,7 @@ export class Groups {
           ]),
     ]);
     const members = liveMembers(roster, ledger).filter((member) => !member.leaving);
-    const posted = members.map(({ id }) => Bulletin.read(session.board, keys.report(keys.roster(name), id)));
+    const posted = members.map(({ id }) => ReportPoster.read(session.reportStore, keys.report(keys.roster(name), id)));
     const reports = (await Promise.all(posted)).filter((report) => report !== undefined);
     const backlog = backlogs.reduce((sum, count) => sum + count);
     return { name, backlog, dead: dead ?? 0, instances: members.length, bindings, reports };

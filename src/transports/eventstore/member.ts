@@ -3,8 +3,8 @@ import { matcherOf } from "../../event/patterns.ts";
 import { Duty } from "../../transport/duty.ts";
 import { groupDeleted } from "../../transport/errors.ts";
 import type { ClaimSetup } from "../../transport/log/base-claim.ts";
-import { Bulletin } from "../../transport/log/bulletin.ts";
 import { keys } from "../../transport/log/keys.ts";
+import { ReportPoster } from "../../transport/log/report-poster.ts";
 import { Seat, type SeatPlan, type Standing } from "../../transport/log/seat.ts";
 import type { Claim, GroupSpec, Membership, Tenure } from "../../transport/port.ts";
 import { type FeedEntry, isEvent } from "./entry.ts";
@@ -32,7 +32,7 @@ export abstract class Member implements Membership {
   readonly #faults = new Map<object, LanebusError>();
   #binds: (type: string) => boolean;
   #readAt = -Infinity;
-  #bulletin: Bulletin | undefined;
+  #poster: ReportPoster | undefined;
 
   constructor(setup: MemberSetup) {
     const { session, spec, record } = setup;
@@ -45,7 +45,7 @@ export abstract class Member implements Membership {
       slots: spec.mode === "ordered" ? 1 : 0,
       standing: () => this.standing(),
       own: (_, tenure) => this.own(tenure),
-      enlisting: () => this.#bulletin?.repost(),
+      enlisting: () => this.#poster?.repost(),
       report: session.report,
     };
     this.seat = new Seat(session.rosterLedger(record), plan);
@@ -66,7 +66,7 @@ export abstract class Member implements Membership {
   abandon(): void {
     this.duty.lose(busStopped());
     this.seat.abandon(busStopped());
-    void this.#bulletin?.stop();
+    void this.#poster?.stop();
   }
 
   protected async takeSeat(): Promise<void> {
@@ -74,12 +74,16 @@ export abstract class Member implements Membership {
     const fault = await this.seat.take();
     if (fault) throw fault;
     if (this.duty.draining.aborted) return;
-    this.#bulletin = new Bulletin(session.board, keys.report(keys.roster(spec.name), this.seat.id), composeReport);
+    this.#poster = new ReportPoster(
+      session.reportStore,
+      keys.report(keys.roster(spec.name), this.seat.id),
+      composeReport,
+    );
   }
 
   /** The report stops first, or a late write would outlive the member. */
   protected async leaveSeat(): Promise<void> {
-    await this.#bulletin?.stop();
+    await this.#poster?.stop();
     await this.seat.leave();
   }
 
@@ -100,7 +104,7 @@ export abstract class Member implements Membership {
     if (stored.deleted || stored.incarnation !== this.record.incarnation) {
       this.deleted = true;
       this.duty.drain();
-      void this.#bulletin?.stop();
+      void this.#poster?.stop();
       report(groupDeleted(stored.name));
     } else if (readAt > this.#readAt) {
       this.record = stored;

@@ -1,9 +1,9 @@
 import type { LanebusError } from "../../errors.ts";
-import type { Board } from "../../transport/log/bulletin.ts";
 import type { CheckpointPlace } from "../../transport/log/checkpoint.ts";
 import { keys } from "../../transport/log/keys.ts";
 import type { Ledger } from "../../transport/log/ledger.ts";
 import { MemoryLedger } from "../../transport/log/memory-ledger.ts";
+import type { ReportStore } from "../../transport/log/report-poster.ts";
 import { escapeName } from "../../transport/names.ts";
 import type { OpenSettings } from "../../transport/port.ts";
 import type { Client } from "./http.ts";
@@ -32,7 +32,7 @@ export class Session {
   readonly parcels: Parcels;
   readonly ledger: Ledger;
   readonly registry: Registry;
-  readonly board: Board;
+  readonly reportStore: ReportStore;
   readonly #presence: Ledger;
   readonly #settings: OpenSettings;
 
@@ -50,7 +50,7 @@ export class Session {
     this.ledger = ledger(LEASE_TIME);
     this.#presence = ledger(PRESENCE_TIME);
     this.registry = new Registry(this.ledger, namespace);
-    this.board = { ledger: this.ledger, reports: this.keepsRecords ? undefined : new Map() };
+    this.reportStore = { ledger: this.ledger, reports: this.keepsRecords ? undefined : new Map() };
     this.#settings = settings;
   }
 

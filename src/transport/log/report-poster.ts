@@ -4,24 +4,24 @@ import { REPORT_INTERVAL } from "../port.ts";
 import { updateRecord } from "./ledger.ts";
 import type { Log } from "./log.ts";
 
-export type Board = Pick<Log, "ledger" | "reports">;
+export type ReportStore = Pick<Log, "ledger" | "reports">;
 
 /** Keeps a member's report in a record of its own, so that heartbeats need not carry it. */
-export class Bulletin {
-  readonly #log: Board;
+export class ReportPoster {
+  readonly #log: ReportStore;
   readonly #key: string;
   readonly #stop = new AbortController();
   readonly #posting: Promise<void> | undefined;
   #posted: string | undefined;
 
-  constructor(log: Board, key: string, compose: () => string) {
+  constructor(log: ReportStore, key: string, compose: () => string) {
     this.#log = log;
     this.#key = key;
     if (log.reports) log.reports.set(key, compose);
     else this.#posting = this.#postChanges(compose);
   }
 
-  static async read(log: Board, key: string): Promise<string | undefined> {
+  static async read(log: ReportStore, key: string): Promise<string | undefined> {
     if (log.reports) return log.reports.get(key)?.();
     const stored = await log.ledger.get(key);
     return stored && (JSON.parse(stored.value) as string);
