@@ -1,7 +1,7 @@
 import { LanebusError } from "../errors.ts";
-import type { Custody } from "./custody.ts";
 import type { Job } from "./job.ts";
 import type { Lanes } from "./lanes.ts";
+import type { Mover } from "./mover.ts";
 import type { Route } from "./route.ts";
 
 /** How long an early version stays away, so that a gap that never closes does not spin the broker. */
@@ -28,8 +28,8 @@ export function takeOverflow(route: Route, lanes: Lanes): Job | undefined {
 }
 
 /** False if the job has to go back to its lane. */
-export async function sendOverflowAway(job: Job, custody: Custody, broadcast: boolean): Promise<boolean> {
-  if (!broadcast) return custody.handBack(job, RETURN_DELAY);
+export async function sendOverflowAway(job: Job, mover: Mover, broadcast: boolean): Promise<boolean> {
+  if (!broadcast) return mover.handBack(job, RETURN_DELAY);
   // The tail of a broadcast route would give every instance another copy.
   const message = `Too many early versions are waiting, this one for the missing version ${job.gap?.missing}. Publish or replay that version, then replay this one.`;
   job.giveUp("dead-letter", "version-gap", new LanebusError("VERSION_GAP", message));

@@ -3,9 +3,9 @@ import type { Awaitable } from "../support/async.ts";
 import { messageOf, redact } from "../support/describe.ts";
 import type { Connection } from "../transport/port.ts";
 import { type Breaker, PROBE_INTERVAL } from "./breaker.ts";
-import type { Custody } from "./custody.ts";
 import type { Failure } from "./failure.ts";
 import type { Job } from "./job.ts";
+import type { Mover } from "./mover.ts";
 import { label } from "./reporter.ts";
 import { attemptLimit, isRetryable, retryDelay } from "./retry.ts";
 import type { ConsumerSettings } from "./settings.ts";
@@ -40,14 +40,14 @@ export class Settler {
   readonly counts: Counts = noCounts();
   readonly #settings: ConsumerSettings;
   readonly #connection: Connection;
-  readonly #custody: Custody;
+  readonly #mover: Mover;
   readonly #breaker: Breaker;
   readonly #unhandledSince = new Map<string, number>();
 
-  constructor(settings: ConsumerSettings, connection: Connection, custody: Custody, breaker: Breaker) {
+  constructor(settings: ConsumerSettings, connection: Connection, mover: Mover, breaker: Breaker) {
     this.#settings = settings;
     this.#connection = connection;
-    this.#custody = custody;
+    this.#mover = mover;
     this.#breaker = breaker;
   }
 
@@ -83,7 +83,7 @@ export class Settler {
 
   async bury(job: Job): Promise<Step> {
     const failure = job.failure as Failure;
-    if (!(await this.#custody.bury(job, failure))) return { rest: BROKER_RETRY_DELAY };
+    if (!(await this.#mover.bury(job, failure))) return { rest: BROKER_RETRY_DELAY };
     this.counts.dead++;
     this.#settings.reporter.emit("onDeadLetter", job.event, failure);
     const ours = failure.error instanceof LanebusError && !failure.reason.endsWith("failed");
@@ -153,7 +153,7 @@ export class Settler {
   /** An event with no place in an order goes back to the broker, so that any instance can take it. */
   #later(job: Job, delay: number): Awaitable<Step> {
     if (job.lane || job.route.claim.exclusive || this.#settings.external) return { rest: delay };
-    return this.#custody.handBack(job, delay).then((taken) => (taken ? "finish" : { rest: delay }));
+    return this.#mover.handBack(job, delay).then((taken) => (taken ? "finish" : { rest: delay }));
   }
 
   #unhandled(job: Job): Awaitable<Step> {

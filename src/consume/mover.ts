@@ -10,7 +10,7 @@ import { type Note, writeNote } from "./note.ts";
 import type { ConsumerSettings } from "./settings.ts";
 
 /** Moves an event to another place on the broker. The copy is stored first, and only then is the original acked. */
-export class Custody {
+export class Mover {
   readonly #settings: ConsumerSettings;
   readonly #connection: Connection;
 
