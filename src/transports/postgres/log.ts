@@ -12,12 +12,12 @@ import {
 import type { Batching, DeadLetterStore, OpenSettings, Outgoing, Tenure } from "../../transport/port.ts";
 import { appendArguments } from "./append.ts";
 import { censusOf } from "./census.ts";
-import { Cue } from "./cue.ts";
 import { Database, QUERY_TIMEOUT } from "./database.ts";
 import { PostgresDeadLetters } from "./dead-letters.ts";
 import { PostgresLedger } from "./ledger.ts";
 import type { ResolvedOptions } from "./options.ts";
 import { PostgresQueue } from "./queue.ts";
+import { TopicWaiter } from "./topic-waiter.ts";
 import { Tracks } from "./tracks.ts";
 import { topics, Watch } from "./watch.ts";
 
@@ -99,17 +99,17 @@ export class PostgresLog implements Log {
 
   async forwardDelayed({ draining }: Tenure): Promise<void> {
     const text = `SELECT ${this.#database.schema}.forward($1)`;
-    const cue = new Cue(this.#watch, [topics.delayed], draining);
+    const waiter = new TopicWaiter(this.#watch, [topics.delayed], draining);
     let cancel: Cancel | undefined;
     try {
-      while (await cue.next()) {
+      while (await waiter.next()) {
         cancel?.();
         const wait = (await this.#database.query<[string | null]>(text))[0]?.[0];
-        if (wait) cancel = after(Math.min(Number(wait), LONGEST_DELAY_WAIT), cue.raise);
+        if (wait) cancel = after(Math.min(Number(wait), LONGEST_DELAY_WAIT), waiter.wake);
       }
     } finally {
       cancel?.();
-      cue.close();
+      waiter.close();
     }
   }
 

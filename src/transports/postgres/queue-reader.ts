@@ -4,10 +4,10 @@ import { type Cancel, idlyAfter } from "../../support/time.ts";
 import type { Entry, QueueReader } from "../../transport/log/log.ts";
 import type { Room } from "../../transport/port.ts";
 import { newToken } from "../../transport/token.ts";
-import { Cue } from "./cue.ts";
 import type { Database } from "./database.ts";
 import { type DeliveryRow, fills, MAX_READ_BYTES, PostgresEntry } from "./entry.ts";
 import { LEASE_TIME } from "./ledger.ts";
+import { TopicWaiter } from "./topic-waiter.ts";
 import { topics, type Watch } from "./watch.ts";
 
 const LEASE = `${LEASE_TIME} milliseconds`;
@@ -37,7 +37,7 @@ export class PostgresQueueReader implements QueueReader {
   readonly #group: string;
   readonly #holder = newToken();
   readonly #routes: number[];
-  readonly #cue: Cue;
+  readonly #waiter: TopicWaiter;
   readonly #unlisten: () => void;
   readonly #held = new Set<Lot>();
   /** Lots with acks that are not written yet. */
@@ -54,22 +54,22 @@ export class PostgresQueueReader implements QueueReader {
     this.#database = database;
     this.#group = group;
     this.#routes = Array.from({ length: routes }, (_, route) => route);
-    this.#cue = new Cue(watch, this.#routes.map(topics.route), stop);
+    this.#waiter = new TopicWaiter(watch, this.#routes.map(topics.route), stop);
     this.#unlisten = watch.listen(topics.claims(group), () => {
       this.#retake = true;
-      this.#cue.raise();
+      this.#waiter.wake();
     });
   }
 
   async read({ events, bytes }: Room): Promise<Entry[]> {
     const room = { events, bytes: Math.ceil(Math.min(bytes, MAX_READ_BYTES)) };
-    while (await this.#cue.next()) {
+    while (await this.#waiter.next()) {
       const retake = this.#retake;
       this.#retake = false;
       const entries = await this.#claim(room, retake);
       if (fills(entries, room)) {
         this.#retake ||= retake;
-        this.#cue.raise();
+        this.#waiter.wake();
       }
       if (entries.length > 0) return entries;
     }
@@ -91,7 +91,7 @@ export class PostgresQueueReader implements QueueReader {
 
   close(): Promise<void> {
     this.#closed = true;
-    this.#cue.close();
+    this.#waiter.close();
     this.#unlisten();
     return this.#writes.run(() => this.#settle(null));
   }

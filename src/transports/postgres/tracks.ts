@@ -1,10 +1,10 @@
 import type { Entry, Positions, Reader, Track } from "../../transport/log/log.ts";
 import type { Room } from "../../transport/port.ts";
 import { coalesce } from "./coalesce.ts";
-import { Cue } from "./cue.ts";
 import type { Database } from "./database.ts";
 import { type DeliveryRow, fills, MAX_READ_BYTES, PostgresEntry } from "./entry.ts";
 import { CONTENT } from "./sql/routine.ts";
+import { TopicWaiter } from "./topic-waiter.ts";
 import { topics, type Watch } from "./watch.ts";
 
 const READERS_PER_QUERY = 32;
@@ -41,18 +41,18 @@ export class Tracks {
     let after = start;
     // Only a reader that cannot be opened shows in health().
     await this.#read({ route, after, events: 0, bytes: 0 });
-    const cue = new Cue(this.#watch, [topics.route(route)], stop);
+    const waiter = new TopicWaiter(this.#watch, [topics.route(route)], stop);
     return {
       read: async (room) => {
-        while (await cue.next()) {
+        while (await waiter.next()) {
           const { entries, full } = await this.#read({ route, after, ...room });
-          if (full) cue.raise();
+          if (full) waiter.wake();
           after = entries.at(-1)?.position ?? after;
           if (entries.length > 0) return entries;
         }
         return [];
       },
-      close: async () => cue.close(),
+      close: async () => waiter.close(),
     };
   }
 

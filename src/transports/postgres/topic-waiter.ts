@@ -2,7 +2,7 @@ import { Bell } from "../../support/async.ts";
 import type { Watch } from "./watch.ts";
 
 /** Lets a reader sleep until one of its topics has news. It starts with news, since some may have come before it. */
-export class Cue {
+export class TopicWaiter {
   readonly #bell = new Bell();
   readonly #stop: AbortSignal;
   readonly #unlisten: (() => void)[];
@@ -10,11 +10,11 @@ export class Cue {
 
   constructor(watch: Watch, watched: readonly string[], stop: AbortSignal) {
     this.#stop = stop;
-    this.#unlisten = watched.map((topic) => watch.listen(topic, this.raise));
+    this.#unlisten = watched.map((topic) => watch.listen(topic, this.wake));
     stop.addEventListener("abort", this.#bell.ring);
   }
 
-  readonly raise = (): void => {
+  readonly wake = (): void => {
     this.#news = true;
     this.#bell.ring();
   };
