@@ -3,9 +3,9 @@ import { Bell, onAbort } from "../../support/async.ts";
 import { after, sleep } from "../../support/time.ts";
 import type { Faults } from "../../transport/reopening.ts";
 import { translate } from "./errors.ts";
+import { Headcount, type Tier } from "./headcount.ts";
 import { tryLock, unlock } from "./lock.ts";
 import type { Access } from "./record-queue.ts";
-import { Roll, type Tier } from "./roll.ts";
 import { shareOf } from "./shares.ts";
 import type { Wire } from "./wire.ts";
 
@@ -13,7 +13,7 @@ const FIRST_PAUSE = 30;
 const LONGEST_PAUSE = 500;
 const RETRY_PAUSE = 200;
 const SEAT_WAIT = 5000;
-const SPARE_ROLL_TIME = 30_000;
+const SPARE_QUEUE_TIME = 30_000;
 
 export interface SeatingSetup {
   readonly access: Access;
@@ -40,7 +40,7 @@ interface Seat {
  */
 export class Seating {
   readonly #setup: SeatingSetup;
-  readonly #roll: Roll;
+  readonly #headcount: Headcount;
   readonly #changed = new Bell();
   #seat: Seat | undefined;
   #seatedAt = 0;
@@ -48,7 +48,7 @@ export class Seating {
 
   constructor(setup: SeatingSetup) {
     this.#setup = setup;
-    this.#roll = new Roll(setup.access, setup.group);
+    this.#headcount = new Headcount(setup.access, setup.group);
   }
 
   readonly lookAgain = (): void => {
@@ -62,7 +62,7 @@ export class Seating {
     onAbort(stop, this.#changed.ring);
     while (!stop.aborted) {
       try {
-        await this.#roll.call();
+        await this.#headcount.total();
         await access.line.use((wire) => this.#attend(wire, stop, onFirst));
       } catch (error) {
         onFirst(translate(error));
@@ -78,8 +78,8 @@ export class Seating {
   async #attend(wire: Wire, stop: AbortSignal, onRound: () => void): Promise<void> {
     const { tier: tierNow, faults, announce } = this.#setup;
     const tier = tierNow();
-    const until = this.#roll.spare === 0 ? Infinity : performance.now() + SPARE_ROLL_TIME;
-    await wire.subscribe(this.#roll.queueOf(tier), 1);
+    const until = this.#headcount.spare === 0 ? Infinity : performance.now() + SPARE_QUEUE_TIME;
+    await wire.subscribe(this.#headcount.queueOf(tier), 1);
     void announce();
     onAbort(wire.ended, this.#changed.ring);
     this.#seatedAt = performance.now();
@@ -102,12 +102,12 @@ export class Seating {
 
   async #look(wire: Wire, tier: Tier): Promise<void> {
     const { slots, assign } = this.#setup;
-    if (tier === "outdated" && (await this.#roll.count(wire, "current")) > 0) {
+    if (tier === "outdated" && (await this.#headcount.count(wire, "current")) > 0) {
       this.#seatedAt = performance.now();
       return assign(undefined);
     }
     if (slots === 0) return assign([]);
-    const seats = await this.#roll.count(wire, tier);
+    const seats = await this.#headcount.count(wire, tier);
     if (this.#seat?.lock.ended.aborted) this.#seat = undefined;
     if (!this.#seat || this.#seat.number >= seats) await this.#move(wire, tier, seats);
     if (this.#seat && this.#seat.number < seats) {
@@ -121,7 +121,7 @@ export class Seating {
 
   async #move(wire: Wire, tier: Tier, seats: number): Promise<void> {
     for (let number = seats - 1; number >= 0; number--) {
-      const name = `${this.#roll.queueOf(tier)}/seat/${number}`;
+      const name = `${this.#headcount.queueOf(tier)}/seat/${number}`;
       const lock = await tryLock(this.#setup.access.line, name);
       if (!lock) continue;
       await this.#stand();

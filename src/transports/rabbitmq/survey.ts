@@ -3,10 +3,10 @@ import { endsWithin } from "../../support/time.ts";
 import type { GroupStats } from "../../transport/port.ts";
 import { newToken } from "../../transport/token.ts";
 import { Reply, tolerate } from "./errors.ts";
+import { Headcount } from "./headcount.ts";
 import { CENSUS_KEY, listenTo } from "./inbox.ts";
 import type { Access } from "./record-queue.ts";
 import type { GroupRecord, Registry } from "./registry.ts";
-import { Roll } from "./roll.ts";
 
 const CENSUS_TIME = 2000;
 
@@ -42,7 +42,7 @@ export class Survey {
     const [backlog, dead, instances] = await Promise.all([
       this.#ready(group),
       this.#length([this.#registry.topologyOf(group).dead]),
-      new Roll(this.#access, group.name).call(),
+      new Headcount(this.#access, group.name).total(),
     ]);
     return { name: group.name, backlog, dead, instances, bindings: [...group.bindings], reports: [] };
   }

@@ -8,10 +8,10 @@ export type Tier = "current" | "outdated";
 
 const SPARES = 3;
 /** Not a quorum queue: those go on counting the consumers of a node that is down. */
-const ROLL: Options.AssertQueue = { expires: 60_000, arguments: { "x-queue-type": "classic" } };
+const HEADCOUNT_QUEUE: Options.AssertQueue = { expires: 60_000, arguments: { "x-queue-type": "classic" } };
 
 /** A group's instances, counted as the consumers of an empty queue. That takes no publish, so no alarm can stop it. */
-export class Roll {
+export class Headcount {
   readonly #access: Access;
   readonly #group: string;
   /** The queues are out of reach while their node is down, so then all instances move on to the next pair. */
@@ -27,11 +27,11 @@ export class Roll {
   }
 
   async count({ channel }: Wire, tier: Tier): Promise<number> {
-    return (await channel.assertQueue(this.queueOf(tier), ROLL)).consumerCount;
+    return (await channel.assertQueue(this.queueOf(tier), HEADCOUNT_QUEUE)).consumerCount;
   }
 
   /** Finds the first pair of queues that is in reach, and counts both. */
-  async call(): Promise<number> {
+  async total(): Promise<number> {
     for (this.spare = 0; ; this.spare++) {
       try {
         return await this.#access.line.use(
