@@ -18,9 +18,9 @@ import type {
   Tap,
 } from "../../transport/port.ts";
 import { Clock } from "./clock.ts";
+import { ControlListener, SEATS_KEY, tell } from "./control.ts";
 import { RabbitDeadLetters } from "./dead-letters.ts";
 import { Reply, tolerate } from "./errors.ts";
-import { Inbox, SEATS_KEY, tell } from "./inbox.ts";
 import { Lease } from "./lease.ts";
 import { Line } from "./line.ts";
 import { RabbitMembership } from "./membership.ts";
@@ -50,7 +50,7 @@ export class RabbitConnection implements Connection {
   readonly #lease: Lease;
   readonly #writer: Writer;
   readonly #starts: Starts;
-  readonly #inbox: Inbox;
+  readonly #control: ControlListener;
   readonly #members = new Set<RabbitMembership>();
   readonly #closed = new AbortController();
 
@@ -59,7 +59,7 @@ export class RabbitConnection implements Connection {
     const line = lineFor("consuming");
     const publishing = options.connection ? line : lineFor("publishing");
     const access = { names: new Names(settings.namespace), line, outlet: new Outlet(publishing), report: this.#report };
-    const hearers = { seatsChanged: this.#seatsChanged, census: this.#holdings };
+    const handlers = { seatsChanged: this.#seatsChanged, census: this.#holdings };
     setMaxListeners(0, this.#closed.signal);
     this.maxHandlerTime = options.holdTime;
     this.#settings = settings;
@@ -70,7 +70,7 @@ export class RabbitConnection implements Connection {
     this.#lease = new Lease(line);
     this.#writer = new Writer(access, this.#registry, this.#clock);
     this.#starts = new Starts(access, this.#registry, this.#clock);
-    this.#inbox = new Inbox(access, this.#registry, hearers, this.#closed.signal);
+    this.#control = new ControlListener(access, this.#registry, handlers, this.#closed.signal);
   }
 
   static async open(options: ResolvedOptions, settings: OpenSettings): Promise<Connection> {
@@ -113,7 +113,7 @@ export class RabbitConnection implements Connection {
   }
 
   async join(spec: GroupSpec, consume: (claim: Claim) => Promise<void>, report: () => string): Promise<Membership> {
-    await this.#inbox.open();
+    await this.#control.open();
     if (this.#closed.signal.aborted) throw busStopped();
     const group = findGroup(this.#registry.latest, spec.name);
     if (!group) throw unknownGroup(spec.name);

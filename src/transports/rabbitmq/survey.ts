@@ -2,9 +2,9 @@ import { Bell, ignore } from "../../support/async.ts";
 import { endsWithin } from "../../support/time.ts";
 import type { GroupStats } from "../../transport/port.ts";
 import { newToken } from "../../transport/token.ts";
+import { CENSUS_KEY, listenTo } from "./control.ts";
 import { Reply, tolerate } from "./errors.ts";
 import { Headcount } from "./headcount.ts";
-import { CENSUS_KEY, listenTo } from "./inbox.ts";
 import type { Access } from "./record-queue.ts";
 import type { GroupRecord, Registry } from "./registry.ts";
 

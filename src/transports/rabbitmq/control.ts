@@ -27,24 +27,24 @@ export async function tell({ names, outlet }: Access, key: string, value: unknow
   await endsWithin(TELLING_TIME, outlet.sendJson(names.control, key, value, { persistent: false }));
 }
 
-export interface Hearers {
+export interface ControlHandlers {
   seatsChanged(group: string): void;
   /** Gives this bus's answer to a census. */
   census(): unknown;
 }
 
 /** Where a consuming bus hears from the others: of a new layout, of instances that come and go, and of a census. */
-export class Inbox {
+export class ControlListener {
   readonly #access: Access;
   readonly #registry: Registry;
-  readonly #hearers: Hearers;
+  readonly #handlers: ControlHandlers;
   readonly #stop: AbortSignal;
   #first: Promise<void> | undefined;
 
-  constructor(access: Access, registry: Registry, hearers: Hearers, stop: AbortSignal) {
+  constructor(access: Access, registry: Registry, handlers: ControlHandlers, stop: AbortSignal) {
     this.#access = access;
     this.#registry = registry;
-    this.#hearers = hearers;
+    this.#handlers = handlers;
     this.#stop = stop;
   }
 
@@ -80,8 +80,8 @@ export class Inbox {
     const { fields, content } = message;
     // Both are a JSON string with nothing in it to escape.
     const word = (): string => content.toString().slice(1, -1);
-    if (fields.routingKey === SEATS_KEY) this.#hearers.seatsChanged(word());
-    else if (fields.routingKey === CENSUS_KEY) void tell(this.#access, word(), this.#hearers.census());
+    if (fields.routingKey === SEATS_KEY) this.#handlers.seatsChanged(word());
+    else if (fields.routingKey === CENSUS_KEY) void tell(this.#access, word(), this.#handlers.census());
     else {
       const layout = parseRecord<Layout>(message);
       if (layout) this.#registry.hear(layout);
