@@ -16,7 +16,6 @@ import type {
   Outgoing,
   StartCounter,
 } from "../../transport/port.ts";
-import { Competitor } from "./competitor.ts";
 import { Letters } from "./dead-letters.ts";
 import { reviveEntry } from "./entry.ts";
 import { needsRecords, sourceOnly } from "./errors.ts";
@@ -28,6 +27,7 @@ import type { Pulled } from "./puller.ts";
 import type { GroupRecord } from "./registry.ts";
 import { Session } from "./session.ts";
 import { SoleReader } from "./sole-reader.ts";
+import { SubscriptionMember } from "./subscription-member.ts";
 
 export class EventStoreConnection implements Connection {
   readonly partitions = 1;
@@ -92,7 +92,7 @@ export class EventStoreConnection implements Connection {
     const session = this.#session;
     const setup = { session, spec, consume, composeReport: report, record: await session.registry.get(spec.name) };
     if (this.#closed) throw busStopped();
-    const member = spec.mode === "ordered" ? new SoleReader(setup) : new Competitor(setup);
+    const member = spec.mode === "ordered" ? new SoleReader(setup) : new SubscriptionMember(setup);
     const leave = (): Promise<void> => member.leave().finally(() => this.#members.delete(member));
     this.#members.add(member);
     try {

@@ -11,7 +11,7 @@ import type { Subscription } from "./subscription.ts";
 import { SubscriptionClaim } from "./subscription-claim.ts";
 
 /** A member of a group with no key. The server shares out the events, so its seat serves only to count it. */
-export class Competitor extends Member {
+export class SubscriptionMember extends Member {
   #source: Puller | undefined;
   #consuming: Promise<void> = Promise.resolve();
 
