@@ -26,7 +26,7 @@ import type { ResolvedOptions } from "./options.ts";
 import type { Pulled } from "./puller.ts";
 import type { GroupRecord } from "./registry.ts";
 import { Session } from "./session.ts";
-import { SoleReader } from "./sole-reader.ts";
+import { StreamMember } from "./stream-member.ts";
 import { SubscriptionMember } from "./subscription-member.ts";
 
 export class EventStoreConnection implements Connection {
@@ -92,7 +92,7 @@ export class EventStoreConnection implements Connection {
     const session = this.#session;
     const setup = { session, spec, consume, composeReport: report, record: await session.registry.get(spec.name) };
     if (this.#closed) throw busStopped();
-    const member = spec.mode === "ordered" ? new SoleReader(setup) : new SubscriptionMember(setup);
+    const member = spec.mode === "ordered" ? new StreamMember(setup) : new SubscriptionMember(setup);
     const leave = (): Promise<void> => member.leave().finally(() => this.#members.delete(member));
     this.#members.add(member);
     try {

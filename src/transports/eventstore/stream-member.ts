@@ -12,7 +12,7 @@ import { StreamTrack, type TrackSetup } from "./track.ts";
 const TRIM_INTERVAL = 60_000;
 
 /** A member of a group with a key. The one that holds the lease reads the stream as a log, and the rest stand by. */
-export class SoleReader extends Member {
+export class StreamMember extends Member {
   readonly #checkpoints = new Set<Checkpoint>();
   #trimmedAt = performance.now();
   #trimmedTo = 0;
