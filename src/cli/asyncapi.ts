@@ -1,9 +1,8 @@
 import { existsSync } from "node:fs";
 import { pathToFileURL } from "node:url";
 import { asyncApi } from "../asyncapi/index.ts";
-import { messageOf } from "../support/describe.ts";
+import { messageOf, printable } from "../support/describe.ts";
 import { Failure, printFailure } from "./failure.ts";
-import { printable } from "./text.ts";
 
 async function load(path: string): Promise<object> {
   if (!existsSync(path)) throw new Failure("NOT_FOUND", `There is no file ${path}. Give the path of a module.`);

@@ -1,6 +1,6 @@
 import { CommanderError } from "commander";
-import { messageOf, redact } from "../support/describe.ts";
-import { printable, toJson } from "./text.ts";
+import { messageOf, printable, redact } from "../support/describe.ts";
+import { toJson } from "./text.ts";
 
 export const EXIT = { FAILED: 1, USAGE: 2, NOT_FOUND: 3, NO_BROKER: 4, INTERRUPTED: 130 } as const;
 
@@ -43,7 +43,7 @@ export function failureOf(error: unknown): Failure {
 export function printFailure(error: unknown, json: boolean): number {
   const failure = failureOf(error);
   const { code } = failure;
-  const message = redact(failure.message).replace(/(password=)[^\s&'"]+/gi, "$1***");
+  const message = redact(failure.message);
   process.stderr.write(`${json ? toJson({ error: { code, message } }) : `lanebus: ${printable(message)}`}\n`);
   return EXIT_BY_CODE[code] ?? EXIT.FAILED;
 }

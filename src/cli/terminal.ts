@@ -1,7 +1,8 @@
 /** All output goes through here, so that nothing reaches the terminal unescaped. */
+
 import { createInterface } from "node:readline";
+import { printable } from "../support/describe.ts";
 import { Failure } from "./failure.ts";
-import { printable } from "./text.ts";
 
 /** Resolves once the lines are written; to false if the reader has gone, as `head` does. */
 export function print(lines: readonly string[]): Promise<boolean> {

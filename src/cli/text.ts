@@ -1,10 +1,4 @@
-/** What could steer a terminal, forge a line, or make one read backwards. */
-const UNSAFE = /[\p{Cc}\p{Bidi_Control}\p{Zl}\p{Zp}]/gu;
-
-/** The escapes are JSON's, so JSON text keeps its meaning. */
-export function printable(text: string): string {
-  return text.replace(UNSAFE, (unit) => `\\u${unit.charCodeAt(0).toString(16).padStart(4, "0")}`);
-}
+import { printable } from "../support/describe.ts";
 
 export function toJson(value: unknown): string {
   return printable(JSON.stringify(value));

@@ -1,7 +1,7 @@
 import { LanebusError } from "../errors.ts";
 import type { BusEvent } from "../event/envelope.ts";
 import { isThenable } from "../support/async.ts";
-import { messageOf, redact } from "../support/describe.ts";
+import { messageOf, printable, redact } from "../support/describe.ts";
 import type { Failure } from "./failure.ts";
 
 /** Hooks only watch: they are not awaited, and one that throws changes nothing. */
@@ -22,11 +22,6 @@ export interface Hooks {
 export interface Logger {
   warn(details: object, message: string): void;
   error(details: object, message: string): void;
-}
-
-/** Keys and error messages are users' text, which must not steer a terminal or forge a line. */
-function printable(text: string): string {
-  return text.replace(/\p{Cc}/gu, (control) => `\\x${control.charCodeAt(0).toString(16).padStart(2, "0")}`);
 }
 
 /** The stack without the message, which the line above it has in a safe form. */

@@ -1,13 +1,17 @@
 import { inspect } from "node:util";
 
-/** Hides the credentials of any URL in `text`. */
+const PASSWORD_PARAMETER = /(password=)[^\s&'"]+/gi;
+/** What could steer a terminal, forge a line, or make one read backwards. */
+const UNSAFE = /[\p{Cc}\p{Bidi_Control}\p{Zl}\p{Zp}]/gu;
+
+/** Hides the credentials of any URL or connection string in `text`. */
 export function redact(text: string): string {
-  return text.replace(/:\/\/\S*/g, hideCredentials);
+  return text.replace(/:\/\/\S*/g, hideCredentials).replace(PASSWORD_PARAMETER, "$1***");
 }
 
 /** As `redact`, but it spares `file:///` URLs, whose "@" belongs to a package's scope. */
 export function redactStack(stack: string): string {
-  return stack.replace(/(?<!file(?=:\/\/\/)):\/\/\S*/g, hideCredentials);
+  return stack.replace(/(?<!file(?=:\/\/\/)):\/\/\S*/g, hideCredentials).replace(PASSWORD_PARAMETER, "$1***");
 }
 
 /** A second step, since one pattern would take quadratic time on a long text full of URLs. */
@@ -28,4 +32,9 @@ export function messageOf(thrown: unknown): string {
   if (typeof thrown === "string") return thrown;
   if (thrown instanceof AggregateError && !thrown.message) return thrown.errors.map(messageOf).join("; ");
   return thrown instanceof Error ? String(thrown.message) : inspect(thrown, { depth: 1, breakLength: Infinity });
+}
+
+/** Makes users' text safe for a log or a terminal. The escapes are JSON's, so JSON text keeps its meaning. */
+export function printable(text: string): string {
+  return text.replace(UNSAFE, (unit) => `\\u${unit.charCodeAt(0).toString(16).padStart(4, "0")}`);
 }

@@ -117,12 +117,12 @@ describe("logging", () => {
     const bus = await oneBadOneGood(
       { logger: undefined, hooks: undefined },
       undefined,
-      "no postgres://me:s3cret@db\n\u001b[2Jforged",
+      "no postgres://me:s3cret@db\n\u001b[2J\u2028\u202eforged",
     );
     const printed = [...warn.mock.calls, ...error.mock.calls].map((call) => call.join(" "));
     expect(printed).toHaveLength(2);
     for (const text of printed) {
-      expect(text).toContain("no postgres://***@db\\x0a\\x1b[2Jforged");
+      expect(text).toContain("no postgres://***@db\\u000a\\u001b[2J\\u2028\\u202eforged");
       expect(text).toMatch(/\n +at .*observing\.test/);
       expect(text).not.toContain("s3cret");
       expect(text).not.toContain("\u001b");
