@@ -3,6 +3,8 @@ import { describe } from "./describe.ts";
 
 export interface Rule {
   readonly expected: string;
+  /** A value that fails is not quoted. */
+  readonly isSecret?: boolean;
   accepts(value: unknown): boolean;
 }
 
@@ -48,12 +50,18 @@ export function either(first: Rule, second: Rule): Rule {
   return rule(`${first.expected}, or ${second.expected}`, (value) => first.accepts(value) || second.accepts(value));
 }
 
+/** For an option that holds a secret, or that a secret could be given to by mistake. */
+export function secret(plain: Rule): Rule {
+  return { ...plain, isSecret: true };
+}
+
 export function invalidOption(message: string): LanebusError {
   return new LanebusError("INVALID_OPTION", message);
 }
 
-export function checkValue(name: string, value: unknown, { accepts, expected }: Rule): void {
-  if (!accepts(value)) throw invalidOption(`${name} must be ${expected}, but is ${describe(value)}.`);
+export function checkValue(name: string, value: unknown, { accepts, expected, isSecret }: Rule): void {
+  if (accepts(value)) return;
+  throw invalidOption(`${name} must be ${expected}${isSecret ? "" : `, but is ${describe(value)}`}.`);
 }
 
 /** Refuses unknown options and nonsensical values. An undefined value counts as not set. */

@@ -138,9 +138,19 @@ it("takes types up to 150 characters, and groups and namespaces up to 64", async
   await refuses(() => defineEvent("ticket.*"), "INVALID_NAME");
 });
 
-it("keeps a password out of the message", async () => {
-  const error = await refuses(() => createBus({ transport: "nats://me:s3cret@host" as never }), "INVALID_OPTION");
-  expect(error.message).not.toContain("s3cret");
+it.each(["nats://me:s3cret@host", "postgres://host/app?user=me&password=s3cret", "host=db password=s3cret"])(
+  "keeps the password of %s out of the message",
+  async (transport) => {
+    const error = await refuses(() => createBus({ transport: transport as never }), "INVALID_OPTION");
+    expect(error.message).not.toContain("s3cret");
+  },
+);
+
+it.each(Object.entries({ eventStore, nats, postgres, rabbitmq }))("%s() never quotes a secret", (_, transport) => {
+  for (const options of [{ password: 53_121 }, { tls: "53121" }, { credentials: "53121", url: "unused" }]) {
+    expect(() => transport(options as never)).toThrow(expect.objectContaining({ code: "INVALID_OPTION" }));
+    expect(() => transport(options as never)).not.toThrow("53121");
+  }
 });
 
 it("refuses at start what memory cannot honour", async () => {

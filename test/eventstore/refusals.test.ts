@@ -23,7 +23,7 @@ describe("eventStore()", () => {
     ["http://admin:12/s3cret@127.0.0.1:1", /URL is not valid/],
     ["http://admin:s3cret%@127.0.0.1:1", /URL is not valid/],
     [{ url, password: "s3cret" }, /needs a user/],
-    [{ url, user: "admin", password: 73 }, /must be a string\.$/],
+    [{ url, user: "admin", password: 73 }, /must be a string that is not empty\.$/],
     [{ url, tls: {} }, /needs an https/],
     [{ url, pollDelay: 5 }, /no option "pollDelay"/],
     [{ url, messageTimeout: 0 }, /messageTimeout/],

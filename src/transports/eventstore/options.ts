@@ -2,14 +2,15 @@ import type { ConnectionOptions } from "node:tls";
 import {
   aBoolean,
   anObject,
-  checkOptions,
   integerFrom,
   invalidOption,
   isRecord,
   type Rules,
   rule,
+  secret,
   someText,
 } from "../../support/options.ts";
+import { aPassword, type Login, readOptions, readUrl } from "../../transport/options.ts";
 
 export interface EventStoreOptions {
   /** `http://` or `https://`, with `user:password@` and a proxy's path prefix if need be. */
@@ -46,8 +47,8 @@ export const LARGEST_SETTING: number = 2 ** 31 - 1;
 const RULES: Rules<EventStoreOptions> = {
   url: someText,
   user: someText,
-  password: someText,
-  tls: anObject,
+  password: aPassword,
+  tls: secret(anObject),
   subscriptions: rule(
     "an object of names",
     (value) => isRecord(value) && Object.values(value).every((name) => someText.accepts(name)),
@@ -59,28 +60,19 @@ const RULES: Rules<EventStoreOptions> = {
   records: aBoolean,
 };
 
-function parseUrl(text: string): { url: URL; user: string; password: string } {
-  try {
-    const url = new URL(text);
-    // An unescaped "/", "?" or "#" in a password leaves part of it where messages would show it.
-    if (/^https?:$/.test(url.protocol) && !url.search && !url.hash && !url.pathname.includes("@")) {
-      const [user, password] = [decodeURIComponent(url.username), decodeURIComponent(url.password)];
-      return { url: new URL(url.origin + url.pathname), user, password };
-    }
-  } catch {
-    // The parser's own error quotes the URL, password and all.
-  }
+function parseUrl(text: string): Login & { url: URL } {
+  const address = readUrl(text, (url, login) => {
+    const whole = !url.search && !url.hash && !url.pathname.includes("@");
+    return whole && /^https?:$/.test(url.protocol) ? { ...login, url: new URL(url.origin + url.pathname) } : undefined;
+  });
+  if (address) return address;
   throw invalidOption(
     "The Event Store URL is not valid. Write http://host:2113 or https://user:password@host:2113, and percent-encode any symbols in the password.",
   );
 }
 
 export function resolveOptions(urlOrOptions: string | EventStoreOptions = {}): ResolvedOptions {
-  const options = typeof urlOrOptions === "string" ? { url: urlOrOptions } : urlOrOptions;
-  if (options?.password !== undefined && typeof options.password !== "string") {
-    throw invalidOption(`"password" of eventStore() must be a string.`);
-  }
-  checkOptions("eventStore()", options, RULES);
+  const options = readOptions("eventStore()", urlOrOptions, RULES);
   const text = options.url ?? process.env.EVENT_STORE_URL;
   if (!text) throw invalidOption("eventStore() has no address. Pass a URL, or set EVENT_STORE_URL.");
   const address = parseUrl(text);

@@ -8,17 +8,16 @@ import type { LanebusError } from "../../errors.ts";
 import { describe } from "../../support/describe.ts";
 import {
   aFunction,
-  anObject,
-  checkOptions,
   either,
   integerFrom,
   invalidOption,
   isRecord,
-  oneOf,
   type Rules,
   rule,
+  secret,
   someText,
 } from "../../support/options.ts";
+import { aPassword, aTlsSetting, readOptions, readUrl, refuseBeside, someUrls } from "../../transport/options.ts";
 
 export interface NatsOptions {
   /** `nats://` or `tls://`, with `user:password@` or `token@` if need be. A cluster's: an array, or with commas. */
@@ -51,19 +50,18 @@ export interface ResolvedOptions
 }
 
 const RULES: Rules<NatsOptions> = {
-  url: either(
-    someText,
-    rule("an array of them", (value) => Array.isArray(value) && value.length > 0 && value.every(someText.accepts)),
-  ),
+  url: someUrls,
   user: someText,
-  password: someText,
-  token: someText,
-  credentials: either(
-    someText,
-    rule("bytes", (value) => value instanceof Uint8Array),
+  password: aPassword,
+  token: aPassword,
+  credentials: secret(
+    either(
+      someText,
+      rule("bytes", (value) => value instanceof Uint8Array),
+    ),
   ),
-  authenticator: either(aFunction, rule("an array of them", Array.isArray)),
-  tls: either(oneOf(true), anObject),
+  authenticator: secret(either(aFunction, rule("an array of them", Array.isArray))),
+  tls: aTlsSetting,
   inboxPrefix: someText,
   connection: rule("a NATS connection", (value) => isRecord(value) && typeof value.subscribe === "function"),
   replicas: integerFrom(1, 5),
@@ -80,21 +78,13 @@ interface Address {
 }
 
 function parseAddress(text: string): Address {
-  try {
-    const url = new URL(text.includes("://") ? text : `nats://${text}`);
-    const [user, pass] = [decodeURIComponent(url.username), decodeURIComponent(url.password)];
-    // An unescaped "/", "?" or "#" in a password leaves part of it in the host, where messages would show it.
-    if (/^(nats|tls):$/.test(url.protocol) && url.host && /^\/?$/.test(url.pathname + url.search + url.hash)) {
-      return {
-        host: url.host,
-        tls: url.protocol === "tls:",
-        login: pass ? { user, pass } : user ? { token: user } : {},
-      };
-    }
-  } catch {
-    // The parser's own error quotes the URL, password and all.
-  }
-  throw invalidUrl(text);
+  const address = readUrl(text.includes("://") ? text : `nats://${text}`, (url, { user, password: pass }) => {
+    const isBare = url.host && /^\/?$/.test(url.pathname + url.search + url.hash);
+    if (!isBare || !/^(nats|tls):$/.test(url.protocol)) return undefined;
+    return { host: url.host, tls: url.protocol === "tls:", login: pass ? { user, pass } : user ? { token: user } : {} };
+  });
+  if (!address) throw invalidUrl(text);
+  return address;
 }
 
 function invalidUrl(text: string): LanebusError {
@@ -138,17 +128,9 @@ function clientOptions(options: NatsOptions): ConnectionOptions {
 }
 
 export function resolveOptions(urlOrOptions: string | NatsOptions = {}): ResolvedOptions {
-  const options = typeof urlOrOptions === "string" ? { url: urlOrOptions } : urlOrOptions;
-  for (const name of DIALLING_OPTIONS) {
-    // The usual message would quote the value.
-    const { accepts, expected } = RULES[name];
-    if (options?.[name] !== undefined && !accepts(options[name]))
-      throw invalidOption(`"${name}" of nats() must be ${expected}.`);
-  }
-  checkOptions("nats()", options, RULES);
+  const options = readOptions("nats()", urlOrOptions, RULES);
   const { connection, replicas, maxBytes, domain, inboxPrefix } = options;
-  const clash = connection && DIALLING_OPTIONS.find((name) => options[name] !== undefined);
-  if (clash) throw invalidOption(`nats() takes a connection or "${clash}", not both. Set it on the connection.`);
+  refuseBeside("nats()", options, "connection", DIALLING_OPTIONS);
   if (options.password && !options.user) throw invalidOption(`"password" of nats() needs a user.`);
   if (options.user && options.token) throw invalidOption("nats() takes a user or a token, not both.");
   return { connection, replicas, maxBytes, domain, inboxPrefix, client: connection ? {} : clientOptions(options) };

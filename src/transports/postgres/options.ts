@@ -1,17 +1,6 @@
 import type { ConnectionOptions } from "node:tls";
-import {
-  aBoolean,
-  anObject,
-  checkOptions,
-  either,
-  integerFrom,
-  invalidOption,
-  isRecord,
-  oneOf,
-  type Rules,
-  rule,
-  someText,
-} from "../../support/options.ts";
+import { aBoolean, integerFrom, invalidOption, isRecord, type Rules, rule, someText } from "../../support/options.ts";
+import { aPassword, aTlsSetting, readOptions, refuseBeside } from "../../transport/options.ts";
 import { aSchemaName, DEFAULT_SCHEMA } from "./migrate.ts";
 import type { PostgresPool } from "./pool.ts";
 
@@ -46,8 +35,8 @@ export interface ResolvedOptions extends Pick<PostgresOptions, "pool" | "listen"
 const RULES: Rules<PostgresOptions> = {
   url: someText,
   user: someText,
-  password: someText,
-  tls: either(oneOf(true), anObject),
+  password: { ...aPassword, expected: `${aPassword.expected}. For one that changes, pass a pool` },
+  tls: aTlsSetting,
   maxConnections: integerFrom(1),
   pool: rule("a pg.Pool", (value) => isRecord(value) && isRecord(value.options) && typeof value.Client === "function"),
   schema: aSchemaName,
@@ -83,14 +72,10 @@ function dialOptions(options: PostgresOptions): ResolvedOptions["dial"] {
 }
 
 export function resolveOptions(urlOrOptions: string | PostgresOptions = {}): ResolvedOptions {
-  const options = typeof urlOrOptions === "string" ? { url: urlOrOptions } : urlOrOptions;
-  if (RULES.pool.accepts(options)) throw invalidOption("postgres() takes a pool as an option: postgres({ pool }).");
-  if (options?.password !== undefined && typeof options.password !== "string") {
-    throw invalidOption(`"password" of postgres() must be a string. For one that changes, pass a pool.`);
-  }
-  checkOptions("postgres()", options, RULES);
+  if (RULES.pool.accepts(urlOrOptions))
+    throw invalidOption("postgres() takes a pool as an option: postgres({ pool }).");
+  const options = readOptions("postgres()", urlOrOptions, RULES);
   const { pool, schema = DEFAULT_SCHEMA, listen, pollInterval = 500, maxConnections: storeConnections = 10 } = options;
-  const clash = pool && DIALLING_OPTIONS.find((name) => options[name] !== undefined);
-  if (clash) throw invalidOption(`postgres() takes a pool or "${clash}", not both. Set it on the pool.`);
+  refuseBeside("postgres()", options, "pool", DIALLING_OPTIONS);
   return { pool, schema, listen, pollInterval, storeConnections, dial: pool ? undefined : dialOptions(options) };
 }

@@ -1,17 +1,7 @@
 import type { ConnectionOptions } from "node:tls";
 import type { ChannelModel, Options, RecoveringChannelModel, SocketOptions } from "amqplib";
-import {
-  anObject,
-  checkOptions,
-  durationFrom,
-  either,
-  invalidOption,
-  isRecord,
-  oneOf,
-  type Rules,
-  rule,
-  someText,
-} from "../../support/options.ts";
+import { durationFrom, invalidOption, isRecord, type Rules, rule, secret, someText } from "../../support/options.ts";
+import { aPassword, aTlsSetting, readOptions, readUrl, refuseBeside, someUrls } from "../../transport/options.ts";
 
 /** What amqplib's `connect` resolves to, with or without its `recovery` option. */
 export type AmqpConnection = ChannelModel | RecoveringChannelModel;
@@ -51,15 +41,12 @@ export const HEARTBEAT = 3;
 const CONSUMER_TIMEOUT = 30 * 60_000;
 
 const RULES: Rules<RabbitMQOptions> = {
-  url: either(
-    someText,
-    rule("an array of them", (value) => Array.isArray(value) && value.length > 0 && value.every(someText.accepts)),
-  ),
+  url: someUrls,
   user: someText,
-  password: someText,
+  password: aPassword,
   vhost: someText,
-  tls: either(oneOf(true), anObject),
-  credentials: rule("amqplib credentials", (value) => isRecord(value) && typeof value.response === "function"),
+  tls: aTlsSetting,
+  credentials: secret(rule("amqplib credentials", (value) => isRecord(value) && typeof value.response === "function")),
   connection: rule("an amqplib connection", (value) => isRecord(value) && typeof value.createChannel === "function"),
   consumerTimeout: durationFrom(1000),
 };
@@ -68,26 +55,22 @@ const DIALLING_OPTIONS = ["url", "user", "password", "vhost", "tls", "credential
 const URL_PARAMETERS = ["heartbeat", "channelMax", "frameMax"];
 
 function parseUrl(text: string): Options.Connect {
-  try {
-    const url = new URL(text);
+  const address = readUrl(text, (url, { user, password }) => {
     const parameters = [...url.searchParams];
-    // An unescaped "/", "?" or "#" in a password leaves part of it in the host, where messages would show it.
     const whole = url.hostname && !url.hash && /^(\/[^/@]*)?$/.test(url.pathname);
     const known = parameters.every(([name, value]) => URL_PARAMETERS.includes(name) && /^\d+$/.test(value));
-    if (/^amqps?:$/.test(url.protocol) && whole && known) {
-      return {
-        protocol: url.protocol.slice(0, -1),
-        hostname: url.hostname.replace(/^\[|\]$/g, ""),
-        port: Number(url.port),
-        ...(url.username && { username: decodeURIComponent(url.username), password: decodeURIComponent(url.password) }),
-        vhost: decodeURIComponent(url.pathname.slice(1)) || "/",
-        heartbeat: HEARTBEAT,
-        ...Object.fromEntries(parameters.map(([name, value]) => [name, Number(value)])),
-      };
-    }
-  } catch {
-    // The parser's own error quotes the URL, password and all.
-  }
+    if (!whole || !known || !/^amqps?:$/.test(url.protocol)) return undefined;
+    return {
+      protocol: url.protocol.slice(0, -1),
+      hostname: url.hostname.replace(/^\[|\]$/g, ""),
+      port: Number(url.port),
+      ...(user && { username: user, password }),
+      vhost: decodeURIComponent(url.pathname.slice(1)) || "/",
+      heartbeat: HEARTBEAT,
+      ...Object.fromEntries(parameters.map(([name, value]) => [name, Number(value)])),
+    };
+  });
+  if (address) return address;
   throw invalidOption(
     `The RabbitMQ URL is not valid. Write amqp://user:password@host:5672/vhost or amqps://…, and percent-encode any symbols in the password or the vhost. Its query takes: ${URL_PARAMETERS.join(", ")}.`,
   );
@@ -118,14 +101,9 @@ function nodesOf(options: RabbitMQOptions): BrokerNode[] {
 }
 
 export function resolveOptions(urlOrOptions: string | RabbitMQOptions = {}): ResolvedOptions {
-  const options = typeof urlOrOptions === "string" ? { url: urlOrOptions } : urlOrOptions;
-  if (options?.password !== undefined && typeof options.password !== "string") {
-    throw invalidOption(`"password" of rabbitmq() must be a string.`);
-  }
-  checkOptions("rabbitmq()", options, RULES);
+  const options = readOptions("rabbitmq()", urlOrOptions, RULES);
   const { connection, consumerTimeout = CONSUMER_TIMEOUT } = options;
-  const clash = connection && DIALLING_OPTIONS.find((name) => options[name] !== undefined);
-  if (clash) throw invalidOption(`rabbitmq() takes a connection or "${clash}", not both. Set it on the connection.`);
+  refuseBeside("rabbitmq()", options, "connection", DIALLING_OPTIONS);
   if (options.password && !options.user) throw invalidOption(`"password" of rabbitmq() needs a user.`);
   return { connection, nodes: connection ? [] : nodesOf(options), holdTime: Math.floor(consumerTimeout / 3) };
 }
