@@ -63,9 +63,8 @@ export class Intake {
       : readEnvelope(delivery.body);
   }
 
-  lagOf({ due, event }: Job): number | undefined {
-    const lag = this.#connection.now() - (due ?? Date.parse(event.time ?? ""));
-    return Number.isNaN(lag) ? undefined : Math.max(0, lag);
+  lagOf({ due }: Job): number | undefined {
+    return due === undefined ? undefined : Math.max(0, this.#connection.now() - due);
   }
 
   /** The broker's message; for an external one that was replayed, as it first came. */

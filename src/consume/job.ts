@@ -50,9 +50,9 @@ export class Job {
     this.gap = note?.gap;
   }
 
-  /** When it first became due, by the broker's clock. */
+  /** When it first became due, by the broker's clock or else the publisher's. */
   get due(): number | undefined {
-    return this.note?.due ?? this.delivery.time;
+    return this.note?.due ?? this.delivery.time ?? (Date.parse(this.event.time ?? "") || undefined);
   }
 
   ack(): void {

@@ -22,6 +22,11 @@ export class Clock {
 
   readonly now = (): number => Date.now() + this.#offset;
 
+  /** Whether this host's clock is far from the broker's. */
+  get corrects(): boolean {
+    return this.#offset !== 0;
+  }
+
   /** Without an answer, as during an alarm, the clock stays as it was. */
   set(): Promise<void> {
     return this.#access.line.use((wire) => this.#read(wire)).catch(ignore);

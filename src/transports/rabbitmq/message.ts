@@ -14,13 +14,19 @@ const LARGEST_NOTE_HEADER = 32 * 1024;
 
 export interface Packed {
   readonly content: Buffer;
-  readonly options: Options.Publish & { headers: Record<string, unknown> };
+  readonly options: Options.Publish;
+}
+
+/** With no headers, which cost amqplib as much as the rest of a publish, and the broker too. */
+export function packPlain(body: Body, type: string | undefined): Packed {
+  const content = typeof body === "string" ? Buffer.from(body) : Buffer.from(body.buffer, body.byteOffset, body.length);
+  return { content, options: { contentType: "application/cloudevents+json", deliveryMode: 2, type } };
 }
 
 export function pack(body: Body, type: string | undefined, due: number, note: string | undefined): Packed {
-  const bytes = typeof body === "string" ? Buffer.from(body) : Buffer.from(body.buffer, body.byteOffset, body.length);
+  const { content: bytes, options: plain } = packPlain(body, type);
   const headers: Record<string, unknown> = { [DUE]: Math.round(due) };
-  const options = { contentType: "application/cloudevents+json", deliveryMode: 2, type, headers };
+  const options = { ...plain, headers };
   if (note === undefined) return { content: bytes, options };
   const inHeader = note.length <= LARGEST_NOTE_HEADER;
   headers[inHeader ? NOTE : NOTE_SIZE] = inHeader ? note : note.length;

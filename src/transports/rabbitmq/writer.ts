@@ -5,7 +5,7 @@ import type { Outgoing } from "../../transport/port.ts";
 import type { Clock } from "./clock.ts";
 import { Delays, headerOf, waitsOf } from "./delays.ts";
 import { unavailable } from "./errors.ts";
-import { pack } from "./message.ts";
+import { pack, packPlain } from "./message.ts";
 import { eventKey, groupKey } from "./names.ts";
 import type { Parcel, Receipt } from "./outlet.ts";
 import type { Access } from "./record-queue.ts";
@@ -81,8 +81,10 @@ export class Writer {
     this.#readAt = performance.now();
   });
 
-  #parcelOf({ type, body, partition, to, delay, note, token }: Outgoing, now: number): Parcel {
-    const { content, options } = pack(body, type, now + (delay ?? 0), note);
+  #parcelOf({ type, body, partition, to, delay, note, token, deadline }: Outgoing, now: number): Parcel {
+    // The envelope's own time will do if it was written just now, here, and by a clock that is right.
+    const dated = delay === undefined && note === undefined && deadline === undefined && !this.#clock.corrects;
+    const { content, options } = dated ? packPlain(body, type) : pack(body, type, now + (delay ?? 0), note);
     const key = to === undefined ? eventKey(partition, type) : groupKey(to, partition);
     if (delay === undefined) {
       const addressed = to === undefined ? options : { ...options, mandatory: true, messageId: token };
