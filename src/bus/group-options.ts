@@ -71,19 +71,23 @@ export interface HandlerOptions<Data = unknown> extends VersionOptions {
   bind?: boolean;
 }
 
-export interface BatchOptions<Data = unknown> extends Pick<HandlerOptions<Data>, "filter" | "bind"> {
+export interface BatchOptions<Data = unknown> extends HandlerOptions<Data> {
   /** The most events in one call, up to 1,000. Default 100. */
   size?: number;
   /** How long an event that could run waits for its batch to fill. Default 50. */
   wait?: number;
 }
 
-const BATCH_RULES: Rules<BatchOptions> = {
-  size: integerFrom(1, 1000),
-  wait: durationFrom(0),
+const HANDLER_RULES: Rules<HandlerOptions> = {
   filter: aFunction,
   bind: aBoolean,
+  currentVersion: aFunction,
+  firstVersion: anInteger,
+  gapTimeout: durationFrom(1),
+  skipGaps: aBoolean,
 };
+
+const BATCH_RULES: Rules<BatchOptions> = { size: integerFrom(1, 1000), wait: durationFrom(0), ...HANDLER_RULES };
 
 const RATE_RULES: Rules<RateLimitOptions> = { max: integerFrom(1, 1_000_000), per: durationFrom(1) };
 
@@ -116,15 +120,6 @@ const GROUP_RULES: Rules<GroupOptions> = {
   hooks: anObject,
 };
 
-const HANDLER_RULES: Rules<HandlerOptions> = {
-  filter: aFunction,
-  bind: aBoolean,
-  currentVersion: aFunction,
-  firstVersion: anInteger,
-  gapTimeout: durationFrom(1),
-  skipGaps: aBoolean,
-};
-
 function refuseAny(owner: string, contradictions: [found: unknown, message: string][]): void {
   for (const [found, message] of contradictions) if (found) throw invalidOption(`In ${owner}, ${message}.`);
 }
@@ -136,20 +131,13 @@ function checkRateLimit(owner: string, limit: RateLimitOptions): void {
 
 export function checkBatchOptions(
   pattern: string,
+  definition: EventDefinition | undefined,
   options: BatchOptions,
   group: GroupOptions,
   middleware: readonly Middleware[],
 ): void {
   const owner = `onBatch("${pattern}")`;
   refuseAny(owner, [
-    [
-      (options as HandlerOptions | null)?.currentVersion,
-      "the version gate cannot be used: it judges one event at a time. Use on()",
-    ],
-    [
-      group.inbox,
-      "the group's inbox cannot be used: it has one transaction for each event. Use on(), or another group",
-    ],
     [
       group.ack === "manual",
       `the group's ack: "manual" cannot be used: a batch is acked when its handler resolves. Use another group`,
@@ -160,6 +148,7 @@ export function checkBatchOptions(
     ],
   ]);
   checkOptions(owner, options, BATCH_RULES);
+  checkGate(owner, definition, options, group);
 }
 
 export function checkGroupOptions(name: string, options: GroupOptions): void {
@@ -192,6 +181,15 @@ export function checkHandlerOptions(
 ): void {
   const owner = `on("${pattern}")`;
   checkOptions(owner, options, HANDLER_RULES);
+  checkGate(owner, definition, options, group);
+}
+
+function checkGate(
+  owner: string,
+  definition: EventDefinition | undefined,
+  options: VersionOptions,
+  group: GroupOptions,
+): void {
   const { currentVersion: gated, firstVersion, gapTimeout, skipGaps } = options;
   refuseAny(owner, [
     [!gated && (firstVersion ?? gapTimeout ?? skipGaps) !== undefined, "the version options need currentVersion"],

@@ -30,8 +30,12 @@ export interface Group<Extra = unknown> {
   /** A type, or a pattern such as "ticket.*" or "*". Only the most specific handler runs. */
   on(pattern: string, handler: Handler<unknown, Extra>, options?: HandlerOptions): this;
   /** Takes events several at a time, each key's in order. A batch that throws is split until the bad event is alone. */
-  onBatch<Data>(event: EventDefinition<unknown, Data>, handler: BatchHandler<Data>, options?: BatchOptions<Data>): this;
-  onBatch(pattern: string, handler: BatchHandler, options?: BatchOptions): this;
+  onBatch<Data>(
+    event: EventDefinition<unknown, Data>,
+    handler: BatchHandler<Data, Extra>,
+    options?: BatchOptions<Data>,
+  ): this;
+  onBatch(pattern: string, handler: BatchHandler<unknown, Extra>, options?: BatchOptions): this;
   /** The group as this code defines it. It asks nothing of the broker. */
   describe(): GroupDescription;
   /** Resolves when the running handlers are done. Events go to other instances, or wait. */
@@ -82,7 +86,11 @@ export class LocalGroup implements Group {
     return this.#register(singleRegistration(target, handler as Handler, options as HandlerOptions, this.options));
   }
 
-  onBatch(target: EventDefinition | string, handler: BatchHandler<never>, options: BatchOptions<never> = {}): this {
+  onBatch(
+    target: EventDefinition | string,
+    handler: BatchHandler<never, never>,
+    options: BatchOptions<never> = {},
+  ): this {
     const { middleware } = this.#wiring;
     return this.#register(
       batchRegistration(target, handler as BatchHandler, options as BatchOptions, this.options, middleware),

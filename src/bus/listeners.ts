@@ -1,5 +1,5 @@
 import type { BatchHandler, Handler, Listener } from "../consume/settings.ts";
-import { DEFAULT_GAP_TIMEOUT } from "../consume/version-gate.ts";
+import { DEFAULT_GAP_TIMEOUT, type VersionGate, type VersionOptions } from "../consume/version-gate.ts";
 import { anEvent, type EventDefinition } from "../event/define.ts";
 import { checkPattern } from "../event/names.ts";
 import { aFunction, checkValue } from "../support/options.ts";
@@ -29,6 +29,11 @@ function readTarget(method: string, target: EventDefinition | string, handler: u
   return { pattern, event };
 }
 
+function gateOf(options: VersionOptions): VersionGate | undefined {
+  const { currentVersion, firstVersion, skipGaps, gapTimeout = DEFAULT_GAP_TIMEOUT } = options;
+  return currentVersion && { currentVersion, firstVersion, skipGaps, gapTimeout };
+}
+
 export function singleRegistration(
   target: EventDefinition | string,
   handler: Handler,
@@ -37,8 +42,8 @@ export function singleRegistration(
 ): Registration {
   const { pattern, event } = readTarget("on", target, handler);
   checkHandlerOptions(pattern, event, options, group);
-  const { filter, bind = true, currentVersion, gapTimeout = DEFAULT_GAP_TIMEOUT, ...rest } = options;
-  const gate = currentVersion && { ...rest, currentVersion, gapTimeout };
+  const { filter, bind = true } = options;
+  const gate = gateOf(options);
   return { pattern, event, bound: bind, listener: { definition: event, handler, batch: undefined, filter, gate } };
 }
 
@@ -50,8 +55,14 @@ export function batchRegistration(
   middleware: readonly Middleware[],
 ): Registration {
   const { pattern, event } = readTarget("onBatch", target, handler);
-  checkBatchOptions(pattern, options, group, middleware);
+  checkBatchOptions(pattern, event, options, group, middleware);
   const { filter, bind = true, size = DEFAULT_BATCH_SIZE, wait = DEFAULT_BATCH_WAIT } = options;
-  const listener = { definition: event, handler: undefined, batch: { handler, size, wait }, filter, gate: undefined };
+  const listener = {
+    definition: event,
+    handler: undefined,
+    batch: { handler, size, wait },
+    filter,
+    gate: gateOf(options),
+  };
   return { pattern, event, bound: bind, listener };
 }

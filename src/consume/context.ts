@@ -2,6 +2,7 @@ import type { EventDefinition } from "../event/define.ts";
 import type { BusEvent, Metadata } from "../event/envelope.ts";
 import type { Published, PublishOptions } from "../publish/publisher.ts";
 import type { HandlerTransaction } from "../store/port.ts";
+import type { Awaitable } from "../support/async.ts";
 import type { Failure } from "./failure.ts";
 import type { Intake } from "./intake.ts";
 import type { Job } from "./job.ts";
@@ -49,6 +50,8 @@ export interface BatchContext<Data = unknown> {
   readonly events: readonly Context<Data>[];
   /** Aborts on a timeout, when this instance may have lost any event's partition, and when `stop` runs out of time. */
   readonly signal: AbortSignal;
+  /** In a group with `inbox`, the one transaction of the whole batch. */
+  readonly tx: HandlerTransaction | undefined;
 }
 
 /** What the handlers of a group with `inbox` can count on. */
@@ -60,6 +63,8 @@ export interface InTransaction {
 export interface Scope {
   readonly outlet: Outlet;
   readonly tx?: HandlerTransaction;
+  /** Goes round the handler itself, inside any middleware. */
+  readonly watch?: (handler: () => Awaitable<unknown>) => Promise<void>;
 }
 
 /** The way back to the bus. */

@@ -1,6 +1,7 @@
 import { LanebusError } from "../errors.ts";
 import { type EventDefinition, versionOf } from "../event/define.ts";
 import { schemaMismatch } from "../event/schema.ts";
+import type { Inbox } from "../store/inbox.ts";
 import { type Awaitable, andThen, isThenable } from "../support/async.ts";
 import { runLayers } from "../support/compose.ts";
 import { type BatchContext, type Scope, TurnContext } from "./context.ts";
@@ -9,7 +10,7 @@ import type { Intake } from "./intake.ts";
 import type { Job } from "./job.ts";
 import type { BatchSettings, ConsumerSettings, Handler, Listener } from "./settings.ts";
 import { HANDLED, INTERRUPTED, type Outcome, type Turn } from "./turn.ts";
-import { judgeVersion } from "./version-gate.ts";
+import { judgeVersion, type PendingVersions } from "./version-gate.ts";
 
 /** Runs the user's code for a turn: schema, filters, version gate, and then the handler or the fallback. */
 export class Performer {
@@ -28,43 +29,39 @@ export class Performer {
     return inbox ? inbox.inSlot(turn, () => this.#perform(turn)) : this.#perform(turn);
   }
 
+  /** With an inbox, a batch too waits for a connection before its time starts. */
+  performBatch(turn: Turn, work: () => Promise<void>): Promise<void> {
+    return this.#settings.inbox?.inSlot(turn, work) ?? work();
+  }
+
   limitTime(turn: Turn): void {
     const { timeout } = this.#settings;
     if (timeout !== undefined) turn.limitTime(timeout, () => timedOut(timeout));
   }
 
   /** All that comes before the handler. Undefined lets the job through. */
-  screen(job: Job): Awaitable<Outcome | undefined> {
+  screen(job: Job, pending?: PendingVersions): Awaitable<Outcome | undefined> {
     if (job.eventUsed) job.event = this.#intake.read(job.delivery, job.note);
     job.eventUsed = true;
     const { listener } = job;
     if (!listener) return { kind: "no-handler" };
     const checked = listener.definition && this.#validate(job, listener.definition);
     if (job.stage !== "handler") return checked;
-    if (isThenable(checked)) return this.#judgeAfter(checked, job, listener);
+    if (isThenable(checked)) return this.#judgeAfter(checked, job, pending);
     if (checked) return checked;
-    return this.#settings.filter || listener.filter || listener.gate ? this.#judge(job, listener) : this.#expiry(job);
+    return this.#settings.filter || listener.filter || listener.gate ? this.#judge(job, pending) : this.#expiry(job);
   }
 
-  /** The jobs have one listener, and have been screened. */
-  callBatch(turn: Turn, jobs: readonly Job[]): Awaitable<unknown> {
-    const { group, batchMiddleware, reporter } = this.#settings;
-    const { handler } = (turn.job.listener as Listener).batch as BatchSettings;
-    const events = jobs.map((job) => new TurnContext(turn, job, this.#settings, this.#intake, this.#settings));
-    const batch: BatchContext = {
-      group,
-      events,
-      get signal() {
-        return turn.signal;
-      },
+  /** The jobs have one listener, and have been screened. `onCall` hears which of them the inbox lets through. */
+  async handleBatch(turn: Turn, jobs: readonly Job[], onCall?: (jobs: readonly Job[]) => void): Promise<Outcome> {
+    const { inbox } = this.#settings;
+    const call = (fresh: readonly Job[], scope: Scope): Awaitable<unknown> => {
+      onCall?.(fresh);
+      return this.#callBatch(turn, fresh, scope);
     };
-    this.#limit?.spend(turn.job);
-    for (const job of jobs) {
-      job.tried = "here";
-      reporter.emit("onEvent", job.event);
-    }
-    const items = events.map(({ data }) => data);
-    return runLayers(batchMiddleware, batch, () => handler(items, batch));
+    if (inbox) return inbox.run(turn, jobs, call);
+    await call(jobs, this.#settings);
+    return HANDLED;
   }
 
   /** Never rejects. Steps are awaited only if they return a promise, since each await costs as much as a step. */
@@ -77,9 +74,10 @@ export class Performer {
       const screened = this.screen(job);
       outcome = isThenable(screened) ? await screened : screened;
       if (!outcome && !mayStart(turn)) outcome = INTERRUPTED;
-      const handler = (job.stage === "handler" ? job.listener?.handler : fallback) as Handler;
-      if (inbox) outcome ??= await inbox.run(turn, handler, (watched, scope) => this.#call(turn, watched, scope));
-      else if (!outcome) await (handler ? this.#call(turn, handler, this.#settings) : this.callBatch(turn, [job]));
+      const handler = job.stage === "handler" ? job.listener?.handler : fallback;
+      if (!handler) outcome ??= await this.handleBatch(turn, [job]);
+      else if (inbox) outcome ??= await this.#callInInbox(inbox, turn, handler);
+      else if (!outcome) await this.#call(turn, handler, this.#settings);
     } catch (error) {
       outcome = { kind: "failed", error };
     }
@@ -103,22 +101,31 @@ export class Performer {
   }
 
   /** Apart from `screen`, where a closure would cost every event an allocation. */
-  #judgeAfter(checked: PromiseLike<Outcome | undefined>, job: Job, listener: Listener): Awaitable<Outcome | undefined> {
-    return checked.then((outcome) => outcome ?? this.#judge(job, listener));
+  #judgeAfter(
+    checked: PromiseLike<Outcome | undefined>,
+    job: Job,
+    pending?: PendingVersions,
+  ): Awaitable<Outcome | undefined> {
+    return checked.then((outcome) => outcome ?? this.#judge(job, pending));
   }
 
-  async #judge(job: Job, listener: Listener): Promise<Outcome | undefined> {
+  async #judge(job: Job, pending?: PendingVersions): Promise<Outcome | undefined> {
     const { filter } = this.#settings;
-    const { event } = job;
+    const { event, tried } = job;
+    const listener = job.listener as Listener;
     if (filter && !(await filter(event))) return { kind: "filtered" };
     if (listener.filter && !(await listener.filter(event))) return { kind: "filtered" };
-    return this.#expiry(job) ?? (listener.gate && outcomeOf(await judgeVersion(listener.gate, event, job.tried)));
+    return this.#expiry(job) ?? (listener.gate && outcomeOf(await judgeVersion(listener.gate, event, tried, pending)));
   }
 
   #expiry(job: Job): Outcome | undefined {
     const ttl = Math.min(job.event.ttl ?? Infinity, this.#settings.ttl ?? Infinity);
     if (ttl === Infinity || job.note?.replayed) return undefined;
     return (this.#intake.lagOf(job) ?? 0) > ttl ? { kind: "expired" } : undefined;
+  }
+
+  #callInInbox(inbox: Inbox, turn: Turn, handler: Handler): Promise<Outcome> {
+    return inbox.run(turn, [turn.job], (_, scope) => this.#call(turn, watched(handler, scope), scope));
   }
 
   #call(turn: Turn, handler: Handler, scope: Scope): Awaitable<unknown> {
@@ -133,6 +140,31 @@ export class Performer {
     }
     return middleware.length === 0 ? handler(ctx.data, ctx) : runLayers(middleware, ctx, () => handler(ctx.data, ctx));
   }
+
+  #callBatch(turn: Turn, jobs: readonly Job[], scope: Scope): Awaitable<unknown> {
+    const { group, batchMiddleware, reporter } = this.#settings;
+    const { handler } = (turn.job.listener as Listener).batch as BatchSettings;
+    const events = jobs.map((job) => new TurnContext(turn, job, this.#settings, this.#intake, scope));
+    const batch: BatchContext = {
+      group,
+      events,
+      tx: scope.tx,
+      get signal() {
+        return turn.signal;
+      },
+    };
+    this.#limit?.spend(turn.job);
+    for (const job of jobs) {
+      job.tried = "here";
+      reporter.emit("onEvent", job.event);
+    }
+    const items = events.map(({ data }) => data);
+    return runLayers(batchMiddleware, batch, () => watched(handler, scope)(items, batch));
+  }
+}
+
+function watched<Data, Ctx>(handler: (data: Data, ctx: Ctx) => Awaitable<unknown>, { watch }: Scope): typeof handler {
+  return watch ? (data, ctx) => watch(() => handler(data, ctx)) : handler;
 }
 
 /** A fallback finishes what a handler began, so it still starts on a route that is only draining. */

@@ -11,7 +11,10 @@ import type { RetryOptions } from "./retry.ts";
 import type { VersionGate } from "./version-gate.ts";
 
 export type Handler<Data = unknown, Extra = unknown> = (data: Data, ctx: Context<Data> & Extra) => Awaitable<unknown>;
-export type BatchHandler<Data = unknown> = (items: Data[], batch: BatchContext<Data>) => Awaitable<unknown>;
+export type BatchHandler<Data = unknown, Extra = unknown> = (
+  items: Data[],
+  batch: BatchContext<Data> & Extra,
+) => Awaitable<unknown>;
 export type Filter<Data = unknown> = (event: BusEvent<Data>) => Awaitable<boolean>;
 
 /** What `decode` makes of an external message. What it leaves out keeps its default. */

@@ -9,6 +9,7 @@ export type Outcome =
   | { readonly kind: "early"; readonly missing: number };
 
 export const HANDLED: Outcome = { kind: "handled" };
+export const DUPLICATE: Outcome = { kind: "duplicate" };
 export const INTERRUPTED: Outcome = { kind: "interrupted" };
 
 /** How long an aborted handler keeps its key and its slot. */

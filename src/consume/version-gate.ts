@@ -23,21 +23,31 @@ export const DEFAULT_GAP_TIMEOUT = 60_000;
  */
 export type Tried = "never" | "here" | "elsewhere";
 
+/** For each key of a batch, the version that will be stored once the events so far are handled. */
+export type PendingVersions = Map<string, number>;
+
 export async function judgeVersion(
   gate: VersionGate,
   { key, version }: { key: string | undefined; version: number | undefined },
   tried: Tried,
+  pending?: PendingVersions,
 ): Promise<"handle" | "duplicate" | { missing: number }> {
   if (key === undefined || version === undefined) {
     throw new PermanentError("The version gate needs an event with a key and a version. Fix its publisher.");
   }
-  const current = (await gate.currentVersion(key)) ?? undefined;
+  const current = pending?.get(key) ?? (await gate.currentVersion(key)) ?? undefined;
   if (current !== undefined && !Number.isSafeInteger(current)) {
     throw new TypeError(`currentVersion returned ${describe(current)}; return an integer, undefined or null`);
   }
   const next = current === undefined ? (gate.firstVersion ?? version) : current + 1;
-  if (version > next) return gate.skipGaps ? "handle" : { missing: next };
-  if (version === next || tried === "here" || (tried === "elsewhere" && version === current)) return "handle";
-  if (current !== undefined) return "duplicate";
+  if (version > next && !gate.skipGaps) return { missing: next };
+  if (version >= next || tried === "here" || (tried === "elsewhere" && version === current)) {
+    pending?.set(key, Math.max(version, current ?? version));
+    return "handle";
+  }
+  if (current !== undefined) {
+    pending?.set(key, current);
+    return "duplicate";
+  }
   throw new PermanentError(`Version ${version} is below firstVersion, ${next}, for an unknown entity. Lower that.`);
 }

@@ -1,7 +1,7 @@
 import type { Outlet, Scope } from "../consume/context.ts";
+import type { Job } from "../consume/job.ts";
 import type { Reporter } from "../consume/reporter.ts";
-import type { Handler } from "../consume/settings.ts";
-import { HANDLED, INTERRUPTED, type Outcome, type Turn } from "../consume/turn.ts";
+import { DUPLICATE, HANDLED, INTERRUPTED, type Outcome, type Turn } from "../consume/turn.ts";
 import { hasCode, PermanentError, RetryableError } from "../errors.ts";
 import { type Awaitable, onAbort } from "../support/async.ts";
 import { idlyAfter, sleep } from "../support/time.ts";
@@ -10,7 +10,6 @@ import type { InboxTable } from "./port.ts";
 import { Publishes } from "./publishes.ts";
 import { Slots } from "./slots.ts";
 
-const DUPLICATE: Outcome = { kind: "duplicate" };
 const SHORTEST_SWEEP_INTERVAL = 1000;
 const LONGEST_SWEEP_INTERVAL = 60_000;
 
@@ -19,11 +18,22 @@ function retryIfUnavailable(error: unknown): never {
   throw hasCode(error, "UNAVAILABLE") ? new RetryableError(error.message, { cause: error }) : error;
 }
 
-function isOurs(turn: Turn): boolean {
-  return turn.job.route.claim.held() && !turn.aborted;
+function isOurs(turn: Turn, jobs: readonly Job[]): boolean {
+  return !turn.aborted && jobs.every(({ route }) => route.claim.held());
 }
 
-/** Runs a group's handlers, each in a transaction that also records the event's id. */
+function idOf({ event, delivery }: Job): string {
+  if (!delivery.external?.anonymous || event.id !== delivery.external.id) return event.id;
+  throw new PermanentError("The message has no id, so the inbox cannot know a repeat. Return one from decode().");
+}
+
+/** A repeat inside a batch is a duplicate too. */
+function firstOfEach(ids: ReadonlySet<string>, jobs: readonly Job[]): Job[] {
+  const left = new Set(ids);
+  return jobs.filter(({ event }) => left.delete(event.id));
+}
+
+/** Runs a group's handlers, each in a transaction that also records the ids of its events. */
 export class Inbox {
   readonly #table: InboxTable;
   readonly #group: string;
@@ -54,31 +64,27 @@ export class Inbox {
     await work().finally(giveBack);
   }
 
-  /** `call` runs the handler that it is given, inside any middleware. */
+  /** `call` runs the handler, inside any middleware, on the jobs that are not duplicates. */
   async run(
     turn: Turn,
-    handler: Handler,
-    call: (handler: Handler, scope: Scope) => Awaitable<unknown>,
+    jobs: readonly Job[],
+    call: (fresh: readonly Job[], scope: Scope) => Awaitable<unknown>,
   ): Promise<Outcome> {
-    const { event, delivery } = turn.job;
-    if (delivery.external?.anonymous && event.id === delivery.external.id) {
-      throw new PermanentError("The message has no id, so the inbox cannot know a repeat. Return one from decode().");
-    }
-    const receipt = await this.#table.begin(this.#group, event.id, turn.signal).catch(retryIfUnavailable);
+    const receipt = await this.#table.begin(this.#group, jobs.map(idOf), turn.signal).catch(retryIfUnavailable);
     if (!receipt) return DUPLICATE;
     const publishes = new Publishes(this.#outlet, receipt.tx);
     let threw = false;
-    const watched: Handler = async (data, ctx) => {
+    const watch = async (handler: () => Awaitable<unknown>): Promise<void> => {
       threw = true;
-      await handler(data, ctx);
+      await handler();
       threw = false;
     };
     try {
-      if (!isOurs(turn)) return INTERRUPTED;
-      await call(watched, { tx: receipt.tx, outlet: publishes.outlet });
+      if (!isOurs(turn, jobs)) return INTERRUPTED;
+      await call(firstOfEach(receipt.recorded, jobs), { tx: receipt.tx, outlet: publishes.outlet, watch });
       if (!threw) await publishes.written().catch(retryIfUnavailable);
       publishes.close();
-      if (!isOurs(turn)) return INTERRUPTED;
+      if (!isOurs(turn, jobs)) return INTERRUPTED;
       // Middleware that swallows an error settles the event, but half of a handler's work is never saved.
       if (!threw) await receipt.commit().catch(retryIfUnavailable);
       return HANDLED;

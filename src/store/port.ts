@@ -21,7 +21,7 @@ export interface Transaction {
   query(text: string): PromiseLike<{ rows: readonly unknown[] }>;
 }
 
-/** The transaction that an `inbox` group opens for each event. */
+/** The transaction that an `inbox` group opens for each event, or each batch. */
 export interface HandlerTransaction {
   // biome-ignore lint/suspicious/noExplicitAny: as in pg, so that a handler can read its own rows without a cast
   query<Row = any>(text: string, values?: unknown[]): Promise<{ rows: Row[]; rowCount: number | null }>;
@@ -107,8 +107,10 @@ export interface Capacity {
   readonly connections: number;
 }
 
-/** An open transaction that has recorded an event id. The database ends it if this process falls silent. */
+/** An open transaction that has recorded event ids. The database ends it if this process falls silent. */
 export interface Receipt {
+  /** The ids that the group had not handled before. */
+  readonly recorded: ReadonlySet<string>;
   /** Stops working at `commit` or `discard`. */
   readonly tx: HandlerTransaction;
   /** Rejects unless the transaction that `begin` opened is what was committed. */
@@ -122,10 +124,10 @@ export interface InboxTable {
   readonly retention: number;
   capacity(): Promise<Capacity>;
   /**
-   * Undefined if the group has handled the event. Waits for another transaction that is handling it.
+   * Undefined if the group has handled all the events. Waits for other transactions that are handling any of them.
    * When `signal` aborts, now or later, the transaction is undone at once.
    */
-  begin(group: string, id: string, signal: AbortSignal): Promise<Receipt | undefined>;
+  begin(group: string, ids: readonly string[], signal: AbortSignal): Promise<Receipt | undefined>;
   /** Deletes some of the ids that are past their time, and tells whether more are left. */
   sweep(): Promise<boolean>;
   forget(group: string): Promise<void>;

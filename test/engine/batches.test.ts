@@ -1,6 +1,7 @@
+import fc from "fast-check";
 import { describe, expect, it } from "vitest";
 import { z } from "zod";
-import { type BatchContext, type Bus, defineEvent, PermanentError } from "../../src/index.ts";
+import { type BatchContext, type BatchOptions, type Bus, defineEvent, PermanentError } from "../../src/index.ts";
 import type { Step } from "../../src/testing/conformance/rig.ts";
 import { MemoryLog } from "../../src/transports/memory/log.ts";
 import { Line } from "./faulty-broker.ts";
@@ -210,6 +211,127 @@ it("runs batch middleware around each call, and carries each event's correlation
   expect(seen).toEqual([2, "x", "y"]);
 });
 
+describe("with the version gate", () => {
+  async function gated(options: BatchOptions<Step> = {}, after = (_: Step[]): unknown => 0) {
+    const stored = new Map<string, number>();
+    const calls: string[] = [];
+    const reads: string[] = [];
+    const currentVersion = async (key: string) => (reads.push(key) ? stored.get(key) : 0);
+    const save = (steps: Step[]) => {
+      calls.push(steps.map(({ key, n }) => key + n).join(" "));
+      for (const { key, n } of steps) if (n > (stored.get(key) ?? 0)) stored.set(key, n);
+      return after(steps);
+    };
+    const define = (bus: Bus) =>
+      bus.group("g").onBatch(Versioned, save, { currentVersion, firstVersion: 1, ...options });
+    const bus = await started(define);
+    const publish = (key: string, versions: number[]) => {
+      for (const n of versions) void bus.publish(Versioned, { key, n });
+    };
+    return { bus, define, stored, calls, reads, publish };
+  }
+
+  it("reads each key's version once, and leaves duplicates out", async () => {
+    const { bus, stored, calls, reads, publish } = await gated();
+    stored.set("a", 2);
+    publish("a", [1, 2, 3, 3, 4, 2, 5]);
+    await tick(10);
+    publish("b", [1, 2, 1]);
+    await tick(100);
+    expect([calls, reads]).toEqual([["a3 a4 a5 b1 b2"], ["a", "b"]]);
+    expect(statusOf(bus)).toMatchObject({ handled: 5, duplicates: 5 });
+  });
+
+  it("holds early versions without waiting for a batch each time, and gives up on a gap", async () => {
+    const { bus, calls, publish } = await gated({ wait: 1000, gapTimeout: 5000 });
+    publish("a", [...range(40, 2), 1, 43]);
+    await tick(1100);
+    expect(calls.join(" ").split(" ")).toEqual(range(41, 1).map((n) => `a${n}`));
+    await tick(6000);
+    expect(await lettersOf(bus)).toMatchObject([{ reason: "version-gap", event: { version: 43 } }]);
+  });
+
+  it("handles shuffled and repeated versions once each, in order", async () => {
+    const versions = fc.shuffledSubarray([...range(12, 1), ...range(12, 1)], { minLength: 24 });
+    const { calls, publish } = await gated({ size: 7 });
+    const samples = fc.sample(versions, { seed: 1, numRuns: 30 });
+    for (const [index, sample] of samples.entries()) publish(`k${index}.`, sample);
+    await tick(5000);
+    const seen = calls.join(" ").split(" ");
+    for (const key of samples.map((_, index) => `k${index}.`)) {
+      expect(seen.filter((name) => name.startsWith(key))).toEqual(range(12, 1).map((n) => key + n));
+    }
+  });
+
+  it("with skipGaps, leaves out what an earlier event of the batch has overtaken", async () => {
+    const { calls, publish } = await gated({ skipGaps: true });
+    publish("a", [2, 7, 5, 9]);
+    await tick(100);
+    expect(calls).toEqual(["a2 a7 a9"]);
+  });
+
+  it("runs a batch again that saved and then failed", async () => {
+    const { calls, publish } = await gated({}, (steps) => steps.length > 2 && fail());
+    publish("a", [1, 2, 3, 4]);
+    await tick(100);
+    expect(calls).toEqual(["a1 a2 a3 a4", "a1 a2", "a3 a4"]);
+  });
+
+  it("has the next owner rerun the stored version of a batch that failed", async () => {
+    const { bus, define, calls, publish } = await gated(
+      {},
+      (steps) => steps.length > 1 && wait(500).then(() => fail()),
+    );
+    publish("a", [1, 2, 3]);
+    await tick(100);
+    await Promise.all([bus.stop(), tick(1000)]);
+    await started(define);
+    await tick(1000);
+    expect(calls).toEqual(["a1 a2 a3", "a3"]);
+  });
+});
+
+it.each([Keyed, Loose])("gives every instance of a broadcast group all of $type, less a bad event", async (event) => {
+  const copies: number[][][] = [[], []];
+  for (const calls of copies) {
+    const save = (steps: Step[]) => (numbers(steps).includes(7) ? fail() : calls.push(numbers(steps)));
+    await started((bus) =>
+      bus.group("g", { broadcast: true, retry: { attempts: 2 } }).onBatch(event, save, { size: 4 }),
+    );
+  }
+  await publishSteps(newBus(), ["a"], 12, event);
+  await tick(2000);
+  for (const calls of copies) {
+    const saved = event === Keyed ? calls.flat() : calls.flat().sort((a, b) => a - b);
+    expect([calls[0], saved]).toEqual([range(4, 1), range(12, 1).filter((n) => n !== 7)]);
+  }
+});
+
+it("isolates an event that kills its instance, and handles its batch mates", async () => {
+  const log = new MemoryLog();
+  const saved = new Set<string>();
+  const observer = newBus({ transport: new Line(log), partitions: 2 });
+  await publishSteps(observer, keysNamed(8), 5);
+  let deaths = 0;
+  for (let instances = 0; instances === deaths && instances < 20; instances++) {
+    const transport = new Line(log);
+    let dead = false;
+    const save = async (steps: Step[]) => {
+      const names = steps.map(({ key, n }) => `${key}.${n}`);
+      await wait(names.includes("k3.2") ? 5 : 10);
+      if (dead) return;
+      if (!names.includes("k3.2")) return names.map((name) => saved.add(name));
+      dead = true;
+      deaths++;
+      transport.cut();
+    };
+    await started((bus) => bus.group("g", { from: "beginning" }).onBatch(Keyed, save), { transport });
+    await tick(15_000);
+  }
+  expect(await lettersOf(observer)).toMatchObject([{ reason: "crashed", event: { data: { key: "k3", n: 2 } } }]);
+  expect([deaths, saved.size]).toEqual([5, 39]);
+});
+
 it("refuses at once what a batch cannot honour", async () => {
   const noop = () => {};
   const cases: [() => unknown, RegExp][] = [
@@ -218,8 +340,8 @@ it("refuses at once what a batch cannot honour", async () => {
       () =>
         newBus()
           .group("g")
-          .onBatch(Versioned, noop, { currentVersion: noop } as never),
-      /version gate/,
+          .onBatch(Versioned, noop, { currentVersion: () => 1 }),
+      /firstVersion/,
     ],
     [
       () =>
@@ -227,13 +349,6 @@ it("refuses at once what a batch cannot honour", async () => {
           .group("g")
           .onBatch(Keyed, noop),
       /handleBatch/,
-    ],
-    [
-      () =>
-        newBus({ store: { session: () => ({ close: noop }) } as never })
-          .group("g", { inbox: true })
-          .onBatch(Keyed, noop),
-      /inbox/,
     ],
     [() => newBus().group("g").onBatch(Keyed, noop, { size: 0 }), /size/],
   ];

@@ -55,6 +55,27 @@ describeWith("nats-server", natsServerPath, "external groups on NATS", () => {
     ]);
   });
 
+  for (const [kind, options] of Object.entries({ "with a key": byKey, "with no key": {} })) {
+    scenario(`batches fill, and a bad message takes no other with it (${kind})`, async (stage) => {
+      const { external, writeSteps } = await foreignStream(stage);
+      await writeSteps(["k"], range(30, 1));
+      const calls: number[][] = [];
+      const save = (steps: unknown[]) => {
+        const numbers = (steps as Step[]).map(({ n }) => n);
+        if (numbers.includes(17)) throw new PermanentError("bad");
+        calls.push(numbers);
+      };
+      const bus = await stage.instance((bus) =>
+        bus.group("g", { external, from: "beginning", ...options }).onBatch("*", save, { size: 10, wait: 1000 }),
+      );
+      await until(() => calls.flat().length >= 29);
+      await untilSettled(bus, "g");
+      const saved = options === byKey ? calls.flat() : calls.flat().sort((a, b) => a - b);
+      expect([calls[0], saved]).toEqual([range(10, 1), range(30, 1).filter((n) => n !== 17)]);
+      expect(await bus.deadLetters("g").list()).toMatchObject([{ event: { data: { n: 17 } }, attempts: 1 }]);
+    });
+  }
+
   scenario("with no key, instances share a work queue and empty it", async (stage) => {
     const { name, external, writeSteps } = await foreignStream(stage, { retention: RetentionPolicy.Workqueue });
     const seen: number[][] = [[], []];

@@ -20,7 +20,11 @@ import { expectNoSkips, type Launch, nameOf, SLACK, scenariosOn, TAKEOVER_TIME, 
 export function crashScenarios(launch: Launch) {
   const scenario = scenariosOn(launch, "concurrent");
 
-  for (const [kind, event] of Object.entries({ keyed: Keyed, unkeyed: Loose })) {
+  for (const [kind, event] of Object.entries({
+    keyed: Keyed,
+    unkeyed: Loose,
+    "unkeyed, in batches": Loose,
+  })) {
     scenario(`an event that kills the process becomes a dead letter, and no other does (${kind})`, async (stage) => {
       const bus = stage.bus();
       bus.group("g").on("step.*", () => {});
@@ -38,7 +42,11 @@ export function crashScenarios(launch: Launch) {
       const done = async () => handled().size === keys.length * 3 - 1 && (await statsOf(bus, "g")).dead > 0;
       do {
         expect(workers.length).toBeLessThan(8);
-        const worker = stage.spawn({ group: { retry: { attempts: 3 } }, quirks: { poison: "crash" } });
+        const worker = stage.spawn({
+          group: { retry: { attempts: 3 } },
+          quirks: { poison: "crash" },
+          batched: kind.endsWith("batches"),
+        });
         workers.push(worker);
         await worker.until(async () => worker.exit !== undefined || (await done()));
       } while (workers.at(-1)?.exit !== undefined);

@@ -1,6 +1,13 @@
 /** An instance of group "g", for the scenarios that kill, freeze or outlive a process. */
 import { createInterface } from "node:readline";
-import { createBus, type GroupOptions, type PublishOptions, RetryableError } from "../../src/index.ts";
+import {
+  type BatchContext,
+  type Context,
+  createBus,
+  type GroupOptions,
+  type PublishOptions,
+  RetryableError,
+} from "../../src/index.ts";
 import { sleep } from "../../src/support/time.ts";
 import { Keyed, Loose, type Step } from "../../src/testing/conformance/rig.ts";
 import { fromUrl } from "../../src/url.ts";
@@ -9,6 +16,8 @@ export interface Plan {
   url: string;
   namespace: string;
   group?: GroupOptions;
+  /** Takes its events with `onBatch`, and goes through each batch in order. */
+  batched?: boolean;
   /** What the handler does for step 1 of a key. By default it takes a moment, and succeeds. */
   quirks?: Record<string, "hang" | "crash" | "block" | "await-thaw" | { retryAfter: number }>;
   /** Milliseconds by which this process's calendar clock is wrong. */
@@ -52,7 +61,7 @@ const bus = createBus({
   hooks: { onError: ({ code }) => say("error", { code }) },
 });
 
-bus.group("g", plan.group).on("step.*", async (data, { attempt, signal }) => {
+async function handle(data: unknown, { attempt, signal }: Context) {
   const step = data as Step;
   const quirk = step.n === 1 ? plan.quirks?.[step.key] : undefined;
   say("begin", { ...step, attempt });
@@ -62,7 +71,15 @@ bus.group("g", plan.group).on("step.*", async (data, { attempt, signal }) => {
   await (quirk === "await-thaw" ? thaw() : sleep(quirk === "hang" ? 600_000 : 5, signal));
   if (signal.aborted) say("aborted", { ...step, code: signal.reason.code });
   else say("end", { ...step, attempt });
-});
+}
+
+async function handleEach(_: unknown, { events }: BatchContext) {
+  for (const ctx of events) await handle(ctx.data, ctx);
+}
+
+const group = bus.group("g", plan.group);
+if (plan.batched) group.onBatch("step.*", handleEach);
+else group.on("step.*", handle);
 
 async function obey(command: Command) {
   if ("stop" in command) {

@@ -1,12 +1,14 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { expect, it } from "vitest";
 import {
+  type BatchContext,
   type Bus,
   type Context,
   defineEvent,
   type GroupOptions,
   type HandlerTransaction,
   memory,
+  PermanentError,
 } from "../../src/index.ts";
 import {
   Keyed,
@@ -25,7 +27,7 @@ import { postgresStore } from "../../src/transports/postgres/index.ts";
 import { postgresPath } from "../support/postgres-server.ts";
 import { TcpProxy } from "../support/proxy.ts";
 import { describeWith } from "../support/requires.ts";
-import { Desk, usePostgres } from "./desk.ts";
+import { Desk, numbers, usePostgres } from "./desk.ts";
 
 type InboxContext = Context & { tx: HandlerTransaction };
 
@@ -59,6 +61,47 @@ describeWith("postgres", postgresPath, "the inbox", () => {
       expect(bus.health().groups).toMatchObject(range(2).map(() => ({ handled: 1, duplicates: 5, failed: 0 })));
     }
     expect((await notes(desk)).sort()).toEqual([1, 1, 2, 2]);
+  });
+
+  it.concurrent("gives a batch one transaction, with duplicates left out", async () => {
+    await using desk = await open();
+    const calls: number[][] = [];
+    const bus = await desk.instance((bus) =>
+      bus.group("g", { inbox: true }).onBatch(
+        Keyed,
+        async (steps, { tx }) => {
+          calls.push(numbers(steps));
+          await tx.query("INSERT INTO notes (n) SELECT unnest($1::integer[])", [numbers(steps)]);
+        },
+        { size: 4, wait: 60_000 },
+      ),
+    );
+    const ids = [1, 2, 1, 3, 3, 2, 1, 1, 2, 4, 5, 3];
+    await Promise.all(ids.map((n) => bus.publish(Keyed, { key: "a", n }, { id: `id${n}` })));
+    await untilSettled(bus, "g");
+    expect(calls).toEqual([range(3, 1), [4, 5]]);
+    expect(await desk.rows("SELECT count(*)::integer FROM notes GROUP BY xmin::text ORDER BY 1")).toEqual([
+      { count: 2 },
+      { count: 3 },
+    ]);
+    expect(bus.health().groups).toMatchObject([{ handled: 5, duplicates: 7 }]);
+  });
+
+  it.concurrent("undoes a failed batch whole, so that racing copies of its good events are saved once", async () => {
+    await using desk = await open();
+    const heard = await desk.listen();
+    const save = async (steps: Step[], { events }: BatchContext<Step>) => {
+      for (const ctx of events) await Promise.all([note(ctx, ctx.data.n), ctx.send("audit", Keyed, ctx.data)]);
+      if (numbers(steps).includes(7)) throw new PermanentError("bad");
+    };
+    const bus = await desk.instance((bus) => bus.group("g", { inbox: true }).onBatch(Loose, save, { size: 10 }));
+    const copies = [...range(20, 1), ...range(20, 1).reverse()];
+    await Promise.all(copies.map((n) => bus.publish(Loose, { key: "a", n }, { id: `id${n}` })));
+    await Promise.all([untilSettled(bus, "g").then(() => desk.untilRelayed()), until(() => heard.length >= 59)]);
+    const good = range(20, 1).filter((n) => n !== 7);
+    expect((await notes(desk)).sort((a, b) => a - b)).toEqual(good);
+    expect(heard).toHaveLength(copies.length + good.length);
+    expect(bus.health().groups).toMatchObject([{ handled: 19, duplicates: 19, dead: 2 }]);
   });
 
   it.concurrent("commits writes and publishes together, awaited or not, and undoes both on a failure", async () => {

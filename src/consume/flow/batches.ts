@@ -68,8 +68,10 @@ export class Batches {
     this.#running.set(leader, batch);
     for (const { route } of jobs) route.batched++;
     for (const route of routesOf(jobs)) route.poke();
-    leader.turn = new Turn(leader, this.#ended, this.#wiring.settings.clock);
-    void batch.perform(leader.turn, this.#wiring.performer);
+    const { performer, settings } = this.#wiring;
+    const turn = new Turn(leader, this.#ended, settings.clock);
+    leader.turn = turn;
+    void performer.performBatch(turn, () => batch.perform(turn, performer));
     return true;
   }
 
@@ -124,6 +126,10 @@ export class Batches {
     leader.turn = undefined;
     if (outcome.kind === "failed") this.#split(batch, outcome.error);
     for (const job of batch.misfits) this.#reducedSizes.set(job, 1);
+    // A reduced batch does not wait. Otherwise a run of early or expired events would cost `wait` for each.
+    for (const job of batch.leftBehind) {
+      if (!this.#reducedSizes.has(job)) this.#reducedSizes.set(job, halfOf(this.#sizeFor(job)));
+    }
     if (outcome === HANDLED) for (const [job, result] of batch.outcomes) void settler.settle(job, result);
     const isOver = (job: Job): boolean => job.acked || batch.gone.has(job);
     const heads = batch.jobs.filter((job) => !job.lane || job.lane.active === job);
@@ -140,15 +146,21 @@ export class Batches {
     proceed();
   };
 
-  #split({ called, jobs }: Batch, cause: unknown): void {
+  #split({ called, jobs, outcomes }: Batch, cause: unknown): void {
     const { group, reporter } = this.#wiring.settings;
     const suspects = called ?? jobs;
-    // Powers of two keep the bins few.
-    const size = 2 ** Math.max(0, Math.ceil(Math.log2(suspects.length)) - 1);
-    for (const job of suspects) this.#reducedSizes.set(job, size);
+    // Filtered events and duplicates go along, since a key's run ends where the size changes.
+    for (const job of [...suspects, ...outcomes.keys()]) this.#reducedSizes.set(job, halfOf(suspects.length));
+    // The handler may have saved a version before it failed, which the next owner must not take for a duplicate.
+    for (const job of called ?? []) if (job.listener?.gate) job.route.claim.recordAttempts(job.delivery, 1);
     const message = `A batch of ${suspects.length} in group "${group}" failed, and is tried again in parts: ${redact(messageOf(cause))}`;
     reporter.report("warn", new LanebusError("HANDLER_FAILED", message, { cause }));
   }
+}
+
+/** Powers of two keep the bins few. */
+function halfOf(size: number): number {
+  return 2 ** Math.max(0, Math.ceil(Math.log2(size)) - 1);
 }
 
 function routesOf(jobs: readonly Job[]): Set<Route> {

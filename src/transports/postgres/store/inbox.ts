@@ -5,7 +5,7 @@ import { endsWithin } from "../../../support/time.ts";
 import { translate, unavailable } from "../errors.ts";
 import type { PostgresPool, PostgresPoolClient } from "../pool.ts";
 import { type Database, QUERY_TIMEOUT } from "./database.ts";
-import { bytesLiteral, millisecondsLiteral, textLiteral } from "./literals.ts";
+import { millisecondsLiteral, textLiteral } from "./literals.ts";
 import { PostgresReceipt } from "./receipt.ts";
 
 /** pg's default. */
@@ -35,19 +35,18 @@ export class PostgresInbox implements InboxTable {
     return { pool, connections: pool.options?.max ?? DEFAULT_POOL_SIZE };
   }
 
-  async begin(group: string, id: string, signal: AbortSignal): Promise<Receipt | undefined> {
-    const values = [
-      textLiteral(this.#database.namespace),
-      textLiteral(group),
-      bytesLiteral(createHash("sha256").update(id).digest()),
-      this.retention === Infinity ? "'infinity'" : `now() + ${millisecondsLiteral(this.retention)}`,
-    ];
-    const record = `INSERT INTO ${this.#table} (namespace, group_name, id_hash, expires_at) VALUES (${values.join(", ")})
-      ON CONFLICT DO NOTHING RETURNING txid_current()::text AS id`;
+  async begin(group: string, ids: readonly string[], signal: AbortSignal): Promise<Receipt | undefined> {
+    const idsByHash = new Map(ids.map((id) => [createHash("sha256").update(id).digest("hex"), id]));
+    const owner = `${textLiteral(this.#database.namespace)}, ${textLiteral(group)}`;
+    const expiry = this.retention === Infinity ? "'infinity'" : `now() + ${millisecondsLiteral(this.retention)}`;
+    // Sorted, so that two batches with ids in common cannot deadlock.
+    const rows = [...idsByHash.keys()].sort().map((hash) => `(${owner}, decode('${hash}', 'hex'), ${expiry})`);
+    const record = `INSERT INTO ${this.#table} (namespace, group_name, id_hash, expires_at) VALUES ${rows.join(", ")}
+      ON CONFLICT DO NOTHING RETURNING txid_current()::text AS transaction, encode(id_hash, 'hex') AS hash`;
     const receipt = new PostgresReceipt(await checkOut(await this.#database.ready()), signal);
     let isNew = false;
     try {
-      isNew = await receipt.begin(record);
+      isNew = await receipt.begin(record, idsByHash);
       return isNew ? receipt : undefined;
     } finally {
       if (!isNew) await receipt.discard();

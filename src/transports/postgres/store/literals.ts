@@ -2,7 +2,7 @@
  * For statements that cannot have parameters. Hexadecimal digits are all that reaches the SQL, whatever the value and
  * whatever the session's settings.
  */
-export function bytesLiteral(value: string | Buffer | undefined): string {
+export function bytesLiteral(value: string | undefined): string {
   return value === undefined ? "NULL::bytea" : `decode('${Buffer.from(value).toString("hex")}', 'hex')`;
 }
 

@@ -32,6 +32,7 @@ function transactionOver(): LanebusError {
 
 /** One handler's transaction, on a client that this gives back. */
 export class PostgresReceipt implements Receipt {
+  readonly recorded: Set<string> = new Set();
   readonly tx: HandlerTransaction;
   readonly #signal: AbortSignal;
   readonly #client: PostgresPoolClient;
@@ -50,13 +51,14 @@ export class PostgresReceipt implements Receipt {
     if (signal.aborted) this.#aborted();
   }
 
-  /** `record` inserts the id, and returns `txid_current()` as `id` unless it was there already. */
-  async begin(record: string): Promise<boolean> {
+  /** `record` inserts the ids, and returns `transaction` and `hash` for each that was new. False if none was. */
+  async begin(record: string, idsByHash: ReadonlyMap<string, string>): Promise<boolean> {
     const text = `BEGIN; SET LOCAL idle_in_transaction_session_timeout = ${SILENCE_LIMIT}; ${WATCH_CLIENT}; ${record}`;
-    const results = (await this.#run(text, BEGIN_TIMEOUT)) as { rows: { id: string }[] }[];
-    const id = results.at(-1)?.rows[0]?.id;
-    if (id === undefined) return false;
-    this.#transactionId = id;
+    const results = (await this.#run(text, BEGIN_TIMEOUT)) as { rows: { transaction: string; hash: string }[] }[];
+    const rows = results.at(-1)?.rows ?? [];
+    if (!rows[0]) return false;
+    this.#transactionId = rows[0].transaction;
+    for (const { hash } of rows) this.recorded.add(idsByHash.get(hash) as string);
     this.#beatLater();
     return true;
   }
