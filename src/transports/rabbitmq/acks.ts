@@ -1,6 +1,6 @@
 import type { Channel, Message } from "amqplib";
 import { after, type Cancel } from "../../support/time.ts";
-import type { Wire } from "./wire.ts";
+import { tagged, type Wire } from "./wire.ts";
 
 const TICK = 20;
 /** How many ticks an ack may wait for those before it. */
@@ -122,8 +122,4 @@ export class Acks {
       // The connection is closing, so the broker takes the deliveries back.
     }
   }
-}
-
-function tagged(deliveryTag: number): Message {
-  return { fields: { deliveryTag } } as Message;
 }

@@ -157,7 +157,7 @@ export class RabbitConnection implements Connection {
   }
 
   deadLetters(group: string): DeadLetterStore {
-    return new RabbitDeadLetters(this.#access, this.#registry, this.#clock, group);
+    return new RabbitDeadLetters(this.#access, this.#registry, this.#clock, group, this.maxHandlerTime);
   }
 
   starts(group: string): StartCounter {

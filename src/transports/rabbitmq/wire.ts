@@ -80,3 +80,8 @@ function cancelled(): LanebusError {
     "RabbitMQ cancelled a consumer: its queue was deleted or is out of reach, or a delivery outlasted consumer_timeout. It subscribes again.",
   );
 }
+
+/** All that amqplib needs of a message to settle it. */
+export function tagged(deliveryTag: number): Message {
+  return { fields: { deliveryTag } } as Message;
+}
