@@ -18,7 +18,7 @@ import {
 } from "../../src/testing/conformance/rig.ts";
 import { type RabbitMQMessage, rabbitmq } from "../../src/transports/rabbitmq/index.ts";
 import { Names } from "../../src/transports/rabbitmq/names.ts";
-import type { Stage } from "../scenarios/stage.ts";
+import { expectNoSkips, type Stage } from "../scenarios/stage.ts";
 import { rabbitServerPath } from "../support/rabbitmq-server.ts";
 import { scenariosOnRabbit } from "../support/rabbitmq-stage.ts";
 import { describeWith } from "../support/requires.ts";
@@ -100,6 +100,44 @@ describeWith("rabbitmq-server", rabbitServerPath, "the RabbitMQ transport", () =
       }),
     );
     await until(async () => (await statsOf(buses[0], "g")).dead === 30);
+  });
+
+  scenario("dead letters are replayed oldest first from a shuffled queue, and a cut loses none", async (stage) => {
+    const COUNT = 2500;
+    const seen: number[] = [];
+    let broken = true;
+    const define = (bus: Bus) =>
+      bus.group("g").on(Keyed, ({ key, n }) => {
+        if (broken) throw new PermanentError("No");
+        if (key === "k0") seen.push(n);
+      });
+    const bus = await stage.instance(define, { partitions: 1 });
+    const keys = keysNamed(50);
+    await publishSteps(bus, keys, COUNT / 50);
+    await until(() => bus.health().groups[0]?.dead === COUNT);
+    broken = false;
+    await bus.deadLetters("g").list();
+    // Each reading that is cut short sends the head of the queue to its end.
+    for (const prefetch of [700, 333]) {
+      await server().withChannel(async (channel) => {
+        let count = 0;
+        await channel.prefetch(prefetch);
+        await channel.consume(new Names(stage.namespace).ofGroup("g", "dead"), () => count++);
+        await until(() => count === prefetch);
+      });
+    }
+    expect(await bus.deadLetters("g").drop({ key: "k7" })).toBe(50);
+    const proxy = await stage.proxy();
+    const operator = stage.bus({ transport: rabbitmq(proxy.url) });
+    const onProgress = (done: number) => done > 1000 && proxy.cut();
+    await expect(operator.deadLetters("g").replay("all", { onProgress })).rejects.toThrow();
+    await until(() => seen.length >= 20);
+    expect(seen.slice(0, 20)).toEqual(range(20, 1));
+    await bus.deadLetters("g").replay("all");
+    await untilSettled(bus, "g");
+    expectNoSkips(seen, 50);
+    expect(bus.health().groups[0]?.handled).toBeGreaterThanOrEqual(COUNT - 50);
+    expect(await bus.deadLetters("g").list()).toEqual([]);
   });
 
   scenario("the layout and the dead letters are found though the broker counts them as none", async (stage) => {
@@ -338,10 +376,10 @@ describeWith("rabbitmq-server", rabbitServerPath, "the RabbitMQ transport", () =
   });
 
   describe("an external queue", () => {
-    async function fill(stage: Stage, type: string, bodies: unknown[], options = {}) {
+    async function fill(stage: Stage, type: string, bodies: unknown[], options = {}, more = {}) {
       const queue = `legacy-${stage.namespace}`;
       await server().withChannel(async (channel) => {
-        await channel.assertQueue(queue, { maxLength: 100_000, arguments: { "x-queue-type": type } });
+        await channel.assertQueue(queue, { maxLength: 100_000, arguments: { "x-queue-type": type, ...more } });
         for (const body of bodies) {
           channel.sendToQueue(queue, Buffer.isBuffer(body) ? body : Buffer.from(JSON.stringify(body)), options);
         }
@@ -403,19 +441,64 @@ describeWith("rabbitmq-server", rabbitServerPath, "the RabbitMQ transport", () =
       });
     }
 
-    scenario("is reported once when its messages near a quorum queue's default delivery limit", async (stage) => {
-      const external = await fill(stage, "quorum", [1, 2]);
-      for (const _ of range(10)) {
-        await server().withChannel(async (channel) => {
-          let count = 0;
-          await channel.consume(external, () => count++);
-          await until(() => count === 2);
+    /** Declares a quorum queue with RabbitMQ 4's default delivery limit, whichever version this is. */
+    function fillLimited(stage: Stage, bodies: unknown[], options = {}) {
+      return fill(stage, "quorum", bodies, options, { "x-delivery-limit": 20 });
+    }
+
+    scenario("with a key loses, repeats and reorders nothing through more restarts than its limit", async (stage) => {
+      const keys = keysNamed(5);
+      const stepsFrom = (first: number) => range(20, first).flatMap((n) => keys.map((key) => ({ key, n })));
+      const properties = { type: "legacy.step", headers: { bytes: Buffer.from([1, 2]) }, expiration: "600000" };
+      const external = await fillLimited(stage, stepsFrom(1), properties);
+      const history = new History();
+      const options = { external, concurrency: 1, key: ({ data }: { data: unknown }) => (data as Step).key };
+      let allowance = 0;
+      const define = (bus: Bus) =>
+        bus.group("g", options).on("legacy.*", async (step, { signal, raw }) => {
+          expect(raw).toMatchObject({ properties, fields: { routingKey: external } });
+          if (allowance-- > 0) await history.run(step as Step);
+          else await sleep(600_000, signal);
         });
+      for (const round of range(28, 1)) {
+        // These stay in the source for longer, behind the ones that have left it.
+        if (round === 5 || round === 20) await fillLimited(stage, stepsFrom(round === 5 ? 21 : 41), properties);
+        allowance = 2;
+        const bus = await stage.instance(define);
+        await until(() => history.count === 2 * round && allowance < 0);
+        await bus.stop({ timeout: 0 });
       }
-      let handled = 0;
-      await stage.instance((bus) => bus.group("g", { external, key: () => "k" }).on("*", () => handled++));
-      await until(() => handled === 2);
-      expect(stage.errors).toMatchObject([{ message: expect.stringMatching(/delivery-limit policy/) }]);
+      const observer = stage.bus();
+      await until(async () => (await statsOf(observer, "g")).backlog === 300 - 56);
+      allowance = Infinity;
+      const last = await stage.instance(define);
+      await until(() => history.count >= 300);
+      await untilSettled(observer, "g");
+      history.assertExact(keys, 60);
+      expect(stage.errors).toEqual([]);
+      await last.stop();
+      await observer.deleteGroup("g");
+      expect((await stage.broker.resources?.(stage.namespace))?.filter((name) => name.includes("/g/"))).toEqual([]);
+    });
+
+    scenario("without a key keeps a message that is given back more often than its limit", async (stage) => {
+      const external = await fillLimited(stage, [1], { messageId: "m1", type: "legacy.order" });
+      const seen = new Set<string>();
+      let tries = 0;
+      const define = (bus: Bus) =>
+        bus.group("g", { external }).on("legacy.*", async (data, { id, signal }) => {
+          seen.add(`${id} ${data}`);
+          if (++tries <= 25) await sleep(600_000, signal);
+        });
+      for (const round of range(25, 1)) {
+        const bus = await stage.instance(define);
+        await until(() => tries === round);
+        await bus.stop({ timeout: 0 });
+      }
+      const bus = await stage.instance(define);
+      await until(() => bus.health().groups[0]?.handled === 1);
+      await untilSettled(bus, "g");
+      expect([seen, tries, stage.errors]).toEqual([new Set(["m1 1"]), 26, []]);
     });
 
     scenario("must exist, and is never declared by lanebus", async (stage) => {

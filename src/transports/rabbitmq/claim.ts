@@ -6,14 +6,13 @@ import type { Duty } from "../../transport/duty.ts";
 import type { Claim, Delivery, History, Room } from "../../transport/port.ts";
 import { Acks } from "./acks.ts";
 import { digestOf, ForeignDelivery, OwnDelivery, returnsOf } from "./message.ts";
+import { Rescue, RescuedMessage, type RescueSetup } from "./rescue.ts";
 import type { CrashMark } from "./starts.ts";
 import type { Wire } from "./wire.ts";
 
 const UPKEEP_INTERVAL = 1000;
 const UNMARKING_TIME = 1500;
 const MAX_ATTEMPTS_KEPT = 10_000;
-/** Half of the delivery limit that RabbitMQ 4 gives a quorum queue by default. */
-export const MANY_RETURNS = 10;
 
 export interface Source {
   readonly queue: string;
@@ -32,8 +31,8 @@ export interface ClaimSetup {
   /** Failed attempts, by the digest of the body. It outlives the claim. */
   readonly attempts: Map<string, number>;
   readonly holdTime: number;
-  /** Told of an external message that has gone back to its queue `MANY_RETURNS` times. */
-  onManyReturns(): void;
+  /** For a foreign source. */
+  readonly rescue: RescueSetup | undefined;
 }
 
 /** One channel's reading of one queue. */
@@ -44,6 +43,7 @@ export abstract class QueueClaim implements Claim {
   readonly lost: AbortSignal;
   readonly acks: Acks;
   protected readonly setup: ClaimSetup;
+  protected readonly rescue: Rescue | undefined;
   /** Deliveries that the engine has had no room for yet. */
   protected readonly unread: Fifo<Message> = new Fifo();
   protected readonly arrived: Bell = new Bell();
@@ -60,14 +60,13 @@ export abstract class QueueClaim implements Claim {
     this.draining = duty.draining;
     this.lost = duty.lost;
     this.acks = new Acks(wire, (source.prefetch ?? 0) / 8);
+    this.rescue = setup.rescue && new Rescue(setup.rescue, this.acks, duty);
     this.#upkeep = setInterval(() => this.upkeep(), Math.min(UPKEEP_INTERVAL, holdTime / 4)).unref();
     onAbort(wire.ended, () => clearInterval(this.#upkeep));
     onAbort(duty.draining, this.arrived.ring);
     wire.onDelivery = (message): void => {
-      if (source.foreign && returnsOf(message) >= MANY_RETURNS) setup.onManyReturns();
       this.acks.received(message);
-      this.unread.push(message);
-      this.arrived.ring();
+      this.receive(message);
     };
   }
 
@@ -75,6 +74,7 @@ export abstract class QueueClaim implements Claim {
   abstract start(): Promise<void>;
   /** Sees to it that the broker sends what there is room for. */
   protected abstract request(room: Room): void;
+  protected abstract receive(message: Message): void;
   protected abstract awaitAcks(): Promise<unknown>;
 
   held(): boolean {
@@ -100,7 +100,7 @@ export abstract class QueueClaim implements Claim {
     this.#redeliveredInHand += redelivered;
     if (redelivered > 0) await mark.place();
     return messages.map((message) =>
-      source.foreign
+      source.foreign || message instanceof RescuedMessage
         ? new ForeignDelivery(message, mark.found && message.fields.redelivered)
         : new OwnDelivery(message),
     );
@@ -143,10 +143,21 @@ export abstract class QueueClaim implements Claim {
 
   /** Makes the acks stick. The channel may then be closed. */
   async finish(): Promise<void> {
-    const { wire, mark } = this.setup;
+    const { wire, mark, source } = this.setup;
+    if (this.rescue && !this.lost.aborted) {
+      // Once the queue has answered, what it sent before is here. So even the shortest of readings rescues.
+      await wire.race(wire.channel.checkQueue(source.queue));
+      await wire.race(this.rescue.end());
+    }
     this.acks.flush();
     if (this.lost.aborted) return;
     await Promise.all([this.acks.used && wire.race(this.awaitAcks()), endsWithin(UNMARKING_TIME, mark.remove())]);
+  }
+
+  /** Lets the engine read a message. */
+  protected offer(message: Message): void {
+    this.unread.push(message);
+    this.arrived.ring();
   }
 
   protected upkeep(): void {
@@ -157,22 +168,20 @@ export abstract class QueueClaim implements Claim {
   }
 }
 
-/** The reading of a queue that has one reader at a time. It never nacks or cancels, since either would break order. */
+/** The reading of a queue with a single active consumer. It never nacks or cancels, since either would break order. */
 export class SoleClaim extends QueueClaim {
-  #consumer = "";
-
   async start(): Promise<void> {
     const { wire, source } = this.setup;
-    this.#consumer = await wire.subscribe(source.queue, source.prefetch as number);
+    await wire.subscribe(source.queue, source.prefetch as number);
   }
 
   protected request(): void {}
 
-  protected async awaitAcks(): Promise<unknown> {
-    const { wire, source } = this.setup;
-    if (!source.foreign) return wire.awaitAcks(source.queue);
-    // A second consumer would be given messages here. Cancelling is safe, since a lock keeps other readers away.
-    await wire.channel.cancel(this.#consumer);
-    return wire.channel.checkQueue(source.queue);
+  protected receive(message: Message): void {
+    this.offer(message);
+  }
+
+  protected awaitAcks(): Promise<void> {
+    return this.setup.wire.awaitAcks(this.setup.source.queue);
   }
 }

@@ -76,7 +76,10 @@ export class RabbitMembership implements Membership {
     this.#copy = spec.mode === "broadcast" ? access.names.ofGroup(spec.name, `copy/${newToken()}`) : undefined;
     const lock = access.names.ofGroup(spec.name, "reader");
     const repair = (queue: string): Promise<void> => this.#repair(queue);
-    this.#readerSetup = { access, starts, holdTime, faults, claims: this.#claims, lock, consume, repair };
+    const to = registry.topologyOf(spec).rescued ?? access.names.ofGroup(spec.name, undefined);
+    const rescue =
+      spec.external === undefined ? undefined : { access, from: spec.external, to, ensure: registry.ensure };
+    this.#readerSetup = { access, starts, holdTime, faults, claims: this.#claims, lock, rescue, consume, repair };
     this.seating = new Seating({
       access,
       group: spec.name,

@@ -49,6 +49,11 @@ export class Outlet {
     };
   }
 
+  /** Why nothing can be sent just now. */
+  get problem(): LanebusError | undefined {
+    return this.#line.problem;
+  }
+
   /** Settles within seconds. */
   send(parcels: readonly Parcel[]): Promise<Receipt[]> {
     if (this.#line.problem) return Promise.reject(this.#line.problem);

@@ -4,10 +4,12 @@ import { sleep } from "../../support/time.ts";
 import { Duty } from "../../transport/duty.ts";
 import type { Claim, Tenure } from "../../transport/port.ts";
 import type { Faults } from "../../transport/reopening.ts";
-import { MANY_RETURNS, type QueueClaim, SoleClaim, type Source } from "./claim.ts";
+import { type QueueClaim, SoleClaim, type Source } from "./claim.ts";
 import { hasReply, Reply, translate } from "./errors.ts";
-import { awaitVacancy, withLock } from "./lock.ts";
+import { ExternalClaim } from "./external-claim.ts";
+import { withLock } from "./lock.ts";
 import type { Access } from "./record-queue.ts";
+import type { RescueSetup } from "./rescue.ts";
 import { SharedClaim } from "./shared-claim.ts";
 import { CrashMark, type Starts } from "./starts.ts";
 import type { Wire } from "./wire.ts";
@@ -24,6 +26,8 @@ export interface ReaderSetup {
   readonly claims: Set<QueueClaim>;
   /** Must be held to read an external queue alone. */
   readonly lock: string;
+  /** For an external group. */
+  readonly rescue: RescueSetup | undefined;
   consume(claim: Claim): Promise<void>;
   /** Called when one of lanebus's own queues is gone. */
   repair(queue: string): Promise<void>;
@@ -42,7 +46,6 @@ export class Reader {
   readonly #attempts = new Map<string, number>();
   /** A repair that is cut short can leave the queue there but unbound, which subscribing would not show. */
   #unrepaired = false;
-  #warned = false;
 
   constructor(setup: ReaderSetup, source: Source) {
     this.#setup = setup;
@@ -79,25 +82,20 @@ export class Reader {
     this.#unrepaired = false;
   }
 
-  readonly #warn = (): void => {
-    if (!this.#warned) this.#setup.access.report(nearDeliveryLimit(this.#source.queue));
-    this.#warned = true;
-  };
-
   async #claim(tenure: Tenure, lock?: Wire): Promise<void> {
     const { access, starts, holdTime, faults, claims, consume } = this.#setup;
     const source = this.#source;
     const wire = await access.line.open();
     const { duty, detach } = Duty.within(tenure);
     const mark = new CrashMark(starts, source.queue);
-    const setup = { source, wire, duty, holdTime, mark, attempts: this.#attempts, onManyReturns: this.#warn };
-    const claim = source.prefetch === undefined ? new SharedClaim(setup) : new SoleClaim(setup);
+    const rescue = source.foreign ? this.#setup.rescue : undefined;
+    const Kind = source.prefetch === undefined ? SharedClaim : source.foreign ? ExternalClaim : SoleClaim;
+    const claim = new Kind({ source, wire, duty, holdTime, mark, rescue, attempts: this.#attempts });
     const lose = (): void => duty.lose(asLoss(wire.ended.reason as LanebusError));
     onAbort(wire.ended, lose);
     if (lock) onAbort(lock.ended, () => void wire.close(lock.ended.reason as LanebusError));
     claims.add(claim);
     try {
-      if (lock) await wire.race(awaitVacancy(wire, source.queue));
       await wire.race(claim.start());
       faults.clear(this);
       await consume(claim);
@@ -110,11 +108,6 @@ export class Reader {
       claims.delete(claim);
     }
   }
-}
-
-function nearDeliveryLimit(queue: string): LanebusError {
-  const message = `A message has gone back to the external queue "${queue}" ${MANY_RETURNS} times or more, through restarts or long waits. The broker drops it unhandled past the queue's delivery limit, which is 20 by default on RabbitMQ 4. Raise the limit with a delivery-limit policy, or give the queue a dead-letter exchange.`;
-  return new LanebusError("BROKER_REFUSED", message);
 }
 
 function sourceGone(queue: string, cause: LanebusError): LanebusError {

@@ -1,6 +1,8 @@
+import type { Message } from "amqplib";
 import { ignore } from "../../support/async.ts";
 import type { Room } from "../../transport/port.ts";
 import { QueueClaim } from "./claim.ts";
+import { unwrap } from "./rescue.ts";
 
 export const MAX_PREFETCH = 65_535;
 const LONGEST_WAIT = 1000;
@@ -34,6 +36,11 @@ export class SharedClaim extends QueueClaim {
     consumer.catch(ignore);
     this.#consumers.push(consumer);
     this.#credit += prefetch;
+  }
+
+  protected receive(message: Message): void {
+    if (!this.rescue) this.offer(unwrap(message));
+    else if (!this.rescue.take(message)) this.offer(message);
   }
 
   protected awaitAcks(): Promise<void> {

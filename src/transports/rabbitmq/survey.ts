@@ -48,8 +48,8 @@ export class Survey {
   }
 
   #ready(group: GroupRecord): Promise<number> {
-    const { queues } = this.#registry.topologyOf(group);
-    return this.#length(group.external === undefined ? queues : [...queues, group.external]);
+    const { queues, rescued } = this.#registry.topologyOf(group);
+    return this.#length([...queues, rescued, group.external].filter((queue) => queue !== undefined));
   }
 
   /** A queue that is gone counts as empty. */

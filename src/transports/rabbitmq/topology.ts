@@ -42,6 +42,8 @@ export class GroupTopology {
   /** Those that hold its backlog. A broadcast group has none: each instance brings its own. */
   readonly queues: string[];
   readonly dead: string;
+  /** Where an ordered external group keeps what it has moved out of its source. Its reader declares it. */
+  readonly rescued: string | undefined;
   readonly #names: Names;
   readonly #shape: Shape;
   readonly #routes: Route[];
@@ -53,6 +55,7 @@ export class GroupTopology {
     const routes = ownsPartitions(shape) ? this.#routes : shape.mode === "broadcast" ? [] : [undefined];
     this.queues = routes.map((route) => names.ofGroup(shape.name, route));
     this.dead = names.ofGroup(shape.name, "dead");
+    if (shape.mode === "ordered" && shape.external !== undefined) this.rescued = names.ofGroup(shape.name, "rescued");
   }
 
   async declare(channel: Channel, patterns: readonly string[]): Promise<void> {
@@ -82,7 +85,7 @@ export class GroupTopology {
   }
 
   async delete(channel: Channel): Promise<void> {
-    for (const queue of [...this.queues, this.dead]) await channel.deleteQueue(queue);
+    for (const queue of [...this.queues, this.dead, this.rescued]) if (queue) await channel.deleteQueue(queue);
   }
 
   #keysOf(patterns: readonly string[], index: number): string[] {

@@ -33,10 +33,13 @@ export class Wire<Kind extends Channel = Channel> {
   }
 
   /** Gives the consumer's tag. */
-  async subscribe(queue: string, prefetch: number): Promise<string> {
+  async subscribe(queue: string, prefetch: number, tag?: string): Promise<string> {
     // A request that reaches a queue while it recovers can go unanswered, and a new one then works.
     const cancel = idlyAfter(SUBSCRIBE_TIME, () => void this.close(unavailable(`The queue "${queue}" did not answer`)));
-    const steps = Promise.all([this.channel.prefetch(prefetch), this.channel.consume(queue, ignore)]);
+    const steps = Promise.all([
+      this.channel.prefetch(prefetch),
+      this.channel.consume(queue, ignore, { consumerTag: tag }),
+    ]);
     const [, { consumerTag }] = await this.race(steps).finally(cancel);
     return consumerTag;
   }

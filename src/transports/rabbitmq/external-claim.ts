@@ -1,0 +1,78 @@
+import type { Message } from "amqplib";
+import { ignore } from "../../support/async.ts";
+import { QueueClaim } from "./claim.ts";
+import { awaitVacancy } from "./lock.ts";
+import { type Rescue, type RescueSetup, unwrap } from "./rescue.ts";
+import { quorum } from "./topology.ts";
+
+/**
+ * The reading, in order and under a lock, of a queue that other software fills. Only its head is ever rescued, so the
+ * queue of rescued messages is the start of the same line, and is read first.
+ */
+export class ExternalClaim extends QueueClaim {
+  /** Messages of the source that wait for the rescued ones before them. */
+  readonly #behind: Message[] = [];
+  readonly #ownQueue = (this.setup.rescue as RescueSetup).to;
+  readonly #ownConsumer = "rescued";
+  #sourceConsumer: Promise<string> | undefined;
+  /** How many that were rescued before this claim have yet to arrive. */
+  #earlier = 0;
+  /** The id of the last that this claim has rescued, until it arrives. */
+  #awaited: string | undefined;
+  #atHead = true;
+
+  async start(): Promise<void> {
+    const { wire, source } = this.setup;
+    await awaitVacancy(wire, source.queue);
+    await wire.channel.assertQueue(this.#ownQueue, quorum());
+    this.#earlier = await awaitVacancy(wire, this.#ownQueue);
+    if (this.#earlier === 0) await this.#recount();
+    await wire.subscribe(this.#ownQueue, source.prefetch as number, this.#ownConsumer);
+    this.#goOn();
+    await this.#sourceConsumer;
+  }
+
+  protected request(): void {}
+
+  protected receive(message: Message): void {
+    if (message.fields.consumerTag === this.#ownConsumer) {
+      this.offer(unwrap(message));
+      this.#earlier--;
+      if (message.properties.messageId === this.#awaited) this.#awaited = undefined;
+    } else {
+      const copy = this.#atHead ? (this.rescue as Rescue).take(message) : undefined;
+      this.#atHead = copy !== undefined;
+      if (copy) this.#awaited = copy;
+      else this.#behind.push(message);
+    }
+    this.#goOn();
+  }
+
+  /** A second consumer would be given messages here. Cancelling is safe, since the lock keeps other readers away. */
+  protected async awaitAcks(): Promise<void> {
+    const { wire, source } = this.setup;
+    await wire.channel.cancel(this.#ownConsumer);
+    await wire.channel.checkQueue(this.#ownQueue);
+    if (!this.#sourceConsumer) return;
+    await wire.channel.cancel(await this.#sourceConsumer);
+    await wire.channel.checkQueue(source.queue);
+  }
+
+  #goOn(): void {
+    const { wire, source } = this.setup;
+    if (this.#awaited === undefined) for (const message of this.#behind.splice(0)) this.offer(message);
+    if (this.#sourceConsumer || this.#earlier > 0 || this.draining.aborted) return;
+    this.#sourceConsumer = wire.subscribe(source.queue, source.prefetch as number);
+    // A refusal ends the channel, and so the claim.
+    this.#sourceConsumer.catch(ignore);
+  }
+
+  /** A quorum queue that is slow to answer is counted as empty, and the source would then overtake it. */
+  async #recount(): Promise<void> {
+    const first = await this.setup.wire.channel.get(this.#ownQueue);
+    if (!first) return;
+    this.acks.received(first);
+    this.offer(unwrap(first));
+    this.#earlier = first.fields.messageCount;
+  }
+}

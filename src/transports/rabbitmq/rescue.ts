@@ -1,0 +1,138 @@
+import type { Message } from "amqplib";
+import { LanebusError } from "../../errors.ts";
+import { sleep } from "../../support/time.ts";
+import type { Tenure } from "../../transport/port.ts";
+import { newToken } from "../../transport/token.ts";
+import type { Acks } from "./acks.ts";
+import { translate, unavailable } from "./errors.ts";
+import { returnsOf, reviveMessage } from "./message.ts";
+import type { Parcel } from "./outlet.ts";
+import type { Access } from "./record-queue.ts";
+
+/** Half of the delivery limit that RabbitMQ 4 gives a quorum queue by default. */
+const MANY_RETURNS = 10;
+/** A message that has come back this often has missed several chances to be moved. */
+const TOO_MANY_RETURNS = 15;
+const BATCH_SIZE = 256;
+const RETRY_PAUSE = 500;
+/** The body is led by this many bytes of JSON. Properties such as `expiration` and `userId` would act if they were set. */
+const ORIGIN_SIZE = "lanebus-origin-size";
+
+/** An external message as it first came, but with the tag of its delivery from the group's own queue. */
+export class RescuedMessage implements Message {
+  readonly content: Buffer;
+  readonly fields: Message["fields"];
+  readonly properties: Message["properties"];
+
+  constructor({ content, fields }: Message, originSize: number) {
+    const original = reviveMessage(content.toString("utf8", 0, originSize), content.subarray(originSize));
+    this.content = original.content;
+    this.fields = { ...original.fields, deliveryTag: fields.deliveryTag };
+    this.properties = original.properties;
+  }
+}
+
+/** For a message from one of the group's own queues. */
+export function unwrap(message: Message): Message {
+  const originSize = message.properties.headers?.[ORIGIN_SIZE];
+  try {
+    return typeof originSize === "number" ? new RescuedMessage(message, originSize) : message;
+  } catch {
+    // Not written by lanebus, so it becomes a dead letter like any unreadable event.
+    return message;
+  }
+}
+
+export interface RescueSetup {
+  readonly access: Access;
+  /** The external queue. */
+  readonly from: string;
+  /** A queue of the group, which has no delivery limit. */
+  readonly to: string;
+  /** Declares whatever the namespace lacks. */
+  ensure(): Promise<void>;
+}
+
+/**
+ * Every restart and handover counts against the delivery limit of an external quorum queue, for each message in hand,
+ * and past the limit the broker drops the message. So one that has come back often is copied to the group, then acked.
+ */
+export class Rescue {
+  readonly #setup: RescueSetup;
+  readonly #acks: Acks;
+  readonly #tenure: Tenure;
+  readonly #waiting: [Message, Parcel][] = [];
+  #moving: Promise<void> | undefined;
+  #ended = false;
+  #reported = false;
+
+  constructor(setup: RescueSetup, acks: Acks, tenure: Tenure) {
+    this.#setup = setup;
+    this.#acks = acks;
+    this.#tenure = tenure;
+  }
+
+  /** Gives the `messageId` of the copy to come, or undefined if the message stays. Copies keep the order of the calls. */
+  take(message: Message): string | undefined {
+    if (returnsOf(message) < MANY_RETURNS || this.#ended) return undefined;
+    const { outlet } = this.#setup.access;
+    const parcel = this.#parcelOf(message);
+    // Only consuming can end an alarm, so it must not wait for a publish.
+    if (outlet.problem || parcel.content.length > outlet.maxSize) {
+      if (returnsOf(message) >= TOO_MANY_RETURNS) this.#report(outlet.problem?.message ?? "It is too large.");
+      return undefined;
+    }
+    this.#waiting.push([message, parcel]);
+    this.#moving ??= this.#move();
+    return parcel.token;
+  }
+
+  /** Finishes what it has taken, unless the broker fails, and takes no more. */
+  async end(): Promise<void> {
+    await this.#moving;
+    this.#ended = true;
+  }
+
+  #parcelOf({ content, fields, properties }: Message): Parcel {
+    const { access, to } = this.#setup;
+    const origin = Buffer.from(JSON.stringify({ fields, properties }));
+    const token = newToken();
+    const options = { persistent: true, mandatory: true, messageId: token, headers: { [ORIGIN_SIZE]: origin.length } };
+    return { exchange: access.names.control, key: to, content: Buffer.concat([origin, content]), options, token };
+  }
+
+  async #move(): Promise<void> {
+    const { access, to, ensure } = this.#setup;
+    const { draining, lost } = this.#tenure;
+    const goesOn = (): boolean => this.#waiting.length > 0 && !this.#ended && !lost.aborted;
+    while (goesOn()) {
+      try {
+        await ensure();
+        await access.line.use(({ channel }) => channel.bindQueue(to, access.names.control, to));
+        while (goesOn()) await this.#moveBatch();
+      } catch (error) {
+        // Giving the messages back would only use up their deliveries, so they wait here.
+        this.#ended = draining.aborted;
+        if (!this.#ended) this.#report(translate(error).message);
+        await sleep(RETRY_PAUSE, draining);
+      }
+    }
+    this.#moving = undefined;
+  }
+
+  async #moveBatch(): Promise<void> {
+    const { access, to } = this.#setup;
+    const receipts = await access.outlet.send(this.#waiting.slice(0, BATCH_SIZE).map(([, parcel]) => parcel));
+    for (const receipt of receipts) {
+      if (receipt) throw receipt === "returned" ? unavailable(`The queue "${to}" was not bound`) : receipt;
+      this.#acks.ack((this.#waiting.shift() as [Message, Parcel])[0]);
+    }
+  }
+
+  #report(why: string): void {
+    const { access, from } = this.#setup;
+    const message = `A message has gone back to the external queue "${from}" ${MANY_RETURNS} times or more, and could not be moved out of reach of that queue's delivery limit. ${why}`;
+    if (!this.#reported) access.report(new LanebusError("BROKER_REFUSED", message));
+    this.#reported = true;
+  }
+}
