@@ -20,8 +20,7 @@ import { NatsLog } from "../../src/transports/nats/log.ts";
 import { resolveOptions } from "../../src/transports/nats/options.ts";
 import { expectNoSkips, steadily } from "../scenarios/stage.ts";
 import { withClient } from "../support/nats-broker.ts";
-import { NatsServer, natsServerPath } from "../support/nats-server.ts";
-import { freePort } from "../support/programs.ts";
+import { launchNatsCluster, type NatsServer, natsServerPath } from "../support/nats-server.ts";
 import { describeWith } from "../support/requires.ts";
 
 describeWith("nats-server", natsServerPath, "a NATS cluster of three", () => {
@@ -30,11 +29,7 @@ describeWith("nats-server", natsServerPath, "a NATS cluster of three", () => {
   const ask: <T>(use: Parameters<typeof withClient<T>>[1]) => Promise<T> = (use) => withClient(urls(), use);
 
   beforeAll(async () => {
-    const ports = await Promise.all(range(3).map(() => freePort()));
-    const routes = ports.map((port) => `"nats://127.0.0.1:${port}"`);
-    const configOf = (port: number, index: number) =>
-      `server_name: n${index}\ncluster { name: test, listen: "127.0.0.1:${port}", routes: [${routes}] }`;
-    nodes = await Promise.all(ports.map((port, index) => NatsServer.launch(configOf(port, index))));
+    nodes = await launchNatsCluster();
     let refusal: unknown;
     const isReady = () =>
       ask((jsm) => jsm.streams.add({ name: randomUUID(), num_replicas: 3 })).catch((error) => {

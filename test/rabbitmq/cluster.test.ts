@@ -4,18 +4,16 @@ import { History } from "../../src/testing/conformance/history.ts";
 import { Keyed, keysNamed, Rig, range, statsOf, until, untilBalanced } from "../../src/testing/conformance/rig.ts";
 import { rabbitmq } from "../../src/transports/rabbitmq/index.ts";
 import { expectNoSkips } from "../scenarios/stage.ts";
-import { RabbitServer, rabbitServerPath } from "../support/rabbitmq-server.ts";
+import { launchRabbitCluster, rabbitServerPath } from "../support/rabbitmq-server.ts";
 import { describeWith } from "../support/requires.ts";
 
 describeWith("rabbitmq-server", rabbitServerPath, "a RabbitMQ cluster", () => {
   it("goes on in order, and shares the work again, when the node that leads every queue is killed", {
     timeout: 240_000,
   }, async () => {
-    const first = await RabbitServer.launch();
-    const nodes = [first];
+    const nodes = await launchRabbitCluster();
+    const [first] = nodes;
     onTestFinished(async () => void (await Promise.all(nodes.map((node) => node.dispose()))));
-    const config = `cluster_formation.peer_discovery_backend = classic_config\ncluster_formation.classic_config.nodes.1 = ${first.name}`;
-    await Promise.all(range(2).map(async () => nodes.push(await RabbitServer.launch({ config, beside: first }))));
     const urls = nodes.map(({ url }) => url);
     const rig = new Rig(rabbitmq({ url: urls }));
     onTestFinished(() => rig[Symbol.asyncDispose]());

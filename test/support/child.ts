@@ -3,7 +3,7 @@ import { once } from "node:events";
 import { createInterface } from "node:readline";
 import { fileURLToPath } from "node:url";
 
-/** A TypeScript program in a process of its own. Its argument is JSON, and so is each line that it reads or prints. */
+/** A program in a process of its own. Its argument is JSON, and so is each line that it reads or prints. */
 export class Child<Report> implements AsyncDisposable {
   readonly reports: Report[] = [];
   stderr = "";
@@ -15,7 +15,7 @@ export class Child<Report> implements AsyncDisposable {
   constructor(program: URL, argument: unknown, nodeFlags: string[] = []) {
     const child = spawn(process.execPath, [
       ...nodeFlags,
-      "--import=tsx",
+      ...(program.pathname.endsWith(".ts") ? ["--import=tsx"] : []),
       fileURLToPath(program),
       JSON.stringify(argument),
     ]);

@@ -76,3 +76,12 @@ export class NatsServer {
     rmSync(this.#folder, { recursive: true, force: true });
   }
 }
+
+/** Three servers named n0 to n2. They tell clients no addresses, so that a client behind a proxy stays behind it. */
+export async function launchNatsCluster() {
+  const ports = [await freePort(), await freePort(), await freePort()];
+  const routes = ports.map((port) => `"nats://127.0.0.1:${port}"`);
+  const configOf = (port: number, index: number) =>
+    `server_name: n${index}\ncluster { name: test, listen: "127.0.0.1:${port}", no_advertise: true, routes: [${routes}] }`;
+  return Promise.all(ports.map((port, index) => NatsServer.launch(configOf(port, index))));
+}

@@ -1,15 +1,20 @@
 import { once } from "node:events";
 import { type AddressInfo, connect, createServer, type Socket } from "node:net";
+import { setTimeout as sleep } from "node:timers/promises";
 
 interface Link {
-  readonly sockets: readonly Socket[];
+  /** The client's, then the broker's. */
+  readonly sockets: readonly [Socket, Socket];
   swallowing: boolean;
+  heldUntil: number;
 }
 
 /** A TCP proxy on loopback, between clients and a test's own broker. */
 export class TcpProxy implements AsyncDisposable {
   /** The broker's URL, with this proxy's port. */
   url = "";
+  /** Milliseconds that each direction of every connection takes. */
+  latency = 0;
   readonly #server = createServer((client) => this.#link(client));
   readonly #links = new Set<Link>();
   readonly #targetPort: number;
@@ -39,6 +44,27 @@ export class TcpProxy implements AsyncDisposable {
     for (const link of this.#links) link.swallowing = true;
   }
 
+  /** New connections work again. Those that were swallowed stay so. */
+  admit() {
+    this.#swallowsNew = false;
+  }
+
+  /** What is sent on the open connections arrives `ms` from now, in order. New ones are not held. */
+  hold(ms: number) {
+    for (const link of this.#links) link.heldUntil = performance.now() + ms;
+  }
+
+  /** Closes the broker's end of each connection, and lets the client hear nothing of it. */
+  sever() {
+    this.swallow();
+    for (const { sockets } of this.#links) sockets[1].destroy();
+  }
+
+  /** Closes the client's end of each connection. What it had sent is still delivered, and then the close. */
+  resetClients() {
+    for (const { sockets } of this.#links) sockets[0].destroy(new Error("Reset by the proxy"));
+  }
+
   async [Symbol.asyncDispose]() {
     this.cut();
     await once(this.#server.close(), "close");
@@ -46,14 +72,32 @@ export class TcpProxy implements AsyncDisposable {
 
   #link(client: Socket) {
     const broker = connect(this.#targetPort, "127.0.0.1");
-    const link = { sockets: [client, broker], swallowing: this.#swallowsNew };
+    const link: Link = { sockets: [client, broker], swallowing: this.#swallowsNew, heldUntil: 0 };
     this.#links.add(link);
     for (const [from, to] of [link.sockets, link.sockets.toReversed()] as [Socket, Socket][]) {
+      const pass = this.#inOrder(link);
       from.allowHalfOpen = true;
       from.setNoDelay(true);
-      from.on("data", (chunk) => (link.swallowing ? from.pause() : to.write(chunk)));
-      from.on("end", () => link.swallowing || to.end());
-      from.on("error", () => link.swallowing || to.destroy());
+      from.on("data", (chunk) => (link.swallowing ? from.pause() : pass(() => to.destroyed || to.write(chunk))));
+      from.on("end", () => pass(() => to.end()));
+      from.on("error", () => pass(() => to.destroySoon()));
+      from.on("close", () => to.destroyed && this.#links.delete(link));
     }
+  }
+
+  /** Gives a function that runs one direction's steps as they fall due. */
+  #inOrder(link: Link) {
+    let waiting = 0;
+    let last = Promise.resolve();
+    return (step: () => unknown) => {
+      const due = Math.max(link.heldUntil, performance.now() + this.latency);
+      if (waiting === 0 && due <= performance.now()) return link.swallowing || step();
+      waiting++;
+      last = last.then(async () => {
+        if (due > performance.now()) await sleep(due - performance.now(), undefined, { ref: false });
+        waiting--;
+        if (!link.swallowing) step();
+      });
+    };
   }
 }

@@ -47,7 +47,10 @@ export class RabbitServer {
   readonly #epmd: ChildProcess | undefined;
   #process: ChildProcess | undefined;
 
-  constructor([port, distPort, epmdPort]: number[], { config = "", advanced = "", beside }: RabbitSetup) {
+  constructor(
+    [port, distPort, epmdPort]: [number, number, number],
+    { config = "", advanced = "", beside }: RabbitSetup,
+  ) {
     const file = (name: string, text: string) => {
       writeFileSync(join(this.#folder, name), text, { mode: 0o600 });
       return join(this.#folder, name);
@@ -135,4 +138,12 @@ export class RabbitServer {
     await end(this.#epmd, "SIGKILL");
     rmSync(this.#folder, { recursive: true, force: true });
   }
+}
+
+/** Three nodes. */
+export async function launchRabbitCluster(): Promise<[RabbitServer, RabbitServer, RabbitServer]> {
+  const first = await RabbitServer.launch();
+  const config = `cluster_formation.peer_discovery_backend = classic_config\ncluster_formation.classic_config.nodes.1 = ${first.name}`;
+  const join = () => RabbitServer.launch({ config, beside: first });
+  return Promise.all([first, join(), join()]);
 }
