@@ -2,14 +2,27 @@ import { LanebusError } from "../errors.ts";
 import { messageOf, redact } from "../support/describe.ts";
 import type { GroupSpec } from "./port.ts";
 
+/** A fault that may pass, so that the same call may work later. */
+export function unavailable(what: string, cause?: unknown): LanebusError {
+  return new LanebusError("UNAVAILABLE", `${what}. Check that the broker is running and reachable.`, { cause });
+}
+
 /** Leaves a `LanebusError` as it is, and takes anything else for a fault that may pass. */
 export function asBrokerError(error: unknown): LanebusError {
   if (error instanceof LanebusError) return error;
-  return new LanebusError(
-    "UNAVAILABLE",
-    `The broker did not answer: ${redact(messageOf(error))}. Check that it is running and reachable.`,
-    { cause: error },
-  );
+  return unavailable(`The broker did not answer: ${redact(messageOf(error))}`, error);
+}
+
+/** For `catch`: turns the given refusals into undefined. */
+export type Tolerate = (...codes: number[]) => (error: unknown) => undefined;
+
+/** `hasCode` knows where a broker's client puts the code of a refusal. */
+export function tolerating(hasCode: (error: unknown, ...codes: number[]) => boolean): Tolerate {
+  return (...codes) =>
+    (error) => {
+      if (!hasCode(error, ...codes)) throw error;
+      return undefined;
+    };
 }
 
 export function unsupported(transport: string, what: string, remedy: string): LanebusError {

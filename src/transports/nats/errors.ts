@@ -2,6 +2,7 @@ import { JetStreamApiError } from "@nats-io/jetstream";
 import { AuthorizationError, PermissionViolationError } from "@nats-io/transport-node";
 import { LanebusError } from "../../errors.ts";
 import { messageOf, redact } from "../../support/describe.ts";
+import { type Tolerate, tolerating } from "../../transport/errors.ts";
 
 /** JetStream's `err_code`s. */
 export const ApiCode = {
@@ -39,15 +40,10 @@ export function hasApiCode(error: unknown, ...codes: number[]): boolean {
   return [...causesOf(error)].some((cause) => cause instanceof JetStreamApiError && codes.includes(cause.code));
 }
 
-/** For `catch`: turns the given refusals into undefined. */
-export function tolerate(...codes: number[]): (error: unknown) => undefined {
-  return (error) => {
-    if (!hasApiCode(error, ...codes)) throw error;
-    return undefined;
-  };
-}
+export const tolerate: Tolerate = tolerating(hasApiCode);
 
-export function unavailable(what: string, cause?: unknown): LanebusError {
+/** A server that has JetStream off answers like one whose stream is out of reach. */
+export function noJetStream(what: string, cause?: unknown): LanebusError {
   return new LanebusError("UNAVAILABLE", `${what}. Check that the server is running, with JetStream on.`, { cause });
 }
 
@@ -75,5 +71,5 @@ export function translate(error: unknown): LanebusError {
       return new LanebusError("BROKER_REFUSED", `${said}. Check the server's configuration and limits.`, options);
     }
   }
-  return unavailable(`NATS could not be used: ${redact(messageOf(error))}`, error);
+  return noJetStream(`NATS could not be used: ${redact(messageOf(error))}`, error);
 }

@@ -2,8 +2,9 @@ import { type Msg, nanos, type Subscription } from "@nats-io/transport-node";
 import type { LanebusError } from "../../errors.ts";
 import { Bell, ignore } from "../../support/async.ts";
 import { type Cancel, endsWithin, idlyAfter } from "../../support/time.ts";
+import { unavailable } from "../../transport/errors.ts";
 import type { Room } from "../../transport/port.ts";
-import { translate, unavailable } from "./errors.ts";
+import { translate } from "./errors.ts";
 import type { FaultListener, Session } from "./session.ts";
 
 const PULL_EXPIRY = 5000;

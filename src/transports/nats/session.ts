@@ -3,10 +3,10 @@ import { createInbox, type NatsConnection, PermissionViolationError, type Status
 import { hasCode, LanebusError } from "../../errors.ts";
 import { ignore } from "../../support/async.ts";
 import { endsWithin, sleep } from "../../support/time.ts";
-import { unsupported } from "../../transport/errors.ts";
+import { unavailable, unsupported } from "../../transport/errors.ts";
 import type { OpenSettings } from "../../transport/port.ts";
 import { dial } from "./dial.ts";
-import { ApiCode, hasApiCode, translate, unavailable } from "./errors.ts";
+import { ApiCode, hasApiCode, translate } from "./errors.ts";
 import type { ResolvedOptions } from "./options.ts";
 import { dropStaleSocket, hangUp } from "./sockets.ts";
 

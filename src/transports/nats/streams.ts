@@ -9,9 +9,9 @@ import {
 import { nanos } from "@nats-io/transport-node";
 import { LanebusError } from "../../errors.ts";
 import { singleFlight } from "../../support/async.ts";
-import { unknownNamespace } from "../../transport/errors.ts";
+import { unavailable, unknownNamespace } from "../../transport/errors.ts";
 import type { OpenSettings } from "../../transport/port.ts";
-import { ApiCode, hasApiCode, tolerate, unavailable } from "./errors.ts";
+import { ApiCode, hasApiCode, tolerate } from "./errors.ts";
 import type { Names, StreamKind } from "./names.ts";
 import type { ResolvedOptions } from "./options.ts";
 import type { Session } from "./session.ts";

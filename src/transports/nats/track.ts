@@ -1,8 +1,8 @@
 import { LanebusError } from "../../errors.ts";
+import { unavailable } from "../../transport/errors.ts";
 import type { Entry, Reader, Track } from "../../transport/log/log.ts";
 import type { Room } from "../../transport/port.ts";
 import { fromStored, stampOf } from "./entry.ts";
-import { unavailable } from "./errors.ts";
 import { Puller } from "./puller.ts";
 import { addReader, removeReader, type Slice, startingAfter } from "./slice.ts";
 import { getMessage } from "./streams.ts";

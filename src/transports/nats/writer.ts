@@ -2,8 +2,9 @@ import { JetStreamApiError } from "@nats-io/jetstream";
 import { headers, type Msg, type MsgHdrs, type Subscription } from "@nats-io/transport-node";
 import { LanebusError } from "../../errors.ts";
 import { type Cancel, idlyAfter } from "../../support/time.ts";
+import { unavailable } from "../../transport/errors.ts";
 import type { Body } from "../../transport/port.ts";
-import { translate, unavailable } from "./errors.ts";
+import { noJetStream, translate } from "./errors.ts";
 import { REQUEST_TIMEOUT, type Session } from "./session.ts";
 
 export interface Message {
@@ -21,7 +22,7 @@ export function headersOf(values: Record<string, string | number | undefined>): 
 /** The stream's answer, left unparsed since few callers want its sequence. */
 export type Receipt = Msg | LanebusError;
 
-export function sequenceOf(receipt: Receipt | undefined): number {
+function sequenceOf(receipt: Receipt | undefined): number {
   if (receipt instanceof LanebusError) throw receipt;
   return (receipt as Msg).json<{ seq: number }>().seq;
 }
@@ -96,7 +97,7 @@ export class Writer {
   #judge(reply: Msg): Receipt {
     if (reply.data.length === 0) {
       this.#onNoStream();
-      return unavailable("No NATS stream took the message");
+      return noJetStream("No NATS stream took the message");
     }
     try {
       const { error, seq } = reply.json<{ error?: ConstructorParameters<typeof JetStreamApiError>[0]; seq?: number }>();

@@ -1,5 +1,8 @@
 import { type ErrorCode, LanebusError } from "../../errors.ts";
 import { messageOf, redact } from "../../support/describe.ts";
+import { unavailable } from "../../transport/errors.ts";
+
+export { unavailable };
 
 /** By the start of the SQLSTATE; the first match counts. Any other is a refusal. */
 const MEANINGS: readonly (readonly [RegExp, ErrorCode, string])[] = [
@@ -20,10 +23,6 @@ const TLS_FAILURE = /certificate|does not support SSL|SSL required/i;
 export function sqlStateOf(error: unknown): string | undefined {
   if (!(error instanceof Error)) return undefined;
   return "severity" in error && "code" in error ? String(error.code) : sqlStateOf(error.cause);
-}
-
-export function unavailable(what: string, cause?: unknown): LanebusError {
-  return new LanebusError("UNAVAILABLE", `${what}. Check that the server is running and reachable.`, { cause });
 }
 
 export function translate(error: unknown): LanebusError {

@@ -1,5 +1,8 @@
 import { LanebusError } from "../../errors.ts";
 import { messageOf, redact } from "../../support/describe.ts";
+import { type Tolerate, tolerating, unavailable } from "../../transport/errors.ts";
+
+export { unavailable };
 
 /** AMQP's reply codes. */
 export const Reply = { accessRefused: 403, notFound: 404, locked: 405, preconditionFailed: 406 } as const;
@@ -9,17 +12,7 @@ export function hasReply(error: unknown, ...codes: number[]): boolean {
   return codes.includes(code as number);
 }
 
-/** For `catch`: turns the given refusals into undefined. */
-export function tolerate(...codes: number[]): (error: unknown) => undefined {
-  return (error) => {
-    if (!hasReply(error, ...codes)) throw error;
-    return undefined;
-  };
-}
-
-export function unavailable(what: string, cause?: unknown): LanebusError {
-  return new LanebusError("UNAVAILABLE", `${what}. Check that the broker is running and reachable.`, { cause });
-}
+export const tolerate: Tolerate = tolerating(hasReply);
 
 export function resourceLost(what: string): LanebusError {
   return new LanebusError("RESOURCE_LOST", `${what}. It is declared again, empty. Find out what deleted it.`);
