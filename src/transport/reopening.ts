@@ -16,15 +16,31 @@ export interface Faults {
 }
 
 /** Reports the first fault of each outage, however many readers run into it. */
-export function reportingOnce(report: (error: LanebusError) => void): Faults {
-  const failing = new Set<object>();
-  return {
-    set(source, error) {
-      if (failing.size === 0) report(error);
-      failing.add(source);
-    },
-    clear: (source) => failing.delete(source),
-  };
+export class FaultSet<Source = object> {
+  readonly #report: (error: LanebusError) => void;
+  readonly #faults = new Map<Source, LanebusError>();
+
+  constructor(report: (error: LanebusError) => void) {
+    this.#report = report;
+  }
+
+  /** Of the source that has been failing longest. */
+  get problem(): string | undefined {
+    return this.#faults.values().next().value?.message;
+  }
+
+  get(source: Source): LanebusError | undefined {
+    return this.#faults.get(source);
+  }
+
+  set(source: Source, error: LanebusError): void {
+    if (this.#faults.size === 0) this.#report(error);
+    this.#faults.set(source, error);
+  }
+
+  clear(source: Source): void {
+    this.#faults.delete(source);
+  }
 }
 
 /** Keeps a reader open through outages. */

@@ -3,7 +3,7 @@ import { matcherOf } from "../../event/patterns.ts";
 import { together } from "../duty.ts";
 import { groupDeleted } from "../errors.ts";
 import type { Claim, GroupSpec, Membership, Tenure } from "../port.ts";
-import type { Faults } from "../reopening.ts";
+import { FaultSet } from "../reopening.ts";
 import type { ClaimSetup } from "./base-claim.ts";
 import type { Checkpoint } from "./checkpoint.ts";
 import type { Definition } from "./definition.ts";
@@ -37,7 +37,7 @@ export class LogMembership implements Membership {
   readonly #setup: MemberSetup;
   readonly #handles: (pattern: string) => boolean;
   readonly #binds: (type: string) => boolean;
-  readonly #faults = new Map<object, LanebusError>();
+  readonly #faults: FaultSet;
   readonly #broadcast: Progress[];
   #definition: Definition;
   #deleted = false;
@@ -47,6 +47,7 @@ export class LogMembership implements Membership {
     const { log, spec, definition, source } = setup;
     const readsSourceAlone = source && spec.mode === "ordered";
     this.#setup = setup;
+    this.#faults = new FaultSet(setup.report);
     this.#definition = definition;
     this.#handles = matcherOf(spec.handles);
     this.#binds = matcherOf(spec.bindings);
@@ -64,7 +65,7 @@ export class LogMembership implements Membership {
 
   problem(): string | undefined {
     if (this.#deleted) return groupDeleted(this.#setup.spec.name).message;
-    return this.seat.problem() ?? this.#faults.values().next().value?.message;
+    return this.seat.problem() ?? this.#faults.problem;
   }
 
   /** Call once the seat is taken. */
@@ -118,20 +119,13 @@ export class LogMembership implements Membership {
   }
 
   #claimSetup(tenure: Tenure, source?: Source): ClaimSetup {
-    const { spec, report } = this.#setup;
-    const faults: Faults = {
-      set: (reader, error) => {
-        if (this.#faults.size === 0) report(error);
-        this.#faults.set(reader, error);
-      },
-      clear: (reader) => this.#faults.delete(reader),
-    };
+    const { spec } = this.#setup;
     const hearsOwn = (entry: Entry): boolean =>
       entry.to === undefined ? this.#binds(entry.type) : entry.to === spec.name;
     const hearsStored = (entry: Entry): boolean => this.#definition.hears(entry);
     return {
       tenure,
-      faults,
+      faults: this.#faults,
       hears: source ? () => true : spec.mode === "broadcast" ? hearsOwn : hearsStored,
       mustKeep: (type) => !source?.keepsAcked || this.#definition.binds(type),
     };

@@ -4,6 +4,7 @@ import { type Cancel, idlyAfter } from "../../support/time.ts";
 import { Duty, ownershipLost } from "../duty.ts";
 import { asBrokerError } from "../errors.ts";
 import type { Tenure } from "../port.ts";
+import { FaultSet } from "../reopening.ts";
 import { newToken } from "../token.ts";
 import type { Ledger } from "./ledger.ts";
 import { untilNextBeat } from "./rhythm.ts";
@@ -47,7 +48,7 @@ export class Seat {
   readonly #watch: SilenceWatch;
   readonly #alarm = new Bell();
   readonly #renewed = new Bell();
-  readonly #faults = new Map<number | "beat", LanebusError>();
+  readonly #faults = new FaultSet<number | "beat">((error) => this.#closed || this.#plan.report(error));
   #beats = 0;
   #overdueAt = Infinity;
   #leaseEndsAt = Infinity;
@@ -70,7 +71,7 @@ export class Seat {
   }
 
   problem(): string | undefined {
-    return this.#faults.values().next().value?.message;
+    return this.#faults.problem;
   }
 
   /** Drains every duty, then leaves the roster. */
@@ -101,7 +102,7 @@ export class Seat {
       if (last) break;
       if (!ok) this.#watch.reset();
       const interval = Math.min(untilNextBeat(this.#ledger), this.#watch.untilNextExpiry);
-      const isBehind = this.#faults.size > 0 || performance.now() >= this.#overdueAt;
+      const isBehind = this.#faults.problem !== undefined || performance.now() >= this.#overdueAt;
       const wait = isBehind ? Math.min(RETRY_INTERVAL, interval) : interval;
       const cancel = wait === Infinity ? ignore : idlyAfter(wait, this.#alarm.ring);
       await alarm;
@@ -163,12 +164,12 @@ export class Seat {
     const quota = quotaOf(roster, this.id, plan.slots);
     roster.owners.forEach((owner, slot) => {
       if (owner === this.id) this.#assume(slot, (tenure) => plan.own(slot, tenure));
-      else this.#faults.delete(slot);
+      else this.#faults.clear(slot);
     });
     for (const slot of this.#workingSlots().slice(quota ?? 0)) this.#duties.get(slot)?.drain();
     if (quota === undefined) {
       this.#duties.get(COMMON)?.drain();
-      this.#faults.delete(COMMON);
+      this.#faults.clear(COMMON);
     } else if (plan.share) this.#assume(COMMON, plan.share);
   }
 
@@ -177,7 +178,7 @@ export class Seat {
     const duty = new Duty(this.#checkLease, this.#renewal);
     this.#duties.set(slot, duty);
     // A duty that has outlasted a retry interval or two has got over its last fault.
-    const cancelRecovery = this.#faults.has(slot)
+    const cancelRecovery = this.#faults.get(slot)
       ? idlyAfter(2 * RETRY_INTERVAL, () => this.#clearFault(slot))
       : ignore;
     const ended = (ok: boolean): void => {
@@ -221,14 +222,12 @@ export class Seat {
   }
 
   #clearFault(source: number | "beat"): true {
-    this.#faults.delete(source);
+    this.#faults.clear(source);
     return true;
   }
 
   #fault(source: number | "beat", thrown: unknown): false {
-    const error = asBrokerError(thrown);
-    if (this.#faults.size === 0 && !this.#closed) this.#plan.report(error);
-    this.#faults.set(source, error);
+    this.#faults.set(source, asBrokerError(thrown));
     return false;
   }
 }

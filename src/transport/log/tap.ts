@@ -3,7 +3,7 @@ import type { LanebusError } from "../../errors.ts";
 import { matcherOf } from "../../event/patterns.ts";
 import { Bell } from "../../support/async.ts";
 import type { Delivery, Room, Tap } from "../port.ts";
-import { Reopening, reportingOnce } from "../reopening.ts";
+import { FaultSet, Reopening } from "../reopening.ts";
 import type { Entry, Log, Positions } from "./log.ts";
 
 /** Shared among the routes. */
@@ -19,7 +19,7 @@ export class LogTap implements Tap {
 
   constructor(log: Log, heads: Positions, pattern: string, report: (error: LanebusError) => void) {
     setMaxListeners(0, this.#stop.signal);
-    const faults = reportingOnce(report);
+    const faults = new FaultSet(report);
     const room = { events: Math.ceil(WINDOW.events / heads.length), bytes: Math.ceil(WINDOW.bytes / heads.length) };
     const matches = matcherOf([pattern]);
     const follow = async (head: number, route: number): Promise<void> => {

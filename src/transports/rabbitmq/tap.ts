@@ -1,7 +1,7 @@
 import type { Message } from "amqplib";
 import { Bell, ignore, onAbort } from "../../support/async.ts";
 import type { Delivery, Tap } from "../../transport/port.ts";
-import { Reopening, reportingOnce } from "../../transport/reopening.ts";
+import { FaultSet, Reopening } from "../../transport/reopening.ts";
 import { newToken } from "../../transport/token.ts";
 import { OwnDelivery } from "./message.ts";
 import { bindingKey } from "./names.ts";
@@ -63,7 +63,7 @@ export async function openTap(access: Access, pattern: string, closed: AbortSign
   // The first is opened here, so that its failure reaches the caller.
   const opened = [await openFeed(access, key, signal)];
   const next = async (): Promise<Feed> => opened.pop() ?? openFeed(access, key, signal);
-  const feeds = new Reopening(next, signal, reportingOnce(access.report));
+  const feeds = new Reopening(next, signal, new FaultSet(access.report));
   let reading: Promise<Message[] | undefined> | undefined;
   onAbort(closed, stop);
   return {
