@@ -1,21 +1,17 @@
 import type { LanebusError } from "../../errors.ts";
 import { Bell, ignore } from "../../support/async.ts";
-import { type Cancel, idlyAfter } from "../../support/time.ts";
+import { idlyAfter } from "../../support/time.ts";
 import { Duty, ownershipLost } from "../duty.ts";
 import { asBrokerError } from "../errors.ts";
 import type { Tenure } from "../port.ts";
 import { FaultSet } from "../reopening.ts";
 import { newToken } from "../token.ts";
+import { Lease, untilNextBeat } from "./lease.ts";
 import type { Ledger } from "./ledger.ts";
-import { untilNextBeat } from "./rhythm.ts";
 import { emptyRoster, type Member, quotaOf, type Roster, removeMember, SilenceWatch, updateRoster } from "./roster.ts";
 
 /** The duty that every working member has, beside its slots. */
 const COMMON = -1;
-/** A member gives up its lease this far in, well before any other may take it. */
-const SAFE_SHARE_OF_LEASE = 5 / 6;
-/** A heartbeat should have renewed the lease by this far in. */
-const OVERDUE_SHARE_OF_LEASE = 1 / 3;
 const RETRY_INTERVAL = 250;
 
 export type Standing = Pick<Member, "version" | "complete" | "floors"> & {
@@ -39,7 +35,7 @@ export interface SeatPlan {
   report(error: LanebusError): void;
 }
 
-/** This instance's place on a roster: its heartbeat, its lease, and its fair share of the slots. */
+/** This instance's place on a roster: its heartbeat, and its fair share of the slots. */
 export class Seat {
   readonly id: string = newToken();
   readonly #ledger: Ledger;
@@ -47,12 +43,9 @@ export class Seat {
   readonly #duties = new Map<number, Duty>();
   readonly #watch: SilenceWatch;
   readonly #alarm = new Bell();
-  readonly #renewed = new Bell();
+  readonly #lease: Lease;
   readonly #faults = new FaultSet<number | "beat">((error) => this.#closed || this.#plan.report(error));
   #beats = 0;
-  #overdueAt = Infinity;
-  #leaseEndsAt = Infinity;
-  #cancelLapse: Cancel = ignore;
   #leaving = false;
   #closed = false;
   #running: Promise<void> = Promise.resolve();
@@ -61,6 +54,7 @@ export class Seat {
     this.#ledger = ledger;
     this.#plan = plan;
     this.#watch = new SilenceWatch(ledger.leaseTime);
+    this.#lease = new Lease(ledger.leaseTime, this.#lapse);
   }
 
   /** Resolves after the first heartbeat, with its fault if it had one. The seat keeps trying either way. */
@@ -102,13 +96,13 @@ export class Seat {
       if (last) break;
       if (!ok) this.#watch.reset();
       const interval = Math.min(untilNextBeat(this.#ledger), this.#watch.untilNextExpiry);
-      const isBehind = this.#faults.problem !== undefined || performance.now() >= this.#overdueAt;
+      const isBehind = this.#faults.problem !== undefined || this.#lease.isOverdue;
       const wait = isBehind ? Math.min(RETRY_INTERVAL, interval) : interval;
       const cancel = wait === Infinity ? ignore : idlyAfter(wait, this.#alarm.ring);
       await alarm;
       cancel();
     }
-    this.#cancelLapse();
+    this.#lease.stopTimer();
     stopListening();
   }
 
@@ -128,7 +122,7 @@ export class Seat {
     });
     if (outline(record) !== before) this.#ledger.signal(key);
     if (last || this.#closed) return;
-    this.#renewLease(sentAt);
+    this.#lease.renew(sentAt);
     this.#matchDuties(record);
   }
 
@@ -175,7 +169,7 @@ export class Seat {
 
   #assume(slot: number, work: (tenure: Tenure) => Promise<void>): void {
     if (this.#duties.has(slot)) return;
-    const duty = new Duty(this.#checkLease, this.#renewal);
+    const duty = new Duty(this.#lease.check, this.#lease.renewal);
     this.#duties.set(slot, duty);
     // A duty that has outlasted a retry interval or two has got over its last fault.
     const cancelRecovery = this.#faults.get(slot)
@@ -192,24 +186,6 @@ export class Seat {
       (error: unknown) => ended(this.#fault(slot, error)),
     );
   }
-
-  #renewLease(sentAt: number): void {
-    const { leaseTime } = this.#ledger;
-    if (leaseTime === Infinity) return;
-    this.#checkLease();
-    this.#leaseEndsAt = sentAt + leaseTime * SAFE_SHARE_OF_LEASE;
-    this.#cancelLapse();
-    this.#cancelLapse = idlyAfter(this.#leaseEndsAt - performance.now(), this.#lapse);
-    this.#overdueAt = sentAt + leaseTime * OVERDUE_SHARE_OF_LEASE;
-    this.#renewed.ring();
-  }
-
-  readonly #renewal = (): Promise<void> | undefined =>
-    this.#overdueAt !== Infinity && performance.now() >= this.#overdueAt ? this.#renewed.wait() : undefined;
-
-  readonly #checkLease = (): void => {
-    if (this.#leaseEndsAt !== Infinity && performance.now() >= this.#leaseEndsAt) this.#lapse();
-  };
 
   readonly #lapse = (): void => {
     if ([...this.#duties.values()].every((duty) => duty.lost.aborted)) return;

@@ -1,0 +1,68 @@
+import { Bell, ignore } from "../../support/async.ts";
+import { type Cancel, idlyAfter } from "../../support/time.ts";
+import type { Ledger } from "./ledger.ts";
+
+const BEATS_PER_LEASE = 4;
+/** A member gives up its lease this far in, well before any other may take it. */
+const SAFE_SHARE_OF_LEASE = 5 / 6;
+/** A heartbeat should have renewed the lease by this far in. */
+const OVERDUE_SHARE_OF_LEASE = 1 / 3;
+/** A timer can fire a little early, and must not find its own beat still ahead. */
+const LEEWAY = 20;
+
+const phases = new WeakMap<Ledger, number>();
+
+/**
+ * Milliseconds until the next heartbeat. A connection's seats beat together, so that its ledger can serve them in one
+ * go. Connections beat apart, so that they seldom clash over a roster.
+ */
+export function untilNextBeat(ledger: Ledger): number {
+  const interval = ledger.leaseTime / BEATS_PER_LEASE;
+  if (interval === Infinity) return interval;
+  const phase = phases.get(ledger) ?? Math.random() * interval;
+  phases.set(ledger, phase);
+  return LEEWAY + interval - ((performance.now() + LEEWAY + phase) % interval);
+}
+
+/** How long this process may go on trusting its last heartbeat, by its own clock. */
+export class Lease {
+  readonly #leaseTime: number;
+  readonly #onLapse: () => void;
+  readonly #renewed = new Bell();
+  #overdueAt = Infinity;
+  #endsAt = Infinity;
+  #cancelLapse: Cancel = ignore;
+
+  /** `onLapse` is called at every check until the lease is renewed. */
+  constructor(leaseTime: number, onLapse: () => void) {
+    this.#leaseTime = leaseTime;
+    this.#onLapse = onLapse;
+  }
+
+  get isOverdue(): boolean {
+    return this.#overdueAt !== Infinity && performance.now() >= this.#overdueAt;
+  }
+
+  /** For `Tenure.renewal`. */
+  readonly renewal = (): Promise<void> | undefined => (this.isOverdue ? this.#renewed.wait() : undefined);
+
+  /** For a process that was frozen, and wakes before its timers do. */
+  readonly check = (): void => {
+    if (this.#endsAt !== Infinity && performance.now() >= this.#endsAt) this.#onLapse();
+  };
+
+  /** `sentAt` is when the heartbeat that has just been stored was sent. */
+  renew(sentAt: number): void {
+    if (this.#leaseTime === Infinity) return;
+    this.check();
+    this.#endsAt = sentAt + this.#leaseTime * SAFE_SHARE_OF_LEASE;
+    this.#cancelLapse();
+    this.#cancelLapse = idlyAfter(this.#endsAt - performance.now(), this.#onLapse);
+    this.#overdueAt = sentAt + this.#leaseTime * OVERDUE_SHARE_OF_LEASE;
+    this.#renewed.ring();
+  }
+
+  stopTimer(): void {
+    this.#cancelLapse();
+  }
+}
