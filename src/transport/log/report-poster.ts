@@ -1,8 +1,10 @@
 import { ignore } from "../../support/async.ts";
 import { idlyAfter, sleep } from "../../support/time.ts";
-import { REPORT_INTERVAL } from "../port.ts";
-import { updateRecord } from "./ledger.ts";
+import { type GroupStats, REPORT_INTERVAL } from "../port.ts";
+import { keys } from "./keys.ts";
+import { type Ledger, readRecord, updateRecord } from "./ledger.ts";
 import type { Log } from "./log.ts";
+import { liveMembers, type Roster } from "./roster.ts";
 
 export type ReportStore = Pick<Log, "ledger" | "reports">;
 
@@ -19,12 +21,6 @@ export class ReportPoster {
     this.#key = key;
     if (log.reports) log.reports.set(key, compose);
     else this.#posting = this.#postChanges(compose);
-  }
-
-  static async read(log: ReportStore, key: string): Promise<string | undefined> {
-    if (log.reports) return log.reports.get(key)?.();
-    const stored = await log.ledger.get(key);
-    return stored && (JSON.parse(stored.value) as string);
   }
 
   /** For a member that was struck off the roster, and its report with it. */
@@ -54,4 +50,20 @@ export class ReportPoster {
     await updateRecord(this.#log.ledger, this.#key, () => text);
     this.#posted = text;
   }
+}
+
+async function readReport({ ledger, reports }: ReportStore, key: string): Promise<string | undefined> {
+  return reports ? reports.get(key)?.() : readRecord<string>(ledger, key);
+}
+
+/** A group's live instances, and what they have posted. `rosters` is the ledger that has its roster. */
+export async function readInstances(
+  store: ReportStore,
+  rosters: Ledger,
+  group: string,
+): Promise<Pick<GroupStats, "instances" | "reports">> {
+  const key = keys.roster(group);
+  const members = liveMembers(await readRecord<Roster>(rosters, key), rosters).filter(({ leaving }) => !leaving);
+  const posted = await Promise.all(members.map(({ id }) => readReport(store, keys.report(key, id))));
+  return { instances: members.length, reports: posted.filter((report) => report !== undefined) };
 }

@@ -7,13 +7,13 @@ import type { Census, Log, Positions, QueueProgress } from "./log.ts";
 import { checkpointPlace } from "./places.ts";
 import { floorOf } from "./progress.ts";
 import type { Registry } from "./registry.ts";
-import { ReportPoster } from "./report-poster.ts";
+import { readInstances } from "./report-poster.ts";
 import { liveMembers, type Roster } from "./roster.ts";
 
 /** A broadcast instance that is cut off for this many leases no longer holds retention back. */
 const BROADCAST_PATIENCE = 100;
 
-interface Standing extends QueueProgress {
+interface GroupProgress extends QueueProgress {
   /** Of the group's queue alone, if it is there. */
   readonly queueFloors: Positions | undefined;
 }
@@ -33,17 +33,12 @@ export class Survey {
     return Promise.all(
       definitions.map(async (definition) => {
         const { name } = definition.record;
-        const [backlog, dead, roster] = await Promise.all([
+        const [backlog, dead, { instances, reports }] = await Promise.all([
           this.#backlog(definition, census),
           census.dead(name),
-          this.#roster(name),
+          readInstances(this.#log, this.#log.ledger, name),
         ]);
-        const members = liveMembers(roster, this.#log.ledger).filter((member) => !member.leaving);
-        const posted = await Promise.all(
-          members.map(({ id }) => ReportPoster.read(this.#log, keys.report(keys.roster(name), id))),
-        );
-        const reports = posted.filter((report) => report !== undefined);
-        return { name, backlog, dead, instances: members.length, bindings: definition.bindings, reports };
+        return { name, backlog, dead, instances, bindings: definition.bindings, reports };
       }),
     );
   }
@@ -64,10 +59,11 @@ export class Survey {
   async #floorsOf(definition: Definition): Promise<Positions[]> {
     const { record } = definition;
     if (record.mode === "broadcast") {
-      const members = liveMembers(await this.#roster(record.name), this.#log.ledger, BROADCAST_PATIENCE);
+      const roster = await readRecord<Roster>(this.#log.ledger, keys.roster(record.name));
+      const members = liveMembers(roster, this.#log.ledger, BROADCAST_PATIENCE);
       return members.map((member) => member.floors ?? []);
     }
-    const { floors, queueFloors } = await this.#standing(definition);
+    const { floors, queueFloors } = await this.#progressOf(definition);
     // A missing source is its own group's problem, and must not stop retention for the rest.
     const source =
       record.mode === "unordered" ? await this.#registry.sourceOf(record).catch(() => undefined) : undefined;
@@ -76,7 +72,7 @@ export class Survey {
     return [floors];
   }
 
-  async #standing(definition: Definition): Promise<Standing> {
+  async #progressOf(definition: Definition): Promise<GroupProgress> {
     const { start, queueRoutes, ownsPartitions } = definition;
     const owned = ownsPartitions ? [...start.keys()].slice(1) : [];
     const [queue, checkpoints] = await Promise.all([
@@ -95,7 +91,7 @@ export class Survey {
 
   async #backlog(definition: Definition, census: Census): Promise<number> {
     if (definition.record.mode === "broadcast") return 0;
-    const { positions, pending } = await this.#standing(definition);
+    const { positions, pending } = await this.#progressOf(definition);
     const counts = await Promise.all([
       ...positions.map((position, route) => definition.count(census, route, position)),
       census.delayed(definition.record.name),
@@ -113,9 +109,5 @@ export class Survey {
     }
     const progress = await source.queue.progress();
     return (progress?.pending ?? 0) + (await source.count(progress?.positions[0] ?? 0));
-  }
-
-  #roster(group: string): Promise<Roster | undefined> {
-    return readRecord<Roster>(this.#log.ledger, keys.roster(group));
   }
 }

@@ -1,10 +1,7 @@
 import { hasCode, LanebusError } from "../../errors.ts";
 import { unsupported } from "../../transport/errors.ts";
 import { type CheckpointPlace, readCheckpoint } from "../../transport/log/checkpoint.ts";
-import { keys } from "../../transport/log/keys.ts";
-import { readRecord } from "../../transport/log/ledger.ts";
-import { ReportPoster } from "../../transport/log/report-poster.ts";
-import { liveMembers, type Roster } from "../../transport/log/roster.ts";
+import { readInstances } from "../../transport/log/report-poster.ts";
 import type { GroupSpec, GroupStats } from "../../transport/port.ts";
 import type { Letters } from "./dead-letters.ts";
 import { NAME, needsRecords, sourceOnly } from "./errors.ts";
@@ -72,9 +69,8 @@ export class Groups {
     const session = this.#session;
     const { name, bindings, external } = record;
     const { source, replays } = session.subscriptionsOf(record);
-    const ledger = session.rosterLedger(record);
-    const [roster, dead, ...backlogs] = await Promise.all([
-      readRecord<Roster>(ledger, keys.roster(name)),
+    const [{ instances, reports }, dead, ...backlogs] = await Promise.all([
+      readInstances(session.reportStore, session.rosterLedger(record), name),
       session.keepsRecords ? letters.count() : source?.info().then((info) => info?.parkedMessageCount),
       ...(source
         ? [this.#unsettled(source, record.start), replays ? this.#unsettled(replays, 0) : 0]
@@ -83,11 +79,8 @@ export class Groups {
             this.#unread(session.streamOf("replays", record), session.checkpointOf(record, 0)),
           ]),
     ]);
-    const members = liveMembers(roster, ledger).filter((member) => !member.leaving);
-    const posted = members.map(({ id }) => ReportPoster.read(session.reportStore, keys.report(keys.roster(name), id)));
-    const reports = (await Promise.all(posted)).filter((report) => report !== undefined);
     const backlog = backlogs.reduce((sum, count) => sum + count);
-    return { name, backlog, dead: dead ?? 0, instances: members.length, bindings, reports };
+    return { name, backlog, dead: dead ?? 0, instances, bindings, reports };
   }
 
   #subscriptionName(group: string): string {
