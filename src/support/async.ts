@@ -1,3 +1,5 @@
+import { after } from "./time.ts";
+
 export type Awaitable<T> = T | PromiseLike<T>;
 
 export function isThenable<T>(value: Awaitable<T>): value is PromiseLike<T> {
@@ -26,6 +28,13 @@ export class Bell {
       this.#ring = resolve;
     });
     return this.#next;
+  }
+
+  /** Rings by itself after `ms`. A race with a timer would leave a reaction on the bell's promise each time. */
+  async waitAtMost(ms: number, timer: typeof after = after): Promise<void> {
+    const cancel = ms === Infinity ? ignore : timer(ms, this.ring);
+    await this.wait();
+    cancel();
   }
 
   readonly ring = (): void => {

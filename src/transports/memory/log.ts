@@ -114,9 +114,7 @@ export class MemoryLog implements Log {
     while (!draining.aborted) {
       this.#releaseDue();
       const wait = this.#delayed.nextDue - this.#clock.elapsed();
-      const cancel = wait === Infinity ? undefined : this.#clock.after(wait, this.#delayedSooner.ring);
-      await this.#delayedSooner.wait();
-      cancel?.();
+      await this.#delayedSooner.waitAtMost(wait, (ms, ring) => this.#clock.after(ms, ring));
     }
   }
 

@@ -2,7 +2,7 @@ import { type Msg, nanos } from "@nats-io/transport-node";
 import { LanebusError } from "../../errors.ts";
 import { Bell, ignore, onAbort } from "../../support/async.ts";
 import { DueQueue } from "../../support/due-queue.ts";
-import { after, idlyAfter, sleep } from "../../support/time.ts";
+import { idlyAfter, sleep } from "../../support/time.ts";
 import { together } from "../../transport/duty.ts";
 import type { Room, Tenure } from "../../transport/port.ts";
 import { Reopening } from "../../transport/reopening.ts";
@@ -128,10 +128,7 @@ export class Forwarder {
       for (let start = 0; start < due.length; start += MAX_WRITE)
         await this.#forward(due.slice(start, start + MAX_WRITE));
       if (due.length > 0) continue;
-      const wait = this.#held.nextDue - now();
-      const cancel = wait === Infinity ? undefined : after(wait, this.#changed.ring);
-      await this.#changed.wait();
-      cancel?.();
+      await this.#changed.waitAtMost(this.#held.nextDue - now());
     }
   }
 

@@ -1,7 +1,7 @@
 import type pg from "pg";
 import type { LanebusError } from "../../errors.ts";
 import { Bell, ignore } from "../../support/async.ts";
-import { after, sleep } from "../../support/time.ts";
+import { sleep } from "../../support/time.ts";
 import { coalesce } from "./coalesce.ts";
 import type { Database } from "./database.ts";
 import type { ResolvedOptions } from "./options.ts";
@@ -100,9 +100,7 @@ export class Watch {
 
   async #run(): Promise<void> {
     while (!this.#closed) {
-      const cancel = after(this.#listening ? PULSE_INTERVAL : this.#pollInterval, this.#alarm.ring);
-      await this.#alarm.wait();
-      cancel();
+      await this.#alarm.waitAtMost(this.#listening ? PULSE_INTERVAL : this.#pollInterval);
       while (!this.#closed && !(await this.#check())) await sleep(RETRY_INTERVAL);
     }
   }

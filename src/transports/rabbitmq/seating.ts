@@ -1,6 +1,6 @@
 import type { LanebusError } from "../../errors.ts";
 import { Bell, onAbort } from "../../support/async.ts";
-import { after, sleep } from "../../support/time.ts";
+import { sleep } from "../../support/time.ts";
 import type { Faults } from "../../transport/reopening.ts";
 import { translate } from "./errors.ts";
 import { Headcount, type Tier } from "./headcount.ts";
@@ -88,16 +88,9 @@ export class Seating {
       await this.#look(wire, tier);
       faults.clear(this);
       onRound();
-      if (!stop.aborted) await this.#rest();
+      if (!stop.aborted) await this.#changed.waitAtMost(this.#pause);
       this.#pause = Math.min(2 * this.#pause, LONGEST_PAUSE);
     }
-  }
-
-  /** Rings the bell itself. A race with it would leave a reaction on its promise each round, for as long as all is calm. */
-  async #rest(): Promise<void> {
-    const cancel = after(this.#pause, this.#changed.ring);
-    await this.#changed.wait();
-    cancel();
   }
 
   async #look(wire: Wire, tier: Tier): Promise<void> {
