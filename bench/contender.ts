@@ -6,6 +6,8 @@ export const IN_FLIGHT = 256;
 export const RETRY_DELAY = 100;
 /** The usual remedy for a library with no order per key: this many queues, each handled serially. */
 export const SERIAL_QUEUES = 16;
+/** Backlogs that take such a library about two seconds. */
+export const SERIAL_BACKLOG = 5000;
 
 /** About 200 bytes as JSON. */
 export interface Payload {
@@ -23,6 +25,10 @@ export interface Setup {
   readonly name: string;
   /** Whether each key's events must be handled in order. */
   readonly ordered: boolean;
+  /** Whether the run only warms the library up. */
+  readonly warmUp: boolean;
+  /** For order. Default `SERIAL_QUEUES`. */
+  readonly queues?: number;
 }
 
 export type Handle = (payload: Payload) => Promise<void> | void;
@@ -43,9 +49,16 @@ export type WorkloadName =
 
 export interface Contender {
   readonly name: string;
+  /** For the tables. Default: the name. */
+  readonly label?: string;
   readonly workloads: readonly WorkloadName[];
-  /** Scales the ordered and faulty backlogs, so that a slow contender's run takes seconds too. Default 1. */
-  readonly orderedScale?: number;
+  /** Smaller numbers of events, so that a slow contender's run takes about two seconds too. */
+  readonly backlogs?: { readonly ordered?: number; readonly flood?: number };
+  /**
+   * "last": it leaves the broker slower for others. "once": its time is that of a timer, so rounds would add nothing.
+   * "on-request": only `--only` runs it.
+   */
+  readonly runs?: "last" | "once" | "on-request";
   open(setup: Setup): Promise<Client>;
 }
 
@@ -67,12 +80,40 @@ export interface BrokerBench {
   readonly targets: readonly Target[];
 }
 
-export function queueOf({ ordered }: Setup, { key }: Payload) {
-  return ordered ? partitionOf(key, SERIAL_QUEUES) : 0;
+export function queueOf({ ordered, queues = SERIAL_QUEUES }: Setup, { key }: Payload) {
+  return ordered ? partitionOf(key, queues) : 0;
 }
 
-export function queuesOf({ ordered }: Setup) {
-  return Array.from({ length: ordered ? SERIAL_QUEUES : 1 }, (_, queue) => queue);
+export function queueNames({ name, ordered, queues = SERIAL_QUEUES }: Setup) {
+  return Array.from({ length: ordered ? queues : 1 }, (_, queue) => `${name}_${queue}`);
+}
+
+/** A serial queue for each handler. They are slow to create, and a warm-up can do with fewer. */
+export function withManyQueues(setup: Setup): Setup {
+  return setup.warmUp ? setup : { ...setup, queues: IN_FLIGHT };
+}
+
+/** Keeps order within this process only: one event of a key at a time, and `IN_FLIGHT` in all. */
+export function inLanes(handle: Handle): (payload: Payload) => Promise<void> {
+  const lastOfKey = new Map<string, Promise<void>>();
+  const waiting: (() => void)[] = [];
+  let free = IN_FLIGHT;
+  const inSlot = async (payload: Payload) => {
+    if (free > 0) free--;
+    else await new Promise<void>((start) => waiting.push(start));
+    try {
+      await handle(payload);
+    } finally {
+      const next = waiting.shift();
+      if (next) next();
+      else free++;
+    }
+  };
+  return (payload) => {
+    const done = (lastOfKey.get(payload.key) ?? Promise.resolve()).then(() => retryInPlace(inSlot, payload));
+    lastOfKey.set(payload.key, done);
+    return done;
+  };
 }
 
 /** For a serial queue, where a retry through the broker would break the order. */
@@ -98,3 +139,16 @@ export function bounceEarly(handle: Handle): Handle {
 /** Stands for the database that the instances share. */
 const appliedVersions = new Map<string, number>();
 export const BOUNCE_DELAY = 5000;
+
+export const BROKER_NAMES: Record<string, string> = {
+  nats: "NATS",
+  rabbitmq: "RabbitMQ",
+  postgres: "PostgreSQL",
+  redis: "Redis",
+  memory: "Memory",
+};
+
+/** A consumer's most resident memory, in MB. */
+export const MEMORY_LIMIT = 200;
+/** An idle group's most processor time, in percent of a core. */
+export const IDLE_LIMIT = 1;

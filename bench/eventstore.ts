@@ -6,8 +6,8 @@ import { createBus } from "../dist/index.js";
 import { eventStore } from "../dist/transports/eventstore/index.js";
 import { Writer } from "../test/eventstore/writer.ts";
 import type { Handle, Payload } from "./contender.ts";
+import { median } from "./figures.ts";
 import { checked, traffic } from "./traffic.ts";
-import { median } from "./workloads.ts";
 
 const GROUP = "bench";
 const BACKLOGS = new Map([

@@ -1,22 +1,40 @@
-/** Takes one figure, in a process of its own so that no contender inherits another's heap. */
+/** Takes one contender's figures, in a process of its own so that it inherits no other's heap. */
 import type { BrokerBench, Client, Contender, WorkloadName } from "./contender.ts";
 import { type Run, workloads } from "./workloads.ts";
 
-const [broker, contenderName, workloadName, step, url, name] = process.argv.slice(2);
-const bench: BrokerBench = (await import(`./brokers/${broker}.ts`)).default;
-const contender = bench.contenders.find((each) => each.name === contenderName) as Contender;
-const unclosed = new Set<Client>();
+export interface Task {
+  readonly broker: string;
+  readonly contender: string;
+  readonly workloads: readonly WorkloadName[];
+  readonly step: "prepare" | "measure";
+  readonly url: string;
+  /** Letters and digits, unique to the task. */
+  readonly name: string;
+}
 
-const run: Run = {
-  contender,
-  async open(ordered, part = "") {
-    const opened = await contender.open({ url, name: name + part, ordered });
-    const client = { ...opened, close: async () => void (unclosed.delete(client) && (await opened.close())) };
-    unclosed.add(client);
-    return client;
-  },
-};
+const task: Task = JSON.parse(process.argv[2]);
+const bench: BrokerBench = (await import(`./brokers/${task.broker}.ts`)).default;
+const contender = bench.contenders.find((each) => each.name === task.contender) as Contender;
+const warm = new Set<boolean>();
 
-const figure = await workloads[workloadName as WorkloadName][step as "prepare" | "measure"]?.(run);
-await Promise.all([...unclosed].map((client) => client.close()));
-process.send?.(figure ?? {}, () => process.exit(0));
+for (const [number, workload] of task.workloads.entries()) {
+  const clients: Client[] = [];
+  const run: Run = {
+    contender,
+    async open(ordered) {
+      clients.push(await contender.open({ url: task.url, name: `${task.name}n${number}`, ordered, warmUp: false }));
+      return clients.at(-1) as Client;
+    },
+    async warmUp(ordered, work) {
+      if (warm.has(ordered)) return;
+      warm.add(ordered);
+      const client = await contender.open({ url: task.url, name: `${task.name}w${number}`, ordered, warmUp: true });
+      await work(client);
+      await client.close();
+    },
+  };
+  const figure = await workloads[workload][task.step]?.(run);
+  await Promise.all(clients.map((client) => client.close()));
+  if (figure) await new Promise((sent) => process.send?.({ workload, figure }, sent));
+}
+process.exit(0);

@@ -1,58 +1,90 @@
-import type { Target, WorkloadName } from "./contender.ts";
-import { type Figure, median, workloads } from "./workloads.ts";
+import { BROKER_NAMES, type BrokerBench, type Target, type WorkloadName } from "./contender.ts";
+import { format, markdownTable, median } from "./figures.ts";
+import { type Figure, workloads } from "./workloads.ts";
 
-const format = (value: number) => value.toLocaleString("en", { maximumSignificantDigits: 3 });
+/** One contender, with a figure from each round. */
+export interface Row {
+  readonly broker: string;
+  readonly name: string;
+  readonly label: string;
+  readonly figures: Partial<Record<WorkloadName, Figure[]>>;
+}
 
-/** The figures of one run, by workload and `broker/contender`. */
-export class Report {
-  readonly #figures = new Map<WorkloadName, Map<string, Figure[]>>();
+/** What `--json` writes. */
+export interface Results {
+  readonly machine: string;
+  readonly rounds: number;
+  readonly rows: readonly Row[];
+}
 
-  add(workload: WorkloadName, who: string, figure: Figure) {
-    const byContender = this.#figures.get(workload) ?? new Map<string, Figure[]>();
-    this.#figures.set(workload, byContender.set(who, [...(byContender.get(who) ?? []), figure]));
-    console.error(`  ${workload}, ${who}: ${format(figure.value)} ${workloads[workload].unit} ${figure.detail ?? ""}`);
-  }
+const TABLES: WorkloadName[][] = [
+  ["ordered", "faulty", "flood", "latency", "keyed-latency"],
+  ["tickets", "footprint", "footprint-x10", "idle"],
+];
 
-  print(targets: Map<string, readonly Target[]>) {
-    console.log("\n| Workload | Contender | Median | Range | |\n|---|---|---|---|---|");
-    for (const [workload, byContender] of this.#figures) {
-      for (const [who, figures] of byContender) {
-        const values = figures.map(({ value }) => value);
-        const middle = figures.find(({ value }) => value === median(values)) as Figure;
-        const range = `${format(Math.min(...values))} to ${format(Math.max(...values))}`;
-        console.log(
-          `| ${workload} | ${who} | ${format(middle.value)} ${workloads[workload].unit} | ${range} | ${middle.detail ?? ""} |`,
-        );
-      }
-    }
-    console.log("\n| Broker | Workload | Against | lanebus | Target | |\n|---|---|---|---|---|---|");
-    for (const [broker, list] of targets) {
-      for (const target of list) this.#printTarget(broker, target);
-      for (const workload of this.#figures.keys()) this.#printLimit(broker, workload);
-    }
-  }
+/** The figure of the median round. */
+export function medianOf(row: Row | undefined, workload: WorkloadName) {
+  const figures = row?.figures[workload] ?? [];
+  const middle = median(figures.map(({ value }) => value));
+  return figures.find(({ value }) => value === middle);
+}
 
-  #median(workload: WorkloadName, who: string) {
-    const figures = this.#figures.get(workload)?.get(who);
-    return figures && median(figures.map(({ value }) => value));
-  }
+function cellOf(figure: Figure | undefined) {
+  const parts = figure?.parts ? ` (${figure.parts.map(format).join(" / ")})` : "";
+  return figure ? format(figure.value) + parts : "";
+}
 
-  #printTarget(broker: string, { workload, peer, peerWorkload = workload, times }: Target) {
-    const [ours, theirs] = [this.#median(workload, `${broker}/lanebus`), this.#median(peerWorkload, peer)];
-    if (ours === undefined || theirs === undefined) return;
-    const ratio = workloads[workload].better === "higher" ? ours / theirs : theirs / ours;
-    const verdict = ratio >= times ? "met" : "MISSED";
-    console.log(
-      `| ${broker} | ${workload} | ${peer} | ${format(ratio)} times as fast | ${format(times)} | ${verdict} |`,
+function tableOf(allRows: readonly Row[], allColumns: readonly WorkloadName[]) {
+  const columns = allColumns.filter((workload) => allRows.some(({ figures }) => figures[workload]));
+  const rows = allRows.filter(({ figures }) => columns.some((workload) => figures[workload]));
+  const titleOf = (name: WorkloadName) =>
+    `${name}, ${workloads[name].unit}${name === "flood" ? " (publish / consume)" : ""}`;
+  const cellsOf = (row: Row) => [
+    BROKER_NAMES[row.broker],
+    row.name === "lanebus" ? `**${row.label}**` : row.label,
+    ...columns.map((workload) => cellOf(medianOf(row, workload))),
+  ];
+  return rows.length === 0 ? [] : markdownTable(["Broker", "Contender", ...columns.map(titleOf)], rows.map(cellsOf));
+}
+
+const verdictOf = (met: boolean) => (met ? "met" : "**missed**");
+
+/** Rates are compared as rates, and times as times, unless lanebus must be several times faster. */
+function againstPeer(ours: Row, rows: readonly Row[], { workload, peer, peerWorkload = workload, times }: Target) {
+  const theirs = rows.find(({ broker, name }) => `${broker}/${name}` === peer);
+  const [our, their] = [medianOf(ours, workload)?.value, medianOf(theirs, peerWorkload)?.value];
+  if (our === undefined || their === undefined) return [];
+  const isTime = workloads[workload].better === "lower";
+  const speedOf = (a: number, b: number) => (isTime ? b / a : a / b);
+  const asTime = isTime && times <= 1;
+  const shown = (speed: number) => format(asTime ? 1 / speed : speed);
+  const byRound = (ours.figures[workload] ?? []).map(({ value }, round) =>
+    speedOf(value, theirs?.figures[peerWorkload]?.[round]?.value ?? their),
+  );
+  const goal = asTime ? `at most ${shown(times)} × the time of` : `${shown(times)} × the speed of`;
+  const [speed, range] = [speedOf(our, their), `${shown(Math.min(...byRound))} to ${shown(Math.max(...byRound))}`];
+  return [[workload, `${goal} ${theirs?.label}`, `${shown(speed)} ×`, range, verdictOf(speed >= times)]];
+}
+
+function againstLimit(ours: Row, workload: WorkloadName) {
+  const [{ limit, unit }, our] = [workloads[workload], medianOf(ours, workload)?.value];
+  if (limit === undefined || our === undefined) return [];
+  return [[workload, `under ${limit} ${unit}`, format(our), "", verdictOf(our < limit)]];
+}
+
+export function markdownOf({ machine, rounds, rows }: Results, benches: ReadonlyMap<string, BrokerBench>) {
+  const targets = rows
+    .filter(({ name }) => name === "lanebus")
+    .flatMap((ours) =>
+      [
+        ...(benches.get(ours.broker)?.targets ?? []).flatMap((target) => againstPeer(ours, rows, target)),
+        ...TABLES.flat().flatMap((workload) => againstLimit(ours, workload)),
+      ].map((cells) => [BROKER_NAMES[ours.broker], ...cells]),
     );
-  }
-
-  #printLimit(broker: string, workload: WorkloadName) {
-    const { limit, unit } = workloads[workload];
-    const ours = this.#median(workload, `${broker}/lanebus`);
-    if (limit === undefined || ours === undefined) return;
-    console.log(
-      `| ${broker} | ${workload} | | ${format(ours)} ${unit} | under ${limit} | ${ours < limit ? "met" : "MISSED"} |`,
-    );
-  }
+  const head = ["Broker", "Workload", "Target", "lanebus", "Worst to best round", "Result"];
+  return [
+    `${rounds === 1 ? "One round" : `Medians of ${rounds} rounds`}, on ${machine}.`,
+    ...TABLES.flatMap((columns) => tableOf(rows, columns)),
+    ...(targets.length > 0 ? [markdownTable(head, targets)] : []),
+  ].join("\n\n");
 }

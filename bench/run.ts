@@ -1,20 +1,19 @@
-import { fork } from "node:child_process";
 import { once } from "node:events";
-import { readdirSync } from "node:fs";
-import { fileURLToPath } from "node:url";
+import { writeFileSync } from "node:fs";
 import { parseArgs } from "node:util";
-import { build } from "esbuild";
-import type { BrokerBench, WorkloadName } from "./contender.ts";
+import { BROKER_NAMES, type BrokerBench, type Contender, type WorkloadName } from "./contender.ts";
 import { benchEventStore } from "./eventstore.ts";
-import { Report } from "./report.ts";
+import { format } from "./figures.ts";
+import { choose, compile, machine, roundsOf } from "./harness.ts";
+import type { Task } from "./measure.ts";
+import { markdownOf, type Results, type Row } from "./report.ts";
 import { type Figure, workloads } from "./workloads.ts";
 
-const RUN_TIME_LIMIT = 180_000;
+const PROCESS_TIME_LIMIT = 180_000;
 /** It takes no publishes, so it has a workload of its own, which runs unless others are chosen. */
 const SOURCE = "eventstore";
-const allBrokers = readdirSync(new URL("brokers", import.meta.url)).flatMap(
-  (file) => /^(\w+)\.ts$/.exec(file)?.[1] ?? [],
-);
+const allBrokers = Object.keys(BROKER_NAMES);
+const allWorkloads = Object.keys(workloads) as WorkloadName[];
 
 const { values: args } = parseArgs({
   options: {
@@ -22,6 +21,7 @@ const { values: args } = parseArgs({
     workload: { type: "string" },
     only: { type: "string" },
     rounds: { type: "string", default: "3" },
+    json: { type: "string" },
     profile: { type: "string" },
     help: { type: "boolean" },
   },
@@ -30,81 +30,110 @@ const { values: args } = parseArgs({
 if (args.help) {
   console.log(`npm run bench -- [options]; lists are separated by commas
   --broker    ${allBrokers.join(", ")}, ${SOURCE}
-  --workload  ${Object.keys(workloads).join(", ")}
+  --workload  ${allWorkloads.join(", ")}
   --only      contenders, such as lanebus
   --rounds    runs of each contender, taken in turn (3)
+  --json      a file for the results, which bench/chart.ts reads
   --profile   a folder for CPU profiles`);
   process.exit(0);
-}
-
-function choose<Name extends string>(option: string | undefined, known: Name[]): Name[] {
-  const chosen = (option?.split(",") ?? known) as Name[];
-  const unknown = chosen.find((name) => !known.includes(name));
-  if (unknown !== undefined) throw new Error(`"${unknown}" is not one of: ${known.join(", ")}`);
-  return chosen;
-}
-
-const inBench = (path: string) => fileURLToPath(new URL(path, import.meta.url));
-
-// The measured processes run plain JavaScript, since a TypeScript loader would add to their time and memory.
-await build({
-  entryPoints: [inBench("measure.ts")],
-  outdir: inBench("node_modules/.measure"),
-  bundle: true,
-  splitting: true,
-  platform: "node",
-  format: "esm",
-  packages: "external",
-  external: [inBench("../dist/*")],
-});
-
-async function inChild(parameters: string[]): Promise<Figure> {
-  const profiling = args.profile ? ["--cpu-prof", `--cpu-prof-dir=${args.profile}`] : [];
-  const child = fork(inBench("node_modules/.measure/measure.js"), parameters, {
-    execArgv: profiling,
-    timeout: RUN_TIME_LIMIT,
-  });
-  let figure: Figure | undefined;
-  child.on("message", (message: Figure) => {
-    figure = message;
-  });
-  await once(child, "close");
-  if (!figure) throw new Error(`${parameters.slice(0, 3).join(" ")} failed, or did not handle every event in time`);
-  return figure;
 }
 
 const chosenBrokers = choose(args.broker, [...allBrokers, SOURCE]);
 const benches = new Map<string, BrokerBench>();
 for (const broker of chosenBrokers.filter((name) => name !== SOURCE))
   benches.set(broker, (await import(`./brokers/${broker}.ts`)).default);
-const chosenWorkloads = choose(args.workload, Object.keys(workloads) as WorkloadName[]);
-const report = new Report();
-let runs = 0;
+const chosenWorkloads = choose(args.workload, allWorkloads);
+const names = new Set([...benches.values()].flatMap(({ contenders }) => contenders.map(({ name }) => name)));
+const only = args.only && choose(args.only, [...names]);
+const rounds = roundsOf(args.rounds);
+const start = await compile("measure.ts", args.profile);
 
-async function runBroker(broker: string, { launch, contenders }: BrokerBench, round: number) {
-  const jobs = chosenWorkloads
-    .filter((workload) => round === 1 || !workloads[workload].once)
-    .flatMap((workload) =>
-      contenders.filter((each) => each.workloads.includes(workload)).map(({ name }) => ({ workload, name })),
-    )
-    .filter(({ name }) => args.only?.split(",").includes(name) ?? true);
-  if (jobs.length === 0) return;
-  const { url, dispose } = await launch();
-  try {
-    for (const { workload, name } of jobs) {
-      const place = [url, `bench${runs++}`];
-      if (workloads[workload].prepare) await inChild([broker, name, workload, "prepare", ...place]);
-      report.add(workload, `${broker}/${name}`, await inChild([broker, name, workload, "measure", ...place]));
-    }
-  } finally {
-    await dispose();
+/** What one process measures. */
+interface Job {
+  readonly contender: Contender;
+  readonly workloads: readonly WorkloadName[];
+  readonly row: Row;
+  readonly once: "working" | "waiting" | undefined;
+}
+
+const rows: Row[] = [];
+const jobs: Job[] = [];
+for (const [broker, { contenders }] of benches) {
+  for (const contender of contenders.filter(({ name, runs }) => (only ? only.includes(name) : runs !== "on-request"))) {
+    const own = allWorkloads.filter((name) => chosenWorkloads.includes(name) && contender.workloads.includes(name));
+    const row = { broker, name: contender.name, label: contender.label ?? contender.name, figures: {} };
+    const together = own.filter((name) => !workloads[name].alone);
+    if (own.length > 0) rows.push(row);
+    if (together.length > 0) jobs.push({ contender, workloads: together, row, once: undefined });
+    for (const name of own.filter((each) => workloads[each].alone))
+      jobs.push({
+        contender,
+        workloads: [name],
+        row,
+        once: contender.runs === "once" ? "waiting" : workloads[name].once,
+      });
   }
 }
 
-// One broker runs at a time, and each round has a fresh one.
-for (let round = 1; round <= Number(args.rounds); round++) {
-  console.error(`Round ${round} of ${args.rounds}`);
-  for (const [broker, bench] of benches) await runBroker(broker, bench, round);
+async function inChild(task: Task, { figures }: Row) {
+  const child = start(task, PROCESS_TIME_LIMIT);
+  let since = performance.now();
+  child.on("message", ({ workload, figure }: { workload: WorkloadName; figure: Figure }) => {
+    figures[workload] = [...(figures[workload] ?? []), figure];
+    const parts = figure.parts ? ` (${figure.parts.map(format).join(" / ")})` : "";
+    const what = `${task.broker}/${task.contender}, ${workload} (${format((performance.now() - since) / 1000)} s)`;
+    console.error(`  ${what}: ${format(figure.value)} ${workloads[workload].unit}${parts}`);
+    since = performance.now();
+  });
+  const [code] = await once(child, "close");
+  if (code !== 0) throw new Error(`${task.broker}/${task.contender} failed, or did not handle every event in time`);
 }
-if (benches.size > 0) report.print(new Map([...benches].map(([broker, { targets }]) => [broker, targets])));
-if (chosenBrokers.includes(SOURCE) && !args.workload) await benchEventStore(Number(args.rounds));
+
+async function runJob(job: Job, url: string) {
+  const { row, workloads: chosen } = job;
+  const task = { broker: row.broker, contender: row.name, workloads: chosen, url, name: `bench${jobs.indexOf(job)}` };
+  if (chosen.some((name) => workloads[name].prepare)) await inChild({ ...task, step: "prepare" }, row);
+  await inChild({ ...task, step: "measure" }, row);
+}
+
+/** Gives `work` the way to run each of the jobs, on brokers that are started for them. */
+async function onFreshBrokers(chosen: readonly Job[], work: (run: (job: Job) => Promise<void>) => Promise<unknown>) {
+  const servers = new Map<string, Awaited<ReturnType<BrokerBench["launch"]>>>();
+  try {
+    for (const [broker, { launch }] of benches) {
+      if (chosen.some(({ row }) => row.broker === broker)) servers.set(broker, await launch());
+    }
+    await work((job) => runJob(job, servers.get(job.row.broker)?.url as string));
+  } finally {
+    for (const { dispose } of servers.values()) await dispose();
+  }
+}
+
+/** Each round starts further down the list, so that none always has the broker first. */
+function turnsOf(broker: string, round: number) {
+  const own = jobs.filter((job) => job.row.broker === broker && !job.once);
+  const first = Math.floor((own.length * round) / rounds);
+  const isLast = ({ contender }: Job) => Number(contender.runs === "last");
+  return [...own.slice(first), ...own.slice(0, first)].sort((a, b) => isLast(a) - isLast(b));
+}
+
+for (let round = 0; round < rounds; round++) {
+  console.error(`Round ${round + 1} of ${rounds}`);
+  for (const broker of benches.keys()) {
+    const turns = turnsOf(broker, round);
+    await onFreshBrokers(turns, async (run) => {
+      for (const job of turns) await run(job);
+    });
+  }
+}
+const singles = jobs.filter((job) => job.once);
+if (singles.length > 0) console.error("Once");
+await onFreshBrokers(singles, async (run) => {
+  await Promise.all(singles.filter((job) => job.once === "waiting").map(run));
+  for (const job of singles.filter((each) => each.once === "working")) await run(job);
+});
+
+const results: Results = { machine, rounds, rows };
+if (args.json) writeFileSync(args.json, `${JSON.stringify(results)}\n`);
+if (rows.length > 0) console.log(markdownOf(results, benches));
+if (chosenBrokers.includes(SOURCE) && !args.workload) await benchEventStore(rounds);

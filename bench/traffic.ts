@@ -65,6 +65,9 @@ export function checked(count: number, ordered: boolean, work?: Handle): { handl
     if (--missing === 0) settle();
   };
   const workAndRecord = async (payload: Payload) => {
+    // Handlers of equal length end in the order that they start, so their ends alone would hide an overlap.
+    const { key, version } = payload;
+    if (ordered && version > (versions.get(key) ?? 0) + 1) settle(new Error(`${key} started version ${version} early`));
     await work?.(payload);
     record(payload);
   };

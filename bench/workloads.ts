@@ -1,15 +1,28 @@
-import type { Client, Contender, Handle, WorkloadName } from "./contender.ts";
+import { partitionOf } from "../dist/event/partition.js";
+import {
+  type Client,
+  type Contender,
+  type Handle,
+  IDLE_LIMIT,
+  MEMORY_LIMIT,
+  SERIAL_QUEUES,
+  type WorkloadName,
+} from "./contender.ts";
+import { idleLoad, median, peakMemory, perSecond, timed } from "./figures.ts";
 import { checked, payloadOf, publishAll, traffic } from "./traffic.ts";
 
 export interface Figure {
   readonly value: number;
-  readonly detail?: string;
+  /** Of a flood: the rates of publishing and of consuming. */
+  readonly parts?: readonly number[];
 }
 
 export interface Run {
   readonly contender: Contender;
-  /** Clients with the same `part` share their queues. They are closed for the workload. */
-  open(ordered: boolean, part?: string): Promise<Client>;
+  /** A workload's clients share their queues, and are closed for it. */
+  open(ordered: boolean): Promise<Client>;
+  /** Does `work` on other queues, unless this process has already. */
+  warmUp(ordered: boolean, work: (client: Client) => Promise<unknown>): Promise<void>;
 }
 
 export interface Workload {
@@ -17,8 +30,10 @@ export interface Workload {
   readonly better: "higher" | "lower";
   /** The most that lanebus may show, on any broker. */
   readonly limit?: number;
-  /** Too long to repeat in every round. */
-  readonly once?: boolean;
+  /** It needs a new process, where others share one for each contender and round. */
+  readonly alone?: boolean;
+  /** Too long to repeat in every round. Those that only wait run side by side. */
+  readonly once?: "working" | "waiting";
   /** Runs first, in a process of its own. */
   prepare?(run: Run): Promise<void>;
   measure(run: Run): Promise<Figure>;
@@ -26,23 +41,13 @@ export interface Workload {
 
 const KEYS = 1000;
 const HANDLER_TIME = 5;
-const ORDERED_EVENTS = 80_000;
-const FLOOD_EVENTS = 100_000;
+const FAILURE_EVERY = 100;
+const BACKLOGS = { ordered: 80_000, flood: 100_000 };
 const FOOTPRINT_EVENTS = 50_000;
 const WARM_UP_EVENTS = 5000;
 
 const sleep = (ms: number) => new Promise<void>((resolve) => setTimeout(resolve, ms));
-const perSecond = (count: number, ms: number) => (count / ms) * 1000;
-
-export function median(values: readonly number[]) {
-  return values.toSorted((a, b) => a - b)[values.length >> 1];
-}
-
-async function timed(work: () => Promise<unknown>) {
-  const start = performance.now();
-  await work();
-  return performance.now() - start;
-}
+const backlogOf = ({ contender }: Run, kind: keyof typeof BACKLOGS) => contender.backlogs?.[kind] ?? BACKLOGS[kind];
 
 function drain(client: Client, count: number, ordered: boolean, work?: Handle) {
   const { handle, done } = checked(count, ordered, work);
@@ -50,28 +55,37 @@ function drain(client: Client, count: number, ordered: boolean, work?: Handle) {
 }
 
 /** Lets the JIT compile each library's paths before the clock starts. */
-async function warmUp(run: Run, ordered: boolean) {
-  const client = await run.open(ordered, "warm");
-  await publishAll(client, traffic(WARM_UP_EVENTS, KEYS), ordered);
-  await drain(client, WARM_UP_EVENTS, ordered);
-  await client.close();
+function warmUp(run: Run, ordered: boolean) {
+  const count = Math.min(WARM_UP_EVENTS, backlogOf(run, ordered ? "ordered" : "flood") / 2);
+  return run.warmUp(ordered, async (client) => {
+    await publishAll(client, traffic(count, KEYS), ordered);
+    await drain(client, count, ordered);
+  });
 }
 
-function orderedWorkload(failureEvery: number): Workload {
+/** Spread evenly over the serial queues: in a short backlog, the unluckiest queue would otherwise set a peer's figure. */
+function plannedFailures(count: number) {
+  const seen = new Array<number>(SERIAL_QUEUES).fill(FAILURE_EVERY / 2);
+  const failing = new Set<number>();
+  for (const { key, index } of traffic(count, KEYS)) {
+    if (++seen[partitionOf(key, SERIAL_QUEUES)] % FAILURE_EVERY === 0) failing.add(index);
+  }
+  return failing;
+}
+
+function orderedWorkload(faulty: boolean): Workload {
   return {
     unit: "events/s",
     better: "higher",
     async measure(run) {
       await warmUp(run, true);
-      const count = ORDERED_EVENTS * (run.contender.orderedScale ?? 1);
+      const count = backlogOf(run, "ordered");
+      const failing = plannedFailures(faulty ? count : 0);
       const client = await run.open(true);
       await publishAll(client, traffic(count, KEYS), true);
-      const failed = new Set<number>();
       const ms = await drain(client, count, true, async ({ index }) => {
         await sleep(HANDLER_TIME);
-        if ((index + 1) % failureEvery !== 0 || failed.has(index)) return;
-        failed.add(index);
-        throw new Error("planned failure");
+        if (failing.delete(index)) throw new Error("planned failure");
       });
       return { value: perSecond(count, ms) };
     },
@@ -79,30 +93,37 @@ function orderedWorkload(failureEvery: number): Workload {
 }
 
 function latencyWorkload(ordered: boolean): Workload {
-  const [count, interval] = [400, 5];
+  const [count, interval, warmUpTime, pause] = [300, 5, 1000, 300];
   return {
     unit: "ms",
     better: "lower",
     async measure(run) {
       const client = await run.open(ordered);
-      const sentAt: number[] = [];
+      const sentAt = new Float64Array(WARM_UP_EVENTS + count);
       const latencies: number[] = [];
-      const { handle, done } = checked(WARM_UP_EVENTS + count, false);
-      await client.consume((payload) => {
-        if (payload.index >= WARM_UP_EVENTS) latencies.push(performance.now() - sentAt[payload.index - WARM_UP_EVENTS]);
-        return handle(payload);
+      const payloads = traffic(WARM_UP_EVENTS + count, KEYS);
+      const handled = new Set<number>();
+      let sent = 0;
+      const publish = () => client.publish(payloads.next().value).then(() => sent++);
+      const allHandled = async (published: Promise<unknown>[]) => {
+        await Promise.all(published);
+        while (handled.size < sent) await sleep(interval);
+      };
+      await client.consume(({ index }) => {
+        if (sentAt[index]) latencies.push(performance.now() - sentAt[index]);
+        handled.add(index);
       });
-      for (const payload of traffic(WARM_UP_EVENTS + count, KEYS)) {
-        if (payload.index < WARM_UP_EVENTS) {
-          const published = client.publish(payload);
-          if (payload.index % 10 === 0) await published;
-          continue;
-        }
-        await sleep(sentAt.length === 0 ? 500 : interval);
-        sentAt.push(performance.now());
-        void client.publish(payload);
+      for (const end = performance.now() + warmUpTime; sent < WARM_UP_EVENTS && performance.now() < end; ) {
+        await Promise.all(Array.from({ length: 10 }, publish));
       }
-      await done;
+      await allHandled([]);
+      await sleep(pause);
+      const published: Promise<unknown>[] = [];
+      for (const first = sent; published.length < count; await sleep(interval)) {
+        sentAt[first + published.length] = performance.now();
+        published.push(publish());
+      }
+      await allHandled(published);
       return { value: median(latencies) };
     },
   };
@@ -112,39 +133,40 @@ function footprintWorkload(count: number): Workload {
   return {
     unit: "MB",
     better: "lower",
-    limit: 200,
-    once: true,
+    limit: MEMORY_LIMIT,
+    alone: true,
+    once: "working",
     prepare: async (run) => publishAll(await run.open(true), traffic(count, KEYS)),
     async measure(run) {
       await drain(await run.open(true), count, true, () => sleep(1));
-      return { value: process.resourceUsage().maxRSS / 1024, detail: `peak resident, backlog of ${count}` };
+      return { value: peakMemory() };
     },
   };
 }
 
+/** In the order that they run. Latency comes first, since a broker goes on tidying up after a backlog. */
 export const workloads: Record<WorkloadName, Workload> = {
-  ordered: orderedWorkload(Infinity),
-  faulty: orderedWorkload(100),
+  latency: latencyWorkload(false),
+  "keyed-latency": latencyWorkload(true),
   flood: {
     unit: "events/s",
     better: "higher",
     async measure(run) {
       await warmUp(run, false);
+      const count = backlogOf(run, "flood");
       const client = await run.open(false);
-      const publishing = await timed(() => publishAll(client, traffic(FLOOD_EVENTS, KEYS)));
-      const consuming = await drain(client, FLOOD_EVENTS, false);
-      const [published, consumed] = [publishing, consuming].map((ms) => Math.round(perSecond(FLOOD_EVENTS, ms)));
-      return {
-        value: perSecond(FLOOD_EVENTS, publishing + consuming),
-        detail: `publish ${published}, consume ${consumed}`,
-      };
+      const publishing = await timed(() => publishAll(client, traffic(count, KEYS)));
+      const consuming = await drain(client, count, false);
+      const parts = [publishing, consuming].map((ms) => perSecond(count, ms));
+      return { value: perSecond(count, publishing + consuming), parts };
     },
   },
-  latency: latencyWorkload(false),
-  "keyed-latency": latencyWorkload(true),
+  ordered: orderedWorkload(false),
+  faulty: orderedWorkload(true),
   tickets: {
     unit: "ms",
     better: "lower",
+    alone: true,
     async measure(run) {
       const [tickets, versions] = [400, [1, 2, 3]];
       const { handle, done } = checked(tickets * versions.length, true, () => sleep(HANDLER_TIME));
@@ -162,16 +184,12 @@ export const workloads: Record<WorkloadName, Workload> = {
   idle: {
     unit: "% of a core",
     better: "lower",
-    limit: 1,
-    once: true,
+    limit: IDLE_LIMIT,
+    alone: true,
+    once: "waiting",
     async measure(run) {
       await (await run.open(true)).consume(() => {});
-      // V8 shrinks its heap in the first seconds of idleness, which is not the library's doing.
-      await sleep(10_000);
-      const before = process.cpuUsage();
-      const ms = await timed(() => sleep(10_000));
-      const { user, system } = process.cpuUsage(before);
-      return { value: (user + system) / 10 / ms };
+      return { value: await idleLoad() };
     },
   },
 };

@@ -6,6 +6,7 @@ import { lanebus } from "../lanebus.ts";
 /** Only builds, stringifies, parses and awaits the same envelopes. */
 const loop: Contender = {
   name: "loop",
+  label: "a plain loop",
   workloads: ["flood"],
   async open() {
     const bodies: string[] = [];
@@ -28,6 +29,6 @@ const transport = memory();
 
 export default {
   launch: async () => ({ url: "memory://", dispose: async () => {} }),
-  contenders: [lanebus(() => transport, ["ordered", "faulty", "flood", "latency", "tickets", "idle"]), loop],
+  contenders: [lanebus(() => transport, ["ordered", "faulty", "flood", "idle"]), loop],
   targets: [{ workload: "flood", peer: "memory/loop", times: 1 / 3 }],
 } satisfies BrokerBench;

@@ -10,62 +10,94 @@ import {
   type Contender,
   type Handle,
   IN_FLIGHT,
+  inLanes,
   type Payload,
+  queueNames,
   queueOf,
-  queuesOf,
   retryInPlace,
+  SERIAL_BACKLOG,
   type Setup,
+  withManyQueues,
 } from "../contender.ts";
 import { lanebus } from "../lanebus.ts";
 
+type Taker = (handle: Handle) => (message: JsMsg) => Promise<void>;
+
 /** The official client, with a stream and a durable consumer for each queue. */
-async function openBare(setup: Setup, take: (message: JsMsg, handle: Handle) => Promise<void>): Promise<Client> {
+async function openBare(setup: Setup, taker: Taker, maxUnacked = -1): Promise<Client> {
   const nc = await connect({ servers: setup.url, noAsyncTraces: true });
   const [js, jsm] = [jetstream(nc), await jetstreamManager(nc)];
-  const streams = queuesOf(setup).map((queue) => `${setup.name}_${queue}`);
+  const streams = queueNames(setup);
   for (const name of streams) {
     await jsm.streams.add({ name, subjects: [name] });
     await jsm.consumers.add(name, {
       durable_name: "bench",
       ack_policy: AckPolicy.Explicit,
       ack_wait: nanos(BOUNCE_DELAY),
-      max_ack_pending: -1,
+      max_ack_pending: maxUnacked,
     });
   }
   return {
     publish: (payload) => js.publish(streams[queueOf(setup, payload)], JSON.stringify(payload)),
     async consume(handle) {
-      for (const name of streams) {
-        const consumer = await js.consumers.get(name, "bench");
+      const take = taker(handle);
+      for (const consumer of await Promise.all(streams.map((name) => js.consumers.get(name, "bench")))) {
         if (setup.ordered) {
           void (async () => {
-            for await (const message of await consumer.consume()) await take(message, handle);
+            for await (const message of await consumer.consume()) await take(message);
           })();
-        } else
-          await consumer.consume({ max_messages: 4 * IN_FLIGHT, callback: (message) => void take(message, handle) });
+        } else await consumer.consume({ max_messages: 4 * IN_FLIGHT, callback: (message) => void take(message) });
       }
     },
     close: () => nc.close(),
   };
 }
 
+const handleAndAck: Taker = (handle) => async (message) => {
+  await retryInPlace(handle, message.json());
+  message.ack();
+};
+
 const bare: Contender = {
   name: "bare",
+  label: "bare client",
   workloads: ["ordered", "faulty", "flood", "latency"],
-  orderedScale: 0.125,
+  backlogs: { ordered: SERIAL_BACKLOG, flood: 60_000 },
+  open: (setup) => openBare(setup, handleAndAck),
+};
+
+const bareMany: Contender = {
+  name: "bare-256",
+  label: "bare client, 256 consumers",
+  workloads: ["ordered", "faulty"],
+  backlogs: { ordered: 40_000 },
+  runs: "last",
+  open: (setup) => openBare(withManyQueues(setup), handleAndAck),
+};
+
+const limit: Contender = {
+  name: "limit",
+  label: "limit: one queue, one instance",
+  backlogs: { ordered: 60_000 },
+  workloads: ["ordered", "faulty"],
   open: (setup) =>
-    openBare(setup, async (message, handle) => {
-      await retryInPlace(handle, message.json());
-      message.ack();
-    }),
+    openBare(
+      { ...setup, ordered: false },
+      (handle) => {
+        const run = inLanes(handle);
+        return (message) => run(message.json()).then(() => message.ack());
+      },
+      16 * IN_FLIGHT,
+    ),
 };
 
 /** One queue, where an early version is left unacked, to come again. */
 const bouncing: Contender = {
   name: "bouncing",
   workloads: ["tickets"],
+  runs: "once",
   open: (setup) =>
-    openBare({ ...setup, ordered: false }, async (message, handle) => {
+    openBare({ ...setup, ordered: false }, (handle) => async (message) => {
       try {
         await bounceEarly(handle)(message.json());
         message.ack();
@@ -75,8 +107,9 @@ const bouncing: Contender = {
 
 const moleculer: Contender = {
   name: "moleculer",
+  label: "Moleculer channels",
   workloads: ["ordered", "faulty", "flood", "latency"],
-  orderedScale: 0.125,
+  backlogs: { ordered: SERIAL_BACKLOG, flood: 40_000 },
   async open(setup) {
     const [{ ServiceBroker }, { Middleware }] = await Promise.all([import("moleculer"), import("@moleculer/channels")]);
     const adapter = {
@@ -84,7 +117,7 @@ const moleculer: Contender = {
       options: { nats: { url: setup.url, consumerOptions: { config: { deliver_policy: "all" } } } },
     };
     const broker = new ServiceBroker({ logger: false, middlewares: [Middleware({ adapter })] });
-    const names = queuesOf(setup).map((queue) => `${setup.name}_${queue}`);
+    const names = queueNames(setup);
     await broker.start();
     for (const name of names) await broker.channelAdapter.createStream(name, [name], {});
     return {
@@ -105,7 +138,7 @@ export default {
     const server = await NatsServer.launch();
     return { url: server.url, dispose: () => server.dispose() };
   },
-  contenders: [lanebus(nats), bare, moleculer, bouncing],
+  contenders: [lanebus(nats), moleculer, bare, bareMany, limit, bouncing],
   targets: [
     { workload: "ordered", peer: "redis/groupmq", times: 2 },
     { workload: "ordered", peer: "nats/moleculer", times: 10 },

@@ -7,8 +7,8 @@ import { createBus, defineEvent } from "../../dist/index.js";
 import { postgres } from "../../dist/transports/postgres/index.js";
 import { PostgresServer, sql } from "../../test/support/postgres-server.ts";
 import { type Client, IN_FLIGHT, type Payload } from "../contender.ts";
+import { median } from "../figures.ts";
 import { publishAll, traffic } from "../traffic.ts";
-import { median } from "../workloads.ts";
 
 const [SMALL, LARGE, TURN] = [20_000, 2_000_000, 250_000];
 const Event = defineEvent<Payload>("bench.event", process.argv[2] === "unkeyed" ? {} : { key: ({ key }) => key });

@@ -69,7 +69,7 @@ async function openBoss({ url, name, ordered }: Setup, retryDelay: number): Prom
 const boss: Contender = {
   name: "pg-boss",
   workloads: ["ordered", "faulty", "flood", "latency"],
-  orderedScale: 0.25,
+  backlogs: { ordered: 15_000, flood: 25_000 },
   open: (setup) => openBoss(setup, 0),
 };
 
@@ -77,11 +77,18 @@ const boss: Contender = {
 const bouncing: Contender = {
   name: "bouncing",
   workloads: ["tickets"],
+  runs: "once",
   async open(setup) {
     const client = await openBoss({ ...setup, ordered: false }, BOUNCE_DELAY / 1000);
     return { ...client, publishMany: undefined, consume: (handle) => client.consume(bounceEarly(handle)) };
   },
 };
+
+/**
+ * A fetch locks every free named queue, so others beside it find nothing and sleep until the next poll. One connection
+ * listens, which leaves one for fetches.
+ */
+const ONE_FETCHER = { concurrency: 24, maxPoolSize: 2 };
 
 /** Its batching is for throughput with no order. A named queue for each key gives order. */
 async function openGraphile({ url, name, ordered }: Setup, batching: boolean): Promise<Client> {
@@ -102,9 +109,16 @@ async function openGraphile({ url, name, ordered }: Setup, batching: boolean): P
         payloads.map((payload) => ({ identifier: "bench", payload, ...specOf(payload), ...dueOf(payload) })),
       ),
     async consume(handle) {
-      await analyze(url, `${shared.schema}._private_jobs`);
+      await analyze(url, `${shared.schema}._private_jobs, ${shared.schema}._private_job_queues`);
       const taskList = { bench: (payload: unknown) => retryInPlace(handle, payload as Payload) };
-      runner = await run({ ...shared, taskList, concurrency: IN_FLIGHT, noHandleSignals: true, preset: { worker } });
+      runner = await run({
+        ...shared,
+        taskList,
+        concurrency: IN_FLIGHT,
+        ...(ordered && ONE_FETCHER),
+        noHandleSignals: true,
+        preset: { worker },
+      });
     },
     async close() {
       await runner?.stop();
@@ -115,13 +129,15 @@ async function openGraphile({ url, name, ordered }: Setup, batching: boolean): P
 
 const graphile: Contender = {
   name: "graphile",
+  label: "graphile-worker",
   workloads: ["ordered", "faulty", "flood", "latency"],
-  orderedScale: 0.025,
+  backlogs: { ordered: 1200, flood: 50_000 },
   open: (setup) => openGraphile(setup, true),
 };
 
 const graphileUnbatched: Contender = {
   name: "graphile-unbatched",
+  label: "graphile-worker, unbatched",
   workloads: ["latency"],
   open: (setup) => openGraphile(setup, false),
 };

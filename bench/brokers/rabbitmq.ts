@@ -12,18 +12,21 @@ import {
   type Contender,
   type Handle,
   IN_FLIGHT,
+  inLanes,
   type Payload,
+  queueNames,
   queueOf,
-  queuesOf,
   retryInPlace,
+  SERIAL_BACKLOG,
   type Setup,
+  withManyQueues,
 } from "../contender.ts";
 import { lanebus } from "../lanebus.ts";
 
 const QUORUM = { "x-queue-type": "quorum" };
-const PEER = { workloads: ["ordered", "faulty", "flood", "latency"], orderedScale: 0.125 } as const;
 
-const namesOf = (setup: Setup) => queuesOf(setup).map((queue) => `${setup.name}_${queue}`);
+const peer = (flood: number) =>
+  ({ workloads: ["ordered", "faulty", "flood", "latency"], backlogs: { ordered: SERIAL_BACKLOG, flood } }) as const;
 
 /** Handles a queue's deliveries one at a time, with the next ones already fetched. */
 function inTurn(setup: Setup, handle: Handle) {
@@ -54,7 +57,7 @@ type Taker = (channel: Channel, handle: Handle) => (message: Message) => unknown
 async function openBare(setup: Setup, taker: Taker, exchange = "", wrap = plain): Promise<Client> {
   const connection = await connect(setup.url, { noDelay: true });
   const publisher = await connection.createConfirmChannel();
-  const queues = namesOf(setup);
+  const queues = queueNames(setup);
   for (const queue of queues) await publisher.assertQueue(queue, { arguments: QUORUM });
   const keys = exchange ? queues.map((_, index) => `${index}.bench.event`) : queues;
   if (exchange) {
@@ -70,12 +73,13 @@ async function openBare(setup: Setup, taker: Taker, exchange = "", wrap = plain)
         );
       }),
     async consume(handle) {
-      for (const queue of queues) {
+      const subscribe = async (queue: string) => {
         const channel = await connection.createChannel();
         const take = taker(channel, handle);
-        await channel.prefetch(setup.ordered ? IN_FLIGHT : 4 * IN_FLIGHT);
+        await channel.prefetch(setup.ordered ? (16 * IN_FLIGHT) / queues.length : 4 * IN_FLIGHT);
         await channel.consume(queue, (message) => message && take(message));
-      }
+      };
+      await Promise.all(queues.map(subscribe));
     },
     // The last acks are still on their way.
     close: () => tick().then(() => connection.close()),
@@ -95,11 +99,39 @@ function takerFor(setup: Setup): Taker {
   };
 }
 
-const bare: Contender = { name: "bare", ...PEER, open: (setup) => openBare(setup, takerFor(setup)) };
+const bare: Contender = {
+  name: "bare",
+  label: "bare amqplib",
+  ...peer(60_000),
+  open: (setup) => openBare(setup, takerFor(setup)),
+};
+
+const bareMany: Contender = {
+  name: "bare-256",
+  label: "bare amqplib, 256 queues",
+  workloads: ["ordered", "faulty"],
+  backlogs: { ordered: 40_000 },
+  runs: "last",
+  open: (setup) => openBare(withManyQueues(setup), takerFor(setup)),
+};
+
+const limit: Contender = {
+  name: "limit",
+  label: "limit: one queue, one instance",
+  backlogs: { ordered: 60_000 },
+  workloads: ["ordered", "faulty"],
+  open: (setup) =>
+    openBare({ ...setup, queues: 1 }, (channel, handle) => {
+      const run = inLanes(handle);
+      return (message) => run(JSON.parse(message.content.toString())).then(() => channel.ack(message));
+    }),
+};
 
 /** Shows what the broker charges for routing by pattern, which `bare` does without. */
 const bareTopic: Contender = {
   name: "bare-topic",
+  label: "bare amqplib, topic exchange",
+  runs: "on-request",
   workloads: ["flood", "latency"],
   open: (setup) => openBare(setup, takerFor(setup), setup.name),
 };
@@ -107,6 +139,8 @@ const bareTopic: Contender = {
 /** Adds what the broker charges for the envelope and the properties, which leaves only lanebus's own work out. */
 const bareEnveloped: Contender = {
   name: "bare-enveloped",
+  label: "bare amqplib, with lanebus's message",
+  backlogs: { flood: 60_000 },
   workloads: ["flood"],
   open: (setup) => openBare(setup, takerFor(setup), setup.name, enveloped),
 };
@@ -115,6 +149,7 @@ const bareEnveloped: Contender = {
 const bouncing: Contender = {
   name: "bouncing",
   workloads: ["tickets"],
+  runs: "once",
   open: (setup) =>
     openBare({ ...setup, ordered: false }, (channel, handle) => async (message) => {
       try {
@@ -128,10 +163,11 @@ const bouncing: Contender = {
 
 const rascal: Contender = {
   name: "rascal",
-  ...PEER,
+  label: "Rascal",
+  ...peer(10_000),
   async open(setup) {
     const { BrokerAsPromised, withDefaultConfig } = (await import("rascal")).default;
-    const queues = namesOf(setup);
+    const queues = queueNames(setup);
     const each = (make: (queue: string) => object) => Object.fromEntries(queues.map((queue) => [queue, make(queue)]));
     const vhost = {
       connection: { url: setup.url, socketOptions: { noDelay: true } },
@@ -160,11 +196,11 @@ const rascal: Contender = {
 
 const rabbitmqClient: Contender = {
   name: "rabbitmq-client",
-  ...PEER,
+  ...peer(40_000),
   async open(setup) {
     const { Connection } = await import("rabbitmq-client");
     const connection = new Connection({ url: setup.url.replace("//", "//guest:guest@"), noDelay: true });
-    const queues = namesOf(setup);
+    const queues = queueNames(setup);
     const queueOptions = { durable: true, arguments: QUORUM };
     for (const queue of queues) await connection.queueDeclare({ queue, ...queueOptions });
     const publisher = connection.createPublisher({ confirm: true });
@@ -191,7 +227,7 @@ export default {
     const server = await RabbitServer.launch();
     return { url: server.url, dispose: () => server.dispose() };
   },
-  contenders: [lanebus(rabbitmq), bare, bareTopic, bareEnveloped, rascal, rabbitmqClient, bouncing],
+  contenders: [lanebus(rabbitmq), rascal, rabbitmqClient, bare, bareTopic, bareEnveloped, bareMany, limit, bouncing],
   targets: [
     { workload: "ordered", peer: "redis/groupmq", times: 2 },
     { workload: "ordered", peer: "rabbitmq/rascal", times: 10 },

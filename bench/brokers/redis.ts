@@ -4,18 +4,29 @@ import { mkdtempSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { freePort } from "../../test/support/programs.ts";
-import { type BrokerBench, type Contender, IN_FLIGHT, type Payload, retryInPlace } from "../contender.ts";
+import {
+  type BrokerBench,
+  type Contender,
+  IN_FLIGHT,
+  type Payload,
+  queueNames,
+  queueOf,
+  retryInPlace,
+  SERIAL_BACKLOG,
+} from "../contender.ts";
 
 const groupmq: Contender = {
   name: "groupmq",
+  label: "GroupMQ",
   workloads: ["ordered", "faulty", "flood", "latency"],
-  orderedScale: 0.5,
-  async open({ url, name, ordered }) {
+  backlogs: { ordered: 30_000, flood: 20_000 },
+  async open({ url, name }) {
     const [{ Queue, Worker }, { Redis }] = await Promise.all([import("groupmq"), import("ioredis")]);
     const redis = new Redis(url, { maxRetriesPerRequest: null });
     const queue = new Queue<Payload>({ redis, namespace: name });
     const bulkQueue = new Queue<Payload>({ redis, namespace: name, autoBatch: { size: IN_FLIGHT } });
-    const jobOf = (data: Payload) => ({ groupId: ordered ? data.key : String(data.index), data });
+    // Every job needs a group. Where no order is asked for, a group for each job would be half as fast.
+    const jobOf = (data: Payload) => ({ groupId: data.key, data });
     let worker: InstanceType<typeof Worker<Payload>> | undefined;
     return {
       publish: (data) => queue.add(jobOf(data)),
@@ -29,6 +40,38 @@ const groupmq: Contender = {
       async close() {
         await worker?.close(100);
         redis.disconnect();
+      },
+    };
+  },
+};
+
+const bullmq: Contender = {
+  name: "bullmq",
+  label: "BullMQ",
+  workloads: ["ordered", "faulty", "flood", "latency"],
+  backlogs: { ordered: SERIAL_BACKLOG, flood: 25_000 },
+  async open(setup) {
+    const [{ Queue, Worker }, { Redis }] = await Promise.all([import("bullmq"), import("ioredis")]);
+    const connection = new Redis(setup.url, { maxRetriesPerRequest: null });
+    const defaultJobOptions = { removeOnComplete: true };
+    const queues = queueNames(setup).map((name) => new Queue(name, { connection, defaultJobOptions }));
+    let workers: InstanceType<typeof Worker>[] = [];
+    return {
+      publish: (data) => queues[queueOf(setup, data)].add("bench", data),
+      publishMany(payloads) {
+        const batches = queues.map((): { name: string; data: Payload }[] => []);
+        for (const data of payloads) batches[queueOf(setup, data)].push({ name: "bench", data });
+        return Promise.all(batches.map((jobs, queue) => jobs.length > 0 && queues[queue].addBulk(jobs)));
+      },
+      async consume(handle) {
+        // Its own retries would let the key's next job pass.
+        const processor = (job: { data: Payload }) => retryInPlace(handle, job.data);
+        const options = { connection, concurrency: setup.ordered ? 1 : IN_FLIGHT };
+        workers = queues.map(({ name }) => new Worker(name, processor, options));
+      },
+      async close() {
+        await Promise.all([...workers, ...queues].map((each) => each.close()));
+        connection.disconnect();
       },
     };
   },
@@ -65,6 +108,6 @@ export default {
       },
     };
   },
-  contenders: [groupmq],
+  contenders: [bullmq, groupmq],
   targets: [],
 } satisfies BrokerBench;
