@@ -18,7 +18,8 @@ export { type ErrorCode, LanebusError, PermanentError, RetryableError } from "./
 export { type DataOf, defineEvent, type EventDefinition, type EventOptions, type InputOf } from "./event/define.ts";
 export type { BusEvent, Metadata } from "./event/envelope.ts";
 export type { Jsonified } from "./event/json.ts";
-export type { OutgoingEvent, Published, PublishOptions } from "./publish/publisher.ts";
+export type { OutgoingEvent, Published } from "./publish/publisher.ts";
+export type { PublishOptions } from "./publish/request.ts";
 export type { HandlerTransaction, OutboxStats, Store, Transaction } from "./store/port.ts";
 export type { RefusedEvent, RefusedEvents } from "./store/refused.ts";
 export type { Clock } from "./support/clock.ts";

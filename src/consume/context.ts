@@ -1,6 +1,7 @@
 import type { EventDefinition } from "../event/define.ts";
 import type { BusEvent, Metadata } from "../event/envelope.ts";
-import type { Published, PublishOptions } from "../publish/publisher.ts";
+import type { Published } from "../publish/publisher.ts";
+import type { PublishOptions } from "../publish/request.ts";
 import type { HandlerTransaction } from "../store/port.ts";
 import type { Awaitable } from "../support/async.ts";
 import type { Failure } from "./failure.ts";

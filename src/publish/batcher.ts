@@ -4,53 +4,15 @@ import { Bell } from "../support/async.ts";
 import { Fifo } from "../support/fifo.ts";
 import { after, type Cancel, idlyAfter } from "../support/time.ts";
 import { asBrokerError } from "../transport/errors.ts";
-import type { Body, Connection, Outgoing } from "../transport/port.ts";
-import { newToken } from "../transport/token.ts";
+import type { Body, Connection } from "../transport/port.ts";
 import { findOversize } from "./size.ts";
+import { type Address, Ticket } from "./ticket.ts";
 
 const MAX_BATCH_BYTES = 1024 * 1024;
 const MAX_EVENTS_IN_OUTAGE = 100_000;
 const MAX_BYTES_IN_OUTAGE = 64 * 1024 * 1024;
 const FIRST_PAUSE = 25;
 const LONGEST_PAUSE = 500;
-
-export interface Address {
-  readonly type: string;
-  readonly key: string | undefined;
-  readonly to: string | undefined;
-  readonly delay: number | undefined;
-  readonly note?: string | undefined;
-}
-
-/** One publish, with its place in its key's order. */
-export class Ticket implements Outgoing {
-  readonly type: string;
-  readonly key: string | undefined;
-  readonly to: string | undefined;
-  readonly delay: number | undefined;
-  readonly note: string | undefined;
-  readonly token: string = newToken();
-  readonly issuedAt: number = performance.now();
-  body: Body = "";
-  partition: number | undefined = undefined;
-  /** The next publish of the same key. */
-  successor: Ticket | undefined = undefined;
-  behindAnother = false;
-  filled = false;
-  inFlight = false;
-  refusedAt: number | undefined = undefined;
-  /** Undefined once the caller has had its answer. */
-  answer: ((error?: unknown) => void) | undefined;
-
-  constructor(address: Address, answer: (error?: unknown) => void) {
-    this.type = address.type;
-    this.key = address.key;
-    this.to = address.to;
-    this.delay = address.delay;
-    this.note = address.note;
-    this.answer = answer;
-  }
-}
 
 export interface Connector {
   /** The connection, if it has been made. */

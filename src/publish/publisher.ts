@@ -1,32 +1,17 @@
-import { randomUUID } from "node:crypto";
 import { LanebusError } from "../errors.ts";
-import { anEvent, derive, type EventDefinition, versionOf } from "../event/define.ts";
-import { type BusEvent, type Metadata, writeEnvelope } from "../event/envelope.ts";
-import { toKey } from "../event/names.ts";
+import type { EventDefinition } from "../event/define.ts";
+import { type BusEvent, writeEnvelope } from "../event/envelope.ts";
 import { type EncodedData, encodeData } from "../event/schema.ts";
-import type { Transaction } from "../store/port.ts";
 import { type Awaitable, ignore, isThenable, Serial } from "../support/async.ts";
 import type { Clock } from "../support/clock.ts";
 import { type Layer, runLayers } from "../support/compose.ts";
-import { checkOptions, checkValue, durationFrom, isRecord, type Rules, rule } from "../support/options.ts";
 import { endsWithin } from "../support/time.ts";
-import type { Address, Batcher } from "./batcher.ts";
+import type { Batcher } from "./batcher.ts";
+import { addressOf, type Destination, eventOf, type PublishOptions, type Request, requestOf } from "./request.ts";
 import { findOversize } from "./size.ts";
+import type { Address } from "./ticket.ts";
 
-export interface PublishOptions {
-  /** Any JSON, for handlers to read as `ctx.metadata`. */
-  metadata?: Metadata;
-  /** Takes the place of the definition's key. */
-  key?: string | number;
-  /** Default: a random UUID. */
-  id?: string;
-  /** The event is due, and joins its key's order, this much later. */
-  delay?: number;
-  /** The event expires once it has been due for this long. */
-  ttl?: number;
-  /** A client with an open transaction, to write the event in. It goes out if that commits. Needs a store. */
-  tx?: Transaction | undefined;
-}
+export type { Destination, PublishOptions };
 
 export interface Published {
   id: string;
@@ -36,60 +21,15 @@ export interface Published {
 export type OutgoingEvent = Readonly<Omit<BusEvent, "metadata" | "traceparent">> &
   Pick<BusEvent, "metadata" | "traceparent">;
 
-export interface Destination {
-  /** The first is awaited before the rest are written to. */
-  readonly batchers: readonly [Batcher, ...Batcher[]];
-  readonly group: string | undefined;
-}
-
 /** Takes an event in the place of the batchers. */
 export type Write = (address: Address, body: string) => Promise<void>;
 
-export interface PublisherSettings {
+interface PublisherSettings {
   readonly source: string;
   readonly clock: Clock;
   readonly maxEventSize: number;
   readonly timeout: number;
   readonly middleware: readonly Layer<OutgoingEvent>[];
-}
-
-interface Request {
-  readonly destination: Destination;
-  readonly definition: EventDefinition;
-  readonly options: PublishOptions;
-  /** The event whose handler is publishing. */
-  readonly cause: BusEvent | undefined;
-}
-
-const RULES: Rules<PublishOptions> = {
-  metadata: rule("a plain object", (value) => isRecord(value) && !(Symbol.iterator in value)),
-  key: rule("a string or a number", (value) => typeof value === "string" || typeof value === "number"),
-  id: rule("a string of 1 to 256 characters", (value) => typeof value === "string" && /^.{1,256}$/s.test(value)),
-  delay: durationFrom(0),
-  ttl: durationFrom(1),
-  tx: rule(
-    "a client that is in a transaction and has pg's query()",
-    (value) => typeof (value as Transaction | null)?.query === "function",
-  ),
-};
-
-const NO_OPTIONS: PublishOptions = {};
-
-let clockMs = Number.NaN;
-let clockText = "";
-
-function isoTime(now: number): string {
-  if (now !== clockMs) [clockMs, clockText] = [now, new Date(now).toISOString()];
-  return clockText;
-}
-
-function checkCall(definition: EventDefinition, options: PublishOptions | undefined): void {
-  checkValue("The event to publish", definition, anEvent);
-  if (options !== undefined) checkOptions("publish()", options, RULES);
-}
-
-function addressOf({ destination, options }: Request, { type, key }: BusEvent): Address {
-  return { type, key, to: destination.group, delay: options.delay || undefined };
 }
 
 /** Turns a call to `publish` into bytes, and queues them in call order. */
@@ -110,8 +50,7 @@ export class Publisher {
     options: PublishOptions | undefined,
     cause: BusEvent | undefined,
   ): Promise<Published> {
-    checkCall(definition, options);
-    const request = { destination, definition, options: options ?? NO_OPTIONS, cause };
+    const request = requestOf(destination, definition, options, cause);
     const encoded = encodeData(definition, data);
     if (isThenable(encoded) || this.#validating > 0) return this.#queueInTurn(request, encoded);
     return this.#queue(request, this.#build(request, encoded.value), encoded.json);
@@ -126,8 +65,7 @@ export class Publisher {
     options: PublishOptions,
     cause: BusEvent | undefined,
   ): Promise<Published> {
-    checkCall(definition, options);
-    const request = { destination, definition, options, cause };
+    const request = requestOf(destination, definition, options, cause);
     const finish = ({ value, json }: EncodedData): Promise<Published> => {
       const event = this.#build(request, value);
       const core = (): Promise<void> => write(addressOf(request, event), this.#seal(event, json));
@@ -170,23 +108,8 @@ export class Publisher {
     );
   }
 
-  #build({ definition, options, cause }: Request, data: unknown): BusEvent {
-    const id = options.id ?? randomUUID();
-    const keyed = options.key !== undefined || definition.key !== undefined;
-    return {
-      id,
-      type: definition.type,
-      key: keyed ? toKey(options.key ?? derive(definition, "key", data), definition.type) : undefined,
-      version: versionOf(definition, data),
-      data,
-      metadata: { ...options.metadata },
-      time: isoTime(this.#settings.clock.now()),
-      source: this.#settings.source,
-      correlationId: cause?.correlationId ?? id,
-      causationId: cause?.id,
-      ttl: options.ttl === undefined ? undefined : Math.ceil(options.ttl),
-      traceparent: cause?.traceparent,
-    };
+  #build(request: Request, data: unknown): BusEvent {
+    return eventOf(request, data, this.#settings.source, this.#settings.clock.now());
   }
 
   #seal(event: BusEvent, json: string | undefined): string {

@@ -1,0 +1,94 @@
+/** One call of `publish` or `send`: its options, checked, and the event that it stands for. */
+import { randomUUID } from "node:crypto";
+import { anEvent, derive, type EventDefinition, versionOf } from "../event/define.ts";
+import type { BusEvent, Metadata } from "../event/envelope.ts";
+import { toKey } from "../event/names.ts";
+import type { Transaction } from "../store/port.ts";
+import { checkOptions, checkValue, durationFrom, isRecord, type Rules, rule } from "../support/options.ts";
+import type { Batcher } from "./batcher.ts";
+import type { Address } from "./ticket.ts";
+
+export interface PublishOptions {
+  /** Any JSON, for handlers to read as `ctx.metadata`. */
+  metadata?: Metadata;
+  /** Takes the place of the definition's key. */
+  key?: string | number;
+  /** Default: a random UUID. */
+  id?: string;
+  /** The event is due, and joins its key's order, this much later. */
+  delay?: number;
+  /** The event expires once it has been due for this long. */
+  ttl?: number;
+  /** A client with an open transaction, to write the event in. It goes out if that commits. Needs a store. */
+  tx?: Transaction | undefined;
+}
+
+export interface Destination {
+  /** The first is awaited before the rest are written to. */
+  readonly batchers: readonly [Batcher, ...Batcher[]];
+  readonly group: string | undefined;
+}
+
+export interface Request {
+  readonly destination: Destination;
+  readonly definition: EventDefinition;
+  readonly options: PublishOptions;
+  /** The event whose handler is publishing. */
+  readonly cause: BusEvent | undefined;
+}
+
+const RULES: Rules<PublishOptions> = {
+  metadata: rule("a plain object", (value) => isRecord(value) && !(Symbol.iterator in value)),
+  key: rule("a string or a number", (value) => typeof value === "string" || typeof value === "number"),
+  id: rule("a string of 1 to 256 characters", (value) => typeof value === "string" && /^.{1,256}$/s.test(value)),
+  delay: durationFrom(0),
+  ttl: durationFrom(1),
+  tx: rule(
+    "a client that is in a transaction and has pg's query()",
+    (value) => typeof (value as Transaction | null)?.query === "function",
+  ),
+};
+
+const NO_OPTIONS: PublishOptions = {};
+
+let clockMs = Number.NaN;
+let clockText = "";
+
+function isoTime(now: number): string {
+  if (now !== clockMs) [clockMs, clockText] = [now, new Date(now).toISOString()];
+  return clockText;
+}
+
+export function requestOf(
+  destination: Destination,
+  definition: EventDefinition,
+  options: PublishOptions | undefined,
+  cause: BusEvent | undefined,
+): Request {
+  checkValue("The event to publish", definition, anEvent);
+  if (options !== undefined) checkOptions("publish()", options, RULES);
+  return { destination, definition, options: options ?? NO_OPTIONS, cause };
+}
+
+export function addressOf({ destination, options }: Request, { type, key }: BusEvent): Address {
+  return { type, key, to: destination.group, delay: options.delay || undefined };
+}
+
+export function eventOf({ definition, options, cause }: Request, data: unknown, source: string, now: number): BusEvent {
+  const id = options.id ?? randomUUID();
+  const keyed = options.key !== undefined || definition.key !== undefined;
+  return {
+    id,
+    type: definition.type,
+    key: keyed ? toKey(options.key ?? derive(definition, "key", data), definition.type) : undefined,
+    version: versionOf(definition, data),
+    data,
+    metadata: { ...options.metadata },
+    time: isoTime(now),
+    source,
+    correlationId: cause?.correlationId ?? id,
+    causationId: cause?.id,
+    ttl: options.ttl === undefined ? undefined : Math.ceil(options.ttl),
+    traceparent: cause?.traceparent,
+  };
+}
