@@ -7,17 +7,15 @@ import { PatternMap } from "../event/patterns.ts";
 import type { Inbox } from "../store/inbox.ts";
 import { Serial } from "../support/async.ts";
 import { after, type Cancel } from "../support/time.ts";
-import { unsupported } from "../transport/errors.ts";
 import type { Connection, GroupSpec, Membership } from "../transport/port.ts";
 import type { GroupDescription } from "./description.ts";
 import type { BatchOptions, GroupOptions, HandlerOptions } from "./group-options.ts";
+import { checkTimeLimits, policyOf, specOf } from "./group-settings.ts";
 import type { Link } from "./link.ts";
 import { batchRegistration, type Registration, singleRegistration } from "./listeners.ts";
 import type { Middleware } from "./options.ts";
 import { type Identity, reportWriter } from "./report.ts";
 
-const DEFAULT_CONCURRENCY = 32;
-const DEFAULT_ACK_WAIT = 30_000;
 const REJOIN_INTERVAL = 1000;
 
 let flow: Flow | undefined;
@@ -124,7 +122,7 @@ export class LocalGroup implements Group {
     if (this.options.rateLimit || this.#largestBatch() > 0) flow ??= await import("../consume/flow/index.ts");
     this.#inbox ??= await this.#wiring.openInbox?.();
     await this.link.use((connection) => {
-      this.#checkTimeLimits(connection);
+      checkTimeLimits(this.options, this.link.transport.name, connection);
       return connection.declare(this.#spec());
     });
   }
@@ -215,56 +213,25 @@ export class LocalGroup implements Group {
     return connection.join(this.#spec(), this.consumer.consume, report);
   }
 
-  #isOrdered(): boolean {
-    const { external, key, ordered = true } = this.options;
-    return external === undefined ? ordered : key !== undefined;
-  }
-
   #spec(): GroupSpec {
-    const { broadcast, from = "now", external, timeout = 0, ackWait = 0 } = this.options;
-    const handlerTime = Math.max(timeout, ackWait) || undefined;
-    const mode = broadcast ? "broadcast" : this.#isOrdered() ? "ordered" : "unordered";
-    const handles = this.#registrations.map(({ pattern }) => pattern);
-    const bindings = this.#registrations.flatMap(({ pattern, bound }) => (bound ? pattern : []));
-    return { name: this.name, bindings, handles, mode, from, external, handlerTime };
+    return specOf(this.name, this.options, this.#registrations);
   }
 
-  #settings({ maxHandlerTime }: Connection): ConsumerSettings {
-    const { options } = this;
-    const { external: source, decode, key } = options;
-    const ackWait = options.ackWait ?? Math.min(DEFAULT_ACK_WAIT, maxHandlerTime ?? Infinity);
-    const concurrency = options.concurrency ?? (source !== undefined && !key ? 1 : DEFAULT_CONCURRENCY);
+  #settings(connection: Connection): ConsumerSettings {
+    const { middleware } = this.#wiring;
+    const policy = policyOf(this.options, connection);
     return {
       ...this.#wiring,
-      middleware: this.#wiring.middleware.flatMap((each) => each.handle ?? []),
-      batchMiddleware: this.#wiring.middleware.flatMap((each) => each.handleBatch ?? []),
+      ...policy,
+      concurrency: Math.min(policy.concurrency, this.#inbox?.size ?? Infinity),
+      middleware: middleware.flatMap((each) => each.handle ?? []),
+      batchMiddleware: middleware.flatMap((each) => each.handleBatch ?? []),
       largestBatch: this.#largestBatch(),
-      rateLimit: options.rateLimit && { ...options.rateLimit },
       flow,
       group: this.name,
       listeners: this.#listeners,
-      concurrency: Math.min(concurrency, this.#inbox?.size ?? Infinity),
       inbox: this.#inbox,
-      ordered: this.#isOrdered(),
-      broadcast: options.broadcast ?? false,
-      retry: options.retry ?? {},
-      breaker: options.breaker ?? true,
-      timeout: options.timeout ?? maxHandlerTime,
-      ackWait: options.ack === "manual" ? ackWait : undefined,
-      ttl: options.ttl,
-      filter: options.filter,
-      fallback: options.fallback as Handler | undefined,
-      external: source === undefined ? undefined : { source, decode, key },
     };
-  }
-
-  #checkTimeLimits({ maxHandlerTime = Infinity }: Connection): void {
-    for (const option of ["timeout", "ackWait"] as const) {
-      const value = this.options[option] ?? 0;
-      if (value <= maxHandlerTime) continue;
-      const remedy = `The broker takes old deliveries back, so use ${maxHandlerTime} or less.`;
-      throw unsupported(this.link.transport.name, `${option}: ${value}`, remedy);
-    }
   }
 
   #misuse(what: string): LanebusError {
