@@ -1,23 +1,13 @@
-import { unreadableEvent } from "../consume/intake.ts";
-import { type BusEvent, readEnvelope } from "../event/envelope.ts";
+import { type BusEvent, readOrUnreadable } from "../event/envelope.ts";
 import { checkPattern } from "../event/names.ts";
 import { ignore, onAbort } from "../support/async.ts";
 import { aSignal, checkOptions } from "../support/options.ts";
-import type { Delivery } from "../transport/port.ts";
 import { newToken } from "../transport/token.ts";
 import type { Link } from "./link.ts";
 
 export interface TailOptions {
   /** Ends the loop, with no error. So do `break` and `bus.stop()`. */
   signal?: AbortSignal;
-}
-
-function eventOf({ type, body }: Delivery): BusEvent {
-  try {
-    return readEnvelope(body);
-  } catch {
-    return unreadableEvent(newToken(), type, body);
-  }
 }
 
 export async function openTail(
@@ -39,7 +29,7 @@ export async function openTail(
 
   async function* read(): AsyncGenerator<BusEvent> {
     for (let deliveries = await tap.read(); deliveries && !closing; deliveries = await tap.read()) {
-      for (const delivery of deliveries) if (!closing) yield eventOf(delivery);
+      for (const { type, body } of deliveries) if (!closing) yield readOrUnreadable(newToken(), type, body);
     }
     await close();
   }

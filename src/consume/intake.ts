@@ -1,29 +1,16 @@
 import { LanebusError } from "../errors.ts";
 import { versionOf } from "../event/define.ts";
-import { type BusEvent, bareEvent, parseJson, readEnvelope } from "../event/envelope.ts";
+import { type BusEvent, bareEvent, plainData, readEnvelope, unreadableEvent } from "../event/envelope.ts";
 import { toKey } from "../event/names.ts";
 import { isThenable } from "../support/async.ts";
 import { messageOf } from "../support/describe.ts";
 import { isRecord } from "../support/options.ts";
-import type { Body, Connection, Delivery } from "../transport/port.ts";
+import type { Connection, Delivery } from "../transport/port.ts";
 import { newToken } from "../transport/token.ts";
 import { Job } from "./job.ts";
 import { type ExternalNote, type Note, readNote } from "./note.ts";
 import type { Route } from "./route.ts";
 import type { ConsumerSettings, ExternalSettings } from "./settings.ts";
-
-/** JSON if that is what it is, else the bytes. */
-export function plainData(body: Body): unknown {
-  try {
-    return parseJson(body);
-  } catch {
-    return Buffer.from(body);
-  }
-}
-
-export function unreadableEvent(id: string, type: string, body: Body): BusEvent {
-  return bareEvent({ id, type, source: "unknown", data: Buffer.from(body) });
-}
 
 export function externalNoteOf({ delivery, note }: Job): ExternalNote | undefined {
   const { external, type } = delivery;

@@ -1,8 +1,8 @@
-import { type BusEvent, bareEvent, readEnvelope } from "../event/envelope.ts";
+import { type BusEvent, bareEvent, plainData, readOrUnreadable } from "../event/envelope.ts";
 import { messageOf, redact, redactStack } from "../support/describe.ts";
 import type { ParkedMessage, StoredLetter } from "../transport/port.ts";
 import type { Failure, FailureReason } from "./failure.ts";
-import { externalNoteOf, plainData, unreadableEvent } from "./intake.ts";
+import { externalNoteOf } from "./intake.ts";
 import type { Job } from "./job.ts";
 import { type ExternalNote, readNote, writeNote } from "./note.ts";
 
@@ -71,11 +71,7 @@ function eventOf({ id, body }: StoredLetter, { type = "unknown", external }: Par
     const event = bareEvent({ id: external.id, type, source: external.source, data: plainData(body) });
     return { ...event, key: external.key, metadata: external.metadata };
   }
-  try {
-    return readEnvelope(body);
-  } catch {
-    return unreadableEvent(id, type, body);
-  }
+  return readOrUnreadable(id, type, body);
 }
 
 function parkedNote({ type, source, external, reason, time }: ParkedMessage): LetterNote {

@@ -56,7 +56,7 @@ export function writeEnvelope(event: BusEvent, dataJson: string | undefined): st
 
 const utf8 = new TextDecoder("utf-8", { fatal: true });
 
-export function parseJson(body: string | Uint8Array): unknown {
+function parseJson(body: string | Uint8Array): unknown {
   return JSON.parse(typeof body === "string" ? body : utf8.decode(body));
 }
 
@@ -132,4 +132,26 @@ export function bareEvent(fields: Pick<BusEvent, "id" | "type" | "source" | "dat
     ttl: undefined,
     traceparent: undefined,
   };
+}
+
+/** JSON if that is what it is, else the bytes. */
+export function plainData(body: string | Uint8Array): unknown {
+  try {
+    return parseJson(body);
+  } catch {
+    return Buffer.from(body);
+  }
+}
+
+export function unreadableEvent(id: string, type: string, body: string | Uint8Array): BusEvent {
+  return bareEvent({ id, type, source: "unknown", data: Buffer.from(body) });
+}
+
+/** For showing a stored message, which other software may have written. `id` and `type` stand in for the envelope's. */
+export function readOrUnreadable(id: string, type: string, body: string | Uint8Array): BusEvent {
+  try {
+    return readEnvelope(body);
+  } catch {
+    return unreadableEvent(id, type, body);
+  }
 }

@@ -1,8 +1,7 @@
 import { aSelection, LIST_RULES, type ListOptions } from "../bus/dead-letters.ts";
-import { unreadableEvent } from "../consume/intake.ts";
-import { type BusEvent, readEnvelope } from "../event/envelope.ts";
+import { type BusEvent, readOrUnreadable } from "../event/envelope.ts";
 import { checkOptions, checkValue } from "../support/options.ts";
-import type { OutboxRow, OutboxTable, Refusal } from "./port.ts";
+import type { OutboxTable, Refusal } from "./port.ts";
 
 export interface RefusedEvent {
   id: string;
@@ -24,15 +23,6 @@ export interface RefusedEvents {
   drop(ids: readonly string[] | "all"): Promise<number>;
 }
 
-/** An operator may have edited the row. */
-export function eventOf({ id, type, body }: OutboxRow): BusEvent {
-  try {
-    return readEnvelope(body);
-  } catch {
-    return unreadableEvent(id, type, body);
-  }
-}
-
 export function refusedEventsOf(table: OutboxTable): RefusedEvents {
   return {
     async list(options: ListOptions = {}): Promise<RefusedEvent[]> {
@@ -40,7 +30,7 @@ export function refusedEventsOf(table: OutboxTable): RefusedEvents {
       const rows = await table.listRefused(options.limit ?? 100, options.after);
       return rows.map((row) => ({
         id: row.id,
-        event: eventOf(row),
+        event: readOrUnreadable(row.id, row.type, row.body),
         group: row.to,
         error: row.refusal,
         refusedAt: row.refusedAt,

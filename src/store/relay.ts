@@ -1,5 +1,6 @@
 import type { Reporter } from "../consume/reporter.ts";
 import { LanebusError } from "../errors.ts";
+import { readOrUnreadable } from "../event/envelope.ts";
 import type { Connector } from "../publish/batcher.ts";
 import { ignore } from "../support/async.ts";
 import { idlyAfter, sleep } from "../support/time.ts";
@@ -7,7 +8,6 @@ import { asBrokerError } from "../transport/errors.ts";
 import { newToken } from "../transport/token.ts";
 import { forward } from "./forward.ts";
 import type { Lease, OutboxRow, OutboxTable } from "./port.ts";
-import { eventOf } from "./refused.ts";
 import { Triage } from "./triage.ts";
 
 /** The longest that a relay which is dead, frozen or cut off holds the others up. */
@@ -138,7 +138,7 @@ export class Relay {
 
   async #setAside(row: OutboxRow, cause: LanebusError): Promise<void> {
     if (!(await this.#table.refuse(row.id, cause))) return;
-    const event = eventOf(row);
+    const event = readOrUnreadable(row.id, row.type, row.body);
     const message = `Event ${event.id} (${event.type}) stays in the outbox until it is replayed or dropped through bus.refused(). ${cause.message}`;
     this.#reporter.report("error", new LanebusError(cause.code, message, { cause }), event);
   }

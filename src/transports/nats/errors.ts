@@ -8,7 +8,6 @@ import { type Tolerate, tolerating } from "../../transport/errors.ts";
 export const ApiCode = {
   accountResourcesExceeded: 10002,
   noSuitablePeers: 10005,
-  consumerNameInUse: 10013,
   consumerNotFound: 10014,
   insufficientResources: 10023,
   noMessage: 10037,
@@ -22,7 +21,6 @@ export const ApiCode = {
   wrongLastSequence: 10071,
   notClustered: 10074,
   storeFailed: 10077,
-  consumerExists: 10148,
   wrongLastSequenceInFlight: 10164,
 } as const;
 
