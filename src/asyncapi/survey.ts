@@ -2,7 +2,7 @@ import { isType } from "../event/names.ts";
 import type { BusDescription, EventDefinition, GroupDescription } from "../index.ts";
 import { isRecord } from "../support/options.ts";
 
-export interface Findings {
+interface Findings {
   readonly events: Map<string, EventDefinition>;
   readonly groups: Map<string, GroupDescription>;
   service: string | undefined;

@@ -12,7 +12,7 @@ const ABORTED_HANDLER_GRACE = 1000;
 const FLUSH_TIME = 3000;
 const CLOSE_TIME = 900;
 
-export interface Shutdown {
+interface Shutdown {
   readonly groups: readonly LocalGroup[];
   readonly links: readonly Link[];
   readonly publisher: Publisher;

@@ -5,7 +5,7 @@ import { type Line, type LineSource, parseLine } from "./json-lines.ts";
 /** Unconfirmed at a time. */
 const WINDOW = { events: 1024, bytes: 4 * 1024 * 1024 };
 
-export interface Fed {
+interface Fed {
   /** Events that were confirmed. */
   count: number;
   /** The last line that was begun. */

@@ -20,7 +20,7 @@ export interface DeadLetter {
   failedAt: string;
 }
 
-export interface StoredError {
+interface StoredError {
   name: string;
   message: string;
   code?: string;
@@ -28,7 +28,7 @@ export interface StoredError {
 }
 
 /** Stored beside a dead letter's bytes. */
-export interface LetterNote extends Pick<DeadLetter, "reason" | "error" | "attempts" | "failedAt"> {
+interface LetterNote extends Pick<DeadLetter, "reason" | "error" | "attempts" | "failedAt"> {
   type: string;
   tried: boolean;
   external?: (ExternalNote & { key: string | undefined; source: string }) | undefined;

@@ -12,7 +12,7 @@ import { HANDLED, type Outcome, Turn } from "../turn.ts";
 import { Batch } from "./batch.ts";
 import { Bin } from "./bin.ts";
 
-export interface BatchWiring {
+interface BatchWiring {
   readonly settings: ConsumerSettings;
   readonly lanes: Lanes;
   readonly breaker: Breaker;

@@ -4,7 +4,7 @@ import type { Cancel } from "../../support/time.ts";
 import type { Job } from "../job.ts";
 import type { Route } from "../route.ts";
 
-export interface BinSetup {
+interface BinSetup {
   readonly size: number;
   readonly wait: number;
   readonly clock: Clock;

@@ -3,7 +3,7 @@ import type { GroupSpec } from "../port.ts";
 import type { Census, Entry, Hears, Positions } from "./log.ts";
 
 /** A change to a group's bindings, which holds for the entries past `after`. */
-export interface BindingChange {
+interface BindingChange {
   after: Positions;
   add: string[];
   remove: string[];

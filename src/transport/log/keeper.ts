@@ -13,7 +13,7 @@ const DEFAULT_RETENTION = 7 * 86_400_000;
 const SHORTEST_TRIM_INTERVAL = 1000;
 const LONGEST_TRIM_INTERVAL = 15_000;
 
-export interface KeeperSetup {
+interface KeeperSetup {
   readonly log: Log;
   readonly namespace: Namespace;
   readonly survey: Survey;

@@ -18,7 +18,7 @@ import { ReportPoster } from "./report-poster.ts";
 import { Seat, type Standing } from "./seat.ts";
 import { TrackClaim } from "./track-claim.ts";
 
-export interface MemberSetup {
+interface MemberSetup {
   readonly log: Log;
   readonly registry: Registry;
   readonly spec: GroupSpec;

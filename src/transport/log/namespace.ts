@@ -5,7 +5,7 @@ import { type Ledger, readRecord, updateRecord } from "./ledger.ts";
 
 const FORMAT = 1;
 
-export interface NamespaceRecord {
+interface NamespaceRecord {
   format: number;
   partitions: number;
   /** Absent until a bus sets it. */

@@ -3,7 +3,7 @@ import type { Claim } from "../port.ts";
 import { Checkpoint, type CheckpointPlace } from "./checkpoint.ts";
 import { TrackClaim, type TrackSetup } from "./track-claim.ts";
 
-export interface OwnedTrack extends Omit<TrackSetup, "progress" | "crashes" | "changed"> {
+interface OwnedTrack extends Omit<TrackSetup, "progress" | "crashes" | "changed"> {
   readonly place: CheckpointPlace;
   /** The checkpoint is in here for as long as it is held. */
   readonly open: Set<Checkpoint>;

@@ -6,7 +6,7 @@ import type { Entry, QueueReader } from "./log.ts";
 /** Unheard entries cost no handler, so a read that met only those asks for more the next time. */
 const LARGEST_SKIPPING_READ = 256;
 
-export interface QueueSetup extends ClaimSetup {
+interface QueueSetup extends ClaimSetup {
   open(): Promise<QueueReader>;
 }
 

@@ -25,7 +25,7 @@ export interface EventStoreEntry {
 }
 
 /** A link whose target is gone has nothing else, and nor has any entry that was read without its body. */
-export type BareEntry = Pick<EventStoreEntry, "title" | "updated" | "links">;
+type BareEntry = Pick<EventStoreEntry, "title" | "updated" | "links">;
 
 export type FeedEntry = EventStoreEntry | BareEntry;
 

@@ -9,7 +9,7 @@ import type { ResolvedOptions } from "./options.ts";
 
 const PROBE_INTERVAL = 500;
 
-export interface Call {
+interface Call {
   readonly method: "GET" | "POST" | "PUT" | "DELETE";
   /** Encoded, and below the configured URL. No address that the server gives is ever requested. */
   readonly path: string;
@@ -29,7 +29,7 @@ export interface Answer {
   readonly body: Buffer;
 }
 
-export interface ServerInfo {
+interface ServerInfo {
   esVersion?: string;
   dbVersion?: string;
   features?: { atomPub?: boolean };

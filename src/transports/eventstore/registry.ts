@@ -30,7 +30,7 @@ interface Directory {
   groups: GroupRecord[];
 }
 
-export type NewGroup = Omit<GroupRecord, "incarnation">;
+type NewGroup = Omit<GroupRecord, "incarnation">;
 
 /** The groups of a namespace, all in one record. */
 export class Registry {

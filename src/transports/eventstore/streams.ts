@@ -25,7 +25,7 @@ export interface Page {
   readonly atEnd: boolean;
 }
 
-export interface PageOptions {
+interface PageOptions {
   readonly bare?: boolean;
   /** Whole seconds to wait for a first event. */
   readonly wait?: number;

@@ -11,7 +11,7 @@ const FIRST_PAUSE = 4;
 const LONGEST_PAUSE_AFTER_FAILURE = 1000;
 const REPLAY_POLL_INTERVAL = 1000;
 
-export interface SubscriptionSetup extends ClaimSetup {
+interface SubscriptionSetup extends ClaimSetup {
   readonly source: Puller;
   readonly replays: Puller | undefined;
   readonly pollInterval: number;

@@ -5,7 +5,7 @@ import type { Feed } from "./streams.ts";
 /** The most events in one read, and so many ids are known to fit the URL of an ack. */
 export const LARGEST_BATCH = 100;
 
-export interface SubscriptionConfig {
+interface SubscriptionConfig {
   resolveLinktos: boolean;
   /** -1 is the end of the stream. */
   startFrom: number;

@@ -7,7 +7,7 @@ import { headersOf, type Message, type Writer } from "./writer.ts";
 /** For the headers other than the note. */
 const HEADER_ALLOWANCE = 160;
 
-export interface Noted {
+interface Noted {
   readonly body: Body;
   readonly note: string;
 }

@@ -51,7 +51,7 @@ export function boundsOf(info: StreamInfo): Bounds {
   return { base: baseOf(info), first: info.state.first_seq, last: info.state.last_seq };
 }
 
-export type Lookup = { seq: number } | { last_by_subj: string } | { seq: number; next_by_subj: string };
+type Lookup = { seq: number } | { last_by_subj: string } | { seq: number; next_by_subj: string };
 
 export function getMessage(session: Session, stream: string, lookup: Lookup): Promise<StoredMsg | undefined> {
   return session.call(async () => (await session.jsm.streams.getMessage(stream, lookup)) ?? undefined);

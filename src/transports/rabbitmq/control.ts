@@ -27,7 +27,7 @@ export async function tell({ names, outlet }: Access, key: string, value: unknow
   await endsWithin(TELLING_TIME, outlet.sendJson(names.control, key, value, { persistent: false }));
 }
 
-export interface ControlHandlers {
+interface ControlHandlers {
   seatsChanged(group: string): void;
   /** Gives this bus's answer to a census. */
   census(): unknown;

@@ -15,7 +15,7 @@ const RETRY_PAUSE = 200;
 const SEAT_WAIT = 5000;
 const SPARE_QUEUE_TIME = 30_000;
 
-export interface SeatingSetup {
+interface SeatingSetup {
   readonly access: Access;
   readonly group: string;
   /** How many things there are to own. */

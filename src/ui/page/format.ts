@@ -1,7 +1,7 @@
 const whole = new Intl.NumberFormat("en", { maximumFractionDigits: 0 });
 const short = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 });
 
-export const UNKNOWN = "–";
+const UNKNOWN = "–";
 
 export function count(value: number | null | undefined): string {
   return typeof value === "number" ? whole.format(value) : UNKNOWN;
