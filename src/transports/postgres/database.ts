@@ -1,7 +1,8 @@
 import type pg from "pg";
 import { LanebusError } from "../../errors.ts";
+import { unavailable } from "../../transport/errors.ts";
 import type { OpenSettings } from "../../transport/port.ts";
-import { sqlStateOf, translate, unavailable } from "./errors.ts";
+import { sqlStateOf, translate } from "./errors.ts";
 import { appliedVersion, migrate, quoteSchema } from "./migrate.ts";
 import { TRANSPORT_MIGRATIONS } from "./migrations.ts";
 import type { ResolvedOptions } from "./options.ts";

@@ -2,8 +2,6 @@ import { type ErrorCode, LanebusError } from "../../errors.ts";
 import { messageOf, redact } from "../../support/describe.ts";
 import { unavailable } from "../../transport/errors.ts";
 
-export { unavailable };
-
 /** By the start of the SQLSTATE; the first match counts. Any other is a refusal. */
 const MEANINGS: readonly (readonly [RegExp, ErrorCode, string])[] = [
   [/^28/, "ACCESS_DENIED", "Check the user, the password and pg_hba.conf."],

@@ -1,6 +1,7 @@
 import { ignore } from "../../support/async.ts";
 import { after } from "../../support/time.ts";
-import { translate, unavailable } from "./errors.ts";
+import { unavailable } from "../../transport/errors.ts";
+import { translate } from "./errors.ts";
 
 /** What lanebus uses of a `pg.Client`. */
 export interface PostgresClient {

@@ -2,7 +2,8 @@ import { LanebusError } from "../../../errors.ts";
 import type { HandlerTransaction, Receipt } from "../../../store/port.ts";
 import { ignore } from "../../../support/async.ts";
 import { after, type Cancel, idlyAfter } from "../../../support/time.ts";
-import { sqlStateOf, translate, unavailable } from "../errors.ts";
+import { unavailable } from "../../../transport/errors.ts";
+import { sqlStateOf, translate } from "../errors.ts";
 import type { PostgresPoolClient } from "../pool.ts";
 import { QUERY_TIMEOUT } from "./database.ts";
 
