@@ -8,6 +8,8 @@ import { translate, unavailable } from "./errors.ts";
 const CLOSE_TIME = 3000;
 const SUBSCRIBE_TIME = 10_000;
 
+type Labels = Pick<Message, "fields" | "properties">;
+
 /** A channel, and why it ended. */
 export class Wire<Kind extends Channel = Channel> {
   readonly channel: Kind;
@@ -26,7 +28,14 @@ export class Wire<Kind extends Channel = Channel> {
     setMaxListeners(0, this.ended);
     // A quorum queue may deliver after a consumer's cancel is confirmed, which amqplib's own listeners take for a fault.
     channel.removeAllListeners("delivery").removeAllListeners("cancel");
-    channel.on("delivery", (message) => this.onDelivery(message));
+    let previous: Labels | undefined;
+    channel.on("delivery", (message: Message) => {
+      // amqplib's body is a view, which would keep all that came with it from the socket.
+      message.content = Buffer.from(message.content);
+      if (previous) shareStrings(message, previous);
+      previous = { fields: message.fields, properties: message.properties };
+      this.onDelivery(message);
+    });
     channel.on("cancel", () => void this.close(cancelled()));
     channel.on("error", (error) => this.#closed(translate(error)));
     channel.on("close", () => this.#closed(unavailable("The connection to RabbitMQ was lost")));
@@ -75,6 +84,15 @@ export class Wire<Kind extends Channel = Channel> {
     this.#closing ??= Promise.resolve();
     this.#ended.abort(reason);
   }
+}
+
+/** Thousands of deliveries wait their turn, and their copies of the same names would be a quarter of their heap. */
+function shareStrings({ fields, properties }: Message, like: Labels): void {
+  if (fields.consumerTag === like.fields.consumerTag) fields.consumerTag = like.fields.consumerTag;
+  if (fields.exchange === like.fields.exchange) fields.exchange = like.fields.exchange;
+  if (fields.routingKey === like.fields.routingKey) fields.routingKey = like.fields.routingKey;
+  if (properties.contentType === like.properties.contentType) properties.contentType = like.properties.contentType;
+  if (properties.type === like.properties.type) properties.type = like.properties.type;
 }
 
 function cancelled(): LanebusError {
