@@ -62,7 +62,12 @@ export class Groups {
     const { source, replays } = session.subscriptionsOf(record);
     await Promise.all([source?.delete(), replays?.delete()]);
     if (!session.keepsRecords) return;
-    for (const what of ["dead", "replays"] as const) await session.streams.delete(session.streamOf(what, record));
+    for (const what of ["dead", "replays"] as const) {
+      await session.parcels.discardIn(session.streamOf(what, record));
+      await session.streams.delete(session.streamOf(what, record));
+    }
+    await session.ledger.remove(session.keyOf("removed", record));
+    for (const route of ["source", 0] as const) await session.ledger.remove(session.checkpointOf(record, route).key);
   }
 
   async stats(record: GroupRecord, letters: Letters): Promise<GroupStats> {

@@ -51,10 +51,8 @@ export class StreamLedger implements Ledger {
     return number === undefined ? undefined : number + 1;
   }
 
-  /** An event without a value marks the record as absent. */
-  async remove(key: string): Promise<void> {
-    if (!(await this.get(key))) return;
-    await this.#streams.append(ownStream(this.#namespace, key), [{ eventType: EVENT_TYPE, data: { removed: 1 } }]);
+  remove(key: string): Promise<void> {
+    return this.#streams.delete(ownStream(this.#namespace, key));
   }
 
   /** There is no channel for signals, so others see a change at their next heartbeat. */

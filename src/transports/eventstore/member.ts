@@ -1,5 +1,6 @@
 import { busStopped, type LanebusError } from "../../errors.ts";
 import { matcherOf } from "../../event/patterns.ts";
+import { ignore } from "../../support/async.ts";
 import { Duty } from "../../transport/duty.ts";
 import { groupDeleted } from "../../transport/errors.ts";
 import type { ClaimSetup } from "../../transport/log/base-claim.ts";
@@ -11,6 +12,8 @@ import { type FeedEntry, isEvent } from "./entry.ts";
 import { BINDINGS_LIFE, type GroupRecord } from "./registry.ts";
 import type { Session } from "./session.ts";
 import { isThere } from "./track.ts";
+
+const TRIM_INTERVAL = 60_000;
 
 export interface MemberSetup {
   readonly session: Session;
@@ -32,6 +35,8 @@ export abstract class Member implements Membership {
   readonly #faults = new Map<object, LanebusError>();
   #binds: (type: string) => boolean;
   #readAt = -Infinity;
+  #trimmedAt = -Infinity;
+  #trimmedTo = 0;
   #poster: ReportPoster | undefined;
 
   constructor(setup: MemberSetup) {
@@ -54,6 +59,9 @@ export abstract class Member implements Membership {
   abstract start(): Promise<void>;
 
   abstract leave(): Promise<void>;
+
+  /** Nothing needs the replays below this number any more. */
+  protected abstract settledReplays(): Promise<number>;
 
   /** Stores how far it has got. */
   async flush(): Promise<void> {}
@@ -92,6 +100,7 @@ export abstract class Member implements Membership {
 
   protected async standing(): Promise<Standing> {
     await this.reload();
+    if (!this.deleted && performance.now() - this.#trimmedAt > TRIM_INTERVAL) this.#trimReplays().catch(ignore);
     const retire = this.deleted ? groupDeleted(this.record.name) : undefined;
     return { version: 0, complete: this.record.bindings.every(this.handles), retire };
   }
@@ -127,5 +136,18 @@ export abstract class Member implements Membership {
     };
     const faults = { set, clear: (source: object) => void this.#faults.delete(source) };
     return { tenure, faults, hears: isThere, mustKeep: (type) => this.#binds(type) };
+  }
+
+  /** A failure is left to the next time. */
+  async #trimReplays(): Promise<void> {
+    const { session } = this.setup;
+    const stream = session.streamOf("replays", this.record);
+    this.#trimmedAt = performance.now();
+    const floor = await this.settledReplays();
+    if (floor <= this.#trimmedTo) return;
+    await session.parcels.discardIn(stream, this.#trimmedTo, floor);
+    // New metadata would bring back the events of a deleted stream.
+    if (!this.deleted) await session.streams.trim(stream, { $tb: floor });
+    this.#trimmedTo = floor;
   }
 }

@@ -6,6 +6,7 @@ import type { NewEvent, Streams } from "./streams.ts";
 
 /** The server answers 413 to an event over 4 MiB, yet stores it. A multiple of 4, so that each part is whole base64. */
 const PART_SIZE = 512 * 1024;
+const PAGE_SIZE = 32;
 const EVENT_TYPE = "lanebus.parcel";
 
 export interface Parcel {
@@ -51,6 +52,15 @@ export class Parcels {
   async discard(entry: FeedEntry): Promise<void> {
     const { id, parts } = fieldsOf(dataOf(entry));
     if (parts !== undefined) await this.#streams.delete(this.#partStream(id));
+  }
+
+  /** Deletes the parts of a stream's events from number `from`, up to but without `to`. */
+  async discardIn(stream: string, from = 0, to = Infinity): Promise<void> {
+    for (let next = (await this.#streams.first(stream, from)) ?? to; next < to; ) {
+      const page = await this.#streams.page(stream, next, Math.min(PAGE_SIZE, to - next));
+      for (const { entry } of page.events) await this.discard(entry);
+      next = page.atEnd ? to : page.next;
+    }
   }
 
   async #join({ id, parts }: Record<string, unknown>): Promise<Record<string, unknown>> {

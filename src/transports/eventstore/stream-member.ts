@@ -2,20 +2,15 @@ import { together } from "../../transport/duty.ts";
 import { type Checkpoint, readCheckpoint } from "../../transport/log/checkpoint.ts";
 import { consumeOwned } from "../../transport/log/owned-track.ts";
 import { floorOf } from "../../transport/log/progress.ts";
-import type { Standing } from "../../transport/log/seat.ts";
 import type { Delivery, Tenure } from "../../transport/port.ts";
 import { withBodies } from "./bodies.ts";
 import { deliveryOf, type FeedEntry } from "./entry.ts";
 import { Member } from "./member.ts";
 import { StreamTrack, type TrackSetup } from "./track.ts";
 
-const TRIM_INTERVAL = 60_000;
-
 /** A member of a group with a key. The one that holds the lease reads the stream as a log, and the rest stand by. */
 export class StreamMember extends Member {
   readonly #checkpoints = new Set<Checkpoint>();
-  #trimmedAt = performance.now();
-  #trimmedTo = 0;
 
   start(): Promise<void> {
     return this.takeSeat();
@@ -52,18 +47,8 @@ export class StreamMember extends Member {
     });
   }
 
-  protected override async standing(): Promise<Standing> {
-    if (this.#checkpoints.size > 0 && performance.now() - this.#trimmedAt > TRIM_INTERVAL) await this.#trimReplays();
-    return super.standing();
-  }
-
-  /** Early versions that overflow go round through this stream, which would otherwise grow without end. */
-  async #trimReplays(): Promise<void> {
-    const { session } = this.setup;
-    this.#trimmedAt = performance.now();
-    const floor = floorOf(await readCheckpoint(session.checkpointOf(this.record, 0)));
-    if (floor > this.#trimmedTo) await session.streams.trim(session.streamOf("replays", this.record), { $tb: floor });
-    this.#trimmedTo = floor;
+  protected async settledReplays(): Promise<number> {
+    return floorOf(await readCheckpoint(this.setup.session.checkpointOf(this.record, 0)));
   }
 
   async #unpack(entries: readonly FeedEntry[]): Promise<(Delivery | undefined)[]> {

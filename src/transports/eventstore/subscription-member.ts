@@ -6,8 +6,9 @@ import { withBodies } from "./bodies.ts";
 import { deliveryOf, type FeedEntry, isEvent, LINK_TYPE } from "./entry.ts";
 import { Groups } from "./groups.ts";
 import { Member } from "./member.ts";
+import { parkedStream } from "./names.ts";
 import { Puller, type PullerSetup, type Unpacked } from "./puller.ts";
-import type { Subscription } from "./subscription.ts";
+import { floorOf, type Subscription } from "./subscription.ts";
 import { SubscriptionClaim } from "./subscription-claim.ts";
 
 /** A member of a group with no key. The server shares out the events, so its seat serves only to count it. */
@@ -40,6 +41,16 @@ export class SubscriptionMember extends Member {
   protected override async standing(): Promise<Standing> {
     await this.#storeFloor();
     return super.standing();
+  }
+
+  /** What the server has parked is only a link to the replay, which must then stay. */
+  protected async settledReplays(): Promise<number> {
+    const { session } = this.setup;
+    const { replays } = session.subscriptionsOf(this.record);
+    const info = await replays?.info();
+    const floor = (info && floorOf(info)) ?? 0;
+    if (!replays || floor === 0) return 0;
+    return (await session.streams.first(parkedStream(replays.stream, replays.name), 0)) === undefined ? floor : 0;
   }
 
   async #storeFloor(): Promise<void> {

@@ -1,4 +1,5 @@
-import type { LanebusError } from "../../errors.ts";
+import { LanebusError } from "../../errors.ts";
+import { describe } from "../../support/describe.ts";
 import { sleep } from "../../support/time.ts";
 import type { Entry, Reader, Track } from "../../transport/log/log.ts";
 import type { Delivery, Room } from "../../transport/port.ts";
@@ -43,7 +44,8 @@ export class StreamTrack implements Track {
       const count = Math.min(size, room?.events ?? size);
       const page = await streams.page(stream, next, count, { wait: room && LONG_POLL_SECONDS, signal });
       if (page.events.length === 0) {
-        next = await this.#skipTrimmed(page, next);
+        if (page.atEnd) await this.#checkReaches(next);
+        else next = await this.#skipTrimmed(page, next);
         // The server does not hold a read of a stream that was emptied.
         if (page.atEnd && room) await sleep(startedAt + SHORTEST_IDLE_READ - performance.now(), signal);
         return [];
@@ -67,7 +69,7 @@ export class StreamTrack implements Track {
   }
 
   async fetch(positions: readonly number[]): Promise<Entry[]> {
-    const { streams, stream } = this.#setup;
+    const { streams, stream, report } = this.#setup;
     const left = new Set(positions);
     const found: Numbered[] = [];
     for (const first of left) {
@@ -76,6 +78,8 @@ export class StreamTrack implements Track {
       found.push(...events.filter(({ number }) => near.includes(number + 1)));
       for (const position of near) left.delete(position);
     }
+    const gone = positions.filter((position) => !found.some(({ number }) => number + 1 === position));
+    if (gone[0]) report(eventsGone(stream, gone.length, `${gone[0] - 1}@${stream}`));
     return (await this.#entriesOf(found)).filter(isThere);
   }
 
@@ -83,8 +87,18 @@ export class StreamTrack implements Track {
     return this.#setup.streams.end(this.#setup.stream);
   }
 
+  /** Reading it again from the start would be no remedy: a node that is behind the others looks the same. */
+  async #checkReaches(next: number): Promise<void> {
+    const { streams, stream } = this.#setup;
+    const end = next === 0 ? 0 : await streams.end(stream);
+    if (end === 0 || end >= next || !(await streams.last(stream))) return;
+    throw new LanebusError(
+      "RESOURCE_LOST",
+      `The stream ${describe(stream)} ends at event ${end - 1}, but the group has read to ${next - 1}, so it was replaced or restored. To read it anew, delete the group and start it with from: "beginning".`,
+    );
+  }
+
   async #skipTrimmed(page: Page, from: number): Promise<number> {
-    if (page.atEnd) return from;
     const next = (await this.#setup.streams.first(this.#setup.stream, page.next)) ?? page.next;
     this.#reportTrimmed(from, next);
     return next;

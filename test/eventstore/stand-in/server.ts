@@ -38,7 +38,7 @@ export class StandIn implements AsyncDisposable {
   readonly #origin: string;
   readonly #clock: Clock;
   readonly #anonymous: boolean;
-  readonly #store: Store;
+  readonly store: Store;
   readonly #subscriptions: SubscriptionsApi;
   readonly #server = createServer((request, response) => this.#serve(request, response));
   #cancelTick = () => {};
@@ -49,8 +49,8 @@ export class StandIn implements AsyncDisposable {
     this.#origin = `http://127.0.0.1:${port}`;
     this.#clock = clock;
     this.#anonymous = anonymous;
-    this.#store = new Store(clock);
-    this.#subscriptions = new SubscriptionsApi(this.#store, clock);
+    this.store = new Store(clock);
+    this.#subscriptions = new SubscriptionsApi(this.store, clock);
   }
 
   static async launch(options: StandInOptions = {}) {
@@ -125,7 +125,7 @@ export class StandIn implements AsyncDisposable {
       base: this.#baseOf(headers),
       hold: (ms, listen) => this.#hold(response, ms, listen),
     };
-    if (area === "streams") return streamsApi(this.#store, request);
+    if (area === "streams") return streamsApi(this.store, request);
     return area === "subscriptions" ? this.#subscriptions.answer(request) : NOT_FOUND;
   }
 

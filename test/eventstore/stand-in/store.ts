@@ -69,6 +69,13 @@ export class Store {
     return stream;
   }
 
+  /** The names of the streams that still give an event. */
+  readable() {
+    return [...this.#streams]
+      .filter(([, stream]) => stream.exists && stream.first <= stream.last)
+      .map(([name]) => name);
+  }
+
   /** Gives the first event's number, or undefined for a wrong version. A repeat succeeds, and stores nothing. */
   append(name: string, events: NewEvent[], expected = ANY_VERSION) {
     const stream = this.stream(name);
