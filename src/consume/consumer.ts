@@ -60,7 +60,7 @@ export class Consumer {
     this.#performer = new Performer(settings, this.#intake, this.#limit);
     this.#mover = new Mover(settings, connection);
     this.#settler = new Settler(settings, connection, this.#mover, this.#breaker);
-    this.#crashGuard = new CrashGuard(connection.starts(settings.group), attemptLimit(settings.retry));
+    this.#crashGuard = new CrashGuard(connection.starts(settings.group), attemptLimit(settings.retry), clock);
     if (!flow || settings.largestBatch === 0) return;
     const parts = { lanes: this.#lanes, breaker: this.#breaker, performer: this.#performer, settler: this.#settler };
     this.#batches = new flow.Batches({ ...parts, settings, release: this.#release, proceed: this.#proceed });
@@ -197,19 +197,19 @@ export class Consumer {
 
   async #runSuspect(job: Job): Promise<Step> {
     const turn = (): Promise<Outcome> => new Promise((end) => this.#startTurn(job, (_, outcome) => end(outcome)));
-    const result = await this.#crashGuard.watch(job.event.id, turn).catch(() => undefined);
-    if (result === undefined) return { rest: BROKER_RETRY_DELAY };
+    const found = await this.#crashGuard.watch(job, turn).catch(() => ({ rest: BROKER_RETRY_DELAY }));
+    if ("rest" in found) return found;
     job.crashes = 0;
-    if (typeof result !== "number") return this.#settler.settle(job, result);
-    job.attempts += result;
-    const message = `The process died ${result} times with this event in hand. Fix the handler, then replay it.`;
+    if ("kind" in found) return this.#settler.settle(job, found);
+    job.attempts += found.crashes;
+    const message = `The process died, or blocked until it lost its lease, ${found.crashes} times with this event in hand. Fix the handler, then replay it.`;
     job.giveUp("dead-letter", "crashed", new LanebusError("CRASHED", message));
     return "continue";
   }
 
   async #bury(job: Job): Promise<Step> {
     const step = await this.#settler.bury(job);
-    if (job.acked && job.failure?.reason === "crashed") await this.#crashGuard.forget(job.event.id);
+    if (job.acked && job.failure?.reason === "crashed") await this.#crashGuard.forget(job);
     return step;
   }
 

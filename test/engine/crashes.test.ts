@@ -83,3 +83,57 @@ it("makes a dead letter of an event that keeps killing its instance, and not of 
   expect(await lettersOf(observer)).toMatchObject([{ reason: "crashed", event: { key: "k3" } }]);
   expect([...handled].sort()).toEqual(keysNamed(8).filter((key) => key !== "k3"));
 });
+
+it.each([
+  [7500, 5000],
+  [60_000, 90_000],
+])("gives up on no event while something else kills the process every %i ms", async (life, work) => {
+  const log = new MemoryLog();
+  const observer = newBus({ transport: new Line(log), partitions: 1 });
+  await publishSteps(observer, ["slow"], 2);
+  const handled: number[] = [];
+  const launch = async () => {
+    const transport = new Line(log);
+    const handler = async ({ n }: { n: number }, { signal }: Context) => {
+      await sleep(work, signal);
+      if (!signal.aborted) handled.push(n);
+    };
+    const bus = await started((bus) => bus.group("g", { from: "beginning" }).on(Keyed, handler), { transport });
+    return () => {
+      transport.cut();
+      void bus.stop({ timeout: 0 });
+    };
+  };
+  for (let lives = 0; lives < 12; lives++) {
+    const kill = await launch();
+    await tick(lives === 0 ? 1000 : life);
+    kill();
+  }
+  expect(handled).toEqual([]);
+  await launch();
+  await tick(8 * life + 2 * work);
+  expect([handled, await lettersOf(observer)]).toEqual([[1, 2], []]);
+});
+
+it.each([1, 2])("gives up on an event that costs its instance the lease each time (%i running)", async (instances) => {
+  const log = new MemoryLog();
+  const handled: number[] = [];
+  let starts = 0;
+  const observer = newBus({ transport: new Line(log) });
+  for (let index = 0; index < instances; index++) {
+    const transport = new Line(log);
+    // To the broker, a blocked event loop is a line that is down for as long.
+    const blocking = async ({ n }: { n: number }) => {
+      if (n > 1) return handled.push(n);
+      starts++;
+      transport.cut();
+      await sleep(8000);
+      transport.mend();
+    };
+    await started((bus) => bus.group("g").on(Keyed, blocking), { transport });
+  }
+  await publishSteps(observer, ["a"], 2);
+  await tick(300_000);
+  expect(await lettersOf(observer)).toMatchObject([{ reason: "crashed", event: { data: { n: 1 } } }]);
+  expect([starts, handled]).toEqual([5, [2]]);
+});

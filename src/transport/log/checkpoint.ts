@@ -8,6 +8,8 @@ import { floorOf, Progress, type Snapshot, startingAt } from "./progress.ts";
 
 /** After a crash, about this much of the route's work is repeated. */
 const WRITE_DELAY = 100;
+/** After repeated crashes, fewer changes than this are no progress: they may be only the culprit's neighbours. */
+const CHANGES_THAT_CLEAR = 256;
 
 interface CheckpointRecord extends Snapshot {
   incarnation: string;
@@ -44,6 +46,7 @@ export class Checkpoint {
   readonly #writes = new Serial();
   #revision: number;
   #dirty = false;
+  #changes = 0;
   #released = false;
   #cancelWrite: Cancel | undefined;
 
@@ -73,6 +76,7 @@ export class Checkpoint {
 
   readonly changed = (): void => {
     this.#dirty = true;
+    this.#changes++;
     if (!this.#released) this.#cancelWrite ??= idlyAfter(WRITE_DELAY, () => void this.flush());
   };
 
@@ -87,11 +91,14 @@ export class Checkpoint {
     });
   }
 
-  /** The last write. It is safe even after the lease is lost, since it fails if there is a new owner. */
+  /**
+   * The last write. It is safe even after the lease is lost, since it fails if there is a new owner. It then leaves the
+   * holder's name, as a crash would: an event in hand may be why the lease was lost.
+   */
   release(): Promise<void> {
     this.#released = true;
     this.#cancelWrite?.();
-    return this.#writes.run(() => this.#write(null));
+    return this.#writes.run(() => this.#write(this.#duty.lost.aborted ? this.#record.holder : null));
   }
 
   async #write(holder: string | null): Promise<void> {
@@ -107,6 +114,7 @@ export class Checkpoint {
 
   async #store(snapshot: Snapshot, holder: string | null): Promise<void> {
     const { ledger, key } = this.#place;
+    if (this.crashes > 1 && this.#changes < CHANGES_THAT_CLEAR) this.#record.crashFloor = floorOf(snapshot);
     const value = JSON.stringify({ ...this.#record, ...snapshot, holder });
     let revision = await ledger.put(key, value, this.#revision);
     if (revision === undefined) {
