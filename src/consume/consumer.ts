@@ -11,10 +11,10 @@ import type { Job } from "./job.ts";
 import { Lanes } from "./lanes.ts";
 import { Mover } from "./mover.ts";
 import { sendOverflowAway, takeOverflow } from "./overflow.ts";
-import { Performer } from "./performer.ts";
 import { Pool } from "./pool.ts";
 import { attemptLimit } from "./retry.ts";
 import { Route, windowOf } from "./route.ts";
+import { Runner } from "./runner.ts";
 import type { ConsumerSettings } from "./settings.ts";
 import { BROKER_RETRY_DELAY, type Counts, Settler, type Step } from "./settler.ts";
 import { watchForSlowHandlers } from "./slow-watch.ts";
@@ -40,7 +40,7 @@ export class Consumer {
   readonly #pool: Pool;
   readonly #breaker: Breaker;
   readonly #lanes: Lanes;
-  readonly #performer: Performer;
+  readonly #runner: Runner;
   readonly #mover: Mover;
   readonly #settler: Settler;
   readonly #crashGuard: CrashGuard;
@@ -57,12 +57,12 @@ export class Consumer {
     this.#pool = new Pool(settings.concurrency, this.#start, this.#pokeRoutes, this.#limit);
     this.#breaker = new Breaker(this.#pool, (change) => this.#breakerChanged(change), clock);
     this.#lanes = new Lanes((job) => (this.#batches ?? this.#breaker).offer(job), this.#proceed, clock);
-    this.#performer = new Performer(settings, this.#intake, this.#limit);
+    this.#runner = new Runner(settings, this.#intake, this.#limit);
     this.#mover = new Mover(settings, connection);
     this.#settler = new Settler(settings, connection, this.#mover, this.#breaker);
     this.#crashGuard = new CrashGuard(connection.starts(settings.group), attemptLimit(settings.retry), clock);
     if (!flow || settings.largestBatch === 0) return;
-    const parts = { lanes: this.#lanes, breaker: this.#breaker, performer: this.#performer, settler: this.#settler };
+    const parts = { lanes: this.#lanes, breaker: this.#breaker, runner: this.#runner, settler: this.#settler };
     this.#batches = new flow.Batches({ ...parts, settings, release: this.#release, proceed: this.#proceed });
   }
 
@@ -187,7 +187,7 @@ export class Consumer {
 
   #startTurn(job: Job, onEnd: (job: Job, outcome: Outcome) => void): void {
     job.turn = new Turn(job, onEnd, this.#settings.clock);
-    void this.#performer.perform(job.turn);
+    void this.#runner.perform(job.turn);
   }
 
   readonly #turnEnded = (job: Job, outcome: Outcome): void => {

@@ -1,7 +1,7 @@
 import { isThenable } from "../../support/async.ts";
 import type { Job } from "../job.ts";
 import type { Lane } from "../lanes.ts";
-import type { Performer } from "../performer.ts";
+import type { Runner } from "../runner.ts";
 import { DUPLICATE, HANDLED, INTERRUPTED, type Outcome, type Turn } from "../turn.ts";
 import type { PendingVersions } from "../version-gate.ts";
 
@@ -25,16 +25,16 @@ export class Batch {
   }
 
   /** Never rejects. */
-  async perform(turn: Turn, performer: Performer): Promise<void> {
+  async perform(turn: Turn, runner: Runner): Promise<void> {
     const stoppedLanes = new Set<Lane | undefined>();
-    performer.limitTime(turn);
+    runner.limitTime(turn);
     for (const job of this.jobs) {
       if (turn.aborted) break;
       if (job.lane && stoppedLanes.has(job.lane)) {
         this.leftBehind.push(job);
         continue;
       }
-      const screening = this.#screen(job, performer);
+      const screening = this.#screen(job, runner);
       if (!(isThenable(screening) ? await screening : screening)) stoppedLanes.add(job.lane);
     }
     // A filter may have taken long enough for a route to close.
@@ -42,15 +42,15 @@ export class Batch {
     const passed = this.jobs.filter((job) => this.outcomes.get(job) === HANDLED);
     let outcome = HANDLED;
     try {
-      if (passed.length > 0 && !turn.aborted) outcome = await this.#handle(turn, passed, performer);
+      if (passed.length > 0 && !turn.aborted) outcome = await this.#handle(turn, passed, runner);
     } catch (error) {
       outcome = { kind: "failed", error };
     }
     turn.returned(outcome);
   }
 
-  async #handle(turn: Turn, passed: readonly Job[], performer: Performer): Promise<Outcome> {
-    const outcome = await performer.handleBatch(turn, passed, (jobs) => {
+  async #handle(turn: Turn, passed: readonly Job[], runner: Runner): Promise<Outcome> {
+    const outcome = await runner.handleBatch(turn, passed, (jobs) => {
       this.called = jobs;
     });
     if (outcome === INTERRUPTED) return outcome;
@@ -61,7 +61,7 @@ export class Batch {
   }
 
   /** Whether the job's key may go on in this batch. */
-  #screen(job: Job, performer: Performer): boolean | PromiseLike<boolean> {
+  #screen(job: Job, runner: Runner): boolean | PromiseLike<boolean> {
     if (job.route.claim.keeps?.(job.delivery) === false) {
       this.gone.add(job);
       return false;
@@ -76,7 +76,7 @@ export class Batch {
       return true;
     };
     try {
-      const outcome = performer.screen(job, this.#versions);
+      const outcome = runner.screen(job, this.#versions);
       return isThenable(outcome) ? outcome.then(judge, leaveOut) : judge(outcome);
     } catch {
       // It meets the same error when it runs alone, where that counts as an attempt.

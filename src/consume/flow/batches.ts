@@ -4,8 +4,8 @@ import type { Breaker } from "../breaker.ts";
 import { CRASHES_BEFORE_SUSPICION } from "../crash-guard.ts";
 import type { Job } from "../job.ts";
 import type { Lanes } from "../lanes.ts";
-import type { Performer } from "../performer.ts";
 import type { Route } from "../route.ts";
+import type { Runner } from "../runner.ts";
 import type { BatchSettings, ConsumerSettings } from "../settings.ts";
 import type { Settler } from "../settler.ts";
 import { HANDLED, type Outcome, Turn } from "../turn.ts";
@@ -16,7 +16,7 @@ interface BatchWiring {
   readonly settings: ConsumerSettings;
   readonly lanes: Lanes;
   readonly breaker: Breaker;
-  readonly performer: Performer;
+  readonly runner: Runner;
   readonly settler: Settler;
   /** Gives the leader's slot back. */
   release(leader: Job): void;
@@ -68,10 +68,10 @@ export class Batches {
     this.#running.set(leader, batch);
     for (const { route } of jobs) route.batched++;
     for (const route of routesOf(jobs)) route.poke();
-    const { performer, settings } = this.#wiring;
+    const { runner, settings } = this.#wiring;
     const turn = new Turn(leader, this.#ended, settings.clock);
     leader.turn = turn;
-    void performer.performBatch(turn, () => batch.perform(turn, performer));
+    void runner.performBatch(turn, () => batch.perform(turn, runner));
     return true;
   }
 

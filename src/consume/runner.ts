@@ -13,7 +13,7 @@ import { HANDLED, INTERRUPTED, type Outcome, type Turn } from "./turn.ts";
 import { judgeVersion, type PendingVersions } from "./version-gate.ts";
 
 /** Runs the user's code for a turn: schema, filters, version gate, and then the handler or the fallback. */
-export class Performer {
+export class Runner {
   readonly #settings: ConsumerSettings;
   readonly #limit: RateLimit | undefined;
   readonly #intake: Intake;
