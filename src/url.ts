@@ -22,8 +22,11 @@ const NATS: Scheme = {
 const POSTGRES: Scheme = {
   peers: ["pg"],
   load: async (url) => (await import("./transports/postgres/index.ts")).postgres(url),
-  store: (url) =>
-    storeOn(async () => (await import("./transports/postgres/store/implied.ts")).poolFor(resolveOptions(url)), {}),
+  store: (url) => {
+    const options = resolveOptions(url);
+    const { schema } = options;
+    return storeOn(async () => (await import("./transports/postgres/store/implied.ts")).poolFor(options), { schema });
+  },
 };
 
 const RABBITMQ: Scheme = {

@@ -107,7 +107,9 @@ class LaneBus implements Bus {
     this.#middleware = [options.middleware ?? []].flat();
     this.#reporter = new Reporter(options.logger ?? consoleLogger, [options.hooks]);
     this.#home = this.#linkTo(options.transport);
-    const session = (options.store ?? options.transport.store)?.session(options.namespace ?? "default");
+    // A transport's own store is in a database that has been found to hold the namespace.
+    const mustExist = options.store !== undefined && options.createNamespace === false;
+    const session = (options.store ?? options.transport.store)?.session(options.namespace ?? "default", mustExist);
     this.#storage = session && new Storage(session, this.#home, this.#reporter);
     this.#everywhere = { batchers: [this.#home.batcher], group: undefined };
     this.#publisher = new Publisher({

@@ -1,12 +1,16 @@
-import { type Bus, createBus, type GroupSummary, type Transport } from "../index.ts";
+import { type Bus, createBus, type GroupSummary, type LanebusError, type Store, type Transport } from "../index.ts";
 import { fromUrl } from "../url.ts";
 import { Failure, failureOf } from "./failure.ts";
 import { remark } from "./terminal.ts";
+
+const NO_ANSWER = "The broker has stopped answering, and is being retried. Check that it is running and reachable.";
 
 export interface GlobalOptions {
   url?: string;
   namespace: string;
   json?: boolean;
+  /** Only the commands that read the outbox or the inbox have it. */
+  store?: string;
 }
 
 export function transportOf({ url }: GlobalOptions): Transport {
@@ -20,16 +24,31 @@ export function transportOf({ url }: GlobalOptions): Transport {
   }
 }
 
+function storeOf({ store }: GlobalOptions): Store | undefined {
+  if (!store) return undefined;
+  if (/^postgres(ql)?:\/\//i.test(store)) return fromUrl(store).store;
+  throw new Failure("USAGE", "The store's URL must begin with postgres:// or postgresql://.");
+}
+
 /** Runs `work` on a bus that creates no namespace. */
 export async function withBus<T>(
   options: GlobalOptions,
   work: (bus: Bus) => Promise<T>,
   transport: Transport = transportOf(options),
 ): Promise<T> {
-  const warn = (_: object, message: string): void => remark(options, message);
+  // The command holds no events, so a lost lease tells it only of the outage.
+  const warn = ({ err }: { err?: LanebusError }, message: string): void =>
+    remark(options, err?.code === "OWNERSHIP_LOST" ? NO_ANSWER : message);
   const { namespace } = options;
   const logger = { warn, error: warn };
-  const bus = createBus({ transport, namespace, createNamespace: false, service: "lanebus-cli", logger });
+  const bus = createBus({
+    transport,
+    store: storeOf(options),
+    namespace,
+    createNamespace: false,
+    service: "lanebus-cli",
+    logger,
+  });
   try {
     return await work(bus);
   } finally {

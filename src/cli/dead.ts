@@ -3,20 +3,14 @@ import { showable } from "../support/showable.ts";
 import { type GlobalOptions, withBus } from "./connect.ts";
 import { dataAsText, eventAsJson } from "./event.ts";
 import { Failure, failureOf } from "./failure.ts";
+import { type ListingOptions, printListing } from "./listing.ts";
 import { withProgress } from "./progress.ts";
-import { confirm, interruptibly, print, printResult, remark, screenWidth } from "./terminal.ts";
-import { clip, counted, digits, fields, table } from "./text.ts";
-
-const PAGE_SIZE = 500;
+import { confirm, interruptibly, printResult } from "./terminal.ts";
+import { clip, counted, digits, fields, toSeconds } from "./text.ts";
 
 interface DeadOptions extends GlobalOptions, LetterFilter {
   all?: boolean;
   yes?: boolean;
-}
-
-interface ListOptions extends DeadOptions {
-  limit: number;
-  after?: string;
 }
 
 function filterOf({ type, key, error }: LetterFilter): LetterFilter | undefined {
@@ -29,29 +23,20 @@ function letterAsJson({ body: _, ...letter }: DeadLetter): object {
 
 function rowOf({ id, failedAt, event, attempts, reason, error }: DeadLetter): (string | number)[] {
   const why = reason === "failed" ? error.message : `(${reason}) ${error.message}`;
-  return [id, failedAt.replace(/\.\d+Z$/, "Z"), event.type, clip(event.key ?? "-", 40), attempts, why];
+  return [id, toSeconds(failedAt), event.type, clip(event.key ?? "-", 40), attempts, why];
 }
 
-export function list(group: string, options: ListOptions): Promise<void> {
+export function list(group: string, options: DeadOptions & ListingOptions): Promise<void> {
   const filter = filterOf(options);
-  let { after } = options;
-  let left = options.all ? Infinity : options.limit;
-  return withBus(options, async (bus) => {
-    for (let first = true; ; first = false) {
-      const size = Math.min(left, PAGE_SIZE);
-      // One more than is shown tells whether there are more.
-      const found = await bus.deadLetters(group).list({ ...filter, after, limit: size + 1 });
-      const page = found.slice(0, size);
-      if (found.length === 0) return first ? remark(options, `No dead letters${filter ? " match" : ""}.`) : undefined;
-      const lines = options.json
-        ? page.map((letter) => JSON.stringify(letterAsJson(letter)))
-        : table(["ID", "FAILED AT", "TYPE", "KEY", "ATTEMPTS", "ERROR"], page.map(rowOf), screenWidth());
-      if (!(await print(first || options.json ? lines : lines.slice(1))) || found.length <= size) return;
-      after = page.at(-1)?.id;
-      left -= size;
-      if (left === 0) return remark(options, `There are more. Add --after ${after}, or --all.`);
-    }
-  });
+  return withBus(options, (bus) =>
+    printListing(options, {
+      read: (page) => bus.deadLetters(group).list({ ...filter, ...page }),
+      head: ["ID", "FAILED AT", "TYPE", "KEY", "ATTEMPTS", "ERROR"],
+      rowOf,
+      asJson: letterAsJson,
+      none: `No dead letters${filter ? " match" : ""}.`,
+    }),
+  );
 }
 
 function describeLetter({ id, event, reason, error, attempts, failedAt }: DeadLetter): string[] {

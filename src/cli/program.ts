@@ -33,6 +33,19 @@ function yes(): Option {
   return new Option("-y, --yes", "do not ask first");
 }
 
+function store(): Option {
+  return new Option("--store <url>", "the PostgreSQL database of the outbox, if that is not the broker").env(
+    "LANEBUS_STORE_URL",
+  );
+}
+
+function withPaging(command: Command): Command {
+  return command
+    .option("--limit <count>", "the most to list", wholeNumberFrom(1), 50)
+    .option("--after <id>", "start behind this one")
+    .addOption(new Option("--all", "list them all").conflicts("limit"));
+}
+
 function withFilters(command: Command): Command {
   return command
     .option("--type <pattern>", "only this type, or a pattern such as 'ticket.*'")
@@ -48,10 +61,8 @@ function addDeadCommands(dead: Command): void {
       .argument("[ids...]", "the letters' ids, from dead list")
       .option("--all", "every letter that is there now");
 
-  withFilters(dead.command("list").description("list a group's dead letters, oldest first").argument("<group>"))
-    .option("--limit <count>", "the most to list", wholeNumberFrom(1), 50)
-    .option("--after <id>", "start behind this letter")
-    .addOption(new Option("--all", "list them all").conflicts("limit"))
+  withPaging(withFilters(dead.command("list").description("list a group's dead letters, oldest first")))
+    .argument("<group>")
     .action(async (group, _, command) => (await load()).list(group, command.optsWithGlobals()));
   dead
     .command("show")
@@ -65,6 +76,24 @@ function addDeadCommands(dead: Command): void {
   chooser("drop", "delete dead letters for good")
     .addOption(yes())
     .action(async (group, ids, _, command) => (await load()).drop(group, ids, command.optsWithGlobals()));
+}
+
+function addRefusedCommands(refused: Command): void {
+  const load = () => import("./refused.ts");
+  const subcommand = (name: string, description: string): Command =>
+    refused.command(name).description(description).addOption(store());
+  const chooser = (name: string, description: string): Command =>
+    subcommand(name, description).argument("[ids...]", "from refused list").option("--all", "every refused event");
+
+  withPaging(subcommand("list", "list the events that the broker would not take, oldest first")).action(
+    async (_, command) => (await load()).list(command.optsWithGlobals()),
+  );
+  chooser("replay", "have the relay offer refused events to the broker again").action(async (ids, _, command) =>
+    (await load()).replay(ids, command.optsWithGlobals()),
+  );
+  chooser("drop", "delete refused events for good")
+    .addOption(yes())
+    .action(async (ids, _, command) => (await load()).drop(ids, command.optsWithGlobals()));
 }
 
 export function createProgram(): Command {
@@ -85,6 +114,7 @@ export function createProgram(): Command {
     .command("groups")
     .description("list the groups, or show one with its instances and stuck keys")
     .argument("[group]")
+    .addOption(store())
     .action(async (group, _, command) => (await import("./groups.ts")).groups(group, command.optsWithGlobals()));
   program
     .command("tail")
@@ -113,6 +143,7 @@ export function createProgram(): Command {
       (await import("./publish.ts")).publish(type, json, command.optsWithGlobals()),
     );
   addDeadCommands(program.command("dead").description("list, show, replay or drop dead letters"));
+  addRefusedCommands(program.command("refused").description("list, replay or drop the outbox's refused events"));
   program
     .command("unbind")
     .description("stop a group collecting a type or pattern")
@@ -126,6 +157,7 @@ export function createProgram(): Command {
     .command("delete-group")
     .description("delete a group, with its backlog and dead letters")
     .argument("<group>")
+    .addOption(store())
     .addOption(yes())
     .action(async (group, _, command) => (await import("./remove.ts")).deleteGroup(group, command.optsWithGlobals()));
   program

@@ -1,7 +1,9 @@
-import type { BusEvent } from "../index.ts";
+import type { Bus, BusEvent } from "../index.ts";
 import { type GlobalOptions, withBus } from "./connect.ts";
 import { dataAsText, eventAsJson } from "./event.ts";
 import { interruptibly, print, remark } from "./terminal.ts";
+
+const HEALTH_INTERVAL = 250;
 
 interface TailOptions extends GlobalOptions {
   key?: string;
@@ -12,11 +14,22 @@ function lineOf(event: BusEvent): string {
   return [event.time ?? "-", event.type, event.key ?? "-", dataAsText(event)].join("  ");
 }
 
+/** The bus reports an outage, but not its end, so a quiet tail would look cut off for ever. */
+function announceRecoveries(bus: Bus, options: GlobalOptions): void {
+  let wasDown = false;
+  setInterval(() => {
+    const { ok } = bus.health();
+    if (ok && wasDown) remark(options, "The broker is back.");
+    wasDown = !ok;
+  }, HEALTH_INTERVAL).unref();
+}
+
 export function tail(pattern: string, options: TailOptions): Promise<void> {
   const { json, key, namespace } = options;
   let left = options.limit ?? Infinity;
   return withBus(options, async (bus) => {
     const events = await bus.tail(pattern);
+    announceRecoveries(bus, options);
     await interruptibly(async (signal) => {
       signal.addEventListener("abort", () => void events.return?.());
       remark(options, `Listening for ${pattern} in namespace "${namespace}". Ctrl-C stops.`);

@@ -17,6 +17,11 @@ export function counted(count: number, noun: string): string {
   return `${digits(count)} ${noun}${count === 1 ? "" : "s"}`;
 }
 
+/** An ISO 8601 time without its fraction. */
+export function toSeconds(time: string): string {
+  return time.replace(/\.\d+Z$/, "Z");
+}
+
 export function duration(ms: number): string {
   const seconds = Math.max(0, Math.round(ms / 1000));
   if (seconds < 120) return `${seconds}s`;

@@ -4,8 +4,8 @@
  */
 
 export interface Store {
-  /** Does no I/O: the session connects when it is first used. */
-  session(namespace: string): StoreSession;
+  /** Does no I/O: the session connects when it is first used. With `mustExist`, absent tables are `UNKNOWN_NAMESPACE`. */
+  session(namespace: string, mustExist: boolean): StoreSession;
 }
 
 export interface StoreSession {

@@ -1,7 +1,8 @@
 import { type Bus, type DeadLetters, LanebusError, type LetterChoice, type LetterFilter } from "../index.ts";
+import type { Awaitable } from "../support/async.ts";
 import { invalidOption } from "../support/options.ts";
 import { presentLetter } from "./present.ts";
-import type { LetterPage, LetterView, Snapshot, Taken } from "./protocol.ts";
+import type { Counted, LetterPage, LetterView, Snapshot } from "./protocol.ts";
 import { answerWithin, SharedReads } from "./shared-reads.ts";
 
 const STATS_TIME = 5000;
@@ -26,12 +27,16 @@ function choiceOf(query: URLSearchParams): LetterChoice {
   return query.get("all") === "true" ? "all" : filterOf(query);
 }
 
+function countOf(letters: DeadLetters, choice: LetterChoice): Awaitable<number> {
+  return Array.isArray(choice) ? choice.length : letters.count(choice === "all" ? undefined : (choice as LetterFilter));
+}
+
 /** Letters may have arrived while the question was open. */
-async function refuseMoreThan(confirmed: string, letters: DeadLetters): Promise<void> {
+async function refuseMoreThan(confirmed: string, letters: DeadLetters, choice: LetterChoice): Promise<void> {
   if (!/^\d+$/.test(confirmed)) throw invalidOption(`The request's "confirmed" must be a whole number.`);
-  const count = await letters.count();
+  const count = await countOf(letters, choice);
   if (count <= Number(confirmed)) return;
-  const message = `There are now ${count} dead letters, not ${confirmed}. Nothing was dropped. Look at the new ones first.`;
+  const message = `There are now ${count} ${choice === "all" ? "dead letters" : "matches"}, not ${confirmed}. Nothing was dropped. Look at the new ones first.`;
   throw new LanebusError("INVALID_STATE", message);
 }
 
@@ -61,12 +66,16 @@ export class Api {
     });
   }
 
+  async count(query: URLSearchParams): Promise<Counted> {
+    return { count: await countOf(this.#bus.deadLetters(required(query, "group")), choiceOf(query)) };
+  }
+
   async letter(query: URLSearchParams): Promise<LetterView | undefined> {
     const letter = await this.#bus.deadLetters(required(query, "group")).get(required(query, "id"));
     return letter && presentLetter(letter, OPENED_DATA_ROOM);
   }
 
-  async take(action: "replay" | "drop", query: URLSearchParams): Promise<Taken> {
+  async take(action: "replay" | "drop", query: URLSearchParams): Promise<Counted> {
     const group = required(query, "group");
     // Two replays at once would each send the same letters.
     if (this.#changing.has(group)) {
@@ -75,9 +84,10 @@ export class Api {
     this.#changing.add(group);
     try {
       const letters = this.#bus.deadLetters(group);
+      const choice = choiceOf(query);
       const confirmed = query.get("confirmed");
-      if (action === "drop" && confirmed !== null) await refuseMoreThan(confirmed, letters);
-      return { count: await letters[action](choiceOf(query)) };
+      if (action === "drop" && confirmed !== null) await refuseMoreThan(confirmed, letters, choice);
+      return { count: await letters[action](choice) };
     } finally {
       this.#changing.delete(group);
       this.#reads.forget();

@@ -61,6 +61,7 @@ function endpointsOf(bus: Bus, title: string | undefined): Endpoints {
   return {
     state: ["GET", async ({ readOnly }) => json({ ...(await api.snapshot()), title, readOnly } satisfies State)],
     letters: ["GET", async ({ query }) => json(await api.letters(query))],
+    count: ["GET", async ({ query }) => json(await api.count(query))],
     letter: [
       "GET",
       async ({ query }) => {

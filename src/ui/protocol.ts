@@ -34,7 +34,8 @@ export interface LetterPage {
   more: boolean;
 }
 
-export interface Taken {
+/** How many letters match, or were replayed or dropped. */
+export interface Counted {
   count: number;
 }
 

@@ -1,3 +1,4 @@
+import { setTimeout as sleep } from "node:timers/promises";
 import { expect, it } from "vitest";
 import { PermanentError } from "../../src/index.ts";
 import {
@@ -11,6 +12,7 @@ import {
   until,
 } from "../../src/testing/conformance/rig.ts";
 import { fromUrl } from "../../src/url.ts";
+import { TcpProxy } from "../support/proxy.ts";
 import { commandOn, jsonLines, Run } from "./run.ts";
 
 const byKey = (a: Step, b: Step) => a.key.localeCompare(b.key);
@@ -47,6 +49,30 @@ export function itServesOperators(url: () => string, contents: () => Promise<unk
     expect([code, jsonLines(stdout).map(({ data }) => data.n)]).toEqual([0, range(20)]);
     await until(() => seen.length === 200);
     expect(seen.toSorted(byKey)).toEqual(steps.toSorted(byKey));
+  });
+
+  it.concurrent("tails through a dead link, and says so if it has missed events", async ({ onTestFinished }) => {
+    await using s = scene();
+    await using proxy = await TcpProxy.to({ url: url(), port: Number(new URL(url()).port) });
+    const bus = s.bus(small);
+    await bus.setup();
+    await bus.publish(Keyed, { key: "a", n: 0 });
+    const tail = await commandOn(proxy.url, s.namespace).tail("--json");
+    onTestFinished(() => void tail.process.kill("SIGKILL"));
+    proxy.swallow({ newOnesToo: true });
+    await bus.publish(Keyed, { key: "a", n: 1 });
+    await tail.untilSays("Check that");
+    await sleep(600);
+    proxy.cut();
+    await tail.untilSays("The broker is back.");
+    const retains = !url().startsWith("amqp");
+    if (!retains) await tail.untilSays("It has missed what was published");
+    await bus.publish(Keyed, { key: "a", n: 2 });
+    await until(() => tail.stdout.includes('"n":2'));
+    tail.process.kill("SIGINT");
+    const { code, stdout, stderr } = await tail.ended;
+    expect([code, jsonLines(stdout).map(({ data }) => data.n)]).toEqual([0, retains ? [1, 2] : [2]]);
+    expect(stderr).not.toContain("lease");
   });
 
   it.concurrent("lists, shows, replays and drops dead letters", async () => {

@@ -28,6 +28,8 @@ describe("the options of postgres()", () => {
     ["postgres://user:12#s3cret@db.invalid/app", /percent-encode/],
     ["postgres://user:12?s3cret@db.invalid/app", /percent-encode/],
     [{ url, schema: 'x"; DROP TABLE y' }, /lower-case letters/],
+    [`${url}?lanebus_schema=x"`, /"lanebus_schema" in the PostgreSQL URL/],
+    [{ url: `${url}?lanebus_schema=one`, schema: "two" }, /Remove one/],
     [{ url, password: () => "s3cret" }, /must be a string/],
     [{ url, ssl: true }, /no option "ssl"/],
     [{ url: `${url}?sslmode=disable`, tls: true }, /"tls" or "sslmode"/],

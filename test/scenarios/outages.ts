@@ -94,7 +94,7 @@ export function outageScenarios(launch: Launch) {
     expect(arrivals.filter((n) => outcomes.get(n)?.code === "stored")).toEqual(had("stored").sort((a, b) => a - b));
   });
 
-  scenario("groups resume unaided after five restarts, and leave nothing behind", async (stage) => {
+  scenario("groups and a tail resume unaided after five restarts, and leave nothing behind", async (stage) => {
     const { broker, namespace } = stage;
     const histories = { a: new History(), b: new History() };
     const bus = await stage.instance(
@@ -105,6 +105,11 @@ export function outageScenarios(launch: Launch) {
       { hooks: { onError: undefined } },
     );
     const keys = keysNamed(40);
+    const tailed = new Set<unknown>();
+    const tail = await bus.tail(Bulky.type);
+    void (async () => {
+      for await (const { data } of tail) tailed.add(data);
+    })();
     let round = 0;
     const expectDelivery = async () => {
       const n = ++round;
@@ -118,6 +123,8 @@ export function outageScenarios(launch: Launch) {
       ]);
       const arrived = ({ steps }: History) => [...keys, "loose"].every((key) => steps.get(key)?.includes(n));
       await until(() => Object.values(histories).every(arrived));
+      // A tail may be back a moment later than the groups.
+      await until(() => bus.publish(Bulky, String(n)).then(() => tailed.has(String(n))));
     };
     await expectDelivery();
     await sleep(500);

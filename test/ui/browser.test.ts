@@ -80,11 +80,17 @@ describeWith("chromium", chromiumPath, "the dashboard in a browser", () => {
     it("replays a dead letter, and says when the broker is away and when it is back", async () => {
       const server = await NatsServer.launch();
       onTestFinished(() => server.dispose());
-      const page = await failAndReplay(newBus(nats(server.url)));
+      const bus = newBus(nats(server.url));
+      const page = await failAndReplay(bus);
+      await follow(page, "Live tail");
+      await see(page, "Waiting for events");
       await server.stop("kill");
       await see(page, "Showing what was read at");
+      await see(page, "Not listening");
+      const published = bus.publish(Ticket, { id: "t2", note: "through the outage" });
       await server.start();
-      await see(page, /^Live$/);
+      await published;
+      for (const text of [/^Live$/, /^Listening$/, "through the outage"]) await see(page, text);
     });
   });
 
@@ -124,6 +130,30 @@ describeWith("chromium", chromiumPath, "the dashboard in a browser", () => {
     expect(await dead()).toBe(2);
   });
 
+  it("drops no matches if more have come since it asked", async () => {
+    const bus = newBus();
+    bus.group("orders").on(Ticket, ({ note }) => Promise.reject(new PermanentError(String(note))));
+    await bus.start();
+    const dead = () => bus.deadLetters("orders").count();
+    const add = async (note: string, total: number) => {
+      await bus.publish(Ticket, { id: "t1", note });
+      await until(async () => (await dead()) === total);
+    };
+    await add("declined", 1);
+    const page = await show(bus, "dead?group=orders&error=declined");
+    await click(page, "Drop matches");
+    await see(page, "Drop 1 matching dead letter?");
+    await add("declined", 2);
+    await click(page, "Drop from orders");
+    await see(page, "There are now 2 matches, not 1. Nothing was dropped.");
+    await click(page, "Drop matches");
+    await see(page, "Drop 2 matching dead letters?");
+    await add("sold out", 3);
+    await click(page, "Drop from orders");
+    await see(page, "Dropped 2 dead letters.");
+    expect(await dead()).toBe(1);
+  });
+
   it("pages and searches dead letters, and asks before it drops or replays in bulk", async () => {
     const { bus, dead, handled } = await withDeadLetters(60);
     const page = await show(bus, "dead");
@@ -137,6 +167,7 @@ describeWith("chromium", chromiumPath, "the dashboard in a browser", () => {
     await rows(page, 30);
 
     await click(page, "Drop matches");
+    await see(page, "Drop 30 matching dead letters?");
     await click(page, "Cancel");
     await page.getByLabel("Select letter").first().check();
     await click(page, "Drop selected");

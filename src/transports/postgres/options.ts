@@ -1,5 +1,14 @@
 import type { ConnectionOptions } from "node:tls";
-import { aBoolean, integerFrom, invalidOption, isRecord, type Rules, rule, someText } from "../../support/options.ts";
+import {
+  aBoolean,
+  checkValue,
+  integerFrom,
+  invalidOption,
+  isRecord,
+  type Rules,
+  rule,
+  someText,
+} from "../../support/options.ts";
 import { aPassword, aTlsSetting, readOptions, refuseBeside } from "../../transport/options.ts";
 import { aSchemaName, DEFAULT_SCHEMA } from "./migrate.ts";
 import type { PostgresPool } from "./pool.ts";
@@ -15,7 +24,7 @@ export interface PostgresOptions {
   maxConnections?: number;
   /** In place of all the above: a `pg.Pool` that stays yours, and is never closed. Its settings open one more connection. */
   pool?: PostgresPool;
-  /** Where the tables are. Default `lanebus`. */
+  /** Where the tables are. Default: the URL's `lanebus_schema` parameter, else `lanebus`. */
   schema?: string;
   /** Whether to wake by LISTEN. Default: yes, unless a pooler is in between. Set it for a pooler in session mode. */
   listen?: boolean;
@@ -71,11 +80,23 @@ function dialOptions(options: PostgresOptions): ResolvedOptions["dial"] {
   return { connectionString, ...(tls && { ssl: tls }), max: maxConnections };
 }
 
+/** Not `schema`: Prisma's URLs have that, for the application's own tables. */
+const SCHEMA_PARAMETER = "lanebus_schema";
+
+function schemaOf({ schema }: PostgresOptions, url: string | undefined): string {
+  const inUrl = url === undefined ? null : parseUrl(url).searchParams.get(SCHEMA_PARAMETER);
+  if (inUrl === null) return schema ?? DEFAULT_SCHEMA;
+  checkValue(`"${SCHEMA_PARAMETER}" in the PostgreSQL URL`, inUrl, aSchemaName);
+  if (schema === undefined || schema === inUrl) return inUrl;
+  throw invalidOption(`postgres() has schema "${schema}", and its URL has ${SCHEMA_PARAMETER}=${inUrl}. Remove one.`);
+}
+
 export function resolveOptions(urlOrOptions: string | PostgresOptions = {}): ResolvedOptions {
   if (RULES.pool.accepts(urlOrOptions))
     throw invalidOption("postgres() takes a pool as an option: postgres({ pool }).");
   const options = readOptions("postgres()", urlOrOptions, RULES);
-  const { pool, schema = DEFAULT_SCHEMA, listen, pollInterval = 500, maxConnections: storeConnections = 10 } = options;
+  const { pool, listen, pollInterval = 500, maxConnections: storeConnections = 10 } = options;
   refuseBeside("postgres()", options, "pool", DIALLING_OPTIONS);
-  return { pool, schema, listen, pollInterval, storeConnections, dial: pool ? undefined : dialOptions(options) };
+  const dial = pool ? undefined : dialOptions(options);
+  return { pool, schema: schemaOf(options, dial?.connectionString), listen, pollInterval, storeConnections, dial };
 }

@@ -1,4 +1,5 @@
 import type { Message } from "amqplib";
+import { LanebusError } from "../../errors.ts";
 import { Bell, ignore, onAbort } from "../../support/async.ts";
 import type { Delivery, Tap } from "../../transport/port.ts";
 import { FaultSet, Reopening } from "../../transport/reopening.ts";
@@ -11,6 +12,7 @@ import { PRIVATE } from "./topology.ts";
 const PREFETCH = 128;
 /** What the broker keeps for a slow reader. Past it the oldest go, so that no publish is ever refused for a tap. */
 const LIMITS = { "x-max-length": 10_000, "x-max-length-bytes": 32 * 1024 * 1024, "x-overflow": "drop-head" };
+const MISSED = "The tail is listening again. It has missed what was published while it was cut off; groups have not.";
 
 interface Feed {
   read(): Promise<Message[]>;
@@ -62,7 +64,12 @@ export async function openTap(access: Access, pattern: string, closed: AbortSign
   const stop = (): void => stopping.abort();
   // The first is opened here, so that its failure reaches the caller.
   const opened = [await openFeed(access, key, signal)];
-  const next = async (): Promise<Feed> => opened.pop() ?? openFeed(access, key, signal);
+  const reopen = async (): Promise<Feed> => {
+    const feed = await openFeed(access, key, signal);
+    access.report(new LanebusError("UNAVAILABLE", MISSED));
+    return feed;
+  };
+  const next = async (): Promise<Feed> => opened.pop() ?? reopen();
   const feeds = new Reopening(next, signal, new FaultSet(access.report));
   let reading: Promise<Message[] | undefined> | undefined;
   onAbort(closed, stop);

@@ -94,7 +94,13 @@ export function App(): VNode {
           </p>
         )}
         {state ? (
-          <Current state={state} samples={samples} params={route.params} refresh={refresh} />
+          <Current
+            state={state}
+            samples={samples}
+            disconnected={problem !== undefined}
+            params={route.params}
+            refresh={refresh}
+          />
         ) : (
           <section class="card" role="status">
             {problem ? (

@@ -18,6 +18,8 @@ export interface Live {
 export interface ViewProps {
   state: State;
   samples: readonly Sample[];
+  /** The figures could not be read just now. */
+  disconnected: boolean;
   params: Record<string, string | undefined>;
   refresh(): void;
 }

@@ -1,7 +1,7 @@
-import { busStopped, type LanebusError } from "../../../errors.ts";
+import { busStopped, LanebusError } from "../../../errors.ts";
 import { type Awaitable, ignore, isThenable, singleFlight } from "../../../support/async.ts";
 import { sqlStateOf, translate } from "../errors.ts";
-import { migrate, quoteSchema } from "../migrate.ts";
+import { appliedVersion, migrate, quoteSchema } from "../migrate.ts";
 import { guard, type PostgresPool, queryText, type TextRow, withClient } from "../pool.ts";
 import { STORE_MIGRATIONS } from "./migrations.ts";
 
@@ -36,10 +36,12 @@ export class Database {
   /** Why the last try to get ready failed. */
   fault: LanebusError | undefined;
   readonly #borrow: () => Awaitable<Loan>;
+  readonly #mustExist: boolean;
   #loan: Awaitable<Loan> | undefined;
   #closed = false;
 
-  constructor(borrow: () => Awaitable<Loan>, schema: string, namespace: string) {
+  constructor(borrow: () => Awaitable<Loan>, schema: string, namespace: string, mustExist: boolean) {
+    this.#mustExist = mustExist;
     this.#borrow = borrow;
     this.schemaName = schema;
     this.schema = quoteSchema(schema);
@@ -87,7 +89,12 @@ export class Database {
 
   readonly #migrate = singleFlight(async (): Promise<void> => {
     try {
-      await migrate((await this.#currentLoan()).pool, this.schemaName, STORE_MIGRATIONS);
+      const { pool } = await this.#currentLoan();
+      if (this.#mustExist && !(await appliedVersion(pool, this.schemaName, STORE_MIGRATIONS))) {
+        const message = `The store's database has no outbox in schema "${this.schemaName}". Check its URL and the schema.`;
+        throw new LanebusError("UNKNOWN_NAMESPACE", message);
+      }
+      await migrate(pool, this.schemaName, STORE_MIGRATIONS);
       this.isReady = true;
       this.fault = undefined;
     } catch (error) {

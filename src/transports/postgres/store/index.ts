@@ -50,8 +50,8 @@ export function postgresStore(pool: PostgresPool, options: PostgresStoreOptions 
 export function storeOn(lend: () => Awaitable<Loan>, options: PostgresStoreOptions): Store {
   const { schema = DEFAULT_SCHEMA, inboxRetention = DEFAULT_INBOX_RETENTION } = options;
   return {
-    session(namespace) {
-      const database = new Database(lend, schema, namespace);
+    session(namespace, mustExist) {
+      const database = new Database(lend, schema, namespace, mustExist);
       return {
         outbox: new PostgresOutbox(database),
         inbox: new PostgresInbox(database, inboxRetention),

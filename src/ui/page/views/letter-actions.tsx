@@ -1,6 +1,6 @@
 import type { VNode } from "preact";
 import { useState } from "preact/hooks";
-import type { Taken } from "../../protocol.ts";
+import type { Counted } from "../../protocol.ts";
 import { call, explain, type Query, Refused } from "../client.ts";
 import type { Tone } from "../condition.ts";
 import { plural } from "../format.ts";
@@ -11,12 +11,13 @@ type Action = "replay" | "drop";
 
 export interface Choice {
   query: Query;
-  /** Such as "all 12 dead letters". */
-  description: string;
+  /** Such as "all 12 dead letters". Undefined for a search, whose matches have yet to be counted. */
+  description: string | undefined;
 }
 
 interface Order extends Choice {
   action: Action;
+  description: string;
 }
 
 const WORDS = {
@@ -48,7 +49,7 @@ export function useLetterActions(group: string, onChanged: () => void): LetterAc
     setQuestion(undefined);
     setOutcome({ tone: "plain", text: `${WORDS[action].doing} ${description}…` });
     try {
-      const { count } = await call<Taken>(action, { group, ...query }, { method: "POST" });
+      const { count } = await call<Counted>(action, { group, ...query }, { method: "POST" });
       setOutcome({ tone: "good", text: `${WORDS[action].done} ${plural(count, "dead letter")}.` });
     } catch (error) {
       const untouched = error instanceof Refused && error.status < 500;
@@ -57,16 +58,31 @@ export function useLetterActions(group: string, onChanged: () => void): LetterAc
     onChanged();
   };
 
-  // Only a replay of letters that were picked one by one goes without a question.
-  const order = (action: Action, choice: Choice) => (): unknown =>
-    action === "replay" && choice.query.id ? perform({ action, ...choice }) : setQuestion({ action, ...choice });
+  const askAboutMatches = async (action: Action, filter: Query): Promise<void> => {
+    setOutcome({ tone: "plain", text: "Counting the matches…" });
+    try {
+      const { count } = await call<Counted>("count", { group, ...filter }, {});
+      const query = { ...filter, confirmed: String(count) };
+      setOutcome(undefined);
+      if (count === 0) onChanged();
+      else setQuestion({ action, query, description: plural(count, "matching dead letter") });
+    } catch (error) {
+      setOutcome({ tone: "bad", text: explain(error) });
+    }
+  };
+
+  const order = (action: Action, { query, description }: Choice): unknown => {
+    if (description === undefined) return askAboutMatches(action, query);
+    // Only a replay of letters that were picked one by one goes without a question.
+    return (action === "replay" && query.id ? perform : setQuestion)({ action, query, description });
+  };
 
   const buttons = (choice: Choice, suffix = ""): VNode => (
     <span class="actions">
-      <button type="button" class="danger" disabled={busy} onClick={order("drop", choice)}>
+      <button type="button" class="danger" disabled={busy} onClick={() => order("drop", choice)}>
         <Icon name="trash" /> Drop {suffix}
       </button>
-      <button type="button" class="primary" disabled={busy} onClick={order("replay", choice)}>
+      <button type="button" class="primary" disabled={busy} onClick={() => order("replay", choice)}>
         <Icon name="replay" /> Replay {suffix}
       </button>
     </span>

@@ -103,7 +103,7 @@ export function LetterList({ group, filter, readOnly, refresh }: ListProps): VNo
     refresh();
   });
   const everything: Choice = searching
-    ? { query: filter, description: "every dead letter that matches" }
+    ? { query: filter, description: undefined }
     : {
         query: { all: "true", confirmed: String(group.dead) },
         description: `all ${plural(group.dead, "dead letter")}`,

@@ -13,9 +13,9 @@ import { KEPT, type Tail, type TailedEvent, useTail } from "../use-tail.ts";
 
 const PREVIEW_LENGTH = 200;
 
-function conditionOfTail({ listening, problem }: Tail, paused: boolean): Condition {
+function conditionOfTail({ listening, problem }: Tail, paused: boolean, disconnected: boolean): Condition {
   if (paused) return { tone: "plain", label: "Paused" };
-  if (problem) return { tone: "bad", label: "Not listening" };
+  if (problem || disconnected) return { tone: "bad", label: "Not listening" };
   return listening ? { tone: "good", label: "Listening" } : { tone: "plain", label: "Connecting" };
 }
 
@@ -62,7 +62,7 @@ function EventTable({ events, onOpen }: { events: TailedEvent[]; onOpen(event: E
   );
 }
 
-export function LiveTail({ params: { pattern = "*" } }: ViewProps): VNode {
+export function LiveTail({ params: { pattern = "*" }, disconnected }: ViewProps): VNode {
   const [paused, setPaused] = useState(false);
   const [opened, setOpened] = useState<EventView | undefined>(undefined);
   const [tail, clear] = useTail(pattern, paused);
@@ -94,7 +94,8 @@ export function LiveTail({ params: { pattern = "*" } }: ViewProps): VNode {
       <section class="card">
         <header>
           <h2>
-            <Pill {...conditionOfTail(tail, paused)} /> <span class="muted">{notes.filter(Boolean).join(" · ")}</span>
+            <Pill {...conditionOfTail(tail, paused, disconnected)} />{" "}
+            <span class="muted">{notes.filter(Boolean).join(" · ")}</span>
           </h2>
           <span class="actions">
             <button type="button" onClick={clear}>
@@ -108,7 +109,7 @@ export function LiveTail({ params: { pattern = "*" } }: ViewProps): VNode {
         {tail.events.length > 0 ? (
           <EventTable events={tail.events} onOpen={setOpened} />
         ) : (
-          <Empty icon="pulse" title={tail.listening ? "Waiting for events" : "No events"}>
+          <Empty icon="pulse" title={tail.listening && !disconnected ? "Waiting for events" : "No events"}>
             What is published while the tail listens appears here. Retries, replays and sends to one group do not.
           </Empty>
         )}

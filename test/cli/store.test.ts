@@ -1,0 +1,61 @@
+import { expect, it } from "vitest";
+import { Keyed, until } from "../../src/testing/conformance/rig.ts";
+import { postgres } from "../../src/transports/postgres/index.ts";
+import { Desk, numbers, usePostgres } from "../store/desk.ts";
+import { postgresPath, sql } from "../support/postgres-server.ts";
+import { describeWith } from "../support/requires.ts";
+import { commandOn, jsonLines } from "./run.ts";
+
+describeWith("postgres", postgresPath, "the command and the outbox", () => {
+  const db = usePostgres();
+
+  /** Three events in the outbox for a group that does not exist. */
+  async function refuseThree(desk: Desk, options = {}) {
+    const bus = await desk.instance(() => {}, options);
+    await desk.commit(async (tx) => {
+      for (const n of [1, 2, 3]) await bus.send("later", Keyed, { key: "a", n }, { tx });
+    });
+    await until(async () => (await bus.stats()).outbox?.refused === 3);
+  }
+
+  it.concurrent("lists, drops and replays refused events, in the schema that the URL names", async () => {
+    const url = await db.server.createDatabase();
+    await using desk = new Desk(url, postgres({ url, schema: "events" }));
+    await refuseThree(desk, { store: undefined });
+    const { run } = commandOn(`${url}?schema=public&lanebus_schema=events`, desk.namespace);
+    const [table, json, unasked, plain] = await Promise.all([
+      run("refused", "list", "--limit", "1"),
+      run("refused", "list", "--json"),
+      run("refused", "drop", "--all"),
+      commandOn(url, desk.namespace).run("refused", "list"),
+    ]);
+    expect(table.stdout).toMatch(/^ID +REFUSED AT +TYPE +KEY +SENT TO +ERROR\n\d+ +\S+Z +step.keyed +a +later +.+\n$/);
+    expect(unasked).toMatchObject({ code: 2, stderr: expect.stringMatching(/3 refused events .* add --yes/) });
+    expect(plain.code).toBe(3);
+    const refused = jsonLines(json.stdout);
+    expect(numbers(refused.map(({ event }) => event.data))).toEqual([1, 2, 3]);
+    const dropped = await run("refused", "drop", refused[1].id, "999999", "--yes");
+    expect(dropped).toMatchObject({ code: 3, stdout: "Dropped 1 refused event.\n" });
+    const heard = await desk.listen("later");
+    expect((await run("refused", "replay", "--all", "--json")).stdout).toBe('{"replayed":2}\n');
+    await until(() => heard.length === 2);
+    expect(numbers(heard)).toEqual([1, 3]);
+    expect(await sql(url, "SELECT FROM pg_namespace WHERE nspname = 'lanebus'")).toEqual([]);
+  });
+
+  it.concurrent("reads a store that is apart from the broker, and creates nothing in a wrong one", async () => {
+    const broker = await db.server.createDatabase();
+    await using desk = await Desk.on(db.server, postgres(broker));
+    await refuseThree(desk);
+    const { run } = commandOn(broker, desk.namespace);
+    const [groups, mistyped, foreign] = await Promise.all([
+      run("groups", "--store", desk.url),
+      run("refused", "list", "--store", `${desk.url}?lanebus_schema=typo`),
+      run("refused", "list", "--store", "mysql://db.invalid"),
+    ]);
+    expect(groups.stdout).toContain("3 refused");
+    expect(mistyped).toMatchObject({ code: 3, stderr: expect.stringContaining('no outbox in schema "typo"') });
+    expect(foreign.code).toBe(2);
+    expect(await desk.count("pg_namespace WHERE nspname = 'typo'")).toBe(0);
+  });
+});
