@@ -24,18 +24,29 @@ export function untilNextBeat(ledger: Ledger): number {
   return LEEWAY + interval - ((performance.now() + LEEWAY + phase) % interval);
 }
 
+/** A connection's leases that are overdue, and can still be saved. */
+interface Arrears {
+  readonly leases: Set<Lease>;
+  readonly cleared: Bell;
+}
+
+const arrearsOf = new WeakMap<Ledger, Arrears>();
+
 /** How long this process may go on trusting its last heartbeat, by its own clock. */
 export class Lease {
   readonly #leaseTime: number;
   readonly #onLapse: () => void;
   readonly #renewed = new Bell();
+  readonly #arrears: Arrears;
   #overdueAt = Infinity;
   #endsAt = Infinity;
-  #cancelLapse: Cancel = ignore;
+  #cancelTimer: Cancel = ignore;
 
   /** `onLapse` is called at every check until the lease is renewed. */
-  constructor(leaseTime: number, onLapse: () => void) {
-    this.#leaseTime = leaseTime;
+  constructor(ledger: Ledger, onLapse: () => void) {
+    this.#arrears = arrearsOf.get(ledger) ?? { leases: new Set(), cleared: new Bell() };
+    arrearsOf.set(ledger, this.#arrears);
+    this.#leaseTime = ledger.leaseTime;
     this.#onLapse = onLapse;
   }
 
@@ -43,8 +54,14 @@ export class Lease {
     return this.#overdueAt !== Infinity && performance.now() >= this.#overdueAt;
   }
 
-  /** For `Tenure.renewal`. */
-  readonly renewal = (): Promise<void> | undefined => (this.isOverdue ? this.#renewed.wait() : undefined);
+  /**
+   * For `Tenure.renewal`. It waits for the connection's other leases too: while any group keeps the event loop busy, a
+   * heartbeat is slow between its read and its write, and loses the roster to other instances again and again.
+   */
+  readonly renewal = (): Promise<void> | undefined => {
+    if (this.isOverdue) return this.#renewed.wait();
+    return this.#arrears.leases.size > 0 ? this.#arrears.cleared.wait() : undefined;
+  };
 
   /** For a process that was frozen, and wakes before its timers do. */
   readonly check = (): void => {
@@ -56,13 +73,23 @@ export class Lease {
     if (this.#leaseTime === Infinity) return;
     this.check();
     this.#endsAt = sentAt + this.#leaseTime * SAFE_SHARE_OF_LEASE;
-    this.#cancelLapse();
-    this.#cancelLapse = idlyAfter(this.#endsAt - performance.now(), this.#onLapse);
     this.#overdueAt = sentAt + this.#leaseTime * OVERDUE_SHARE_OF_LEASE;
+    this.stopTimer();
+    this.#cancelTimer = idlyAfter(this.#overdueAt - performance.now(), this.#fallBehind);
     this.#renewed.ring();
   }
 
   stopTimer(): void {
-    this.#cancelLapse();
+    const { leases, cleared } = this.#arrears;
+    this.#cancelTimer();
+    if (leases.delete(this) && leases.size === 0) cleared.ring();
   }
+
+  readonly #fallBehind = (): void => {
+    this.#arrears.leases.add(this);
+    this.#cancelTimer = idlyAfter(this.#endsAt - performance.now(), () => {
+      this.stopTimer();
+      this.#onLapse();
+    });
+  };
 }

@@ -54,7 +54,7 @@ export class Seat {
     this.#ledger = ledger;
     this.#plan = plan;
     this.#watch = new SilenceWatch(ledger.leaseTime);
-    this.#lease = new Lease(ledger.leaseTime, this.#lapse);
+    this.#lease = new Lease(ledger, this.#lapse);
   }
 
   /** Resolves after the first heartbeat, with its fault if it had one. The seat keeps trying either way. */
