@@ -10,9 +10,9 @@ import {
   type TrimPolicy,
 } from "../../transport/log/log.ts";
 import type { Batching, DeadLetterStore, OpenSettings, Outgoing, Tenure } from "../../transport/port.ts";
-import { appendArguments } from "./append.ts";
+import { Appender } from "./appender.ts";
 import { censusOf } from "./census.ts";
-import { Database, QUERY_TIMEOUT } from "./database.ts";
+import { Database } from "./database.ts";
 import { PostgresDeadLetters } from "./dead-letters.ts";
 import { PostgresLedger } from "./ledger.ts";
 import type { ResolvedOptions } from "./options.ts";
@@ -33,11 +33,13 @@ export class PostgresLog implements Log {
   readonly #database: Database;
   readonly #watch: Watch;
   readonly #tracks: Tracks;
+  readonly #appender: Appender;
 
   private constructor(options: ResolvedOptions, settings: OpenSettings) {
     this.#database = new Database(options, settings);
     this.#watch = new Watch(this.#database, options);
     this.#tracks = new Tracks(this.#database, this.#watch);
+    this.#appender = new Appender(this.#database, () => this.#watch.now());
     this.ledger = new PostgresLedger(this.#database, this.#watch);
   }
 
@@ -59,9 +61,7 @@ export class PostgresLog implements Log {
   }
 
   async append(batch: readonly Outgoing[]): Promise<undefined[]> {
-    const text = `SELECT ${this.#database.schema}.append($1, $2, $3, $4, $5, $6, $7, $8, $9)`;
-    const deadline = Math.min(this.#watch.now() + QUERY_TIMEOUT, ...batch.map((event) => event.deadline ?? Infinity));
-    await this.#database.query(text, [...appendArguments(batch), deadline]);
+    await this.#appender.append(batch);
     this.#watch.echo(() =>
       batch.map(({ partition, delay }) => (delay === undefined ? topics.route(routeOf(partition)) : topics.delayed)),
     );
