@@ -81,11 +81,15 @@ it("nothing is resent on a new channel until the broker has closed the stalled o
   const channels: EventEmitter[] = [];
   const line = await fakeLine({
     close: () => new Promise(() => {}),
+    checkQueue(this: EventEmitter) {
+      setTimeout(() => this.emit("close"));
+      return Promise.reject(Object.assign(new Error("No queue"), { code: 404 }));
+    },
     publish(this: EventEmitter) {
       channels.push(this);
     },
   });
-  const outlet = new Outlet(line);
+  const outlet = new Outlet(line, names);
   const sendAndWait = async () => {
     outlet.send([{ exchange: "e", key: "k", content: Buffer.from("1"), options: {}, token: "t" }]).catch(() => {});
     await vi.advanceTimersByTimeAsync(6000);

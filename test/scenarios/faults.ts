@@ -105,6 +105,44 @@ export function faultScenarios(launch: Launch, { ackDeadline }: FaultOptions = {
     );
   });
 
+  scenario("a publish that arrives late, over a connection that was given up, makes no key skip", async (stage) => {
+    const proxy = await stage.proxy();
+    const history = new History();
+    await stage.instance((bus) => bus.group("g").on(Keyed, (step) => history.run(step)));
+    const publisher = stage.bus({ transport: stage.broker.transport(proxy.url) });
+    const publish = (n: number) => publisher.publish(Keyed, { key: "k", n });
+    await publish(1);
+    proxy.hold(1700);
+    const arrived = sleep(2200);
+    const resent = publish(2);
+    await sleep(100);
+    proxy.resetClients();
+    await resent;
+    await Promise.all([publish(3), arrived]);
+    await publish(4);
+    await until(() => history.steps.get("k")?.includes(4));
+    expectNoSkips(history.steps.get("k"), 4);
+  });
+
+  scenario("an instance that has not heard of its connection's end is aborted before its key moves", async (stage) => {
+    const proxy = await stage.proxy();
+    let signal: AbortSignal | undefined;
+    const abortedAtTakeover: unknown[] = [];
+    const hang = (bus: Bus) =>
+      bus.group("g").on(Keyed, (_, ctx) => {
+        signal ??= ctx.signal;
+        return sleep(600_000, ctx.signal);
+      });
+    await stage.instance(hang, { partitions: 1, transport: stage.broker.transport(proxy.url) });
+    await stage.bus().publish(Keyed, { key: "k", n: 1 });
+    await until(() => signal);
+    proxy.sever();
+    proxy.swallow({ newOnesToo: true });
+    await stage.instance((bus) => bus.group("g").on(Keyed, () => abortedAtTakeover.push(signal?.aborted)));
+    await until(() => abortedAtTakeover.length > 0);
+    expect(abortedAtTakeover).toEqual([true]);
+  });
+
   scenario("a link that goes silent is replaced, with nothing lost and no slower delivery", async (stage) => {
     const proxy = await stage.proxy();
     const history = new History();

@@ -5,7 +5,9 @@ import { endsWithin } from "../../support/time.ts";
 import type { Duty } from "../../transport/duty.ts";
 import type { Claim, Delivery, History, Room } from "../../transport/port.ts";
 import { Acks } from "./acks.ts";
+import { translate } from "./errors.ts";
 import { digestOf, ForeignDelivery, OwnDelivery, returnsOf } from "./message.ts";
+import type { Occupancy } from "./occupancy.ts";
 import { Rescue, RescuedMessage, type RescueSetup } from "./rescue.ts";
 import type { CrashMark } from "./starts.ts";
 import type { Wire } from "./wire.ts";
@@ -28,6 +30,8 @@ export interface ClaimSetup {
   readonly wire: Wire;
   readonly duty: Duty;
   readonly mark: CrashMark;
+  /** For a queue that passes from one instance to another. */
+  readonly occupancy: Occupancy | undefined;
   /** Failed attempts, by the digest of the body. It outlives the claim. */
   readonly attempts: Map<string, number>;
   readonly holdTime: number;
@@ -51,6 +55,7 @@ export abstract class QueueClaim implements Claim {
   /** The deliveries in hand that have an entry in `attempts`, with its key. */
   readonly #failed = new Map<Delivery, string>();
   #redeliveredInHand = 0;
+  #entered = false;
 
   constructor(setup: ClaimSetup) {
     const { source, wire, duty, holdTime } = setup;
@@ -87,6 +92,7 @@ export abstract class QueueClaim implements Claim {
       if (this.unread.length > 0) break;
       await this.arrived.wait();
     }
+    if (!this.#entered && !this.draining.aborted) await this.#enter();
     if (this.draining.aborted) return [];
     const { source, mark } = this.setup;
     const messages: Message[] = [];
@@ -158,6 +164,16 @@ export abstract class QueueClaim implements Claim {
   protected offer(message: Message): void {
     this.unread.push(message);
     this.arrived.ring();
+  }
+
+  /** Returned messages come first, so the first one tells whether there are any. */
+  async #enter(): Promise<void> {
+    const { occupancy, wire } = this.setup;
+    this.#entered = true;
+    if (!occupancy) return;
+    const inherited = (this.unread.at(0) as Message).fields.redelivered;
+    const entering = wire.race(occupancy.enter(wire, inherited, this.draining));
+    await entering.catch((error: unknown) => wire.close(translate(error)));
   }
 
   protected upkeep(): void {

@@ -58,7 +58,8 @@ export class RabbitConnection implements Connection {
     const lineFor = (purpose: string): Line => new Line(options, `${settings.service} (${purpose})`, this.#report);
     const line = lineFor("consuming");
     const publishing = options.connection ? line : lineFor("publishing");
-    const access = { names: new Names(settings.namespace), line, outlet: new Outlet(publishing), report: this.#report };
+    const names = new Names(settings.namespace);
+    const access = { names, line, outlet: new Outlet(publishing, names), report: this.#report };
     const handlers = { seatsChanged: this.#seatsChanged, census: this.#holdings };
     setMaxListeners(0, this.#closed.signal);
     this.maxHandlerTime = options.holdTime;
@@ -67,7 +68,7 @@ export class RabbitConnection implements Connection {
     this.#access = access;
     this.#registry = new Registry(access, settings);
     this.#clock = new Clock(access);
-    this.#lease = new Lease(line);
+    this.#lease = new Lease(line, names);
     this.#writer = new Writer(access, this.#registry, this.#clock);
     this.#starts = new Starts(access, this.#registry, this.#clock);
     this.#control = new ControlListener(access, this.#registry, handlers, this.#closed.signal);
@@ -126,7 +127,7 @@ export class RabbitConnection implements Connection {
       group,
       consume,
       compose: report,
-      checkLease: this.#lease.check,
+      lease: this.#lease,
       announce: () => tell(this.#access, SEATS_KEY, spec.name),
     });
     const leave = (): Promise<void> => member.leave().finally(() => this.#members.delete(member));

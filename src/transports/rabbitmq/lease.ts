@@ -1,12 +1,19 @@
+import type { Channel, Options } from "amqplib";
 import { ignore } from "../../support/async.ts";
 import { idlyAfter, sleep } from "../../support/time.ts";
 import { ownershipLost } from "../../transport/duty.ts";
+import { newToken } from "../../transport/token.ts";
 import type { Line } from "./line.ts";
+import type { Names } from "./names.ts";
 import { HEARTBEAT } from "./options.ts";
 import type { Wire } from "./wire.ts";
 
 const MARGIN = 500;
 const PROBE_INTERVAL = 500;
+/** The longest that other instances wait for a lease to run out. */
+export const LEASE_TIME: number = 2000 * HEARTBEAT;
+/** Declaring it again renews it. */
+const LEASE_QUEUE: Options.AssertQueue = { expires: LEASE_TIME, arguments: { "x-queue-type": "classic" } };
 
 /**
  * The broker gives a silent client's queues to others after two heartbeats at the soonest. So they are ours for that
@@ -14,10 +21,24 @@ const PROBE_INTERVAL = 500;
  */
 export class Lease {
   readonly #line: Line;
+  readonly #names: Names;
   #expiresAt = Infinity;
+  #queue: { readonly name: string; declared: boolean };
+  /** The queue of a lease that is over, which others need not wait for. */
+  #oldQueue: string | undefined;
 
-  constructor(line: Line) {
+  constructor(line: Line, names: Names) {
     this.#line = line;
+    this.#names = names;
+    this.#queue = this.#newQueue();
+  }
+
+  /** Gives the name of an empty queue, which the broker keeps for as long as this lease may last. */
+  async showOnBroker(channel: Channel): Promise<string> {
+    const queue = this.#queue;
+    if (!queue.declared) await channel.assertQueue(queue.name, LEASE_QUEUE);
+    queue.declared = true;
+    return queue.name;
   }
 
   /** Gives up the line if the lease has run out. */
@@ -33,9 +54,15 @@ export class Lease {
       this.#renew(performance.now());
       await this.#line.use((wire) => this.#probe(wire)).catch(ignore);
       this.#expiresAt = Infinity;
+      if (this.#queue.declared) this.#oldQueue = this.#queue.name;
+      this.#queue = this.#newQueue();
       await sleep(PROBE_INTERVAL / 5, stop, idlyAfter);
     }
     clearInterval(watch);
+  }
+
+  #newQueue(): { name: string; declared: boolean } {
+    return { name: this.#names.own(`lease/${newToken()}`), declared: false };
   }
 
   #renew(from: number): void {
@@ -44,9 +71,13 @@ export class Lease {
   }
 
   async #probe(wire: Wire): Promise<void> {
+    const old = this.#oldQueue;
+    this.#oldQueue = undefined;
+    if (old) this.#line.use(({ channel }) => channel.deleteQueue(old)).catch(ignore);
     while (!wire.ended.aborted) {
       const sentAt = performance.now();
-      await wire.channel.prefetch(1);
+      const { name, declared } = this.#queue;
+      await (declared ? wire.channel.assertQueue(name, LEASE_QUEUE) : wire.channel.prefetch(1));
       this.check();
       if (!wire.ended.aborted) this.#renew(sentAt);
       await sleep(PROBE_INTERVAL, wire.ended, idlyAfter);

@@ -1,3 +1,4 @@
+import type { Channel } from "amqplib";
 import { ignore } from "../../support/async.ts";
 import { sleep } from "../../support/time.ts";
 import { hasReply, Reply, translate, unavailable } from "./errors.ts";
@@ -8,6 +9,7 @@ import type { Wire } from "./wire.ts";
 /** A holder is alive, or the broker would have dropped it, so it is worth a long wait. */
 export const LOCK_WAIT = 60_000;
 const LONGEST_PAUSE = 500;
+const ABSENCE_POLL_INTERVAL = 250;
 const VACANCY_WAIT = 3000;
 
 /**
@@ -58,4 +60,23 @@ export async function awaitVacancy({ channel }: Wire, queue: string): Promise<nu
     const { consumerCount, messageCount } = await channel.checkQueue(queue);
     if (consumerCount === 0 || performance.now() > deadline) return messageCount;
   }
+}
+
+/** Waits until `check` no longer finds its queue or exchange. False if it still does after `patience`, or at `stop`. */
+export async function awaitAbsence(
+  line: Line,
+  check: (channel: Channel) => Promise<unknown>,
+  patience: number,
+  stop?: AbortSignal,
+): Promise<boolean> {
+  for (const deadline = performance.now() + patience; performance.now() < deadline && !stop?.aborted; ) {
+    try {
+      await line.use(({ channel }) => check(channel));
+    } catch (error) {
+      if (hasReply(error, Reply.notFound)) return true;
+      if (!hasReply(error, Reply.locked)) throw error;
+    }
+    await sleep(ABSENCE_POLL_INTERVAL, stop);
+  }
+  return false;
 }

@@ -8,6 +8,7 @@ import type { Faults } from "../../transport/reopening.ts";
 import { newToken } from "../../transport/token.ts";
 import type { QueueClaim, Source } from "./claim.ts";
 import { resourceLost } from "./errors.ts";
+import type { Lease } from "./lease.ts";
 import { Reader, type ReaderSetup } from "./reader.ts";
 import type { Access } from "./record-queue.ts";
 import { findGroup, type GroupRecord, type Layout, type Registry } from "./registry.ts";
@@ -29,13 +30,13 @@ export interface MemberSetup {
   readonly access: Access;
   readonly registry: Registry;
   readonly starts: Starts;
+  readonly lease: Lease;
   readonly holdTime: number;
   readonly spec: GroupSpec;
   readonly group: GroupRecord;
   consume(claim: Claim): Promise<void>;
   /** Gives the engine's report. */
   compose(): string;
-  checkLease(): void;
   announce(): Promise<void>;
 }
 
@@ -60,7 +61,7 @@ export class RabbitMembership implements Membership {
   #deleted = false;
 
   constructor(setup: MemberSetup) {
-    const { access, registry, starts, holdTime, spec, consume, announce } = setup;
+    const { access, registry, starts, lease, holdTime, spec, consume, announce } = setup;
     const handles = matcherOf(spec.handles);
     const faults: Faults = {
       set: (source, error) => {
@@ -79,7 +80,18 @@ export class RabbitMembership implements Membership {
     const to = registry.topologyOf(spec).rescued ?? access.names.ofGroup(spec.name, undefined);
     const rescue =
       spec.external === undefined ? undefined : { access, from: spec.external, to, ensure: registry.ensure };
-    this.#readerSetup = { access, starts, holdTime, faults, claims: this.#claims, lock, rescue, consume, repair };
+    this.#readerSetup = {
+      access,
+      starts,
+      lease,
+      holdTime,
+      faults,
+      claims: this.#claims,
+      lock,
+      rescue,
+      consume,
+      repair,
+    };
     this.seating = new Seating({
       access,
       group: spec.name,
@@ -156,7 +168,7 @@ export class RabbitMembership implements Membership {
     }
     for (const source of sources) {
       if (this.#duties.has(source.queue)) continue;
-      const duty = new Duty(this.#setup.checkLease);
+      const duty = new Duty(this.#setup.lease.check);
       const before = this.#readings.get(source.queue) ?? Promise.resolve();
       const reader = new Reader(this.#readerSetup, source);
       this.#duties.set(source.queue, duty);

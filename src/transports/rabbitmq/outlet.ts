@@ -5,9 +5,14 @@ import { after, endsWithin, idlyAfter } from "../../support/time.ts";
 import { newToken } from "../../transport/token.ts";
 import { hasReply, Reply, translate, unavailable } from "./errors.ts";
 import type { Line } from "./line.ts";
+import { awaitAbsence } from "./lock.ts";
+import type { Names } from "./names.ts";
+import { PRIVATE } from "./topology.ts";
 import type { Wire } from "./wire.ts";
 
 const CONFIRM_TIME = 5000;
+/** The broker drops a silent connection within three heartbeats, but a cluster takes a minute over a silent node. */
+const STRAGGLER_TIME = 20_000;
 const LATE_CONFIRM_MEMORY = 60_000;
 /** Each resend of a refused event gives the other groups another copy, so they are kept few. */
 const REFUSAL_PAUSE = 2000;
@@ -32,6 +37,7 @@ export class Outlet {
   /** Told when an exchange turns out to be gone. */
   onMissing: () => void = ignore;
   readonly #line: Line;
+  readonly #names: Names;
   readonly #returned = new Set<string>();
   /** For each batch that waits for confirms, what ends it with the channel. */
   readonly #unconfirmed = new Set<(reason: LanebusError) => void>();
@@ -41,9 +47,12 @@ export class Outlet {
   readonly #overdue = new Map<string, Promise<Receipt>>();
   #wire: Wire<ConfirmChannel> | undefined;
   #lastGone: Promise<void> | undefined;
+  /** The queue that lasts as long as the last channel, if that ended with messages unconfirmed. */
+  #straggler: string | undefined;
 
-  constructor(line: Line) {
+  constructor(line: Line, names: Names) {
     this.#line = line;
+    this.#names = names;
     line.onBlocked = (): void => {
       for (const giveUp of [...this.#waiting]) giveUp();
     };
@@ -108,11 +117,21 @@ export class Outlet {
   readonly #openWire = singleFlight(async (): Promise<void> => {
     // What the old channel still holds must not land after the resends.
     await this.#lastGone;
+    const straggler = this.#straggler;
+    // A connection that has closed at this end can still be open at the broker's, with messages on their way.
+    if (straggler) await awaitAbsence(this.#line, (channel) => channel.checkQueue(straggler), STRAGGLER_TIME);
+    this.#straggler = undefined;
     const wire = await this.#line.openConfirming();
+    const sign = this.#names.own(`publisher/${newToken()}`);
+    const { channel } = wire;
+    await wire.race(Promise.all([channel.assertQueue(sign, PRIVATE), channel.consume(sign, ignore)]));
     this.#wire = wire;
     this.#lastGone = wire.gone;
-    wire.channel.on("return", ({ properties }: Message) => this.#returned.add(properties.messageId));
-    onAbort(wire.ended, () => this.#ended(wire.ended.reason as LanebusError));
+    channel.on("return", ({ properties }: Message) => this.#returned.add(properties.messageId));
+    onAbort(wire.ended, () => {
+      if (this.#unconfirmed.size > 0) this.#straggler = sign;
+      this.#ended(wire.ended.reason as LanebusError);
+    });
   });
 
   #ended(reason: LanebusError): void {

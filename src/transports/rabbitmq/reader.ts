@@ -7,7 +7,9 @@ import type { Faults } from "../../transport/reopening.ts";
 import { type QueueClaim, SoleClaim, type Source } from "./claim.ts";
 import { hasReply, Reply, translate } from "./errors.ts";
 import { ExternalClaim } from "./external-claim.ts";
+import type { Lease } from "./lease.ts";
 import { withLock } from "./lock.ts";
+import { Occupancy } from "./occupancy.ts";
 import type { Access } from "./record-queue.ts";
 import type { RescueSetup } from "./rescue.ts";
 import { SharedClaim } from "./shared-claim.ts";
@@ -20,6 +22,7 @@ const LONGEST_PAUSE = 1000;
 export interface ReaderSetup {
   readonly access: Access;
   readonly starts: Starts;
+  readonly lease: Lease;
   readonly holdTime: number;
   readonly faults: Faults;
   /** The claims that are open, for counting what they hold. */
@@ -90,7 +93,9 @@ export class Reader {
     const mark = new CrashMark(starts, source.queue);
     const rescue = source.foreign ? this.#setup.rescue : undefined;
     const Kind = source.prefetch === undefined ? SharedClaim : source.foreign ? ExternalClaim : SoleClaim;
-    const claim = new Kind({ source, wire, duty, holdTime, mark, rescue, attempts: this.#attempts });
+    const place = lock ? this.#setup.lock : source.partition !== undefined && source.queue;
+    const occupancy = place ? new Occupancy(access.line, this.#setup.lease, `${place}/held`) : undefined;
+    const claim = new Kind({ source, wire, duty, holdTime, mark, occupancy, rescue, attempts: this.#attempts });
     const lose = (): void => duty.lose(asLoss(wire.ended.reason as LanebusError));
     onAbort(wire.ended, lose);
     if (lock) onAbort(lock.ended, () => void wire.close(lock.ended.reason as LanebusError));
@@ -104,6 +109,7 @@ export class Reader {
     } finally {
       detach();
       wire.ended.removeEventListener("abort", lose);
+      await occupancy?.leave();
       await wire.close();
       claims.delete(claim);
     }
