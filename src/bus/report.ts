@@ -1,7 +1,7 @@
 import { hostname } from "node:os";
 import type { Consumer, ConsumerStatus } from "../consume/consumer.ts";
-import { readNote } from "../consume/note.ts";
 import type { StuckKey } from "../consume/stuck.ts";
+import { fieldsOf } from "../support/fields.ts";
 
 const MAX_STUCK_KEYS = 20;
 
@@ -39,6 +39,6 @@ export function reportWriter(identity: Identity, consumer: Consumer, now: () => 
 /** Leaves out what other software has garbled. */
 export function readReports(texts: readonly string[]): InstanceReport[] {
   return texts
-    .map((text) => readNote<InstanceReport>(text))
+    .map((text) => fieldsOf(text) as Partial<InstanceReport>)
     .filter((report): report is InstanceReport => Array.isArray(report.stuck) && Array.isArray(report.partitions));
 }

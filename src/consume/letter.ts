@@ -4,7 +4,18 @@ import type { ParkedMessage, StoredLetter } from "../transport/port.ts";
 import type { Failure, FailureReason } from "./failure.ts";
 import { externalNoteOf } from "./intake.ts";
 import type { Job } from "./job.ts";
-import { type ExternalNote, readNote, writeNote } from "./note.ts";
+import {
+  type Checks,
+  EXTERNAL_CHECKS,
+  type ExternalNote,
+  isCount,
+  isFlag,
+  isText,
+  optional,
+  readFields,
+  shaped,
+  writeNote,
+} from "./note.ts";
 
 export interface DeadLetter {
   /** Of the letter, not of the event: for `after`, `replay` and `drop`. */
@@ -33,6 +44,16 @@ interface LetterNote extends Pick<DeadLetter, "reason" | "error" | "attempts" | 
   tried: boolean;
   external?: (ExternalNote & { key: string | undefined; source: string }) | undefined;
 }
+
+const LETTER_CHECKS: Checks<LetterNote> = {
+  reason: isText,
+  error: shaped<StoredError>({ name: isText, message: isText, code: optional(isText), stack: optional(isText) }),
+  attempts: isCount,
+  failedAt: (value) => typeof value === "string" && !Number.isNaN(Date.parse(value)),
+  type: isText,
+  tried: isFlag,
+  external: shaped({ ...EXTERNAL_CHECKS, key: optional(isText), source: isText }),
+};
 
 /** Cuts text by the room that it takes in a note, so that the parts together stay within `MAX_NOTE_SIZE`. */
 function clip(text: string, room: number): string {
@@ -87,7 +108,7 @@ function parkedNote({ type, source, external, reason, time }: ParkedMessage): Le
 }
 
 export function readLetter(stored: StoredLetter): { letter: DeadLetter; note: Partial<LetterNote> } {
-  const note = stored.parked ? parkedNote(stored.parked) : readNote<LetterNote>(stored.note);
+  const note = stored.parked ? parkedNote(stored.parked) : readFields(stored.note, LETTER_CHECKS);
   const letter: DeadLetter = {
     id: stored.id,
     event: eventOf(stored, note),

@@ -1,4 +1,7 @@
+import { fieldsOf } from "../support/fields.ts";
 import { isRecord } from "../support/options.ts";
+import { isWritable } from "../support/showable.ts";
+import { isTime } from "../support/time.ts";
 
 /** What the engine knows of an event beyond its bytes. It travels with an event that goes back to the broker. */
 export interface Note {
@@ -31,12 +34,41 @@ export function writeNote(note: object): string {
   return JSON.stringify(note).replace(/[^ -~]/g, (unit) => `\\u${unit.charCodeAt(0).toString(16).padStart(4, "0")}`);
 }
 
-/** A note that other software has garbled reads as empty, so that it cannot stop its event. */
-export function readNote<Shape extends object = Note>(text: string): Partial<Shape> {
-  try {
-    const note: unknown = JSON.parse(text);
-    return isRecord(note) ? (note as Partial<Shape>) : {};
-  } catch {
-    return {};
-  }
+type Check = (value: unknown) => boolean;
+export type Checks<Shape> = { readonly [Name in keyof Shape]-?: Check };
+
+export const isText: Check = (value) => typeof value === "string";
+export const isFlag: Check = (value) => typeof value === "boolean";
+export const isCount: Check = (value) => Number.isSafeInteger(value) && (value as number) >= 0;
+
+export function optional(check: Check): Check {
+  return (value) => value === undefined || check(value);
+}
+
+/** For an object with these members. Any other, as from a later release, must be one that can be written again. */
+export function shaped<Shape>(checks: Checks<Shape>): Check {
+  const entries = Object.entries<Check>(checks);
+  return (value) => isRecord(value) && entries.every(([name, check]) => check(value[name])) && isWritable(value);
+}
+
+export const EXTERNAL_CHECKS: Checks<ExternalNote> = { id: isText, type: isText, metadata: isRecord, origin: isText };
+
+const NOTE_CHECKS: Checks<Note> = {
+  attempts: isCount,
+  due: isTime,
+  replayed: isFlag,
+  tried: isFlag,
+  gap: shaped<Gap>({ missing: Number.isSafeInteger, since: isTime }),
+  external: shaped(EXTERNAL_CHECKS),
+};
+
+/** What other software has garbled is left out, so that a note cannot stop its event. */
+export function readFields<Shape>(text: string, checks: Checks<Shape>): Partial<Shape> {
+  const found = fieldsOf(text);
+  const sound = Object.entries<Check>(checks).filter(([name, check]) => check(found[name]));
+  return Object.fromEntries(sound.map(([name]) => [name, found[name]])) as Partial<Shape>;
+}
+
+export function readNote(text: string): Note {
+  return readFields(text, NOTE_CHECKS);
 }

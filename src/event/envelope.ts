@@ -72,11 +72,26 @@ function required(value: unknown, name: string): string {
   return found;
 }
 
+/** `Number` alone would read " " as 0, and "0x10" as 16. */
+const DECIMAL = /^-?\d+$/;
+
 function integer(value: unknown, name: string): number | undefined {
   if (value === undefined || value === null) return undefined;
-  const number = typeof value === "string" && value !== "" ? Number(value) : value;
+  const number = typeof value === "string" && DECIMAL.test(value) ? Number(value) : value;
   if (!Number.isSafeInteger(number)) throw new Error(`"${name}" is not an integer`);
   return number as number;
+}
+
+function readTtl(value: unknown): number | undefined {
+  const ttl = integer(value, "ttl");
+  if (ttl !== undefined && ttl < 0) throw new Error(`"ttl" is negative`);
+  return ttl;
+}
+
+/** Node's decoder skips what is not base64, and stops at padding. */
+function readBase64(encoded: string): Buffer {
+  if (/[^\w+/=\r\n-]|=[\r\n]*[^=\r\n]/.test(encoded)) throw new Error(`"data_base64" is not base64`);
+  return Buffer.from(encoded, "base64");
 }
 
 function readMetadata(json: string | undefined): Metadata {
@@ -98,13 +113,13 @@ export function readEnvelope(body: string | Uint8Array): BusEvent {
       type: required(wire.type, "type"),
       key: text(wire.partitionkey, "partitionkey") || undefined,
       version: integer(wire.entityversion, "entityversion"),
-      data: base64 === undefined ? wire.data : Buffer.from(base64, "base64"),
+      data: base64 === undefined ? wire.data : readBase64(base64),
       metadata: readMetadata(text(wire.metadata, "metadata")),
       time: text(wire.time, "time"),
       source: required(wire.source, "source"),
       correlationId: text(wire.correlationid, "correlationid") ?? id,
       causationId: text(wire.causationid, "causationid"),
-      ttl: integer(wire.ttl, "ttl"),
+      ttl: readTtl(wire.ttl),
       traceparent: text(wire.traceparent, "traceparent"),
     };
   } catch (cause) {

@@ -10,3 +10,8 @@ function isDeeperThan(depth: number, value: unknown): boolean {
 export function showable(value: unknown): unknown {
   return isDeeperThan(MAX_DEPTH, value) ? "(nested too deeply to show)" : value;
 }
+
+/** Whether `JSON.stringify` can take it. Whatever `showable` lets through can be wrapped, and still pass. */
+export function isWritable(value: unknown): boolean {
+  return !isDeeperThan(2 * MAX_DEPTH, value);
+}

@@ -51,3 +51,8 @@ export function endsWithin(ms: number, work: Promise<unknown>): Promise<boolean>
     work.then(ended, ended);
   });
 }
+
+/** Epoch milliseconds that a `Date` can hold. */
+export function isTime(value: unknown): value is number {
+  return typeof value === "number" && Math.abs(value) <= 8.64e15;
+}

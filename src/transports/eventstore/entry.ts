@@ -1,6 +1,10 @@
 import type { BusEvent } from "../../event/envelope.ts";
-import { invalidOption, isRecord } from "../../support/options.ts";
+import { fieldsOf } from "../../support/fields.ts";
+import { invalidOption } from "../../support/options.ts";
+import { showable } from "../../support/showable.ts";
 import type { Body, Delivery, ExternalMessage } from "../../transport/port.ts";
+
+export { fieldsOf };
 
 /** `ctx.raw`: an entry of the server's feed. For a link, the fields without "position" are those of its target. */
 export interface EventStoreEntry {
@@ -46,20 +50,18 @@ export function streamOf(event: Pick<BusEvent, "metadata">): string {
   throw invalidOption("streamOf() needs an event from Event Store, whose metadata a decode function has not replaced");
 }
 
-export function fieldsOf(text: string | undefined): Record<string, unknown> {
-  if (!text) return {};
-  try {
-    const fields: unknown = JSON.parse(text);
-    return isRecord(fields) ? fields : {};
-  } catch {
-    return {};
-  }
+/** A dead letter's note holds the metadata, and could never be stored with a member that JSON cannot write again. */
+function metadataOf({ metaData }: EventStoreEntry): Record<string, unknown> {
+  const fields = fieldsOf(metaData);
+  // Each level takes two characters, so a short text needs no search.
+  if ((metaData?.length ?? 0) < 1000) return fields;
+  return Object.fromEntries(Object.entries(fields).map(([name, value]) => [name, showable(value)]));
 }
 
 export function externalOf(entry: EventStoreEntry): ExternalMessage {
   return {
     id: entry.eventId,
-    metadata: { ...fieldsOf(entry.metaData), $streamId: entry.streamId, $eventNumber: entry.eventNumber },
+    metadata: { ...metadataOf(entry), $streamId: entry.streamId, $eventNumber: entry.eventNumber },
     // The body is stored beside the origin, so `data` and `bytes` only mark that they were there.
     origin: () => JSON.stringify({ ...entry, data: entry.data && "", bytes: entry.bytes && [] }),
   };

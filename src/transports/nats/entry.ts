@@ -1,5 +1,6 @@
 import type { StoredMsg } from "@nats-io/jetstream";
 import type { MsgHdrs } from "@nats-io/transport-node";
+import { isTime } from "../../support/time.ts";
 import type { Entry } from "../../transport/log/log.ts";
 import type { Body, ExternalMessage } from "../../transport/port.ts";
 import { type Address, Header } from "./names.ts";
@@ -89,7 +90,8 @@ export class NatsEntry implements Entry {
   }
 
   get time(): number {
-    return Number(this.message.headers?.get(Header.due)) || this.stamp.time;
+    const due = Number(this.message.headers?.get(Header.due));
+    return due > 0 && isTime(due) ? due : this.stamp.time;
   }
 
   get raw(): NatsMessage {

@@ -1,5 +1,6 @@
 import { createHash } from "node:crypto";
 import type { Message, Options } from "amqplib";
+import { isTime } from "../../support/time.ts";
 import type { Body, Delivery, ExternalMessage } from "../../transport/port.ts";
 import { newToken } from "../../transport/token.ts";
 
@@ -35,7 +36,9 @@ export function pack(body: Body, type: string | undefined, due: number, note: st
 
 /** How often the message has gone back to its queue, through a crash or a handover. Classic queues do not count. */
 export function returnsOf({ fields, properties }: Message): number {
-  return fields.redelivered ? Number(properties.headers?.["x-delivery-count"]) || 2 : 0;
+  if (!fields.redelivered) return 0;
+  const count: unknown = properties.headers?.["x-delivery-count"];
+  return typeof count === "number" && count > 0 ? count : 2;
 }
 
 export function digestOf(body: Body): string {
@@ -53,12 +56,12 @@ export class OwnDelivery implements Delivery {
   constructor(message: Message) {
     const { content, fields, properties } = message;
     const { [DUE]: due, [NOTE]: note, [NOTE_SIZE]: noteSize } = properties.headers ?? {};
-    const leads = typeof noteSize === "number";
+    const leads = Number.isInteger(noteSize) && noteSize > LARGEST_NOTE_HEADER && noteSize <= content.length;
     this.raw = message;
     this.body = leads ? content.subarray(noteSize) : content;
     this.type = properties.type ?? fields.routingKey;
     this.note = leads ? content.toString("latin1", 0, noteSize) : typeof note === "string" ? note : undefined;
-    this.time = typeof due === "number" ? due : undefined;
+    this.time = isTime(due) ? due : undefined;
   }
 }
 
