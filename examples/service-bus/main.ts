@@ -2,7 +2,8 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { type ServiceEvent, type ServiceOptions, startService } from "./service.ts";
 
-const place = { url: process.env.AMQP_URL ?? "", namespace: "service-bus-example" };
+if (!process.env.AMQP_URL) throw new Error("Set AMQP_URL, such as to amqp://localhost");
+const place = { url: process.env.AMQP_URL, namespace: "service-bus-example" };
 let handled = 0;
 
 async function untilHandled(count: number): Promise<void> {
