@@ -101,19 +101,27 @@ it("nothing is resent on a new channel until the broker has closed the stalled o
   expect(new Set(channels).size).toBe(2);
 });
 
-it("the delay ladder is declared again once it is a minute old", async () => {
+it("a consuming bus declares the whole delay ladder again each minute, and reports a rung that was gone", async () => {
   vi.useFakeTimers();
-  const assertQueue = vi.fn();
+  const [assertQueue, report] = [vi.fn(), vi.fn()];
   const channel = { assertQueue, assertExchange: () => ({}), bindExchange() {}, bindQueue() {} };
-  const delays = new Delays(names, {
-    hold: (work: (held: unknown) => unknown) => work({ wire: { channel } }),
-  } as never);
-  const declarationsAfter = async (ms: number) => {
-    vi.advanceTimersByTime(ms);
-    await delays.extendTo(32);
-    return assertQueue.mock.calls.filter(([queue]) => queue === delays.nameOf(16)).length;
+  let gone = false;
+  const line = await fakeLine({
+    checkQueue: async () => gone && Promise.reject(Object.assign(new Error("No queue"), { code: 404 })),
+  });
+  const latest = { longestWait: 64 };
+  const hold = (work: (held: unknown) => unknown) => work({ wire: { channel }, value: latest });
+  const delays = new Delays({ names, line, report } as never, { latest, hold, ensure: async () => {} } as never);
+  const stop = new AbortController();
+  const keeping = delays.keep(stop.signal);
+  const countsAfter = async (ms: number) => {
+    await vi.advanceTimersByTimeAsync(ms);
+    return [assertQueue.mock.calls.filter(([queue]) => queue === delays.nameOf(64)).length, report.mock.calls.length];
   };
-  expect([await declarationsAfter(0), await declarationsAfter(59_000), await declarationsAfter(2000)]).toEqual([
-    1, 1, 2,
-  ]);
+  expect(await countsAfter(59_000)).toEqual([0, 0]);
+  expect(await countsAfter(2000)).toEqual([1, 0]);
+  gone = true;
+  expect(await countsAfter(60_000)).toEqual([2, 1]);
+  stop.abort();
+  await keeping;
 });

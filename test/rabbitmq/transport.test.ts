@@ -258,6 +258,72 @@ describeWith("rabbitmq-server", rabbitServerPath, "the RabbitMQ transport", () =
       await until(() => bus.health().groups[0]?.handled === 24);
     });
 
+    scenario("what is published at any step of the exchange's return reaches every group, once", async (stage) => {
+      const seen: Record<string, number[]> = { a: [], b: [], all: [] };
+      const bus = await stage.instance((bus) => {
+        for (const [name, numbers] of Object.entries(seen))
+          bus.group(name, { broadcast: name === "all" }).on(Keyed, ({ n }) => numbers.push(n));
+      }, FEW);
+      const { events } = new Names(stage.namespace);
+      await server().withChannel((channel) => channel.deleteExchange(events));
+      let exists = false;
+      let count = 0;
+      // This bus has published nothing since the deletion, so it knows of none.
+      const publish = async <T>(result: T) => {
+        if (exists) await bus.publish(Keyed, { key: "k", n: ++count });
+        return result;
+      };
+      const connection = await connectWith((channel) => {
+        const { assertExchange, bindExchange, bindQueue } = Object.getPrototypeOf(channel) as Channel;
+        return {
+          bindQueue: (...args) => bindQueue.apply(channel, args).then(publish),
+          bindExchange: (...args) => bindExchange.apply(channel, args).then(publish),
+          async assertExchange(...args) {
+            const result = await assertExchange.apply(channel, args);
+            exists ||= args[0] === events;
+            return publish(result);
+          },
+        };
+      });
+      const restorer = stage.bus({ transport: rabbitmq({ connection }) });
+      await restorer.start();
+      await restorer.stop();
+      await connection.close();
+      await publish(null);
+      await until(() => Object.values(seen).every((numbers) => numbers.includes(count)));
+      expect(count).toBeGreaterThan(10);
+      expect(seen).toEqual({ a: range(count, 1), b: range(count, 1), all: range(count, 1) });
+    });
+
+    scenario("a rung of the ladder is reported and declared again, and no delay ends early", async (stage) => {
+      const handledAt: number[] = [];
+      const bus = await stage.instance((bus) => bus.group("g").on(Loose, () => handledAt.push(performance.now())), FEW);
+      await bus.publish(Loose, { key: "", n: 1 }, { delay: 1024 });
+      await until(() => handledAt.length === 1);
+      await server().withChannel((channel) => channel.deleteQueue(new Names(stage.namespace).own("wait/1024")));
+      const publishedAt = performance.now();
+      await bus.publish(Loose, { key: "", n: 2 }, { delay: 1024 });
+      await until(() => handledAt.length === 2);
+      expect(Number(handledAt[1]) - publishedAt).toBeGreaterThan(1000);
+      expect(stage.errors).toMatchObject([{ code: "RESOURCE_LOST", message: expect.stringContaining("@wait") }]);
+    });
+
+    scenario("nothing is reported lost after a first declaration that was cut short", async (stage) => {
+      const define = (bus: Bus) => bus.group("g").on(Keyed, () => {});
+      const connection = await connectWith((channel) => {
+        const assert = channel.assertQueue.bind(channel);
+        return {
+          assertQueue: (name, options) => (/g\/1$/.test(name) ? Promise.reject(Error("Cut")) : assert(name, options)),
+        };
+      });
+      await expect(stage.instance(define, { ...FEW, transport: rabbitmq({ connection }) })).rejects.toThrow(/Cut/);
+      await connection.close();
+      const bus = await stage.instance(define);
+      await publishSteps(bus, keysNamed(8), 1);
+      await until(() => bus.health().groups[0]?.handled === 8);
+      expect(stage.codes()).not.toContain("RESOURCE_LOST");
+    });
+
     scenario("delayed events still arrive after another bus has declared the exchange again", async (stage) => {
       const seen: number[] = [];
       const bus = await stage.instance((bus) => bus.group("g").on(Loose, ({ n }) => seen.push(n)), FEW);

@@ -132,6 +132,7 @@ export class RabbitConnection implements Connection {
     });
     const leave = (): Promise<void> => member.leave().finally(() => this.#members.delete(member));
     this.#members.add(member);
+    void this.#writer.delays.keep(this.#closed.signal);
     try {
       await member.join();
     } catch (error) {

@@ -158,13 +158,13 @@ export class RabbitDeadLetters implements DeadLetterStore {
   async #alone<T>(work: (browser: Browser) => Promise<T>): Promise<T> {
     const { line, report } = this.#access;
     const read = (): Promise<T> => withLock(line, `${this.#queue}/reader`, () => Browser.use(line, this.#queue, work));
-    await this.#registry.get(this.#group);
+    const { unfinished } = await this.#registry.get(this.#group);
     try {
       return await read();
     } catch (error) {
       if (!hasReply(error, Reply.notFound)) throw error;
       if (!(await this.#registry.repair(this.#group))) throw unknownGroup(this.#group);
-      report(this.#lost());
+      if (!unfinished) report(this.#lost());
       return read();
     }
   }

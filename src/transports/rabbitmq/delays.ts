@@ -1,6 +1,8 @@
-import { singleFlight } from "../../support/async.ts";
+import { ignore, singleFlight } from "../../support/async.ts";
+import { idlyAfter, sleep } from "../../support/time.ts";
 import { unsupported } from "../../transport/errors.ts";
-import type { Names } from "./names.ts";
+import { Reply, resourceLost, tolerate } from "./errors.ts";
+import type { Access } from "./record-queue.ts";
 import type { Registry } from "./registry.ts";
 import { declareDueExchange, quorum } from "./topology.ts";
 
@@ -8,8 +10,8 @@ const STEP = 16;
 const RUNGS = 31;
 /** A little over a year. */
 const LONGEST_DELAY = STEP * (2 ** RUNGS - 1);
-/** Nothing tells of a deleted rung: its exchange just passes messages down, early. So all are declared this often. */
-const LADDER_FRESHNESS = 60_000;
+/** Nothing tells of a deleted rung that only the rung above it sends to. */
+const INSPECTION_INTERVAL = 60_000;
 
 /** The waits that add up to a delay, longest first. */
 export function waitsOf(delay: number): number[] {
@@ -30,20 +32,20 @@ export function headerOf(wait: number): string {
  * Equal delays take the same path, and so keep their order.
  */
 export class Delays {
-  readonly #names: Names;
+  readonly #access: Access;
   readonly #registry: Registry;
   #wanted = 0;
   #declared = 0;
-  #begunAt = -Infinity;
+  #kept = false;
 
-  constructor(names: Names, registry: Registry) {
-    this.#names = names;
+  constructor(access: Access, registry: Registry) {
+    this.#access = access;
     this.#registry = registry;
   }
 
   /** The exchange and the queue of a rung. */
   nameOf(wait: number): string {
-    return this.#names.own(wait < STEP ? "due" : `wait/${wait}`);
+    return this.#access.names.own(wait < STEP ? "due" : `wait/${wait}`);
   }
 
   reaches(wait: number): boolean {
@@ -51,19 +53,47 @@ export class Delays {
   }
 
   async extendTo(wait: number): Promise<void> {
-    if (performance.now() - this.#begunAt > LADDER_FRESHNESS) this.forget();
     this.#wanted = Math.max(this.#wanted, wait);
     while (!this.reaches(wait)) await this.#declare();
   }
 
   forget(): void {
     this.#declared = 0;
-    this.#begunAt = performance.now();
+  }
+
+  /** Declares the whole ladder again now and then. Until then a lost rung holds up the messages that need it. */
+  async keep(stop: AbortSignal): Promise<void> {
+    if (this.#kept) return;
+    this.#kept = true;
+    while (!stop.aborted) {
+      await sleep(INSPECTION_INTERVAL, stop, idlyAfter);
+      const { longestWait } = this.#registry.latest;
+      if (longestWait === undefined || stop.aborted) continue;
+      const redeclare = (): Promise<void> => {
+        this.forget();
+        return this.extendTo(longestWait);
+      };
+      await this.#registry.ensure().then(redeclare).catch(ignore);
+    }
+  }
+
+  async #isWholeTo(top: number): Promise<boolean> {
+    const checks = this.#access.line.use(async ({ channel }) => {
+      for (let wait = STEP; wait <= top; wait *= 2) await channel.checkQueue(this.nameOf(wait));
+    });
+    return (await checks.then(() => true, tolerate(Reply.notFound))) ?? false;
   }
 
   readonly #declare = singleFlight(() =>
-    this.#registry.hold(async ({ wire: { channel } }) => {
-      const due = await declareDueExchange(channel, this.#names);
+    this.#registry.hold(async (held) => {
+      const { names, report } = this.#access;
+      const { channel } = held.wire;
+      const { longestWait = 0 } = held.value;
+      if (this.#declared === 0 && !(await this.#isWholeTo(longestWait))) {
+        report(resourceLost(`A queue of delayed events, under "${names.own("wait/")}", was gone`));
+        this.#wanted = Math.max(this.#wanted, longestWait);
+      }
+      const due = await declareDueExchange(channel, names);
       // A rung keeps a message that reaches no queue, and a few of those would stop it. This queue takes every one.
       await channel.assertQueue(due, quorum({ "x-message-ttl": 1 }));
       await channel.bindQueue(due, due, "");
@@ -76,11 +106,15 @@ export class Delays {
           "x-dead-letter-strategy": "at-least-once",
           "x-overflow": "reject-publish",
         };
+        const asksForIt = { "x-match": "all", [headerOf(wait)]: true };
         await channel.assertExchange(rung, "headers", { alternateExchange: below });
+        // This leads nowhere, but counts as a match. Without it, a rung that lost its queue would pass all down, early.
+        await channel.bindExchange(rung, rung, "", asksForIt);
         await channel.assertQueue(rung, quorum(expiry));
-        await channel.bindQueue(rung, rung, "", { "x-match": "all", [headerOf(wait)]: true });
+        await channel.bindQueue(rung, rung, "", asksForIt);
         this.#declared = wait;
       }
+      if (this.#declared > longestWait) await held.write({ ...held.value, longestWait: this.#declared });
     }),
   );
 }

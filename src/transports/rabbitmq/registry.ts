@@ -1,3 +1,4 @@
+import type { Channel } from "amqplib";
 import { LanebusError, unknownGroup } from "../../errors.ts";
 import { matcherOf } from "../../event/patterns.ts";
 import { ignore, singleFlight } from "../../support/async.ts";
@@ -8,7 +9,13 @@ import { hasReply, Reply, resourceLost, tolerate } from "./errors.ts";
 import { withLock } from "./lock.ts";
 import { bindingKey } from "./names.ts";
 import { type Access, type Held, RecordQueue, type Versioned } from "./record-queue.ts";
-import { declareDueExchange, declareRecordQueue, GroupTopology, type Shape } from "./topology.ts";
+import {
+  declareCopiesExchange,
+  declareDueExchange,
+  declareRecordQueue,
+  GroupTopology,
+  type Shape,
+} from "./topology.ts";
 
 const FORMAT = 1;
 export const LAYOUT_KEY = "layout";
@@ -20,6 +27,8 @@ export interface GroupRecord extends Shape {
   readonly bindings: readonly string[];
   /** Tells this group from a deleted one of the same name. */
   readonly incarnation: string;
+  /** Its first declaration has not ended, so a queue that it lacks was never there. */
+  readonly unfinished?: boolean | undefined;
   /** Its deletion has begun. */
   readonly deleted?: boolean;
 }
@@ -31,6 +40,8 @@ export interface Layout extends Versioned {
   readonly id: string;
   readonly partitions: number;
   readonly groups: readonly GroupRecord[];
+  /** The top rung of the delay ladder. */
+  readonly longestWait?: number;
 }
 
 export function findGroup({ groups }: Layout, name: string): GroupRecord | undefined {
@@ -135,22 +146,27 @@ export class Registry {
     const { name, mode, external } = spec;
     // A pattern that no routing key can hold is refused before anything is stored.
     for (const pattern of spec.bindings) bindingKey("*", pattern);
-    const topology = this.topologyOf(spec);
     const [group, declared] = await this.hold(async (held): Promise<[GroupRecord, boolean]> => {
       if (held.value.groups.some((other) => other.name === name && other.deleted)) await this.#delete(held, name);
       const stored = findGroup(held.value, name);
       if (stored) checkSameShape(stored, spec);
       const bindings = [...new Set([...(stored?.bindings ?? []), ...spec.bindings])].sort();
-      if (stored?.bindings.length === bindings.length) return [stored, false];
-      const next = { name, mode, external, bindings, incarnation: stored?.incarnation ?? newToken() };
-      if (stored) await this.#rebind(stored);
+      const unfinished = !stored || stored.unfinished;
+      if (!unfinished && stored.bindings.length === bindings.length) return [stored, false];
+      const next = { name, mode, external, bindings, incarnation: stored?.incarnation ?? newToken(), unfinished };
+      if (!unfinished) await this.#rebind(stored);
       // Stored first, so that no queue collects without a record that names it.
       await storeGroup(held, name, next);
-      await topology.declare(held.wire.channel, bindings);
-      return [next, true];
+      return [await this.#build(held, next), true];
     });
     // Binding again finds nothing to do, as a rule, and so need not keep the other starters waiting.
     if (!declared && !(await this.#rebind(group))) await this.repair(name);
+    return group;
+  }
+
+  async #build(held: Held<Layout>, { unfinished, ...group }: GroupRecord): Promise<GroupRecord> {
+    await this.topologyOf(group).declare(held.wire.channel, group.bindings);
+    if (unfinished) await storeGroup(held, group.name, group);
     return group;
   }
 
@@ -165,9 +181,9 @@ export class Registry {
 
   /** Declares what a group has lost. False if there is no such group. */
   repair(name: string): Promise<boolean> {
-    return this.hold(async ({ value, wire }) => {
-      const group = findGroup(value, name);
-      if (group) await this.topologyOf(group).declare(wire.channel, group.bindings);
+    return this.hold(async (held) => {
+      const group = findGroup(held.value, name);
+      if (group) await this.#build(held, group);
       return group !== undefined;
     });
   }
@@ -224,16 +240,40 @@ export class Registry {
     });
     await this.#hold(async (held) => {
       const { channel } = held.wire;
-      await channel.assertExchange(names.events, "topic");
-      await declareDueExchange(channel, names);
       const groups = held.value.groups.filter((group) => !group.deleted);
+      await this.#declareExchange(channel, groups);
       if (groups.length === 0) return;
-      for (const group of groups) await this.topologyOf(group).declare(channel, group.bindings);
       // Broadcast instances bind their queues again when they hear of a change.
       await held.write(held.value);
       const message = `An exchange of namespace "${names.namespace}" was gone from the broker. It is declared again, with its bindings. Find out what deleted it.`;
       report(new LanebusError("RESOURCE_LOST", message));
     });
     await line.use(({ channel }) => channel.assertExchange(names.own(WHOLE), "fanout"));
+  }
+
+  /**
+   * An exchange takes publishes from the moment that it exists, and drops what it has no binding for yet. So the groups
+   * are first bound to a stand-in. That is the new exchange's alternate until its first binding, which passes everything
+   * on to the stand-in. A queue that is reached both ways gets one copy.
+   */
+  async #declareExchange(channel: Channel, groups: readonly GroupRecord[]): Promise<void> {
+    const { line, names } = this.#access;
+    const standIn = names.own("stand-in");
+    const restoring = groups.length > 0;
+    const copies = groups.some(({ mode }) => mode === "broadcast") && (await declareCopiesExchange(channel, names));
+    if (restoring) {
+      await channel.assertExchange(standIn, "topic");
+      if (copies) await channel.bindExchange(copies, standIn, "#");
+      for (const group of groups) await this.topologyOf(group).declare(channel, group.bindings, standIn);
+      await declareDueExchange(channel, names, standIn);
+    }
+    if (!(await line.use((wire) => wire.channel.checkExchange(names.events)).catch(tolerate(Reply.notFound))))
+      await channel.assertExchange(names.events, "topic", restoring ? { alternateExchange: standIn } : {});
+    if (restoring) await channel.bindExchange(standIn, names.events, "#");
+    // This one stays, since nothing tells when the last broadcast instance has bound its queue again.
+    if (copies) await channel.bindExchange(copies, names.events, "#");
+    await declareDueExchange(channel, names);
+    for (const group of groups) await this.topologyOf(group).rebind(channel, group.bindings);
+    await channel.deleteExchange(standIn);
   }
 }

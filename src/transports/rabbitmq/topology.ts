@@ -25,10 +25,15 @@ export async function declareRecordQueue(channel: Channel, names: Names, key: st
 }
 
 /** Where delayed events come out. Gives its name. */
-export async function declareDueExchange(channel: Channel, names: Names): Promise<string> {
+export async function declareDueExchange(channel: Channel, names: Names, into: string = names.events): Promise<string> {
   const { exchange } = await channel.assertExchange(names.own("due"), "fanout");
-  await channel.bindExchange(names.events, exchange, "");
+  await channel.bindExchange(into, exchange, "");
   return exchange;
+}
+
+/** Holds a spare of the bindings of broadcast instances, which no record lists. Gives its name. */
+export async function declareCopiesExchange(channel: Channel, names: Names): Promise<string> {
+  return (await channel.assertExchange(names.own("copies"), "topic")).exchange;
 }
 
 export type Shape = Pick<GroupSpec, "name" | "mode" | "external">;
@@ -58,24 +63,24 @@ export class GroupTopology {
     if (shape.mode === "ordered" && shape.external !== undefined) this.rescued = names.ofGroup(shape.name, "rescued");
   }
 
-  async declare(channel: Channel, patterns: readonly string[]): Promise<void> {
+  async declare(channel: Channel, patterns: readonly string[], exchange?: string): Promise<void> {
     await channel.assertQueue(this.dead, quorum());
     for (const [index, queue] of this.queues.entries()) {
       await channel.assertQueue(queue, index === 0 ? quorum() : ONE_READER);
     }
-    await this.rebind(channel, patterns);
+    await this.rebind(channel, patterns, exchange);
   }
 
   /** Fails if a queue is missing. */
-  async rebind(channel: Channel, patterns: readonly string[]): Promise<void> {
-    await channel.bindQueue(this.dead, this.#names.events, groupKey(this.#shape.name, "dead"));
-    for (const [index, queue] of this.queues.entries()) await this.bind(channel, queue, patterns, index);
+  async rebind(channel: Channel, patterns: readonly string[], exchange: string = this.#names.events): Promise<void> {
+    await channel.bindQueue(this.dead, exchange, groupKey(this.#shape.name, "dead"));
+    for (const [index, queue] of this.queues.entries()) await this.#bind(channel, exchange, queue, patterns, index);
   }
 
-  async bind(channel: Channel, queue: string, patterns: readonly string[], index = 0): Promise<void> {
-    const routes = ownsPartitions(this.#shape) ? [this.#routes[index]] : this.#routes;
-    const keys = [...routes.map((route) => groupKey(this.#shape.name, route)), ...this.#keysOf(patterns, index)];
-    for (const key of keys) await channel.bindQueue(queue, this.#names.events, key);
+  /** Binds a broadcast instance's own queue. */
+  async bind(channel: Channel, queue: string, patterns: readonly string[]): Promise<void> {
+    for (const exchange of [await declareCopiesExchange(channel, this.#names), this.#names.events])
+      await this.#bind(channel, exchange, queue, patterns, 0);
   }
 
   async unbind(channel: Channel, pattern: string): Promise<void> {
@@ -86,6 +91,18 @@ export class GroupTopology {
 
   async delete(channel: Channel): Promise<void> {
     for (const queue of [...this.queues, this.dead, this.rescued]) if (queue) await channel.deleteQueue(queue);
+  }
+
+  async #bind(
+    channel: Channel,
+    exchange: string,
+    queue: string,
+    patterns: readonly string[],
+    index: number,
+  ): Promise<void> {
+    const routes = ownsPartitions(this.#shape) ? [this.#routes[index]] : this.#routes;
+    const keys = [...routes.map((route) => groupKey(this.#shape.name, route)), ...this.#keysOf(patterns, index)];
+    for (const key of keys) await channel.bindQueue(queue, exchange, key);
   }
 
   #keysOf(patterns: readonly string[], index: number): string[] {

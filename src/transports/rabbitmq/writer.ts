@@ -21,10 +21,10 @@ type Result = LanebusError | undefined;
 export class Writer {
   /** For each group, the retries that this bus has sent down the ladder, where the broker cannot count them. */
   readonly retrying: Map<string, number> = new Map();
+  readonly delays: Delays;
   readonly #access: Access;
   readonly #registry: Registry;
   readonly #clock: Clock;
-  readonly #delays: Delays;
   readonly #repairing = new Set<string>();
   #damaged = false;
   #readAt = -Infinity;
@@ -33,10 +33,10 @@ export class Writer {
     this.#access = access;
     this.#registry = registry;
     this.#clock = clock;
-    this.#delays = new Delays(access.names, registry);
+    this.delays = new Delays(access, registry);
     access.outlet.onMissing = (): void => {
       this.#damaged = true;
-      this.#delays.forget();
+      this.delays.forget();
     };
   }
 
@@ -72,7 +72,7 @@ export class Writer {
     const doubtful = ({ to, delay }: Outgoing): boolean =>
       to !== undefined && delay !== undefined && (stale || !findGroup(this.#registry.latest, to));
     if (batch.some(doubtful)) await this.#reread();
-    await this.#delays.extendTo(Math.max(...batch.map(longestWaitOf)));
+    await this.delays.extendTo(Math.max(...batch.map(longestWaitOf)));
   }
 
   readonly #reread = singleFlight(async (): Promise<void> => {
@@ -93,10 +93,15 @@ export class Writer {
     if (to !== undefined && !findGroup(this.#registry.latest, to)) throw unknownGroup(to);
     const waits = waitsOf(delay);
     for (const wait of waits) options.headers[headerOf(wait)] = true;
-    return { exchange: this.#delays.nameOf(waits[0] ?? 0), key, content, options, token };
+    const exchange = this.delays.nameOf(waits[0] ?? 0);
+    return { exchange, key, content, options: { ...options, mandatory: true, messageId: token }, token };
   }
 
   #resultOf({ to, delay, note }: Outgoing, receipt: Receipt, explained: boolean): Result {
+    if (receipt === "returned" && delay !== undefined) {
+      this.delays.forget();
+      return new LanebusError("UNAVAILABLE", "A queue of delayed events is gone, and is being declared again.");
+    }
     if (to === undefined) return receipt as Result;
     if (!receipt && delay !== undefined && note !== undefined) this.#countRetry(to, delay);
     if (receipt !== "returned") return receipt;
