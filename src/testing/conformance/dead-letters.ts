@@ -110,6 +110,11 @@ export const deadLetters: Cases = {
     const bus = await rig.instance((bus) => bus.group("g").on(Loose, () => Promise.reject(new PermanentError("no"))));
     await publishSteps(bus, [""], 300, Loose);
     await untilDead(bus, "g", 300);
+    const listed = (await bus.deadLetters("g").list({ limit: 1000 })).map(({ event }) => (event.data as Step).n);
+    assert.deepEqual(
+      listed.sort((a, b) => a - b),
+      range(300, 1),
+    );
     assert.equal(await bus.deadLetters("g").replay("all"), 300);
     await until(() => bus.health().groups[0]?.dead === 600);
     await untilDead(bus, "g", 300);

@@ -1,4 +1,5 @@
 import { hasCode, type LanebusError } from "../../errors.ts";
+import { listFrom, takeFrom } from "../../transport/letters.ts";
 import { readRecord, updateRecord } from "../../transport/log/ledger.ts";
 import type { LetterTest, StoredLetter } from "../../transport/port.ts";
 import { withBodies } from "./bodies.ts";
@@ -77,14 +78,9 @@ export class Letters {
   }
 
   async list(limit: number, afterId: string | undefined, only?: LetterTest): Promise<StoredLetter[]> {
-    const letters: StoredLetter[] = [];
     const after = afterId === undefined ? undefined : placeOf(afterId);
-    if (afterId !== undefined && !after) return letters;
-    for await (const letter of this.#merge(await this.#shelves(), after)) {
-      const stored = await this.#open(letter);
-      if ((!only || only(stored)) && letters.push(stored) === limit) break;
-    }
-    return letters;
+    if (afterId !== undefined && !after) return [];
+    return listFrom(this.#openAll(this.#merge(await this.#shelves(), after)), limit, only);
   }
 
   async take(
@@ -93,19 +89,12 @@ export class Letters {
     only?: LetterTest,
   ): Promise<number> {
     const shelves = await this.#shelves();
-    const page = new Map<Found, StoredLetter>();
-    let count = 0;
-    const flush = async (): Promise<void> => {
-      await use([...page.values()]);
-      await this.#remove([...page.keys()]);
-      count += page.size;
-      page.clear();
-    };
-    for await (const letter of ids === "all" ? this.#merge(shelves, undefined) : this.#pick(shelves, ids)) {
-      const stored = await this.#open(letter);
-      if ((!only || only(stored)) && page.set(letter, stored).size === PAGE_SIZE) await flush();
-    }
-    if (page.size > 0) await flush();
+    const chosen = ids === "all" ? this.#merge(shelves, undefined) : this.#pick(shelves, ids);
+    const count = await takeFrom(this.#openAll(chosen), only, async (page) => {
+      await use(page);
+      await this.#remove(page.map(({ place }) => place));
+      return page.length;
+    });
     if (count > 0) await this.#trim();
     return count;
   }
@@ -171,6 +160,10 @@ export class Letters {
       const letter = entry && found(shelf.name, place.number, entry);
       if (letter?.time === place.time) yield letter;
     }
+  }
+
+  async *#openAll(places: AsyncIterable<Found>): AsyncGenerator<StoredLetter & { place: Found }> {
+    for await (const place of places) yield { ...(await this.#open(place)), place };
   }
 
   async #open(letter: Found): Promise<StoredLetter> {

@@ -1,13 +1,20 @@
 import type { StoredMsg } from "@nats-io/jetstream";
+import { listFrom, takeFrom } from "../../transport/letters.ts";
 import { escapeName } from "../../transport/names.ts";
 import type { Body, DeadLetterStore, LetterTest, StoredLetter } from "../../transport/port.ts";
+import { fromStored } from "./entry.ts";
 import { Header, type Names } from "./names.ts";
 import { type Head, isSplit, type Parts } from "./parts.ts";
 import type { Streams } from "./streams.ts";
+import type { Sequenced } from "./sweep.ts";
 import { headersOf, type Writer } from "./writer.ts";
 
-const PAGE_SIZE = 128;
-const PAGE_BYTES = 8 * 1024 * 1024;
+/** A first page is read sooner without the making of a consumer. */
+const LOOKUPS_BEFORE_SWEEP = 128;
+
+interface Letter extends StoredLetter {
+  readonly head: Head;
+}
 
 /** A group's dead letters are the messages on its subject, and a letter's id is its sequence. */
 export class NatsDeadLetters implements DeadLetterStore {
@@ -30,13 +37,9 @@ export class NatsDeadLetters implements DeadLetterStore {
     await this.#writer.writeOne({ subject: this.#subject, ...message });
   }
 
-  async list(limit: number, after: string | undefined, only?: LetterTest): Promise<StoredLetter[]> {
-    const letters: StoredLetter[] = [];
-    for await (const message of this.#scan(after === undefined ? 0 : (sequenceOf(after) ?? Infinity), Infinity)) {
-      const letter = await this.#letterOf(message);
-      if (letter && (only?.(letter) ?? true) && letters.push(letter) === limit) break;
-    }
-    return letters;
+  list(limit: number, after: string | undefined, only?: LetterTest): Promise<StoredLetter[]> {
+    const start = after === undefined ? 0 : (sequenceOf(after) ?? Infinity);
+    return listFrom(this.#open(this.#scan(start, Infinity)), limit, only);
   }
 
   async take(
@@ -45,58 +48,54 @@ export class NatsDeadLetters implements DeadLetterStore {
     only?: LetterTest,
   ): Promise<number> {
     const messages = ids === "all" ? this.#scan(0, (await this.#streams.info("dead")).state.last_seq) : this.#pick(ids);
-    let page: { message: StoredMsg; letter: StoredLetter }[] = [];
-    let bytes = 0;
-    let count = 0;
-    const flush = async (): Promise<void> => {
-      await use(page.map(({ letter }) => letter));
-      count += (await Promise.all(page.map(({ message }) => this.#remove(message)))).filter(Boolean).length;
-      [page, bytes] = [[], 0];
-    };
-    for await (const message of messages) {
-      const letter = await this.#letterOf(message);
-      if (!letter || (only && !only(letter))) continue;
-      bytes += letter.body.length;
-      if (page.push({ message, letter }) === PAGE_SIZE || bytes >= PAGE_BYTES) await flush();
-    }
-    if (page.length > 0) await flush();
-    return count;
+    return takeFrom(this.#open(messages), only, async (page) => {
+      await use(page);
+      return (await Promise.all(page.map((letter) => this.#remove(letter)))).filter(Boolean).length;
+    });
   }
 
-  async *#scan(after: number, last: number): AsyncGenerator<StoredMsg> {
-    for (let sequence = after; sequence < last; ) {
-      const message = await this.#streams.get("dead", { seq: sequence + 1, next_by_subj: this.#subject });
-      if (!message || message.seq > last) return;
-      yield message;
-      sequence = message.seq;
+  /** Only a lookup can tell that there are no more. */
+  async *#scan(after: number, last: number): AsyncGenerator<Sequenced> {
+    for (let sequence = after, lookups = 1; sequence < last; lookups++) {
+      const stored = await this.#streams.get("dead", { seq: sequence + 1, next_by_subj: this.#subject });
+      if (!stored || stored.seq > last) return;
+      yield sequenced(stored);
+      sequence = stored.seq;
+      if (lookups % LOOKUPS_BEFORE_SWEEP !== 0) continue;
+      for await (const next of this.#streams.sweep("dead", this.#subject, sequence)) {
+        if (next.sequence > last) return;
+        yield next;
+        sequence = next.sequence;
+      }
     }
   }
 
-  async *#pick(ids: readonly string[]): AsyncGenerator<StoredMsg> {
+  async *#pick(ids: readonly string[]): AsyncGenerator<Sequenced> {
     for (const seq of ids.flatMap((id) => sequenceOf(id) ?? []).sort((a, b) => a - b)) {
-      const message = await this.#streams.get("dead", { seq });
-      if (message?.subject === this.#subject) yield message;
+      const stored = await this.#streams.get("dead", { seq });
+      if (stored?.subject === this.#subject) yield sequenced(stored);
     }
   }
 
-  /** Undefined if another call has taken it meanwhile. */
-  async #letterOf(message: StoredMsg): Promise<StoredLetter | undefined> {
-    const head = headOf(message);
-    const whole = isSplit(head)
-      ? await this.#parts.join(head)
-      : { body: message.data, note: message.header.get(Header.note) };
-    return whole && { id: String(message.seq), ...whole };
+  /** Passes over a split letter that another call has taken meanwhile. */
+  async *#open(messages: AsyncIterable<Sequenced>): AsyncGenerator<Letter> {
+    for await (const { sequence, message: head } of messages) {
+      const whole = isSplit(head)
+        ? await this.#parts.join(head)
+        : { body: head.data, note: head.headers?.get(Header.note) ?? "" };
+      if (whole) yield { id: String(sequence), ...whole, head };
+    }
   }
 
-  async #remove(message: StoredMsg): Promise<boolean> {
-    const removed = await this.#streams.delete("dead", message.seq);
-    await this.#parts.removeRest(headOf(message));
+  async #remove({ id, head }: Letter): Promise<boolean> {
+    const removed = await this.#streams.delete("dead", Number(id));
+    await this.#parts.removeRest(head);
     return removed;
   }
 }
 
-function headOf({ data, header }: StoredMsg): Head {
-  return { data, headers: header };
+function sequenced(stored: StoredMsg): Sequenced {
+  return { sequence: stored.seq, message: fromStored(stored)[0] };
 }
 
 function sequenceOf(id: string): number | undefined {

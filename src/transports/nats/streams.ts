@@ -15,6 +15,7 @@ import { ApiCode, hasApiCode, tolerate } from "./errors.ts";
 import type { Names, StreamKind } from "./names.ts";
 import type { ResolvedOptions } from "./options.ts";
 import type { Session } from "./session.ts";
+import { type Sequenced, sweep } from "./sweep.ts";
 
 const CLUSTER_REPLICAS = 3;
 /** Covers the resends of a publish that waits out an outage. */
@@ -113,6 +114,10 @@ export class Streams {
 
   get(kind: StreamKind, lookup: Lookup): Promise<StoredMsg | undefined> {
     return getMessage(this.#session, this.#names.stream(kind), lookup).catch(this.rethrow);
+  }
+
+  sweep(kind: StreamKind, subject: string, after: number): AsyncGenerator<Sequenced> {
+    return sweep(this.#session, this.#names.stream(kind), subject, after);
   }
 
   async delete(kind: StreamKind, sequence: number): Promise<boolean> {

@@ -1,3 +1,4 @@
+import { listFrom, takeFrom } from "../../transport/letters.ts";
 import type { Body, DeadLetterStore, LetterTest, StoredLetter } from "../../transport/port.ts";
 import type { Database } from "./database.ts";
 import { MAX_READ_BYTES } from "./entry.ts";
@@ -26,14 +27,8 @@ export class PostgresDeadLetters implements DeadLetterStore {
     await this.#database.query(text, [this.#group, note, Buffer.from(body)]);
   }
 
-  async list(limit: number, start = "0", only?: LetterTest): Promise<StoredLetter[]> {
-    const letters: StoredLetter[] = [];
-    for (let after: string | undefined = start; after !== undefined && isId(after) && letters.length < limit; ) {
-      const page: StoredLetter[] = await this.#page(after, only ? PAGE_SIZE : limit - letters.length, "true", []);
-      letters.push(...(only ? page.filter(only) : page));
-      after = page.at(-1)?.id;
-    }
-    return letters.slice(0, limit);
+  async list(limit: number, after = "0", only?: LetterTest): Promise<StoredLetter[]> {
+    return isId(after) ? listFrom(this.#scan(after, only ? PAGE_SIZE : limit, "true", []), limit, only) : [];
   }
 
   async take(
@@ -42,33 +37,30 @@ export class PostgresDeadLetters implements DeadLetterStore {
     only?: LetterTest,
   ): Promise<number> {
     const [chosen, value] = ids === "all" ? ["id <= $5", await this.#lastId()] : ["id = ANY ($5)", ids.filter(isId)];
-    let count = 0;
-    for (let after = "0"; ; ) {
-      const found = await this.#page(after, PAGE_SIZE, chosen, [value]);
-      if (found.length === 0) return count;
-      after = found.at(-1)?.id as string;
-      const page = only ? found.filter(only) : found;
+    return takeFrom(this.#scan("0", PAGE_SIZE, chosen, [value]), only, async (page) => {
       const taken = page.map(({ id }) => id);
-      if (taken.length === 0) continue;
       await use(page);
       // After a burst the statistics are stale, and without the range each page would scan all the group's letters.
       const text = `DELETE FROM ${this.#table} WHERE ${OF_GROUP} AND id = ANY ($3) AND id BETWEEN $4 AND $5`;
       await this.#database.query(text, [this.#group, taken, taken[0], taken.at(-1)]);
-      count += taken.length;
-    }
+      return taken.length;
+    });
   }
 
   async #lastId(): Promise<string | undefined> {
     return (await this.#database.query(`SELECT max(id) FROM ${this.#table} WHERE ${OF_GROUP}`, [this.#group]))[0]?.[0];
   }
 
-  async #page(after: string, limit: number, chosen: string, values: unknown[]): Promise<StoredLetter[]> {
+  async *#scan(start: string, pageSize: number, chosen: string, values: unknown[]): AsyncGenerator<StoredLetter> {
     const text = `SELECT id, note, encode(body, 'hex') FROM (
         SELECT *, sum(length(body)) OVER (ORDER BY id ROWS UNBOUNDED PRECEDING) - length(body) AS before
         FROM ${this.#table} WHERE ${OF_GROUP} AND id > $3 AND ${chosen} ORDER BY id LIMIT $4
       ) page WHERE before < ${MAX_READ_BYTES} ORDER BY id`;
-    const all = [this.#group, after, Math.min(limit, PAGE_SIZE), ...values];
-    const rows = await this.#database.query<[string, string, string]>(text, all);
-    return rows.map(([id, note, body]) => ({ id, note, body: Buffer.from(body, "hex") }));
+    for (let after: string | undefined = start; after !== undefined; ) {
+      const all: unknown[] = [this.#group, after, Math.min(pageSize, PAGE_SIZE), ...values];
+      const rows = await this.#database.query<[string, string, string]>(text, all);
+      for (const [id, note, body] of rows) yield { id, note, body: Buffer.from(body, "hex") };
+      after = rows.at(-1)?.[0];
+    }
   }
 }
