@@ -70,7 +70,7 @@ export class Line {
   /** Ends every channel now, and with them our own connection. */
   drop(reason: LanebusError): void {
     if (this.#dialled) this.#lost(reason);
-    else this.#endWires(reason);
+    else this.#endWires(asOutage(reason));
   }
 
   async close(): Promise<void> {
@@ -144,9 +144,8 @@ export class Line {
     this.#dialled = undefined;
     this.#alarm = undefined;
     this.#report(outage);
-    // A lapsed lease is an outage like any other to the calls that run into it.
-    this.#outage = outage.code === "UNAVAILABLE" ? outage : new LanebusError("UNAVAILABLE", outage.message);
-    this.#endWires(outage);
+    this.#outage = asOutage(outage);
+    this.#endWires(this.#outage);
     if (!dialled) return;
     this.#stopListening();
     dialled.destroy();
@@ -181,6 +180,11 @@ export class Line {
       }
     }
   }
+}
+
+/** A lapsed lease is an outage like any other to the calls that run into it, a publish among them. */
+function asOutage(reason: LanebusError): LanebusError {
+  return reason.code === "UNAVAILABLE" ? reason : new LanebusError("UNAVAILABLE", reason.message);
 }
 
 function listen(emitter: EventEmitter, listeners: Record<string, (value: never) => void>): () => void {
