@@ -1,0 +1,63 @@
+import { readFile } from "node:fs/promises";
+import { join } from "node:path";
+import { fileURLToPath, pathToFileURL } from "node:url";
+import { build, type Plugin } from "esbuild";
+
+export interface Patch {
+  /** Under `src`. */
+  readonly file: string;
+  readonly find: string;
+  readonly replace: string;
+}
+
+/** Broken builds, which show that the checker can fail. */
+export const MUTANTS = {
+  "lanes-off": {
+    file: "consume/consumer.ts",
+    find: "this.#settings.ordered ? job.event.key : undefined",
+    replace: "undefined",
+  },
+  // Retries still work, so only a crash shows it.
+  "acks-first": {
+    file: "consume/consumer.ts",
+    find: "job.turn = new Turn(",
+    replace: "job.route.claim.ack(job.delivery); job.turn = new Turn(",
+  },
+} as const satisfies Record<string, Patch>;
+
+function patching({ file, find, replace }: Patch): Plugin {
+  const target = fileURLToPath(new URL(`../src/${file}`, import.meta.url));
+  return {
+    name: "mutant",
+    setup(builder) {
+      let applied = false;
+      builder.onLoad({ filter: /\.ts$/ }, async ({ path }) => {
+        const parts = path === target ? (await readFile(path, "utf8")).split(find) : [];
+        if (parts.length !== 2) return undefined;
+        applied = true;
+        return { contents: parts.join(replace), loader: "ts" };
+      });
+      const text = `The mutant no longer applies: src/${file} must hold \`${find}\` exactly once.`;
+      builder.onEnd(() => (applied ? undefined : { errors: [{ text }] }));
+    },
+  };
+}
+
+/** One file that holds the worker, lanebus and the clients, so that a process starts quickly. */
+export async function bundleWorker(folder: string, patch?: Patch): Promise<URL> {
+  const outfile = join(folder, "worker.mjs");
+  await build({
+    entryPoints: [fileURLToPath(new URL("./worker/main.ts", import.meta.url))],
+    outfile,
+    bundle: true,
+    platform: "node",
+    format: "esm",
+    target: "node20",
+    external: ["pg-native"],
+    // The clients are CommonJS, and require Node's own modules.
+    banner: { js: "const require = process.getBuiltinModule('module').createRequire(import.meta.url);" },
+    plugins: patch ? [patching(patch)] : [],
+    logLevel: "silent",
+  });
+  return pathToFileURL(outfile);
+}

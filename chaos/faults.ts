@@ -1,0 +1,125 @@
+import { sleep } from "../src/support/time.ts";
+import type { TcpProxy } from "../test/support/proxy.ts";
+import type { Fleet, Worker } from "./fleet.ts";
+import type { HistoryWriter } from "./history.ts";
+import type { Fault, FaultKind } from "./schedule.ts";
+import type { Broker, Server } from "./servers.ts";
+
+export interface Scene {
+  readonly fleet: Fleet;
+  /** The broker, and the outbox's database if there is one. */
+  readonly brokers: readonly Broker[];
+  readonly history: HistoryWriter;
+  /** Aborts when the run is given up. */
+  readonly over: AbortSignal;
+  log(text: string): void;
+}
+
+/** How long a link holds what is sent, before a `strand` resets the client. */
+const STRANDING_TIME = 200;
+
+/** Does the harm that a schedule names, and undoes it. */
+export class Saboteur {
+  /** What was really done: a fault that finds its process gone, or already frozen, is passed over. */
+  readonly done = new Map<FaultKind, number>();
+  readonly #scene: Scene;
+  /** Workers whose links have a fault now. */
+  readonly #cutOff = new Set<Worker>();
+
+  constructor(scene: Scene) {
+    this.#scene = scene;
+  }
+
+  /** Graceful stops and added processes are no faults. */
+  get faults(): number {
+    return [...this.done].reduce((sum, [kind, count]) => (kind === "stop" || kind === "add" ? sum : sum + count), 0);
+  }
+
+  /** Resolves when the fault is over. */
+  async inflict(fault: Omit<Fault, "at">): Promise<void> {
+    const { fleet, over } = this.#scene;
+    const { kind, slot, lasts } = fault;
+    const worker = fleet.at(slot);
+    if (over.aborted) return;
+    if (kind === "kill-broker" || kind === "restart-broker") return this.#strikeBroker(fault);
+    if (kind === "add") {
+      const extra = await fleet.spawn();
+      this.#note(fault, `process ${extra.id}`);
+      await sleep(lasts, over);
+      return extra.tell("stop");
+    }
+    if (!worker) return;
+    if (kind === "kill" || kind === "stop") {
+      this.#note(fault, `process ${worker.id}`);
+      if (kind === "kill") await worker.kill();
+      else worker.tell("stop");
+      await sleep(lasts, over);
+      if (!over.aborted) await fleet.spawn(slot);
+    } else if (kind !== "freeze") await this.#strikeLinks(fault, worker);
+    else if (!worker.frozen) {
+      this.#note(fault, `process ${worker.id}`);
+      worker.freeze();
+      await sleep(lasts, over);
+      worker.thaw();
+    }
+  }
+
+  async #strikeLinks(fault: Omit<Fault, "at">, worker: Worker): Promise<void> {
+    if (this.#cutOff.has(worker)) return;
+    const { history } = this.#scene;
+    this.#note(fault, `process ${worker.id}`);
+    this.#cutOff.add(worker);
+    history.write("harm", worker.id);
+    await Promise.all(worker.proxies.map((proxy) => this.#strikeLink(fault, proxy)));
+    history.write("mend", worker.id);
+    this.#cutOff.delete(worker);
+  }
+
+  async #strikeLink({ kind, lasts, lot }: Omit<Fault, "at">, proxy: TcpProxy): Promise<void> {
+    const { over } = this.#scene;
+    if (kind === "cut") proxy.cut();
+    if (kind === "sever") proxy.sever();
+    if (kind === "swallow") proxy.swallow({ newOnesToo: true });
+    if (kind === "lag") proxy.latency = 20 + lot / 2;
+    if (kind === "hold" || kind === "strand") proxy.hold(lasts);
+    const stranding = kind === "strand" && sleep(STRANDING_TIME, over).then(() => proxy.resetClients());
+    await Promise.all([sleep(lasts, over), stranding]);
+    // The swallowed connections stay dead, and their ends must find that out.
+    if (kind === "swallow") proxy.admit();
+    proxy.latency = 0;
+  }
+
+  async #strikeBroker(fault: Omit<Fault, "at">): Promise<void> {
+    const { brokers, history, over, log } = this.#scene;
+    const broker = brokers[fault.lot % 3 === 0 ? brokers.length - 1 : 0] as Broker;
+    const node = await this.#leaderOf(broker, fault.lot);
+    if (!node) return;
+    this.#note(fault, `port ${node.port}`);
+    history.write("harm");
+    await node.stop(fault.kind === "kill-broker" ? "kill" : "clean");
+    // The rest of a cluster must elect a leader without it.
+    await sleep(fault.lasts + (broker.nodes.length > 1 ? 10_000 : 0), over);
+    await node.start();
+    await broker.rejoined(node);
+    history.write("mend");
+    log(`port ${node.port} is back`);
+  }
+
+  async #leaderOf(broker: Broker, lot: number): Promise<Server | undefined> {
+    const { over, log } = this.#scene;
+    for (let tries = 0; tries < 10 && !over.aborted; tries++) {
+      try {
+        return await broker.leader(lot);
+      } catch (error) {
+        log(`no leader found: ${error}`);
+        await sleep(500, over);
+      }
+    }
+    return undefined;
+  }
+
+  #note({ kind, lasts }: Omit<Fault, "at">, target: string): void {
+    this.done.set(kind, (this.done.get(kind) ?? 0) + 1);
+    this.#scene.log(`FAULT ${kind} of ${target}, for ${lasts} ms`);
+  }
+}

@@ -1,0 +1,127 @@
+import { idlyAfter } from "../src/support/time.ts";
+import { Child } from "../test/support/child.ts";
+import { TcpProxy } from "../test/support/proxy.ts";
+import type { HistoryWriter } from "./history.ts";
+import { PUBLISHERS } from "./schedule.ts";
+import type { Server } from "./servers.ts";
+import type { Command, Plan } from "./worker/plan.ts";
+
+/** A proxy answers TCP keepalives, so a server would otherwise keep the dead links of a dead process for ever. */
+const DEAD_LINK_TIME = 60_000;
+
+export interface FleetSetup {
+  readonly program: URL;
+  readonly nodes: readonly Server[];
+  readonly database: Server | undefined;
+  readonly history: HistoryWriter;
+  readonly plan: Pick<Plan, "transport" | "history" | "log" | "seed">;
+  log(text: string): void;
+}
+
+/** A process, and the proxies that all its connections go through. */
+export class Worker {
+  readonly id: number;
+  readonly proxies: readonly TcpProxy[];
+  readonly exited: Promise<void>;
+  frozen = false;
+  /** It has been killed or told to stop. */
+  leaving = false;
+  readonly #child: Child<never>;
+  readonly #history: HistoryWriter;
+  #killed = false;
+
+  constructor({ program, history, log }: FleetSetup, plan: Plan, proxies: TcpProxy[]) {
+    this.id = plan.id;
+    this.proxies = proxies;
+    this.#history = history;
+    history.write("spawn", this.id);
+    this.#child = new Child(program, plan);
+    this.exited = this.#child.exited.then(() => {
+      const { exit, stderr } = this.#child;
+      if (!this.#killed) history.write(this.leaving && exit === 0 ? "exit" : "crash", this.id);
+      idlyAfter(DEAD_LINK_TIME, () => {
+        for (const proxy of proxies) proxy.cut();
+      });
+      log(`${plan.role} ${this.id} ended with ${exit}${stderr && `: ${stderr}`}`);
+    });
+  }
+
+  tell(command: Command): void {
+    this.leaving ||= command === "stop";
+    this.#child.tell(command);
+  }
+
+  kill(): Promise<void> {
+    if (!this.#killed && this.#child.exit === undefined) this.#history.write("kill", this.id);
+    this.#killed = this.leaving = true;
+    void this.#child.kill();
+    return this.exited;
+  }
+
+  freeze(): void {
+    this.frozen = true;
+    this.#history.write("freeze", this.id);
+    this.#child.freeze();
+  }
+
+  thaw(): void {
+    this.frozen = false;
+    this.#history.write("thaw", this.id);
+    this.#child.thaw();
+  }
+}
+
+/** The processes of a run. Each has a slot, which its replacement takes over. */
+export class Fleet {
+  readonly #setup: FleetSetup;
+  readonly #workers: Worker[] = [];
+  readonly #slots = new Map<number, Worker>();
+  #lastId = 0;
+  #rate = 0;
+  #disposed = false;
+
+  constructor(setup: FleetSetup) {
+    this.#setup = setup;
+  }
+
+  /** Events a second, from all publishers together. */
+  set rate(rate: number) {
+    if (rate === this.#rate) return;
+    this.#rate = rate;
+    for (let slot = 0; slot < PUBLISHERS; slot++) this.#slots.get(slot)?.tell({ rate: rate / PUBLISHERS });
+  }
+
+  /** Undefined while the slot waits for a replacement. */
+  at(slot: number): Worker | undefined {
+    const worker = this.#slots.get(slot);
+    return worker?.leaving ? undefined : worker;
+  }
+
+  /** With no slot, an extra consumer. */
+  async spawn(slot = Infinity): Promise<Worker> {
+    const { nodes, database, plan, log } = this.#setup;
+    const id = ++this.#lastId;
+    const role = slot < PUBLISHERS ? "publisher" : "consumer";
+    // Each prefers another node of a cluster.
+    const links = await Promise.all(nodes.map((_, index) => TcpProxy.to(nodes[(id + index) % nodes.length] as Server)));
+    const toOutbox = role === "publisher" && database ? [await TcpProxy.to(database)] : [];
+    const urls = links.map(({ url }) => url);
+    const worker = new Worker(this.#setup, { ...plan, id, role, urls, outbox: toOutbox[0]?.url }, [
+      ...links,
+      ...toOutbox,
+    ]);
+    log(`${role} ${id} spawned`);
+    worker.tell({ rate: this.#rate / PUBLISHERS });
+    this.#workers.push(worker);
+    this.#slots.set(slot, worker);
+    if (this.#disposed) await this.dispose();
+    return worker;
+  }
+
+  async dispose(): Promise<void> {
+    this.#disposed = true;
+    const workers = this.#workers.splice(0);
+    await Promise.all(workers.map((worker) => worker.kill()));
+    await Promise.all(workers.flatMap(({ proxies }) => proxies.map((proxy) => proxy[Symbol.asyncDispose]())));
+  }
+}

@@ -1,0 +1,66 @@
+/** The private servers of a run. */
+import { sleep } from "../src/support/time.ts";
+import { withClient } from "../test/support/nats-broker.ts";
+import { launchNatsCluster, NatsServer } from "../test/support/nats-server.ts";
+import { PostgresServer } from "../test/support/postgres-server.ts";
+import { launchRabbitCluster, RabbitServer } from "../test/support/rabbitmq-server.ts";
+import type { TransportName } from "./worker/plan.ts";
+
+export interface Server {
+  readonly url: string;
+  readonly port: number;
+  stop(how: "clean" | "kill"): Promise<void>;
+  start(): Promise<void>;
+  dispose(): Promise<void>;
+}
+
+export interface Broker {
+  readonly nodes: readonly Server[];
+  /** The node whose loss hurts most. `lot` chooses, where several lead something. */
+  leader(lot: number): Promise<Server>;
+  /** Resolves when a node that has started again could stand in for another. */
+  rejoined(node: Server): Promise<void>;
+}
+
+export function alone(node: Server): Broker {
+  return { nodes: [node], leader: async () => node, rejoined: async () => {} };
+}
+
+async function natsCluster(): Promise<Broker> {
+  const nodes = await launchNatsCluster();
+  const urls = nodes.map(({ url }) => url);
+  return {
+    nodes,
+    async leader(lot) {
+      const stream = `LANEBUS_${lot % 2 === 0 ? "EVENTS" : "STATE"}_default`;
+      const { cluster } = await withClient(urls, (jsm) => jsm.streams.info(stream));
+      const leader = nodes[Number(cluster?.leader?.slice(1))];
+      if (!leader) throw new Error(`${stream} has no leader`);
+      return leader;
+    },
+    async rejoined(node) {
+      while ((await (node as NatsServer).monitor<{ status: string }>("healthz")).status !== "ok") await sleep(200);
+    },
+  };
+}
+
+async function rabbitCluster(): Promise<Broker> {
+  const nodes = await launchRabbitCluster();
+  return {
+    nodes,
+    async leader() {
+      const leaders = await (nodes[0] as RabbitServer).ctl("list_queues", "leader");
+      const led = ({ name }: RabbitServer): number => leaders.split(name).length;
+      return nodes.reduce((most, node) => (led(node) > led(most) ? node : most));
+    },
+    rejoined: async () => {},
+  };
+}
+
+export async function launchBroker(transport: TransportName, cluster: boolean): Promise<Broker> {
+  // With more threads than free cores, a NATS server spends its time handing locks from one to another.
+  process.env.GOMAXPROCS ??= "1";
+  if (transport === "nats") return cluster ? natsCluster() : alone(await NatsServer.launch());
+  if (transport === "rabbitmq") return cluster ? rabbitCluster() : alone(await RabbitServer.launch());
+  return alone(await PostgresServer.launch());
+}

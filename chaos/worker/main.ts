@@ -1,0 +1,84 @@
+/** A publisher or a consumer, with lanebus's default settings. */
+import { appendFileSync } from "node:fs";
+import { createInterface } from "node:readline";
+import type pg from "pg";
+import { type Bus, createBus } from "../../src/index.ts";
+import { sleep } from "../../src/support/time.ts";
+import { HistoryWriter } from "../history.ts";
+import { transportTo } from "./connect.ts";
+import { defineGroups } from "./consumer.ts";
+import type { Command, Plan } from "./plan.ts";
+import { Publisher } from "./publisher.ts";
+
+const HEALTH_INTERVAL = 200;
+
+const plan = JSON.parse(process.argv[2] as string) as Plan;
+const history = new HistoryWriter(plan.history);
+const stopping = new AbortController();
+let rate = 0;
+let publisher: Publisher | undefined;
+
+function log(text: string): void {
+  appendFileSync(plan.log, `${history.now()} process ${plan.id}: ${text}\n`);
+}
+
+async function openOutbox(url: string): Promise<pg.Pool> {
+  const { Pool } = (await import("pg")).default;
+  return new Pool({ connectionString: url, connectionTimeoutMillis: 5000, query_timeout: 10_000 });
+}
+
+/** `start()` fails while the broker is out of reach, and a supervisor would then run the service again. */
+async function startBus(outbox: pg.Pool | undefined): Promise<Bus | undefined> {
+  while (!stopping.signal.aborted) {
+    const bus = createBus({
+      transport: await transportTo(plan.transport, plan.urls),
+      store: outbox && (await import("../../src/transports/postgres/index.ts")).postgresStore(outbox),
+      hooks: { onError: ({ message }) => message.includes("Planned failure") || log(message) },
+    });
+    if (plan.role === "consumer") defineGroups(bus, history, plan.id);
+    try {
+      await bus.start();
+      return bus;
+    } catch (error) {
+      log(`start() failed: ${error}`);
+      await bus.stop();
+      await sleep(500, stopping.signal);
+    }
+  }
+  return undefined;
+}
+
+async function watchHealth(bus: Bus): Promise<void> {
+  for (let wasOk = false; !stopping.signal.aborted; await sleep(HEALTH_INTERVAL, stopping.signal)) {
+    const health = bus.health();
+    if (health.ok === wasOk) continue;
+    wasOk = health.ok;
+    history.write(health.ok ? "healthy" : "unhealthy", plan.id);
+    log(health.ok ? "healthy" : JSON.stringify(health));
+  }
+}
+
+createInterface(process.stdin)
+  .on("line", (line) => {
+    const command = JSON.parse(line) as Command;
+    if (command === "stop") {
+      history.write("stop", plan.id);
+      return stopping.abort();
+    }
+    rate = command.rate;
+    if (publisher) publisher.rate = rate;
+  })
+  .on("close", () => process.exit(1));
+// After `stop()` the process must be able to exit by itself.
+process.stdin.unref();
+
+const outbox = plan.outbox === undefined ? undefined : await openOutbox(plan.outbox);
+const bus = await startBus(outbox);
+if (bus && plan.role === "publisher") {
+  publisher = new Publisher(bus, history, plan, outbox);
+  publisher.rate = rate;
+}
+if (bus) await Promise.all([watchHealth(bus), publisher?.run(stopping.signal)]);
+await bus?.stop();
+// The pool is not lanebus's, and a dead link would keep its sockets open for ever.
+if (outbox) process.exit();

@@ -1,0 +1,20 @@
+import type { HistoryPlace } from "../history.ts";
+
+export type TransportName = "nats" | "rabbitmq" | "postgres";
+
+/** A worker's argument. */
+export interface Plan {
+  readonly id: number;
+  readonly role: "publisher" | "consumer";
+  readonly transport: TransportName;
+  readonly urls: readonly string[];
+  /** The outbox's database, for a publisher that uses one. */
+  readonly outbox: string | undefined;
+  readonly history: HistoryPlace;
+  /** The file that errors go to. */
+  readonly log: string;
+  readonly seed: number;
+}
+
+/** A publisher sends `rate` events a second, and none before it is told one. */
+export type Command = { rate: number } | "stop";

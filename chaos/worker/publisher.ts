@@ -1,0 +1,95 @@
+import type pg from "pg";
+import type { Bus, PublishOptions } from "../../src/index.ts";
+import { sleep } from "../../src/support/time.ts";
+import type { Flow, HistoryWriter, Step } from "../history.ts";
+import { Random } from "../random.ts";
+import { definitionOf, KEYS_PER_PUBLISHER } from "../traffic.ts";
+import type { Plan } from "./plan.ts";
+
+const INTERVAL = 50;
+/** Most brokers take a key's events one round trip after another, so a long line of them takes long to clear. */
+const MAX_UNANSWERED_OF_KEY = 8;
+const MAX_PER_ROUND = 1000;
+
+/** Publishes at a steady rate, without awaiting one call before the next. */
+export class Publisher {
+  rate = 0;
+  readonly #bus: Bus;
+  readonly #history: HistoryWriter;
+  readonly #id: number;
+  readonly #outbox: pg.Pool | undefined;
+  readonly #random: Random;
+  readonly #issued = new Map<string, number>();
+  readonly #unanswered = new Map<number, number>();
+
+  constructor(bus: Bus, history: HistoryWriter, { id, seed }: Plan, outbox: pg.Pool | undefined) {
+    this.#bus = bus;
+    this.#history = history;
+    this.#id = id;
+    this.#outbox = outbox;
+    this.#random = new Random(seed, id);
+  }
+
+  async run(stop: AbortSignal): Promise<void> {
+    for (let last = performance.now(); !stop.aborted; await sleep(INTERVAL, stop)) {
+      const now = performance.now();
+      const steps = this.#draw(Math.min((this.rate * (now - last)) / 1000, MAX_PER_ROUND));
+      last = now;
+      if (steps.length === 0) continue;
+      this.#history.write("publish", this.#id, steps);
+      if (this.#outbox) await this.#commit(this.#outbox, steps);
+      else for (const step of steps) this.#send(step);
+    }
+  }
+
+  /** Short runs of one key, so that neighbours are often in flight together. */
+  #draw(count: number): Step[] {
+    const steps: Step[] = [];
+    for (let tries = 0; steps.length < count && tries < count; tries++) {
+      const key = this.#id * KEYS_PER_PUBLISHER + this.#random.between(0, KEYS_PER_PUBLISHER);
+      if ((this.#unanswered.get(key) ?? 0) >= MAX_UNANSWERED_OF_KEY) continue;
+      for (let run = this.#random.between(1, 5); run > 0; run--) {
+        const lot = this.#random.between(0, 100);
+        const flow: Flow = lot < 1 ? "delayed" : lot < 11 ? "unkeyed" : "ordered";
+        const n = (this.#issued.get(flow + key) ?? 0) + 1;
+        this.#issued.set(flow + key, n);
+        steps.push({ key, flow, n });
+      }
+    }
+    return steps;
+  }
+
+  #publish(step: Step, tx?: PublishOptions["tx"]): Promise<unknown> {
+    const delay = step.flow === "delayed" ? this.#random.between(50, 1000) : undefined;
+    return this.#bus.publish(definitionOf(step), step, { delay, tx });
+  }
+
+  #send(step: Step): void {
+    const count = (change: number): unknown =>
+      this.#unanswered.set(step.key, (this.#unanswered.get(step.key) ?? 0) + change);
+    const answer = (kind: "confirm" | "reject"): void => {
+      count(-1);
+      this.#history.write(kind, this.#id, [step]);
+    };
+    count(1);
+    this.#publish(step).then(
+      () => answer("confirm"),
+      () => answer("reject"),
+    );
+  }
+
+  async #commit(pool: pg.Pool, steps: Step[]): Promise<void> {
+    let tx: pg.PoolClient | undefined;
+    try {
+      tx = await pool.connect();
+      await tx.query("BEGIN");
+      await Promise.all(steps.map((step) => this.#publish(step, tx)));
+      await tx.query("COMMIT");
+      tx.release();
+      this.#history.write("confirm", this.#id, steps);
+    } catch {
+      tx?.release(true);
+      this.#history.write("undo", this.#id, steps);
+    }
+  }
+}

@@ -1,0 +1,135 @@
+import { describe, expect, it } from "vitest";
+import { Checker } from "../../chaos/checker.ts";
+import type { Entry, Flow, Kind } from "../../chaos/history.ts";
+
+/**
+ * A history in words: "A begin 2" is process A starting event 2 of the one key. "d2" is delayed and "u2" unkeyed.
+ * "A run 1 2" is a begin and a done for each, "P send 1 2" a publish and a confirm, and "wait 500" lets time pass.
+ */
+function judge(...script: string[]) {
+  const checker = new Checker();
+  const pairs: Record<string, Kind[]> = { run: ["begin", "done"], send: ["publish", "confirm"] };
+  let at = 0;
+  for (const line of ["A healthy, B healthy, P healthy", ...script].flatMap((part) => part.split(", "))) {
+    const words = line.split(" ");
+    const process = /^[A-Z]$/.test(words[0] as string) ? (words.shift() as string).charCodeAt(0) : 0;
+    const [verb, ...events] = words as [string, ...string[]];
+    if (verb === "wait") at += Number(events.pop());
+    for (const event of events.length > 0 ? events : ["0"]) {
+      const flow: Flow = event[0] === "d" ? "delayed" : event[0] === "u" ? "unkeyed" : "ordered";
+      const n = Number(event.replace(/\D/, ""));
+      for (const kind of pairs[verb] ?? [verb === "wait" ? "tick" : (verb as Kind)])
+        checker.take({ kind, at: ++at, process, group: 0, key: 1, flow, n });
+    }
+  }
+  return checker;
+}
+
+const rulesBrokenBy = (script: string) => judge(script).findings.map(({ rule }) => rule);
+
+function cases(title: string, rows: [name: string, script: string, broken: string[]][]) {
+  describe(title, () => it.each(rows)("%s", (_, script, broken) => expect(rulesBrokenBy(script)).toEqual(broken)));
+}
+
+cases("nothing is lost", [
+  ["all is handled", "P send 1 2 u1 d1, A run 1 u1 2 d1, end", []],
+  ["the last event is missing", "P send 1 2, A run 1, end", ["lost"]],
+  ["an unkeyed and a delayed event are missing", "P send u1 d1, end", ["lost", "lost"]],
+  ["a handler began and never ended", "P send 1, A begin 1, A kill, end", ["lost"]],
+  ["a handler only failed", "P send 1, A begin 1, A fail 1, end", ["lost"]],
+  ["a handler was aborted", "P send 1, A begin 1, A abort 1, end", ["lost"]],
+  ["it is handled before its confirm", "P publish 1, A run 1, P confirm 1, end", []],
+  ["it was never confirmed", "P publish 1, P kill, end", []],
+  ["it is a dead letter", "P send 1 2, A begin 1, A give-up 1, A run 2, dead-letter 1, end", []],
+  ["its dead letter is missing", "P send 1, A begin 1, A give-up 1, end", ["lost"]],
+  ["it was never published", "P send 1, A run 1 2", ["phantom"]],
+]);
+
+cases("order", [
+  ["a step back", "P send 1 2 3 4, A run 1 2 3, A kill, B run 2 3 4, end", []],
+  ["a skip after a step back", "P send 1 2 3 4, A run 1 2 3, A kill, B run 2 4", ["skip"]],
+  ["a late copy", "P send 1 2 3 4, A run 1 2 3 2 4", ["skip"]],
+  ["a start past the first", "P send 1 2, A run 2", ["skip"]],
+  ["a retry", "P send 1 2, A begin 1, A fail 1, A run 1 2, end", []],
+  ["going past a failure", "P send 1 2, A begin 1, A fail 1, A run 2", ["skip"]],
+  ["going past what a crash cut short", "P send 1 2, A begin 1, A kill, B run 2", ["skip"]],
+  ["going past a rejected publish", "harm, P send 1, P publish 2, P undo 2, P send 3, A run 1 3 2, end", []],
+  ["going past an unconfirmed publish", "P publish 1 2, A run 2", ["skip"]],
+  ["delayed and unkeyed events in any order", "P send u1 u2 d1 d2, A run u2 d2 u1 d1, end", []],
+  ["one call that a freeze cut in two", "P send 1 2 3 4, A run 1, A freeze, B run 2 3, A thaw, A run 2, B run 4", []],
+  ["a second call after a thaw", "P send 1 2 3 4, A freeze, B run 1 2 3, A thaw, A run 1 2, B run 4", ["skip"]],
+  ["a skip straight after a thaw", "P send 1 2 3, A run 1, A freeze, A thaw, A run 3", ["skip"]],
+]);
+
+cases("overlap", [
+  ["in one process", "P send 1 d1, A begin 1 d1", ["overlap"]],
+  ["in two processes", "P send 1, A begin 1, B begin 1", ["overlap"]],
+  ["behind a cut link", "P send 1, A begin 1, A harm, B begin 1", ["overlap"]],
+  ["of an aborted handler", "P send 1, A begin 1, A abort 1, B begin 1", []],
+  ["of a dead process", "P send 1, A begin 1, A kill, B begin 1", []],
+  ["of a frozen process", "P send 1, A begin 1, A freeze, B begin 1", []],
+  ["of a process that was frozen earlier", "P send 1, A freeze, A thaw, A begin 1, B begin 1", ["overlap"]],
+  ["of unkeyed events", "P send u1 u2, A begin u1 u2", []],
+]);
+
+cases("a calm", [
+  ["a graceful stop repeats nothing", "calm, P send 1 2, A run 1, A stop, A exit, B run 2, end", []],
+  ["a graceful stop repeats", "calm, P send 1 2, A run 1, A stop, A exit, B run 1 2", ["repeat"]],
+  ["an unkeyed event repeats", "calm, P send u1, A run u1, B run u1", ["repeat"]],
+  ["a handler is aborted", "calm, P send 1, A begin 1, A abort 1", ["repeat"]],
+  ["a retry is no repeat", "calm, P send 1, A begin 1, A fail 1, A run 1", []],
+  ["a kill ends it", "calm, P send 1, A run 1, A kill, B run 1", []],
+  ["an event from before it", "P send 1, A run 1, calm, P send 2, B run 1 2", []],
+]);
+
+cases("healing", [
+  ["keys move in time", "calm, P send 1 2, A run 1, A kill, wait 9900, B run 2, end", []],
+  ["keys move late", "calm, P send 1 2, A run 1, A kill, wait 10100, B run 2, end", ["stall"]],
+  ["keys wait for the broker", "P send 1, harm, wait 60000, mend, wait 20000, A run 1, end", []],
+  ["keys wait long after the broker is back", "P send 1, harm, mend, wait 31000", ["stall"]],
+  ["a publish hangs", "harm, P publish 1, wait 41000", ["publish"]],
+  ["a publish waits out a freeze", "P publish 1, P freeze, wait 60000, P thaw, wait 1000, P confirm 1", []],
+  ["a publish times out in an outage", "harm, P publish 1, wait 30000, P reject 1, end", []],
+  ["a publish gives up early", "harm, P publish 1, wait 5000, P reject 1", ["publish"]],
+  ["a publish is rejected in a calm", "calm, P publish 1, P undo 1", ["publish"]],
+  ["a stop leaves a publish unanswered", "P publish 1, P stop, P exit", ["publish"]],
+  ["a process dies by itself", "A crash", ["process"]],
+  ["a process never exits", "A stop, end", ["process"]],
+  ["a process stays unwell", "A unhealthy, end", ["process"]],
+]);
+
+it("times the takeover of an instance that is killed in a calm", () => {
+  const waiting = "calm, P send 1 2, A run 1, A kill, wait 6000";
+  expect(judge(waiting).orphans).toBe(1);
+  expect(judge(waiting, "B run 2")).toMatchObject({ orphans: 0, takeovers: [6002] });
+});
+
+it("every group that listens is owed the event", () => {
+  const checker = new Checker();
+  const entry = { at: 1, process: 1, group: 0, key: 4, flow: "ordered", n: 1 } as const;
+  for (const kind of ["healthy", "publish", "confirm", "begin", "done", "end"] as const)
+    checker.take({ ...entry, kind });
+  expect(checker.findings).toMatchObject([{ rule: "lost", group: 1 }]);
+});
+
+it("finds one lost event among a million, and keeps nothing of the others", () => {
+  const checker = new Checker();
+  const take = (kind: Kind, key: number, n: number) =>
+    checker.take({ kind, at: 1, process: 1, group: 0, key, flow: "ordered", n } satisfies Entry);
+  const before = process.memoryUsage().heapUsed;
+  take("healthy", 0, 0);
+  for (let n = 1; n <= 2000; n++) {
+    for (let key = 1; key < 1000; key += 2) {
+      take("publish", key, n);
+      take("confirm", key, n);
+      if (n === 2000 && key === 77) continue;
+      take("begin", key, n);
+      take("done", key, n);
+    }
+  }
+  take("end", 0, 0);
+  expect(checker.findings).toMatchObject([{ rule: "lost", step: { key: 77, n: 2000 } }]);
+  expect(checker.counts.confirmed).toBe(1_000_000);
+  // A record for each event would take over 200 MB.
+  expect(process.memoryUsage().heapUsed - before).toBeLessThan(100e6);
+});
