@@ -1,4 +1,4 @@
-export { type Bus, createBus, type GroupSummary, type Health, type Stats } from "./bus/bus.ts";
+export { type Bus, createBus } from "./bus/bus.ts";
 export type { DeadLetters, LetterChoice, ListOptions, TakeOptions } from "./bus/dead-letters.ts";
 export type { BusDescription, GroupDescription, HandlerDescription } from "./bus/description.ts";
 export type { Group, GroupStatus } from "./bus/group.ts";
@@ -6,6 +6,7 @@ export type { BatchOptions, GroupOptions, HandlerOptions } from "./bus/group-opt
 export type { LetterFilter } from "./bus/letter-filter.ts";
 export type { BusOptions, Middleware } from "./bus/options.ts";
 export type { InstanceReport } from "./bus/report.ts";
+export type { GroupSummary, Health, Stats } from "./bus/status.ts";
 export type { TailOptions } from "./bus/tail.ts";
 export type { BatchContext, Context, GroupRef, InTransaction } from "./consume/context.ts";
 export type { Failure, FailureReason } from "./consume/failure.ts";

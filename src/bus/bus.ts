@@ -4,17 +4,17 @@ import { busStopped, hasCode, LanebusError } from "../errors.ts";
 import { anEvent, type EventDefinition } from "../event/define.ts";
 import type { BusEvent } from "../event/envelope.ts";
 import { checkName, checkPattern } from "../event/names.ts";
-import { type Destination, type Published, Publisher, type PublishOptions } from "../publish/publisher.ts";
-import type { OutboxStats } from "../store/port.ts";
+import { type Published, Publisher } from "../publish/publisher.ts";
+import type { Destination, PublishOptions } from "../publish/request.ts";
 import type { RefusedEvents } from "../store/refused.ts";
 import { needsStore, Storage } from "../store/storage.ts";
 import { systemClock } from "../support/clock.ts";
 import { checkOptions, checkValue, durationFrom } from "../support/options.ts";
-import type { GroupStats, Transport } from "../transport/port.ts";
+import type { Transport } from "../transport/port.ts";
 import { newToken } from "../transport/token.ts";
 import { type DeadLetters, deadLettersOf } from "./dead-letters.ts";
 import type { BusDescription } from "./description.ts";
-import { type Group, type GroupStatus, LocalGroup } from "./group.ts";
+import { type Group, LocalGroup } from "./group.ts";
 import { checkGroupOptions, type GroupOptions } from "./group-options.ts";
 import { Link } from "./link.ts";
 import {
@@ -24,30 +24,9 @@ import {
   DEFAULT_PUBLISH_TIMEOUT,
   type Middleware,
 } from "./options.ts";
-import { type InstanceReport, readReports } from "./report.ts";
 import { DEFAULT_STOP_TIMEOUT, shutDown } from "./shutdown.ts";
+import { type Health, judgeHealth, type Parts, readStats, type Stats } from "./status.ts";
 import { openTail, type TailOptions } from "./tail.ts";
-
-export interface GroupSummary extends Omit<GroupStats, "reports"> {
-  /** One from each live instance, wherever it runs. */
-  reports: InstanceReport[];
-  /** This instance's own view, for a group that it defines. */
-  local?: GroupStatus;
-}
-
-export interface Stats {
-  groups: GroupSummary[];
-  /** Only on a bus with a store. */
-  outbox?: OutboxStats;
-}
-
-export interface Health {
-  /** Whether this instance is connected, and every group of it is consuming. */
-  ok: boolean;
-  /** Why not. */
-  problems: string[];
-  groups: GroupStatus[];
-}
 
 export interface Bus extends Publishing, AsyncDisposable {
   /** Defines a durable consumer group whose handlers get a transaction, as `ctx.tx`. */
@@ -165,10 +144,8 @@ class LaneBus implements Bus {
   async stop(options: { timeout?: number } = {}): Promise<void> {
     checkOptions("stop()", options, { timeout: durationFrom(0) });
     this.#stopping ??= shutDown({
-      groups: [...this.#groups.values()],
-      links: [...this.#links.values()],
+      ...this.#parts,
       publisher: this.#publisher,
-      storage: this.#storage,
       timeout: options.timeout ?? DEFAULT_STOP_TIMEOUT,
       refusePublishes: () => {
         this.#acceptsPublishes = false;
@@ -198,18 +175,8 @@ class LaneBus implements Bus {
     return this.#storageFor("refused()").refused();
   }
 
-  async stats(): Promise<Stats> {
-    const groups: Stats["groups"] = [];
-    for (const link of this.#links.values()) {
-      for (const stored of await link.use((connection) => connection.stats())) {
-        const stats = { ...stored, reports: readReports(stored.reports) };
-        const local = this.#groups.get(stats.name);
-        if (local?.link === link) groups.push({ ...stats, local: local.status() });
-        else if (link === this.#home) groups.push(stats);
-      }
-    }
-    groups.sort((a, b) => (a.name < b.name ? -1 : 1));
-    return this.#storage ? { groups, outbox: await this.#storage.stats() } : { groups };
+  stats(): Promise<Stats> {
+    return readStats(this.#parts, this.#home);
   }
 
   tail(pattern = "*", options: TailOptions = {}): Promise<AsyncIterableIterator<BusEvent>> {
@@ -233,18 +200,7 @@ class LaneBus implements Bus {
   }
 
   health(): Health {
-    const groups = [...this.#groups.values()];
-    const problems = this.#stopping ? ["The bus was stopped."] : [];
-    for (const { transport, connection } of this.#stopping ? [] : this.#links.values()) {
-      const problem = connection ? connection.problem() : `Not yet connected to ${transport.name}.`;
-      if (problem) problems.push(problem);
-    }
-    for (const group of this.#stopping ? [] : groups) {
-      const problem = group.problem();
-      if (problem) problems.push(`Group "${group.name}" is not consuming: ${problem}`);
-    }
-    if (this.#storage && !this.#stopping) problems.push(...this.#storage.problems());
-    return { ok: problems.length === 0, problems, groups: groups.map((group) => group.status()) };
+    return judgeHealth(this.#parts, this.#stopping !== undefined);
   }
 
   describe(): BusDescription {
@@ -254,6 +210,10 @@ class LaneBus implements Bus {
 
   get #service(): string {
     return this.#options.service ?? "lanebus";
+  }
+
+  get #parts(): Parts {
+    return { groups: [...this.#groups.values()], links: [...this.#links.values()], storage: this.#storage };
   }
 
   async #start(): Promise<void> {

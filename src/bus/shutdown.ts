@@ -1,9 +1,9 @@
 import { LanebusError } from "../errors.ts";
 import type { Publisher } from "../publish/publisher.ts";
-import type { Storage } from "../store/storage.ts";
 import { endsWithin } from "../support/time.ts";
 import type { LocalGroup } from "./group.ts";
 import type { Link } from "./link.ts";
+import type { Parts } from "./status.ts";
 
 export const DEFAULT_STOP_TIMEOUT = 20_000;
 
@@ -12,11 +12,8 @@ const ABORTED_HANDLER_GRACE = 1000;
 const FLUSH_TIME = 3000;
 const CLOSE_TIME = 900;
 
-interface Shutdown {
-  readonly groups: readonly LocalGroup[];
-  readonly links: readonly Link[];
+interface Shutdown extends Parts {
   readonly publisher: Publisher;
-  readonly storage: Storage | undefined;
   readonly timeout: number;
   /** Called once no handler is left that could publish. */
   refusePublishes(): void;

@@ -11,8 +11,6 @@ import { addressOf, type Destination, eventOf, type PublishOptions, type Request
 import { findOversize } from "./size.ts";
 import type { Address } from "./ticket.ts";
 
-export type { Destination, PublishOptions };
-
 export interface Published {
   id: string;
 }

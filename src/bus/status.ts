@@ -1,0 +1,67 @@
+import type { OutboxStats } from "../store/port.ts";
+import type { Storage } from "../store/storage.ts";
+import type { GroupStats } from "../transport/port.ts";
+import type { GroupStatus, LocalGroup } from "./group.ts";
+import type { Link } from "./link.ts";
+import { type InstanceReport, readReports } from "./report.ts";
+
+export interface GroupSummary extends Omit<GroupStats, "reports"> {
+  /** One from each live instance, wherever it runs. */
+  reports: InstanceReport[];
+  /** This instance's own view, for a group that it defines. */
+  local?: GroupStatus;
+}
+
+export interface Stats {
+  groups: GroupSummary[];
+  /** Only on a bus with a store. */
+  outbox?: OutboxStats;
+}
+
+export interface Health {
+  /** Whether this instance is connected, and every group of it is consuming. */
+  ok: boolean;
+  /** Why not. */
+  problems: string[];
+  groups: GroupStatus[];
+}
+
+/** What a bus is made of. */
+export interface Parts {
+  readonly groups: readonly LocalGroup[];
+  readonly links: readonly Link[];
+  readonly storage: Storage | undefined;
+}
+
+/** Of a transport other than `home`, only this bus's own groups are listed. */
+export async function readStats({ groups, links, storage }: Parts, home: Link): Promise<Stats> {
+  const summaries: GroupSummary[] = [];
+  for (const link of links) {
+    for (const stored of await link.use((connection) => connection.stats())) {
+      const stats = { ...stored, reports: readReports(stored.reports) };
+      const local = groups.find(({ name }) => name === stats.name);
+      if (local?.link === link) summaries.push({ ...stats, local: local.status() });
+      else if (link === home) summaries.push(stats);
+    }
+  }
+  summaries.sort((a, b) => (a.name < b.name ? -1 : 1));
+  return storage ? { groups: summaries, outbox: await storage.stats() } : { groups: summaries };
+}
+
+function problemsOf({ groups, links, storage }: Parts): string[] {
+  const problems: string[] = [];
+  for (const { transport, connection } of links) {
+    const problem = connection ? connection.problem() : `Not yet connected to ${transport.name}.`;
+    if (problem) problems.push(problem);
+  }
+  for (const group of groups) {
+    const problem = group.problem();
+    if (problem) problems.push(`Group "${group.name}" is not consuming: ${problem}`);
+  }
+  return [...problems, ...(storage?.problems() ?? [])];
+}
+
+export function judgeHealth(parts: Parts, stopped: boolean): Health {
+  const problems = stopped ? ["The bus was stopped."] : problemsOf(parts);
+  return { ok: problems.length === 0, problems, groups: parts.groups.map((group) => group.status()) };
+}
