@@ -6,8 +6,6 @@ import type { BusEvent } from "../event/envelope.ts";
 import { checkName, checkPattern } from "../event/names.ts";
 import { type Published, Publisher } from "../publish/publisher.ts";
 import type { Destination, PublishOptions } from "../publish/request.ts";
-import type { RefusedEvents } from "../store/refused.ts";
-import { needsStore, Storage } from "../store/storage.ts";
 import { systemClock } from "../support/clock.ts";
 import { checkOptions, checkValue, durationFrom } from "../support/options.ts";
 import type { Transport } from "../transport/port.ts";
@@ -24,8 +22,10 @@ import {
   DEFAULT_PUBLISH_TIMEOUT,
   type Middleware,
 } from "./options.ts";
+import type { RefusedEvents } from "./refused.ts";
 import { DEFAULT_STOP_TIMEOUT, shutDown } from "./shutdown.ts";
 import { type Health, judgeHealth, type Parts, readStats, type Stats } from "./status.ts";
+import { needsStore, Storage } from "./storage.ts";
 import { openTail, type TailOptions } from "./tail.ts";
 
 export interface Bus extends Publishing, AsyncDisposable {

@@ -1,9 +1,9 @@
 import type { OutboxStats } from "../store/port.ts";
-import type { Storage } from "../store/storage.ts";
 import type { GroupStats } from "../transport/port.ts";
 import type { GroupStatus, LocalGroup } from "./group.ts";
 import type { Link } from "./link.ts";
 import { type InstanceReport, readReports } from "./report.ts";
+import type { Storage } from "./storage.ts";
 
 export interface GroupSummary extends Omit<GroupStats, "reports"> {
   /** One from each live instance, wherever it runs. */

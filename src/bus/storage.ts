@@ -1,15 +1,15 @@
-import type { Link } from "../bus/link.ts";
 import type { Outlet } from "../consume/context.ts";
 import type { Reporter } from "../consume/reporter.ts";
 import type { LanebusError } from "../errors.ts";
 import type { Batcher } from "../publish/batcher.ts";
 import type { Published, Write } from "../publish/publisher.ts";
+import { Inbox, sweepInbox } from "../store/inbox.ts";
+import { publishIn } from "../store/outbox.ts";
+import type { OutboxStats, StoreSession, Transaction } from "../store/port.ts";
+import { Relay } from "../store/relay.ts";
 import { invalidOption } from "../support/options.ts";
-import { Inbox, sweepInbox } from "./inbox.ts";
-import { publishIn } from "./outbox.ts";
-import type { OutboxStats, StoreSession, Transaction } from "./port.ts";
+import type { Link } from "./link.ts";
 import { type RefusedEvents, refusedEventsOf } from "./refused.ts";
-import { Relay } from "./relay.ts";
 
 /**
  * The target of rows for the bus's own transport. Any other transport goes by the names of the groups on it. A broker

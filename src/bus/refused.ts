@@ -1,7 +1,7 @@
-import { aSelection, LIST_RULES, type ListOptions } from "../bus/dead-letters.ts";
 import { type BusEvent, readOrUnreadable } from "../event/envelope.ts";
+import type { OutboxTable, Refusal } from "../store/port.ts";
 import { checkOptions, checkValue } from "../support/options.ts";
-import type { OutboxTable, Refusal } from "./port.ts";
+import { aSelection, LIST_RULES, type ListOptions } from "./dead-letters.ts";
 
 export interface RefusedEvent {
   id: string;
