@@ -1,47 +1,13 @@
-import type { LanebusError } from "../errors.ts";
 import { ignore } from "../support/async.ts";
 import { type Cancel, idlyAfter, sleep } from "../support/time.ts";
 import { asBrokerError } from "./errors.ts";
+import type { Faults } from "./faults.ts";
 
 const FIRST_PAUSE = 50;
 const LONGEST_PAUSE = 500;
 /** A reader that has waited this long without breaking is taken to work. */
 const PROVING_TIME = 2000;
 const MAX_EARLY_BREAKS = 3;
-
-/** Where a claim says that it cannot read, and that it can again. */
-export interface Faults {
-  set(source: object, error: LanebusError): void;
-  clear(source: object): void;
-}
-
-/** Reports the first fault of each outage, however many readers run into it. */
-export class FaultSet<Source = object> {
-  readonly #report: (error: LanebusError) => void;
-  readonly #faults = new Map<Source, LanebusError>();
-
-  constructor(report: (error: LanebusError) => void) {
-    this.#report = report;
-  }
-
-  /** Of the source that has been failing longest. */
-  get problem(): string | undefined {
-    return this.#faults.values().next().value?.message;
-  }
-
-  get(source: Source): LanebusError | undefined {
-    return this.#faults.get(source);
-  }
-
-  set(source: Source, error: LanebusError): void {
-    if (this.#faults.size === 0) this.#report(error);
-    this.#faults.set(source, error);
-  }
-
-  clear(source: Source): void {
-    this.#faults.delete(source);
-  }
-}
 
 /** Keeps a reader open through outages. */
 export class Reopening<Reader extends { close(): Promise<void> }> {

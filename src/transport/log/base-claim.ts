@@ -1,5 +1,5 @@
+import type { Faults } from "../faults.ts";
 import type { Tenure } from "../port.ts";
-import type { Faults } from "../reopening.ts";
 import type { Entry } from "./log.ts";
 
 export interface ClaimSetup {

@@ -2,8 +2,9 @@ import { setMaxListeners } from "node:events";
 import type { LanebusError } from "../../errors.ts";
 import { matcherOf } from "../../event/patterns.ts";
 import { Bell } from "../../support/async.ts";
+import { FaultSet } from "../faults.ts";
 import type { Delivery, Room, Tap } from "../port.ts";
-import { FaultSet, Reopening } from "../reopening.ts";
+import { Reopening } from "../reopening.ts";
 import type { Entry, Log, Positions } from "./log.ts";
 
 /** Shared among the routes. */

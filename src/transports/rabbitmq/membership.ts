@@ -3,8 +3,8 @@ import { matcherOf } from "../../event/patterns.ts";
 import { ignore, singleFlight } from "../../support/async.ts";
 import { Duty } from "../../transport/duty.ts";
 import { groupDeleted } from "../../transport/errors.ts";
+import { FaultSet } from "../../transport/faults.ts";
 import type { Claim, GroupSpec, Membership } from "../../transport/port.ts";
-import type { Faults } from "../../transport/reopening.ts";
 import { newToken } from "../../transport/token.ts";
 import type { QueueClaim, Source } from "./claim.ts";
 import { resourceLost } from "./errors.ts";
@@ -46,7 +46,7 @@ export class RabbitMembership implements Membership {
   readonly seating: Seating;
   readonly #setup: MemberSetup;
   readonly #readerSetup: ReaderSetup;
-  readonly #faults = new Map<object, LanebusError>();
+  readonly #faults: FaultSet;
   readonly #claims = new Set<QueueClaim>();
   readonly #duties = new Map<string, Duty>();
   /** The latest reading of each queue, draining or not. */
@@ -63,13 +63,8 @@ export class RabbitMembership implements Membership {
   constructor(setup: MemberSetup) {
     const { access, registry, starts, lease, holdTime, spec, consume, announce } = setup;
     const handles = matcherOf(spec.handles);
-    const faults: Faults = {
-      set: (source, error) => {
-        if (this.#faults.size === 0 && !this.#leaving.signal.aborted) access.report(error);
-        this.#faults.set(source, error);
-      },
-      clear: (source) => this.#faults.delete(source),
-    };
+    const faults = new FaultSet((error) => this.#leaving.signal.aborted || access.report(error));
+    this.#faults = faults;
     this.name = spec.name;
     this.#setup = setup;
     this.#group = setup.group;
@@ -124,7 +119,7 @@ export class RabbitMembership implements Membership {
   }
 
   problem(): string | undefined {
-    return this.#deleted ? groupDeleted(this.name).message : this.#faults.values().next().value?.message;
+    return this.#deleted ? groupDeleted(this.name).message : this.#faults.problem;
   }
 
   leave(): Promise<void> {

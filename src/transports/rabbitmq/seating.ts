@@ -1,7 +1,7 @@
 import type { LanebusError } from "../../errors.ts";
 import { Bell, onAbort } from "../../support/async.ts";
 import { sleep } from "../../support/time.ts";
-import type { Faults } from "../../transport/reopening.ts";
+import type { Faults } from "../../transport/faults.ts";
 import { translate } from "./errors.ts";
 import { Headcount, type Tier } from "./headcount.ts";
 import { tryLock, unlock } from "./lock.ts";

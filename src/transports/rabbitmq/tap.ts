@@ -1,8 +1,9 @@
 import type { Message } from "amqplib";
 import { LanebusError } from "../../errors.ts";
 import { Bell, ignore, onAbort } from "../../support/async.ts";
+import { FaultSet } from "../../transport/faults.ts";
 import type { Delivery, Tap } from "../../transport/port.ts";
-import { FaultSet, Reopening } from "../../transport/reopening.ts";
+import { Reopening } from "../../transport/reopening.ts";
 import { newToken } from "../../transport/token.ts";
 import { OwnDelivery } from "./message.ts";
 import { bindingKey } from "./names.ts";
