@@ -76,6 +76,8 @@ export function restoreNats(url: string, streams: StreamDump[]) {
           await jsm.streams.deleteMessage(config.name, (await js.publish(subject)).seq);
         const headers = newHeaders();
         for (const [name, value] of Object.entries(values)) headers.set(name, value);
+        // A record's id names a revision, which the renumbered record could reach again and be taken for a duplicate.
+        if (config.max_msgs_per_subject === 1) headers.delete("Nats-Msg-Id");
         await js.publish(subject, toBytes(body), { headers });
       }
       for (const { config: settings, acked } of consumers) {
