@@ -248,4 +248,21 @@ describeWith("nats-server", natsServerPath, "storage on NATS", () => {
       await until(() => handled === 20 && bus.health().ok);
     },
   );
+
+  onOwnServer(
+    "a server that is out of space heals unaided once its events are past their retention",
+    { jetstream: "max_file_store: 2MB" },
+    async (stage) => {
+      let handled = 0;
+      const bus = await stage.instance((bus) => bus.group("g").on(Keyed, () => handled++), { retention: 8000 });
+      const filler = stage.bus({ namespace: "filler" });
+      await bus.publish(Bulky, "x".repeat(900_000));
+      // Time for the group to store that it has passed the event.
+      await sleep(1000);
+      expect(await fill(filler)).toMatchObject({ code: "BROKER_FULL" });
+      await until(async () => (await stateOf(stage)).messages === 0);
+      await publishSteps(bus, keysNamed(20), 1);
+      await until(() => handled === 20 && bus.health().ok);
+    },
+  );
 });

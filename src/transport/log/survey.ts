@@ -1,3 +1,4 @@
+import { hasCode } from "../../errors.ts";
 import type { GroupStats } from "../port.ts";
 import { readCheckpoint } from "./checkpoint.ts";
 import type { Definition } from "./definition.ts";
@@ -67,8 +68,13 @@ export class Survey {
     // A missing source is its own group's problem, and must not stop retention for the rest.
     const source =
       record.mode === "unordered" ? await this.#registry.sourceOf(record).catch(() => undefined) : undefined;
-    if (queueFloors)
-      await this.#registry.storeFloors(definition, queueFloors, (await source?.queue.progress())?.floors);
+    const sourceFloors = queueFloors && (await source?.queue.progress())?.floors;
+    try {
+      if (queueFloors) await this.#registry.storeFloors(definition, queueFloors, sourceFloors);
+    } catch (error) {
+      // Old floors only repeat more, and a full broker needs its trimming most.
+      if (!hasCode(error, "BROKER_FULL")) throw error;
+    }
     return [floors];
   }
 
