@@ -40,6 +40,12 @@ export class DueQueue<T> {
     return due;
   }
 
+  remove(chosen: (item: T) => boolean): void {
+    const kept = this.#heap.splice(0).filter(({ item }) => !chosen(item));
+    // A sorted array is a heap.
+    for (const node of kept.sort((a, b) => (precedes(a, b) ? -1 : 1))) this.#heap.push(node);
+  }
+
   #pop(): T {
     const heap = this.#heap;
     const first = heap[0] as Node<T>;

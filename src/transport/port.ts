@@ -57,6 +57,10 @@ export interface Outgoing {
   readonly token: string;
   /** By `Connection.now`. Others may send later events after it, so a broker that can should refuse to store it then. */
   readonly deadline?: number;
+  /** Comes with `deadline`, and is the same throughout a batch. See `Connection.revoke`. */
+  readonly term?: string;
+  /** For an event that has waited elsewhere: its `Delivery.time`. Never set along with `delay` or `note`. */
+  readonly due?: number | undefined;
 }
 
 export interface Batching {
@@ -113,6 +117,8 @@ export interface Connection {
   problem(): string | undefined;
   /** Stores events durably, with a result for each. A rejection fails them all. */
   append(batch: readonly Outgoing[]): Promise<readonly (LanebusError | undefined)[]>;
+  /** Once it resolves, no append under these terms is stored any more, whichever connection has sent it. */
+  revoke?(terms: readonly string[]): Promise<void>;
   /** Creates the group or adds to its bindings. Once it resolves, no later event is missed. */
   declare(group: GroupSpec): Promise<void>;
   /**

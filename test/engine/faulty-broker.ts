@@ -89,6 +89,7 @@ export class Line implements Transport {
       close: async () => {},
       heads: (routes) => call(() => log.heads(routes)),
       source: () => log.source(),
+      dropDelayed: (group) => call(() => log.dropDelayed(group)),
       census: () => call(() => log.census()),
       trim: (policy) => call(() => log.trim(policy)),
       forwardDelayed: (tenure) => log.forwardDelayed(tenure),

@@ -41,8 +41,11 @@ export interface QueueReader extends Reader {
   ack(entry: Entry): void;
   /** How often the entry was given out before. */
   redeliveries(entry: Entry): number;
-  /** Flushes the acks, and returns every other entry that it has given out. It may ack those that are `unheard`. */
-  close(unheard?: (entry: Entry) => boolean): Promise<void>;
+  /**
+   * Flushes the acks, and returns every other entry that it has given out. It may ack those that are `unheard`. If the
+   * lease was `lost`, the return counts in `redeliveries`, since one of the entries may be why.
+   */
+  close(unheard?: (entry: Entry) => boolean, lost?: boolean): Promise<void>;
 }
 
 export interface QueueProgress {
@@ -104,6 +107,8 @@ export interface Log extends Pick<Connection, "maxEventSize" | "batching" | "pro
   source(group: string, name: string, ordered: boolean): Promise<Source>;
   /** Needs no check that the group exists. */
   deadLetters(group: string): DeadLetterStore;
+  /** Deletes the delayed entries that are addressed to the group. */
+  dropDelayed(group: string): Promise<void>;
   census(): Promise<Census>;
   trim(policy: TrimPolicy): Promise<void>;
   /** Appends delayed entries as they fall due, until `draining`. One connection in the namespace runs it at a time. */

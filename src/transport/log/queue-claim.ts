@@ -22,7 +22,8 @@ export class QueueClaim extends BaseClaim implements Claim {
     this.#hears = setup.hears;
     // Entries that went back unheard would count as the group's backlog until an instance read them again.
     const unheard = (entry: Entry): boolean => this.held() && !setup.hears(entry);
-    this.#readers = new Reopening(setup.open, this.draining, setup.faults, (reader) => reader.close(unheard));
+    const close = (reader: QueueReader): Promise<void> => reader.close(unheard, this.lost.aborted);
+    this.#readers = new Reopening(setup.open, this.draining, setup.faults, close);
   }
 
   async read(room: Room): Promise<readonly Delivery[]> {

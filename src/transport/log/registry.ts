@@ -122,6 +122,7 @@ export class Registry {
       else await this.#change(group, (stored) => ({ ...stored, deleted: true, version: stored.version + 1 }));
       await this.queueOf(definition).delete();
       await (await this.sourceOf(record).catch(() => undefined))?.queue.delete();
+      await this.#log.dropDelayed(group);
       await this.#log.deadLetters(group).take("all", async () => {});
       const checkpoints = ["source" as const, ...definition.start.keys()].map((route) => keys.checkpoint(group, route));
       await Promise.all([keys.floors(group), ...checkpoints].map((key) => ledger.remove(key)));

@@ -48,7 +48,7 @@ export class MemoryLog implements Log {
   async append(batch: readonly Outgoing[]): Promise<undefined[]> {
     const time = this.#releaseDue();
     for (const event of batch) {
-      if (event.delay === undefined) this.track(routeOf(event.partition)).push(event, time);
+      if (event.delay === undefined) this.track(routeOf(event.partition)).push(event, event.due ?? time);
       else this.#putOff(event, this.#clock.elapsed() + event.delay);
     }
     this.#appended.ring();
@@ -79,6 +79,10 @@ export class MemoryLog implements Log {
     const store = this.#deadLetters.get(group) ?? new MemoryDeadLetters();
     this.#deadLetters.set(group, store);
     return store;
+  }
+
+  async dropDelayed(group: string): Promise<void> {
+    this.#delayed.remove(({ to }) => to === group);
   }
 
   async census(): Promise<Census> {

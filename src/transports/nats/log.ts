@@ -22,7 +22,7 @@ import {
 } from "../../transport/port.ts";
 import { takeCensus } from "./census.ts";
 import { NatsDeadLetters } from "./dead-letters.ts";
-import { Forwarder } from "./delays.ts";
+import { dropDelayed, Forwarder } from "./delays.ts";
 import { NatsEntry, reviveMessage } from "./entry.ts";
 import { translate } from "./errors.ts";
 import { joiningQueue, joiningTrack } from "./joining.ts";
@@ -120,6 +120,10 @@ export class NatsLog implements Log {
     return new NatsDeadLetters(this.#names, this.#streams, this.#writer, this.#parts, group);
   }
 
+  dropDelayed(group: string): Promise<void> {
+    return dropDelayed(this.#names, this.#streams, group);
+  }
+
   census(): Promise<Census> {
     return takeCensus(this.#session, this.#names, this.#streams);
   }
@@ -159,11 +163,11 @@ export class NatsLog implements Log {
     });
   }
 
-  #messageOf({ type, body, partition, to, delay, note, token }: Outgoing): Message {
+  #messageOf({ type, body, partition, to, delay, due, note, token }: Outgoing): Message {
     return {
       subject: this.#names.event(delay === undefined ? "events" : "delayed", routeOf(partition), to, type),
       body,
-      headers: headersOf({ [Header.messageId]: token, [Header.delay]: delay, [Header.note]: note }),
+      headers: headersOf({ [Header.messageId]: token, [Header.delay]: delay, [Header.due]: due, [Header.note]: note }),
     };
   }
 

@@ -88,6 +88,11 @@ export class PostgresLog implements Log {
     return new PostgresDeadLetters(this.#database, group);
   }
 
+  async dropDelayed(group: string): Promise<void> {
+    const text = `DELETE FROM ${this.#database.schema}.delayed WHERE namespace = $1 AND recipient = $2`;
+    await this.#database.query(text, [group]);
+  }
+
   async census(): Promise<Census> {
     return censusOf(this.#database);
   }

@@ -89,11 +89,12 @@ export class PostgresQueueReader implements QueueReader {
     return (entry as ClaimedEntry).lot.lapses;
   }
 
-  close(): Promise<void> {
+  close(_unheard?: unknown, lost = false): Promise<void> {
     this.#closed = true;
     this.#waiter.close();
     this.#unlisten();
-    return this.#writes.run(() => this.#settle(null));
+    // A lease of no length leaves the claims to lapse, which is what counts as a redelivery.
+    return this.#writes.run(() => this.#settle(lost ? "0" : null));
   }
 
   async #claim({ events, bytes }: Room, retake: boolean): Promise<ClaimedEntry[]> {
