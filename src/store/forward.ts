@@ -6,15 +6,20 @@ import type { Connection, Outgoing } from "../transport/port.ts";
 import type { OutboxRow } from "./port.ts";
 
 const MAX_BATCH_BYTES = 1024 * 1024;
+/** A shorter wait in the outbox is not worth a field on the broker. */
+const NOTABLE_WAIT = 100;
 
 export interface Forwarded {
   readonly sent: OutboxRow[];
   readonly failed: Map<OutboxRow, LanebusError>;
 }
 
-export interface Terms {
+export interface Round {
   /** When the lease ends at the earliest, by the broker's clock. */
   readonly deadline: number;
+  readonly term: string;
+  /** When the rows were read, by the broker's clock. */
+  readonly readAt: number;
   mayGoOn(): boolean;
   /** Whether the row may be why an append was refused. */
   isSuspect(row: OutboxRow): boolean;
@@ -24,11 +29,8 @@ export interface Terms {
  * Gives rows to the broker, once each, while `mayGoOn`. Unlike a publish, a row that fails will be sent again, so the
  * later rows of its key stay behind. That, and the lease, is why this does not go through the batcher.
  */
-export async function forward(
-  connection: Connection,
-  rows: readonly OutboxRow[],
-  { deadline, mayGoOn, isSuspect }: Terms,
-): Promise<Forwarded> {
+export async function forward(connection: Connection, rows: readonly OutboxRow[], round: Round): Promise<Forwarded> {
+  const { mayGoOn, isSuspect } = round;
   const result: Forwarded = { sent: [], failed: new Map() };
   const stuckKeys = new Set<string | undefined>();
   const fail = (row: OutboxRow, error: LanebusError): void => {
@@ -43,7 +45,7 @@ export async function forward(
   while (left.length > 0 && mayGoOn()) {
     const { batch, rest } = splitBatch(left, connection, isSuspect);
     const errors = await connection
-      .append(batch.map((row) => outgoingOf(row, connection.partitions, deadline)))
+      .append(batch.map((row) => outgoingOf(row, connection, round)))
       .catch((error) => batch.map(() => asBrokerError(error)));
     for (const [index, row] of batch.entries()) {
       const error = errors[index];
@@ -58,7 +60,7 @@ export async function forward(
 function splitBatch(
   rows: readonly OutboxRow[],
   { batching }: Connection,
-  isSuspect: Terms["isSuspect"],
+  isSuspect: Round["isSuspect"],
 ): { batch: OutboxRow[]; rest: OutboxRow[] } {
   const batch: OutboxRow[] = [];
   const rest: OutboxRow[] = [];
@@ -79,7 +81,9 @@ function splitBatch(
   return { batch, rest };
 }
 
-function outgoingOf({ type, key, to, body, token }: OutboxRow, partitions: number, deadline: number): Outgoing {
-  const partition = key === undefined ? undefined : partitionOf(key, partitions);
-  return { type, body, partition, to, token, deadline, delay: undefined, note: undefined };
+function outgoingOf(row: OutboxRow, connection: Connection, { deadline, term, readAt }: Round): Outgoing {
+  const { type, key, to, body, token, age } = row;
+  const partition = key === undefined ? undefined : partitionOf(key, connection.partitions);
+  const due = connection.now() - (readAt - age) < NOTABLE_WAIT ? undefined : Math.round(readAt - age);
+  return { type, body, partition, to, token, deadline, term, due, delay: undefined, note: undefined };
 }

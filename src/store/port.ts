@@ -39,6 +39,16 @@ export interface Draft {
 
 export interface OutboxRow extends Omit<Draft, "delay"> {
   readonly id: string;
+  /** How long it had been due when it was read. */
+  readonly age: number;
+}
+
+/** What a read leaves out, so that rows which fail cannot crowd the others out. */
+export interface Skip {
+  /** Of these rows' keys, only these rows are read. */
+  readonly stuck: readonly OutboxRow[];
+  /** In place of that: no row up to this one is read, nor any of their keys. */
+  readonly through: string | undefined;
 }
 
 export interface Refusal {
@@ -70,6 +80,7 @@ export interface OutboxStats {
 
 /** The right to relay. Each row has one target, which stands for a transport. */
 export interface Lease {
+  /** New for each claim. */
   readonly holder: string;
   /** The first names the lease. */
   readonly targets: readonly [string, ...string[]];
@@ -83,15 +94,15 @@ export interface OutboxTable {
    */
   write(tx: Transaction, targets: readonly string[], draft: Draft): Promise<void>;
   reserve(tx: Transaction, targets: readonly string[]): Promise<Reservation>;
-  /** Takes the lease if rows are due and nobody else has it. Writes nothing otherwise. */
-  claim(lease: Lease): Promise<boolean>;
   /**
-   * The first rows that are due, in order. A delayed row stands where its delay ends. Of a key that has `stuck` rows
-   * only those are read, so that the rest of it cannot crowd other keys out.
+   * Takes the lease if rows are due and nobody has it; otherwise writes nothing, and gives no terms. A term lasts until
+   * a lease runs out in place of being given back. This gives the current one, and then those that are yet to be revoked.
    */
-  read(lease: Lease, limit: number, stuck: readonly OutboxRow[]): Promise<OutboxRow[]>;
-  /** Deletes rows that were sent, and gives the lease back if it is still held. */
-  settle(lease: Lease, sent: readonly string[]): Promise<void>;
+  claim(lease: Lease): Promise<string[]>;
+  /** The first rows that are due, in order. A delayed row stands where its delay ends. */
+  read(lease: Lease, limit: number, skip: Skip): Promise<OutboxRow[]>;
+  /** Deletes rows that were sent. If the lease is still held, forgets the earlier terms, and may give it back. */
+  settle(lease: Lease, sent: readonly string[], giveBack: boolean): Promise<void>;
   /** Sets a row aside. False if that was already done. */
   refuse(id: string, refusal: Refusal): Promise<boolean>;
   /** Oldest first. */

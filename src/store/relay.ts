@@ -14,6 +14,8 @@ import { Triage } from "./triage.ts";
 const LEASE_TIME = 5000;
 /** From asking for the lease. The rest of it is for the last append and the delete. */
 const SENDING_TIME = 3500;
+/** This bus's idea of the broker's clock may be a little ahead. */
+const CLOCK_MARGIN = 500;
 const MAX_ROWS_PER_ROUND = 1000;
 const SHORTEST_PAUSE = 2;
 const IDLE_PAUSE = 500;
@@ -30,7 +32,7 @@ export class Relay {
   fault: LanebusError | undefined;
   readonly #table: OutboxTable;
   readonly #connector: Connector;
-  readonly #lease: Lease;
+  readonly #targets: Lease["targets"];
   readonly #reporter: Reporter;
   readonly #triage = new Triage();
   readonly #stopping = new AbortController();
@@ -40,11 +42,13 @@ export class Relay {
   #wake: () => void = ignore;
   #hasWritten = false;
   #endsAt = Infinity;
+  /** After a lease that this relay did not give back, the others get the first turn. */
+  #restsUntil = 0;
 
   constructor(table: OutboxTable, connector: Connector, targets: Lease["targets"], reporter: Reporter) {
     this.#table = table;
     this.#connector = connector;
-    this.#lease = { holder: newToken(), targets, duration: LEASE_TIME };
+    this.#targets = targets;
     this.#reporter = reporter;
     this.#running = this.#run();
   }
@@ -105,22 +109,33 @@ export class Relay {
   }
 
   async #round(): Promise<boolean> {
+    const rest = this.#restsUntil - performance.now();
+    if (rest > 0) await sleep(rest, this.#stopping.signal, idlyAfter);
     const connection = await this.#connector.connect();
     // A relay that cannot send must leave the lease to one that can. The transport has reported why.
     if (connection.problem()) return false;
     const sendUntil = performance.now() + SENDING_TIME;
-    const deadline = connection.now() + LEASE_TIME;
-    if (!(await this.#table.claim(this.#lease))) return false;
-    const rows = await this.#read(sendUntil);
+    const deadline = connection.now() + LEASE_TIME - CLOCK_MARGIN;
+    const lease = { holder: newToken(), targets: this.#targets, duration: LEASE_TIME };
+    const [term, ...lapsed] = await this.#table.claim(lease);
+    if (term === undefined) return false;
+    this.#restsUntil = performance.now() + LEASE_TIME + PAUSE_AFTER_FAULT;
+    if (lapsed.length > 0) await connection.revoke?.(lapsed);
+    const rows = await this.#read(lease, sendUntil);
     const round = await forward(connection, rows, {
       deadline,
+      term,
+      readAt: connection.now(),
       mayGoOn: () => performance.now() < Math.min(sendUntil, this.#endsAt),
       isSuspect: (row) => this.#triage.isSuspect(row),
     });
     const hopeless = this.#triage.hopeless(round);
     for (const [row, error] of hopeless) await this.#setAside(row, error);
     const sent = round.sent.map(({ id }) => id);
-    await this.#table.settle(this.#lease, sent);
+    // A send that went unanswered may still arrive, and only the end of the lease shuts it out.
+    const inDoubt = [...round.failed].some(([{ key }, { code }]) => key !== undefined && code === "UNAVAILABLE");
+    await this.#table.settle(lease, sent, !inDoubt);
+    if (!inDoubt) this.#restsUntil = 0;
     if (sent.length + hopeless.length > 0) return true;
     const [error] = round.failed.values();
     if (error) throw error;
@@ -128,10 +143,17 @@ export class Relay {
   }
 
   /** Over a slow link, a full read could use up every lease, so one that fails or is slow makes the next smaller. */
-  async #read(sendUntil: number): Promise<OutboxRow[]> {
+  async #read(lease: Lease, sendUntil: number): Promise<OutboxRow[]> {
     const limit = this.#rowsPerRound;
     this.#rowsPerRound = Math.ceil(limit / 8);
-    const rows = await this.#table.read(this.#lease, limit, this.#triage.stuck);
+    const read = (): Promise<OutboxRow[]> => this.#table.read(lease, limit, this.#triage.skip);
+    let rows: OutboxRow[] = [];
+    try {
+      if (this.#triage.skip.through !== undefined) rows = await read();
+    } finally {
+      if (rows.length === 0) this.#triage.rewind();
+    }
+    if (rows.length === 0) rows = await read();
     if (sendUntil - performance.now() > SENDING_TIME / 2) this.#rowsPerRound = Math.min(limit * 2, MAX_ROWS_PER_ROUND);
     return rows;
   }

@@ -181,6 +181,28 @@ describeWith("postgres", postgresPath, "the relay", () => {
     },
   );
 
+  it.concurrent.each([
+    ["BROKER_REFUSED", false],
+    ["BROKER_REFUSED", true],
+    ["ACCESS_DENIED", false],
+  ] as const)("reads past events that meet %s and alone fill a read (atomic: %s)", async (code, atomic) => {
+    const broker = memory();
+    await using desk = await Desk.on(db.server, broker);
+    const heard = await desk.listen();
+    await desk.stock(keysNamed(1100), 1);
+    await desk.stock(["good"], 2);
+    await using writer = desk.bus({ transport: desk.outOfReach });
+    await desk.commitStep(writer, "k0", 2);
+    const refusal = new LanebusError(code, "No.");
+    const judge = ({ key, n }: Step) => (key !== "good" && n === 1 ? refusal : undefined);
+    const whole: Append = (batch, real) =>
+      batch.some((event) => judge(eventIn(event).data)) ? Promise.reject(refusal) : real.append(batch);
+    const batching = { size: 64, parallel: 1, atomic };
+    await desk.instance(() => {}, { transport: tap(broker, atomic ? whole : refusing(judge), { batching }) });
+    await until(() => heard.length >= 2);
+    expect(heard.slice(0, 2)).toMatchObject([1, 2].map((n) => ({ key: "good", n })));
+  });
+
   it.concurrent("keeps the rows for PostgreSQL apart from those for another broker, however it was named", async () => {
     await using desk = await Desk.on(db.server);
     const [onBroker, onDatabase] = [await desk.listen(), await desk.listen("audit", { transport: fromUrl(desk.url) })];
@@ -210,8 +232,6 @@ describeWith("postgres", postgresPath, "the relay", () => {
     const transport = tap(postgres(url), firstHangs);
     await Promise.all(range(2).map(() => desk.instance(() => {}, { transport })));
     await desk.untilRelayed();
-    // The relay's idea of the server's clock may be a little ahead.
-    await sleep(500);
     thaw.open();
     await expect(late).rejects.toMatchObject({ code: "UNAVAILABLE", message: expect.stringContaining("too late") });
     expect(tokens[1]).toEqual(tokens[0]);
@@ -240,7 +260,7 @@ describeWith("postgres", postgresPath, "the relay", () => {
     await desk.stock(["a"], 3);
     const session = postgresStore(desk.pool).session(desk.namespace);
     const read = session.outbox.read.bind(session.outbox);
-    session.outbox.read = (lease, limit, stuck) => sleep(limit > 500 ? 4000 : 0).then(() => read(lease, limit, stuck));
+    session.outbox.read = (lease, limit, skip) => sleep(limit > 500 ? 4000 : 0).then(() => read(lease, limit, skip));
     await desk.instance(() => {}, { store: { session: () => session } });
     await until(() => heard.length === 3);
     expect(numbers(heard)).toEqual([1, 2, 3]);

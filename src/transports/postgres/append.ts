@@ -1,9 +1,14 @@
 import { routeOf } from "../../transport/log/log.ts";
 import type { Outgoing } from "../../transport/port.ts";
+import { DUE_MARK } from "./entry.ts";
 
 /** Null if no event has the field, which spares both ends an array of nulls. */
 function sparse<Field extends "to" | "note" | "delay">(batch: readonly Outgoing[], field: Field): unknown[] | null {
   return batch.some((event) => event[field] !== undefined) ? batch.map((event) => event[field]) : null;
+}
+
+function withDueAsNote(event: Outgoing): Outgoing {
+  return event.due === undefined ? event : { ...event, note: DUE_MARK + event.due };
 }
 
 /** The arguments of the SQL function `append`, from routes to delays. pg sends a Buffer in binary, an array as text. */
@@ -28,7 +33,7 @@ export function appendArguments(events: readonly Outgoing[]): unknown[] {
     `{${ends}}`,
     bodies,
     sparse(batch, "to"),
-    sparse(batch, "note"),
+    sparse(batch.some(({ due }) => due !== undefined) ? batch.map(withDueAsNote) : batch, "note"),
     sparse(batch, "delay"),
   ];
 }

@@ -25,6 +25,9 @@ export type DeliveryRow = readonly [
 /** About the most that one query returns, so that it is answered in time on a slow link too. */
 export const MAX_READ_BYTES = 4 * 1024 * 1024;
 
+/** A note that begins with this is not the engine's, but the time when the event was due, before it was stored. */
+export const DUE_MARK = "\t";
+
 export class PostgresEntry implements Entry {
   readonly route: number;
   readonly position: number;
@@ -39,8 +42,9 @@ export class PostgresEntry implements Entry {
     this.position = Number(row[3]);
     this.type = row[4];
     this.to = row[5] ?? undefined;
-    this.note = row[6] ?? undefined;
-    this.time = Number(row[7]) * 1000;
+    const isDated = row[6]?.startsWith(DUE_MARK);
+    this.note = isDated ? undefined : (row[6] ?? undefined);
+    this.time = isDated ? Number(row[6]) : Number(row[7]) * 1000;
     this.body = Buffer.from(row[8], "hex");
   }
 

@@ -50,5 +50,6 @@ CREATE TABLE ${schema}.inbox (
 );
 CREATE INDEX inbox_expiry ON ${schema}.inbox (expires_at);
 `,
+    (schema) => `ALTER TABLE ${schema}.outbox_leases ADD COLUMN terms text[] NOT NULL DEFAULT '{}';`,
   ],
 };

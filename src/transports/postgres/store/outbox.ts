@@ -1,13 +1,14 @@
-import type { Lease, OutboxRow, OutboxStats, OutboxTable, Refusal, RefusedRow } from "../../../store/port.ts";
+import type { Lease, OutboxRow, OutboxStats, OutboxTable, Refusal, RefusedRow, Skip } from "../../../store/port.ts";
 import type { Database } from "./database.ts";
 import { Writer } from "./writer.ts";
 
 const MAX_BYTES_PER_READ = 8 * 1024 * 1024;
 
-const ROW_COLUMNS = "id, type, encode(key, 'hex'), recipient, token, encode(body, 'base64')";
-type Row = [id: string, type: string, key: string | null, to: string | null, token: string, body: string];
+const ROW_COLUMNS = `id, type, encode(key, 'hex'), recipient, token, encode(body, 'base64'),
+  date_part('epoch', now() - due_at) * 1000`;
+type Row = [id: string, type: string, key: string | null, to: string | null, token: string, body: string, age: string];
 
-function rowOf([id, type, key, to, token, body]: Row | [...Row, ...string[]]): OutboxRow {
+function rowOf([id, type, key, to, token, body, age]: Row | [...Row, ...string[]]): OutboxRow {
   return {
     id,
     type,
@@ -15,6 +16,7 @@ function rowOf([id, type, key, to, token, body]: Row | [...Row, ...string[]]): O
     to: to ?? undefined,
     token,
     body: Buffer.from(body, "base64").toString(),
+    age: Number(age),
   };
 }
 
@@ -35,37 +37,43 @@ export class PostgresOutbox extends Writer implements OutboxTable {
     this.#leases = `${database.schema}.outbox_leases`;
   }
 
-  async claim({ targets, holder, duration }: Lease): Promise<boolean> {
+  async claim({ targets, holder, duration }: Lease): Promise<string[]> {
     const text = `
-      INSERT INTO ${this.#leases} AS lease (namespace, target, holder, expires_at)
-      SELECT $1::text, ($2::text[])[1], $3::text, now() + $4::integer * interval '1 millisecond'
-      WHERE NOT EXISTS (
-        SELECT FROM ${this.#leases} WHERE namespace = $1 AND target = $2[1] AND holder <> $3 AND expires_at > now()
-      ) AND EXISTS (${this.#firstDue("1")})
-      ON CONFLICT (namespace, target) DO UPDATE SET holder = excluded.holder, expires_at = excluded.expires_at
-      WHERE lease.holder = excluded.holder OR lease.expires_at <= now()
-      RETURNING holder`;
-    return (await this.#query(text, targets, holder, duration)).length > 0;
+      INSERT INTO ${this.#leases} AS lease (namespace, target, holder, expires_at, terms)
+      SELECT $1::text, ($2::text[])[1], $3::text, now() + $4::integer * interval '1 millisecond', ARRAY[$3::text]
+      WHERE NOT EXISTS (SELECT FROM ${this.#leases} WHERE namespace = $1 AND target = $2[1] AND expires_at > now())
+        AND EXISTS (${this.#firstDue("1")})
+      ON CONFLICT (namespace, target) DO UPDATE SET holder = excluded.holder, expires_at = excluded.expires_at,
+        terms = CASE WHEN lease.expires_at = '-infinity' AND lease.terms <> '{}' THEN lease.terms
+          ELSE excluded.terms || lease.terms END
+      WHERE lease.expires_at <= now()
+      RETURNING to_json(terms)`;
+    return JSON.parse((await this.#query(text, targets, holder, duration))[0]?.[0] ?? "[]");
   }
 
-  async read({ targets }: Lease, limit: number, stuck: readonly OutboxRow[]): Promise<OutboxRow[]> {
-    const keys = new Set(stuck.flatMap(({ key }) => key ?? []));
-    const notBehindStuck = "(key IS NULL OR key <> ALL($4::bytea[]) OR id = ANY($5::bigint[]))";
+  async read({ targets }: Lease, limit: number, { stuck, through }: Skip): Promise<OutboxRow[]> {
+    const keys = [...new Set(stuck.flatMap(({ key }) => key ?? []))].map((key) => Buffer.from(key));
+    const keysThrough = `SELECT key FROM ${this.#rows} WHERE namespace = $1 AND target = ANY($2) AND id <= $4::bigint
+      AND key IS NOT NULL AND refused_at IS NULL AND (NOT delayed OR due_at <= now())`;
+    const [only, values] =
+      through === undefined
+        ? ["(key IS NULL OR key <> ALL($4::bytea[]) OR id = ANY($5::bigint[]))", [keys, stuck.map(({ id }) => id)]]
+        : [`id > $4::bigint AND (key IS NULL OR key NOT IN (${keysThrough}))`, [through]];
     const text = `
       SELECT ${ROW_COLUMNS} FROM (
         SELECT *, sum(octet_length(body)) OVER (ORDER BY place, id) - octet_length(body) AS bytes_before
-        FROM (${this.#firstDue("$3", notBehindStuck)} ORDER BY place, id LIMIT $3) due
+        FROM (${this.#firstDue("$3", only)} ORDER BY place, id LIMIT $3) due
       ) counted
       WHERE bytes_before < ${MAX_BYTES_PER_READ} ORDER BY place, id`;
-    const values = [targets, limit, [...keys].map((key) => Buffer.from(key)), stuck.map(({ id }) => id)];
-    return (await this.#query<Row>(text, ...values)).map(rowOf);
+    return (await this.#query<Row>(text, targets, limit, ...values)).map(rowOf);
   }
 
-  async settle({ targets, holder }: Lease, sent: readonly string[]): Promise<void> {
+  async settle({ targets, holder }: Lease, sent: readonly string[], giveBack: boolean): Promise<void> {
     const text = `
       WITH sent AS (DELETE FROM ${this.#rows} WHERE id = ANY($4::bigint[]))
-      UPDATE ${this.#leases} SET expires_at = '-infinity' WHERE namespace = $1 AND target = $2 AND holder = $3`;
-    await this.#query(text, targets[0], holder, sent);
+      UPDATE ${this.#leases} SET terms = terms[1:1], expires_at = CASE WHEN $5 THEN '-infinity' ELSE expires_at END
+      WHERE namespace = $1 AND target = $2 AND holder = $3`;
+    await this.#query(text, targets[0], holder, sent, giveBack);
   }
 
   async refuse(id: string, { code, message }: Refusal): Promise<boolean> {
@@ -80,8 +88,8 @@ export class PostgresOutbox extends Writer implements OutboxTable {
       WHERE namespace = $1 AND refused_at IS NOT NULL AND id > $2 ORDER BY id LIMIT $3`;
     return (await this.#query<[...Row, refusal: string, at: string]>(text, after, limit)).map((row) => ({
       ...rowOf(row),
-      refusal: JSON.parse(row[6]),
-      refusedAt: new Date(Number(row[7])).toISOString(),
+      refusal: JSON.parse(row[7]),
+      refusedAt: new Date(Number(row[8])).toISOString(),
     }));
   }
 
