@@ -43,8 +43,8 @@ describe("the tarball", () => {
     expect(await run(temp, tool("publint"), "run", tarball, "--strict")).toContain("All good");
   });
 
-  it("has types that resolve for every export", async () => {
-    const report = await run(temp, tool("attw"), tarball, "--profile", "esm-only");
+  it("has types that resolve for every export, also under TypeScript 5's default for CommonJS", async () => {
+    const report = await run(temp, tool("attw"), tarball, "--ignore-rules", "cjs-resolves-to-esm");
     for (const path of Object.keys(manifest.exports)) expect(report).toContain(`"lanebus${path.slice(1)}"`);
   });
 });
