@@ -52,6 +52,8 @@ export function parseLine({ bytes }: Line): unknown {
       `Each event must be whole on one line. Convert with jq -c '${text === "[" ? ".[]" : "."}'.`,
     );
   }
+  if (/[\]}]\r[[{]/.test(text))
+    throw new Failure("INVALID_DATA", "The lines end in CR alone. Save the file with LF or CRLF.");
   return text === "" ? undefined : parseJson(text);
 }
 

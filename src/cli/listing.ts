@@ -32,7 +32,8 @@ export async function printListing<Item extends { id: string }>(
     // One more than is shown tells whether there are more.
     const found = await read({ after, limit: size + 1 });
     const page = found.slice(0, size);
-    if (found.length === 0) return first ? remark(options, none) : undefined;
+    if (found.length === 0)
+      return first ? remark(options, after ? `Nothing comes after "${after}".` : none) : undefined;
     const lines = options.json
       ? page.map((item) => JSON.stringify(asJson(item)))
       : table(head, page.map(rowOf), screenWidth());

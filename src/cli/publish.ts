@@ -1,4 +1,5 @@
 import { type Bus, type Connection, defineEvent, type Metadata, type Published, type Transport } from "../index.ts";
+import { describe } from "../support/describe.ts";
 import { type GlobalOptions, transportOf, withBus } from "./connect.ts";
 import { Failure, failureOf } from "./failure.ts";
 import { feed } from "./feed.ts";
@@ -30,6 +31,15 @@ function fieldOf(data: unknown, path: string): unknown {
   throw new Failure("INVALID_DATA", `The data has no string or number at "${path}".`);
 }
 
+function versionOf(data: unknown, path: string): number {
+  const value = fieldOf(data, path);
+  if (Number.isSafeInteger(value)) return value as number;
+  throw new Failure(
+    "INVALID_DATA",
+    `The version at "${path}" must be a whole number with no quotes, not ${describe(value)}.`,
+  );
+}
+
 function parseArgument(name: string, text: string): unknown {
   try {
     return parseJson(text);
@@ -42,7 +52,7 @@ function senderOf(type: string, options: PublishOptions): Sender {
   const { key, keyField, versionField, id, delay, ttl, to } = options;
   const metadata =
     options.metadata === undefined ? undefined : (parseArgument("--metadata", options.metadata) as Metadata);
-  const version = versionField === undefined ? undefined : (data: unknown) => fieldOf(data, versionField) as number;
+  const version = versionField === undefined ? undefined : (data: unknown) => versionOf(data, versionField);
   const event = defineEvent(type, { version });
   return (bus, data) => {
     // The bus would only say that the function threw.
@@ -127,6 +137,7 @@ export async function publish(type: string, json: string | undefined, options: P
   const send = senderOf(type, options);
   if (json !== undefined) {
     if (file !== undefined) throw new Failure("USAGE", "Give the event's data or --file; not both.");
+    if (/\.(jsonl?|ndjson)$/i.test(json)) throw new Failure("USAGE", `To publish a file, write --file ${json}.`);
     const data = parseArgument("The event's data", json);
     const { id } = await withPublisher(options, dryRun, (bus) => send(bus, data));
     return dryRun

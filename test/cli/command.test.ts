@@ -34,6 +34,8 @@ describe.concurrent("with no broker", () => {
     [["dead", "list", "g", "--limit", "1e3"], "whole number"],
     [["publish", "a b", "1"], "not a valid event type"],
     [["publish", "a", "{id:1}"], "not JSON"],
+    [["publish", "a", "events.jsonl"], "write --file events.jsonl"],
+    [["refused", "drop"], "either their ids or --all"],
     [["publish", "a", "--file", "no-such-file"], "Could not read no-such-file"],
     [[NASTY], "unknown command"],
     [["groups", "--uri=nats://me:secret@host?password=secret"], "'--uri=nats://***@host?password=***'"],
@@ -109,6 +111,15 @@ describeWith("nats-server", natsServerPath, "the command", () => {
     expect(s.seen.map((event) => event.data)).toEqual(data);
   });
 
+  it.concurrent("says that a version in quotes is no number", async () => {
+    await using s = await scene();
+    const { code, stderr } = await s.run("publish", "a", '{"v":"1"}', "--version-field", "v");
+    expect([code, stderr]).toEqual([
+      2,
+      'lanebus: The version at "v" must be a whole number with no quotes, not "1".\n',
+    ]);
+  });
+
   it.concurrent.each([
     ["is no JSON", "{oops}", "not JSON"],
     ["lacks its key", "{}", 'no string or number at "id"'],
@@ -116,6 +127,7 @@ describeWith("nats-server", natsServerPath, "the command", () => {
     ["has a number that would be rounded", '{"id":12345678901234567890}', "would be rounded"],
     ["is too large", JSON.stringify({ id: 1, text: "x".repeat(1_000_000) }), "maxEventSize"],
     ["is not UTF-8", Buffer.from('{"id":"é"}', "latin1"), "not UTF-8"],
+    ["ends in CR alone", '{"id":1}\r{"id":2}', "CR alone"],
     ["begins indented JSON", "[", "jq -c"],
   ])("publishes nothing, and names the first bad line, if one %s", async (_, line, message) => {
     await using s = await scene();
@@ -215,6 +227,9 @@ describeWith("nats-server", natsServerPath, "the command", () => {
     expect([page.stdout.split("\n").length, page.stderr]).toEqual([52, "There are more. Add --after 50, or --all.\n"]);
     expect(jsonLines(rest.stdout).map(({ id }) => Number(id))).toEqual(range(550, 51));
     expect([shown.code, dropped.code, unbound.code]).toEqual([3, 3, 3]);
+    const [past, refused] = await Promise.all([s.run("dead", "list", "g", "--after", "600"), s.run("refused", "list")]);
+    expect(past.stderr).toBe('Nothing comes after "600".\n');
+    expect(refused).toMatchObject({ code: 2, stderr: expect.stringContaining("--store or LANEBUS_STORE_URL") });
     const partly = await s.run("dead", "drop", "g", "7", "999", "--yes");
     expect(partly).toMatchObject({ code: 3, stdout: 'Dropped 1 dead letter of group "g".\n' });
   });
