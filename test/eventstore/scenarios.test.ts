@@ -3,6 +3,7 @@ import { describe, expect, it } from "vitest";
 import { type Context, memory, PermanentError } from "../../src/index.ts";
 import { Keyed, latch, range, statsOf, until, untilSettled } from "../../src/testing/conformance/rig.ts";
 import { eventStore } from "../../src/transports/eventstore/index.ts";
+import { FULL } from "../scenarios/size.ts";
 import { TcpProxy } from "../support/proxy.ts";
 import { ascending, GROUP, MODES, onRealServer, Scene, type Step, Stepped } from "./scene.ts";
 
@@ -123,17 +124,17 @@ describe.concurrent.each(MODES)("consuming %s", (_, mode) => {
     const attempts: number[] = [];
     const handler = async ({ n }: Step, { attempt }: Context) => {
       attempts.push(attempt);
-      await sleep(n === 2 ? 2500 : 270);
+      await sleep(n === 2 ? 2500 : n < 8 || FULL ? 270 : 20);
       if (n === 4 && attempt === 1) throw new Error("once");
       scene.seen.push(n);
     };
-    await scene.write(range(8));
+    await scene.write(range(100));
     const options = { ...mode, concurrency: 1, retry: { delay: 2200 } };
     const bus = await scene.start(options, handler, { messageTimeout: 800, maxRetryCount: 1000 });
-    await scene.untilSeen(8);
+    for (const count of [50, 100]) await scene.untilSeen(count);
     await untilSettled(bus, GROUP);
-    expect(ascending(scene.seen)).toEqual(range(8));
-    expect(ascending(attempts)).toEqual([...Array(8).fill(1), 2]);
+    expect(mode.key ? scene.seen : ascending(scene.seen)).toEqual(range(100));
+    expect(ascending(attempts)).toEqual([...Array(100).fill(1), 2]);
     expect((await statsOf(bus, GROUP)).dead).toBe(0);
     if (!mode.key) await scene.untilError("HANDLER_TIMEOUT", /message timeout of 800 ms/);
   });

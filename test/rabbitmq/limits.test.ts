@@ -73,11 +73,45 @@ describeWith("rabbitmq-server", rabbitServerPath, "a RabbitMQ with tight limits"
           }),
         ONE,
       );
-      await publishSteps(bus, ["k"], 10);
-      await until(() => history.steps.get("k")?.includes(10) && bus.health().ok);
-      expectNoSkips(history.steps.get("k"), 10);
+      await publishSteps(bus, ["k"], 100);
+      await until(() => history.steps.get("k")?.includes(100) && bus.health().ok);
+      expectNoSkips(history.steps.get("k"), 100);
       expect(aborts).toEqual(["OWNERSHIP_LOST"]);
       expect(stage.errors).toMatchObject([{ message: expect.stringMatching(/consumer_timeout/) }]);
+    });
+
+    scenario("is reported when it strikes an unkeyed event too, and none is lost", async (stage) => {
+      const handled = new Set<number>();
+      const aborts: string[] = [];
+      const bus = await stage.instance(
+        (bus) =>
+          bus.group("g", { concurrency: 1 }).on(Loose, async ({ n }, { signal }) => {
+            if (n === 3 && aborts.length === 0) await sleep(600_000, signal);
+            if (signal.aborted) aborts.push(signal.reason.code);
+            else handled.add(n);
+          }),
+        ONE,
+      );
+      await publishSteps(bus, [""], 100, Loose);
+      await until(() => handled.size === 100 && bus.health().ok);
+      expect(aborts).toEqual(["OWNERSHIP_LOST"]);
+      expect(stage.errors).toMatchObject([{ message: expect.stringMatching(/consumer_timeout/) }]);
+    });
+
+    scenario("never strikes a slow unkeyed backlog, once lanebus knows it", async (stage) => {
+      const handled: number[] = [];
+      const transport = rabbitmq({ url: server().url, consumerTimeout: CONSUMER_TIMEOUT });
+      // Quick ones come first, so that the instance has taken slow ones ahead.
+      const define = (bus: Bus) =>
+        bus.group("g", { concurrency: 1 }).on(Loose, async ({ n }) => {
+          if (n > 70) await sleep(CONSUMER_TIMEOUT / 20);
+          handled.push(n);
+        });
+      const bus = await stage.instance(define, { ...ONE, transport });
+      await publishSteps(bus, [""], 100, Loose);
+      await until(() => handled.length >= 100);
+      expect(handled.sort((a, b) => a - b)).toEqual(range(100, 1));
+      expect(stage.errors).toEqual([]);
     });
 
     scenario("never strikes a slow backlog or a long retry, once lanebus knows it", async (stage) => {
@@ -88,15 +122,15 @@ describeWith("rabbitmq-server", rabbitServerPath, "a RabbitMQ with tight limits"
       const define = (bus: Bus) =>
         bus.group("g", { concurrency: 1, retry }).on(Keyed, (step, { attempt }) =>
           history.run(step, async () => {
-            if (step.key === "slow") return sleep(CONSUMER_TIMEOUT / 20);
+            if (step.key === "slow") return sleep(step.n <= 30 ? CONSUMER_TIMEOUT / 20 : 0);
             attempts.push(attempt);
             if (attempt < 4) throw new Error("Not yet");
           }),
         );
       const bus = await stage.instance(define, { ...ONE, transport });
-      await Promise.all([publishSteps(bus, ["retried"], 1), publishSteps(bus, ["slow"], 30)]);
-      await until(() => history.count >= 31);
-      history.assertExact(["slow"], 30);
+      await Promise.all([publishSteps(bus, ["retried"], 1), publishSteps(bus, ["slow"], 100)]);
+      await until(() => history.count >= 101);
+      history.assertExact(["slow"], 100);
       expect(attempts).toEqual([1, 2, 3, 4]);
       expect(new Set(stage.codes())).toEqual(new Set(["HANDLER_FAILED"]));
     });

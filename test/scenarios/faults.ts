@@ -16,7 +16,8 @@ import {
   untilBalanced,
   untilSettled,
 } from "../../src/testing/conformance/rig.ts";
-import { Bulky, expectNoSkips, type Launch, nameOf, scenariosOn } from "./stage.ts";
+import { FULL } from "./size.ts";
+import { Bulky, expectNoSkips, type Launch, nameOf, SLACK, scenariosOn, TAKEOVER_TIME } from "./stage.ts";
 
 export interface FaultOptions {
   /** How long the broker waits for a sign of life before it gives an event to another. Omit if it cannot be put off. */
@@ -31,19 +32,21 @@ export function faultScenarios(launch: Launch, { ackDeadline }: FaultOptions = {
     scenario(`events that wait or run past the ack deadline are handled once (${kind})`, async (stage) => {
       const deadline = ackDeadline as number;
       const attempts: string[] = [];
-      const times: Record<string, number> = { long: 3 * deadline, retried: 0 };
+      const ordinary = keysNamed(100);
+      const times: Record<string, number> = { long: 3 * deadline };
+      for (const key of FULL ? ordinary : ordinary.slice(0, 3)) times[key] = deadline / 3;
       const define = (bus: Bus) =>
         bus.group("g", { concurrency: 1 }).on(event, async (step, { attempt }) => {
           attempts.push(`${step.key} ${attempt}`);
-          await sleep(times[step.key] ?? deadline / 3);
+          await sleep(times[step.key] ?? 0);
           if (step.key === "retried" && attempt === 1) throw new RetryableError("Not yet", { delay: 1.5 * deadline });
         });
       // One partition, so that keyed events queue in one instance while the other stands idle.
       const [bus] = await Promise.all(range(2).map(() => stage.instance(define, { partitions: 1 })));
-      const keys = ["retried", "long", ...keysNamed(3)];
+      const keys = ["retried", "long", ...ordinary];
       for (const key of keys) await bus?.publish(event, { key, n: 1 });
       await sleep(3 * deadline);
-      await until(() => attempts.length >= keys.length + 1);
+      for (const count of range(keys.length + 1, 1)) await until(() => attempts.length >= count);
       await untilSettled(bus as Bus, "g");
       expect(attempts.sort()).toEqual([...keys.map((key) => `${key} 1`), "retried 2"].sort());
       expect(stage.codes()).toEqual(["HANDLER_FAILED"]);
@@ -169,11 +172,14 @@ export function faultScenarios(launch: Launch, { ackDeadline }: FaultOptions = {
     await publishSteps(publisher, ["warm"], 1);
     await until(() => history.count === 1);
     proxy.swallow();
+    const silentFrom = performance.now();
+    const noticed = until(() => stage.codes().includes("UNAVAILABLE")).then(() => performance.now() - silentFrom);
     const keys = keysNamed(20);
     await Promise.all([
       publishSteps(publisher, keys, 5),
       publishSteps(publisher, ["loose"], 10, Loose),
       publishSteps(bus, ["own"], 5),
+      expect(noticed).resolves.toBeLessThan(TAKEOVER_TIME + SLACK),
       // More than the system's socket buffers take, so that the client cannot even finish writing.
       ...range(40).map(() => bus.publish(Bulky, "x".repeat(500_000))),
     ]);
@@ -183,7 +189,6 @@ export function faultScenarios(launch: Launch, { ackDeadline }: FaultOptions = {
       () => history.steps,
     );
     for (const key of [...keys, "own"]) expectNoSkips(history.steps.get(key), 5);
-    expect(stage.codes()).toContain("UNAVAILABLE");
     await until(() => bus.health().ok);
     await untilSettled(publisher, "g");
     // Each event is published just after the last arrived, so polling would make every one wait a whole interval.

@@ -4,9 +4,10 @@ import { Bell } from "../../src/support/async.ts";
 import { sleep } from "../../src/support/time.ts";
 import { Keyed, Loose, range } from "../../src/testing/conformance/rig.ts";
 import { fromUrl } from "../../src/url.ts";
+import { startIdleBus } from "./idle.ts";
 
 /** How many of each to do in a round. */
-export type Counts = Record<"reads" | "keys" | "buses", number>;
+export type Counts = Record<"reads" | "keys" | "buses", number> & { polls?: number };
 
 export interface Growth {
   phase: keyof Counts;
@@ -31,6 +32,8 @@ async function roundTrip(count: number, event = Keyed) {
   while (handled < published) await arrival.wait();
 }
 
+let idle: Awaited<ReturnType<typeof startIdleBus>> | undefined;
+
 const phases: Record<keyof Counts, (count: number) => Promise<void>> = {
   // One event at a time, so that every read finds the route empty, and waits.
   async reads(count) {
@@ -47,6 +50,10 @@ const phases: Record<keyof Counts, (count: number) => Promise<void>> = {
       await visitor.stop();
     }
   },
+  async polls(count) {
+    idle ??= await startIdleBus(url, `idle${process.pid}`);
+    await idle.poll(count);
+  },
 };
 
 /** The least of several readings, since acks, checkpoints and trimming lag behind the work. */
@@ -60,10 +67,10 @@ async function settledHeap() {
   return least;
 }
 
-for (const phase of Object.keys(phases) as (keyof Counts)[]) {
-  await phases[phase](counts[phase]);
+for (const [phase, count] of Object.entries(counts) as [keyof Counts, number][]) {
+  await phases[phase](count);
   const before = await settledHeap();
-  await phases[phase](counts[phase]);
+  await phases[phase](count);
   console.log(JSON.stringify({ phase, bytes: (await settledHeap()) - before } satisfies Growth));
 }
-await bus.stop();
+await Promise.all([bus.stop(), idle?.stop()]);

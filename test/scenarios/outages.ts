@@ -213,10 +213,12 @@ export function outageScenarios(launch: Launch) {
         let refusal: LanebusError | undefined;
         // A broker may learn of its own alarm a moment late.
         await until(async () => {
+          const calledAt = performance.now();
           refusal = await bus.publish(Bulky, "").then(
             () => undefined,
             (error) => error,
           );
+          expect(performance.now() - calledAt).toBeLessThan(PUBLISH_TIMEOUT + SLACK);
           return refusal;
         });
         expect(refusal?.message).toMatch(/full|alarm|blocked/);
