@@ -2,7 +2,7 @@ import type { ErrorCode, LanebusError } from "../errors.ts";
 import type { Forwarded } from "./forward.ts";
 import type { OutboxRow, Skip } from "./port.ts";
 
-const FAULTS_OF_THE_EVENT: readonly ErrorCode[] = ["EVENT_TOO_LARGE", "UNKNOWN_GROUP", "UNSUPPORTED"];
+const FAULTS_OF_THE_EVENT: readonly ErrorCode[] = ["EVENT_TOO_LARGE", "INVALID_NAME", "UNKNOWN_GROUP", "UNSUPPORTED"];
 
 /** Tells a row that the broker will never take from a broker that takes nothing just now. */
 export class Triage {

@@ -1,5 +1,6 @@
 import { expect, it } from "vitest";
-import { until } from "../../src/testing/conformance/rig.ts";
+import { defineEvent } from "../../src/index.ts";
+import { Keyed, until } from "../../src/testing/conformance/rig.ts";
 import { rabbitmq } from "../../src/transports/rabbitmq/index.ts";
 import { postgresPath } from "../support/postgres-server.ts";
 import { brokerOn } from "../support/rabbitmq-broker.ts";
@@ -25,6 +26,18 @@ describeWith(
     it("keeps oversized events, and goes on", async () => {
       await using desk = await Desk.on(db.server, rabbitmq(server.url));
       await expectOversizedAreKept(desk, LIMIT);
+    });
+
+    it("sets aside an event whose type fits no routing key, and goes on with its key", async () => {
+      await using desk = await Desk.on(db.server, rabbitmq(server.url));
+      const bus = await desk.instance(() => {}, { partitions: 1 });
+      await desk.commit(async (tx) => {
+        await bus.publish(defineEvent(":".repeat(150)), {}, { key: "a", tx });
+        await bus.publish(Keyed, { key: "a", n: 1 }, { tx });
+      });
+      await until(() => desk.errors.length > 0);
+      expect(await bus.refused().list()).toMatchObject([{ error: { code: "INVALID_NAME" } }]);
+      await desk.untilRelayed();
     });
 
     it("lets an inbox read other software's queue, but not a message that has no id", async () => {
