@@ -103,7 +103,9 @@ export class NatsLog implements Log {
   }
 
   track(route: number): Track {
-    return joiningTrack(new NatsTrack(this.#slice(this.#names.routeFilter(route))), this.#parts);
+    // No group's name holds an "@".
+    const markSubject = (number: number): string => this.#names.event("events", route, "@mark", String(number));
+    return joiningTrack(new NatsTrack(this.#slice(this.#names.routeFilter(route)), markSubject), this.#parts);
   }
 
   queue(group: string, routes: number): Queue {

@@ -7,15 +7,23 @@ import { Puller } from "./puller.ts";
 import { addReader, removeReader, type Slice, startingAfter } from "./slice.ts";
 import { getMessage } from "./streams.ts";
 
+/** How far behind a new reader must be, in messages of the stream, for a miscount to cost much. */
+const FAR_BEHIND = 1000;
+/** Marks are numbered by stretches of the stream, and the numbers come round again after a storage block's worth. */
+const MARK_NUMBERS = 128;
+
 /**
  * Reads in order through a throwaway consumer. A durable one would not do: it gives a new owner new messages ahead of
  * those that the last owner left unacked.
  */
 export class NatsTrack implements Track {
   readonly #slice: Slice;
+  readonly #markSubject: ((number: number) => string) | undefined;
 
-  constructor(slice: Slice) {
+  /** `markSubject` gives subjects within the slice that no group hears. */
+  constructor(slice: Slice, markSubject?: (number: number) => string) {
     this.#slice = slice;
+    this.#markSubject = markSubject;
   }
 
   async head(): Promise<number> {
@@ -38,7 +46,9 @@ export class NatsTrack implements Track {
       const message = `Stream ${stream} ends before a group's checkpoint, as after a restore from an older backup, so its next events would be skipped. Delete the group and create it again.`;
       throw new LanebusError("CONFLICT", message);
     }
-    const { name } = await addReader(session, stream, { filter_subject: filter, ...startingAfter(after, bounds) });
+    const config = { filter_subject: filter, ...startingAfter(after, bounds) };
+    const { name, num_pending: pending } = await addReader(session, stream, config);
+    if (pending > 1 && bounds.base + bounds.last - after > FAR_BEHIND) this.#mark(bounds.last);
     const puller = new Puller(session, stream, name, stop);
     let delivered = 0;
     return {
@@ -55,5 +65,15 @@ export class NatsTrack implements Track {
         removeReader(session, stream, name);
       },
     };
+  }
+
+  /**
+   * Before 2.9.15, a reader that starts in the first half of the stream's last block makes the server count its backlog
+   * again at every delivery, under the lock that publishes need. That stops once a subject lies wholly ahead of it.
+   */
+  #mark(last: number): void {
+    const { session } = this.#slice;
+    if (!this.#markSubject || !/^2\.9\.(\d|1[0-4])\b/.test(session.nc.info?.version ?? "")) return;
+    session.tell(this.#markSubject(Math.floor(last / FAR_BEHIND) % MARK_NUMBERS));
   }
 }
