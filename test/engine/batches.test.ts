@@ -251,6 +251,14 @@ describe("with the version gate", () => {
     expect(await lettersOf(bus)).toMatchObject([{ reason: "version-gap", event: { version: 43 } }]);
   });
 
+  it("reads past more early versions than a window holds", async () => {
+    const { bus, calls, publish } = await gated();
+    publish("a", [...range(1500, 2), 1]);
+    await tick(10_000);
+    expect(calls.join(" ").split(" ")).toEqual(range(1501, 1).map((n) => `a${n}`));
+    expect(statusOf(bus)?.dead).toBe(0);
+  });
+
   it("handles shuffled and repeated versions once each, in order", async () => {
     const versions = fc.shuffledSubarray([...range(12, 1), ...range(12, 1)], { minLength: 24 });
     const { calls, publish } = await gated({ size: 7 });
