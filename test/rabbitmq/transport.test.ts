@@ -27,7 +27,9 @@ import { describeWith } from "../support/requires.ts";
 const FEW = { partitions: 2 };
 
 describeWith("rabbitmq-server", rabbitServerPath, "the RabbitMQ transport", () => {
-  const { scenario, server } = scenariosOnRabbit();
+  // How long a rung waits to try again with a message that reached no queue. The default is three minutes.
+  const advanced = "{dead_letter_worker_publisher_confirm_timeout, 5000}";
+  const { scenario, server } = scenariosOnRabbit(() => ({ advanced }));
 
   /** A connection whose plain channels have some of their methods replaced. */
   async function connectWith(replace: (channel: Channel) => Partial<Channel>) {
@@ -307,6 +309,23 @@ describeWith("rabbitmq-server", rabbitServerPath, "the RabbitMQ transport", () =
       expect(Number(handledAt[1]) - publishedAt).toBeGreaterThan(1000);
       expect(stage.errors).toMatchObject([{ code: "RESOURCE_LOST", message: expect.stringContaining("@wait") }]);
     });
+
+    for (const lost of ["exchange", "lower rung"]) {
+      scenario(`a delayed event that needs the ${lost} while it is gone arrives once it is back`, async (stage) => {
+        const names = new Names(stage.namespace);
+        const seen: number[] = [];
+        const bus = await stage.instance((bus) => bus.group("g").on(Loose, ({ n }) => seen.push(n)), FEW);
+        const delay = 2048 + 16;
+        await bus.publish(Loose, { key: "", n: 1 }, { delay });
+        await server().withChannel<unknown>((channel) =>
+          lost === "exchange" ? channel.deleteExchange(names.events) : channel.deleteQueue(names.own("wait/16")),
+        );
+        await sleep(delay + 500);
+        await stage.bus().publish(Loose, { key: "", n: 2 }, { delay: 16 });
+        await until(() => seen.includes(1) && seen.includes(2));
+        expect(stage.codes()).toEqual(["RESOURCE_LOST"]);
+      });
+    }
 
     scenario("nothing is reported lost after a first declaration that was cut short", async (stage) => {
       const define = (bus: Bus) => bus.group("g").on(Keyed, () => {});

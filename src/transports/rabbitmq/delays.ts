@@ -4,7 +4,7 @@ import { unsupported } from "../../transport/errors.ts";
 import { Reply, resourceLost, tolerate } from "./errors.ts";
 import type { Access } from "./record-queue.ts";
 import type { Registry } from "./registry.ts";
-import { declareDueExchange, quorum } from "./topology.ts";
+import { declareDueExchange, declareDueQueue, quorum } from "./topology.ts";
 
 const STEP = 16;
 const RUNGS = 31;
@@ -93,10 +93,8 @@ export class Delays {
         report(resourceLost(`A queue of delayed events, under "${names.own("wait/")}", was gone`));
         this.#wanted = Math.max(this.#wanted, longestWait);
       }
-      const due = await declareDueExchange(channel, names);
-      // A rung keeps a message that reaches no queue, and a few of those would stop it. This queue takes every one.
-      await channel.assertQueue(due, quorum({ "x-message-ttl": 1 }));
-      await channel.bindQueue(due, due, "");
+      await declareDueExchange(channel, names);
+      await declareDueQueue(channel, names);
       for (let wait = Math.max(STEP, 2 * this.#declared); wait <= this.#wanted; wait *= 2) {
         const [rung, below] = [this.nameOf(wait), this.nameOf(wait / 2)];
         const expiry = {

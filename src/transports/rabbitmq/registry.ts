@@ -12,6 +12,7 @@ import { type Access, type Held, RecordQueue, type Versioned } from "./record-qu
 import {
   declareCopiesExchange,
   declareDueExchange,
+  declareDueQueue,
   declareRecordQueue,
   GroupTopology,
   type Shape,
@@ -242,6 +243,7 @@ export class Registry {
       const { channel } = held.wire;
       const groups = held.value.groups.filter((group) => !group.deleted);
       await this.#declareExchange(channel, groups);
+      if (held.value.longestWait !== undefined) await declareDueQueue(channel, names);
       if (groups.length === 0) return;
       // Broadcast instances bind their queues again when they hear of a change.
       await held.write(held.value);

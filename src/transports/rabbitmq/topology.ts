@@ -31,6 +31,18 @@ export async function declareDueExchange(channel: Channel, names: Names, into: s
   return exchange;
 }
 
+/** A second routing key, on every delayed event. */
+export const DUE_KEY = "@due";
+
+/**
+ * A rung keeps a message that reaches no queue, and a few of those would stop it. This queue takes every one, but only
+ * through the main exchange. So while that is gone, what falls due is kept.
+ */
+export async function declareDueQueue(channel: Channel, names: Names): Promise<void> {
+  await channel.assertQueue(names.own("due"), quorum({ "x-message-ttl": 1 }));
+  await channel.bindQueue(names.own("due"), names.events, DUE_KEY);
+}
+
 /** Holds a spare of the bindings of broadcast instances, which no record lists. Gives its name. */
 export async function declareCopiesExchange(channel: Channel, names: Names): Promise<string> {
   return (await channel.assertExchange(names.own("copies"), "topic")).exchange;

@@ -10,6 +10,7 @@ import { eventKey, groupKey } from "./names.ts";
 import type { Parcel, Receipt } from "./outlet.ts";
 import type { Access } from "./record-queue.ts";
 import { findGroup, type Registry } from "./registry.ts";
+import { DUE_KEY } from "./topology.ts";
 
 const PREPARATION_TIME = 5000;
 /** How long the layout is trusted to say that a group exists. */
@@ -94,7 +95,7 @@ export class Writer {
     const waits = waitsOf(delay);
     for (const wait of waits) options.headers[headerOf(wait)] = true;
     const exchange = this.delays.nameOf(waits[0] ?? 0);
-    return { exchange, key, content, options: { ...options, mandatory: true, messageId: token }, token };
+    return { exchange, key, content, options: { ...options, CC: DUE_KEY, mandatory: true, messageId: token }, token };
   }
 
   #resultOf({ to, delay, note }: Outgoing, receipt: Receipt, explained: boolean): Result {
