@@ -1,0 +1,92 @@
+import { describe, expect } from "vitest";
+import { type Bus, PermanentError } from "../../src/index.ts";
+import {
+  Keyed,
+  keysNamed,
+  publishSteps,
+  range,
+  type Step,
+  statsOf,
+  until,
+  untilSettled,
+} from "../../src/testing/conformance/rig.ts";
+import { rabbitmq } from "../../src/transports/rabbitmq/index.ts";
+import { Names } from "../../src/transports/rabbitmq/names.ts";
+import { expectNoSkips } from "../scenarios/stage.ts";
+import { connectWith, FEW, type OnRabbit } from "./rig.ts";
+
+export function describeDeadLetters({ scenario, server }: OnRabbit) {
+  describe("dead letters", () => {
+    scenario("listing dead letters 100 times, from two buses at once, changes nothing", async (stage) => {
+      const define = (bus: Bus) => bus.group("g").on(Keyed, () => Promise.reject(new PermanentError("No")));
+      const buses = [await stage.instance(define, FEW), stage.bus()] as const;
+      await publishSteps(buses[0], ["k"], 30);
+      await until(async () => (await statsOf(buses[0], "g")).dead === 30);
+      const before = await buses[0].deadLetters("g").list();
+      expect(before.map(({ event }) => (event.data as Step).n)).toEqual(range(30, 1));
+      await Promise.all(
+        buses.map(async (bus) => {
+          for (const limit of range(50, 1))
+            expect(await bus.deadLetters("g").list({ limit })).toEqual(before.slice(0, limit));
+        }),
+      );
+      await until(async () => (await statsOf(buses[0], "g")).dead === 30);
+    });
+
+    scenario("dead letters are replayed oldest first from a shuffled queue, and a cut loses none", async (stage) => {
+      const COUNT = 2500;
+      const seen: number[] = [];
+      let broken = true;
+      const define = (bus: Bus) =>
+        bus.group("g").on(Keyed, ({ key, n }) => {
+          if (broken) throw new PermanentError("No");
+          if (key === "k0") seen.push(n);
+        });
+      const bus = await stage.instance(define, { partitions: 1 });
+      const keys = keysNamed(50);
+      await publishSteps(bus, keys, COUNT / 50);
+      await until(() => bus.health().groups[0]?.dead === COUNT);
+      broken = false;
+      await bus.deadLetters("g").list();
+      // Each reading that is cut short sends the head of the queue to its end.
+      for (const prefetch of [700, 333]) {
+        await server().withChannel(async (channel) => {
+          let count = 0;
+          await channel.prefetch(prefetch);
+          await channel.consume(new Names(stage.namespace).ofGroup("g", "dead"), () => count++);
+          await until(() => count === prefetch);
+        });
+      }
+      expect(await bus.deadLetters("g").drop({ key: "k7" })).toBe(50);
+      const proxy = await stage.proxy();
+      const operator = stage.bus({ transport: rabbitmq(proxy.url) });
+      const onProgress = (done: number) => done > 1000 && proxy.cut();
+      await expect(operator.deadLetters("g").replay("all", { onProgress })).rejects.toThrow();
+      await until(() => seen.length >= 20);
+      expect(seen.slice(0, 20)).toEqual(range(20, 1));
+      await bus.deadLetters("g").replay("all");
+      await untilSettled(bus, "g");
+      expectNoSkips(seen, 50);
+      expect(bus.health().groups[0]?.handled).toBeGreaterThanOrEqual(COUNT - 50);
+      expect(await bus.deadLetters("g").list()).toEqual([]);
+    });
+
+    scenario("the layout and the dead letters are found though the broker counts them as none", async (stage) => {
+      const define = (bus: Bus) => bus.group("g").on(Keyed, () => Promise.reject(new PermanentError("No")));
+      const consumer = await stage.instance(define, FEW);
+      await publishSteps(consumer, ["k"], 5);
+      await until(async () => (await statsOf(consumer, "g")).dead === 5);
+      await consumer.stop();
+      const connection = await connectWith(server().url, (channel) => {
+        const check = channel.checkQueue.bind(channel);
+        return { checkQueue: async (queue) => ({ ...(await check(queue)), messageCount: 0, consumerCount: 0 }) };
+      });
+      const bus = stage.bus({ transport: rabbitmq({ connection }) });
+      const letters = bus.deadLetters("g");
+      expect(await letters.replay("all")).toBe(5);
+      expect(await letters.list()).toEqual([]);
+      await bus.stop();
+      await connection.close();
+    });
+  });
+}

@@ -1,0 +1,150 @@
+import { describe, expect } from "vitest";
+import type { Bus } from "../../src/index.ts";
+import { sleep } from "../../src/support/time.ts";
+import { History } from "../../src/testing/conformance/history.ts";
+import { keysNamed, range, type Step, statsOf, until, untilSettled } from "../../src/testing/conformance/rig.ts";
+import type { RabbitMQMessage } from "../../src/transports/rabbitmq/index.ts";
+import type { Stage } from "../scenarios/stage.ts";
+import type { OnRabbit } from "./rig.ts";
+
+export function describeExternalQueue({ scenario, server }: OnRabbit) {
+  describe("an external queue", () => {
+    async function fill(stage: Stage, type: string, bodies: unknown[], options = {}, more = {}) {
+      const queue = `legacy-${stage.namespace}`;
+      await server().withChannel(async (channel) => {
+        await channel.assertQueue(queue, { maxLength: 100_000, arguments: { "x-queue-type": type, ...more } });
+        for (const body of bodies) {
+          channel.sendToQueue(queue, Buffer.isBuffer(body) ? body : Buffer.from(JSON.stringify(body)), options);
+        }
+      });
+      return queue;
+    }
+
+    scenario("gets retries, dead letters and replays, with the message as it came", async (stage) => {
+      const headers = { tenant: "é", bytes: Buffer.from([1, 2]), bulk: "x".repeat(40_000) };
+      const bodies = [{ n: 1 }, Buffer.from([0xff]), { n: 1 }];
+      const external = await fill(stage, "classic", bodies, { type: "legacy.order", headers });
+      const seen: unknown[] = [];
+      const ids = new Set<string>();
+      let broken = true;
+      const bus = await stage.instance((bus) =>
+        bus.group("g", { external, retry: { attempts: 2, delay: 1 } }).on("legacy.*", (data, ctx) => {
+          const { properties, fields } = ctx.raw as RabbitMQMessage;
+          seen.push([data, ctx.attempt]);
+          ids.add(ctx.id);
+          expect([ctx.metadata.tenant, properties.headers, fields.routingKey]).toEqual(["é", headers, external]);
+          if (broken && Buffer.isBuffer(data)) throw new Error("Broken");
+        }),
+      );
+      await until(async () => seen.length === 4 && (await statsOf(bus, "g")).dead === 1);
+      const [letter] = await bus.deadLetters("g").list();
+      expect([letter?.event.type, letter?.body, letter?.error.message]).toEqual(["legacy.order", bodies[1], "Broken"]);
+      broken = false;
+      await bus.deadLetters("g").replay("all");
+      await until(() => bus.health().groups[0]?.handled === 3);
+      expect(seen).toEqual([0, 1, 1, 2, 1].map((index, at) => [bodies[index], at === 2 ? 2 : 1]));
+      expect(ids.size).toBe(3);
+      await untilSettled(bus, "g");
+      await bus.deleteGroup("g");
+      // Declaring it as its owner does would fail if lanebus had changed it.
+      await fill(stage, "classic", []);
+    });
+
+    for (const type of ["classic", "quorum"]) {
+      scenario(`with a key has one reader at a time, in order through handovers (${type})`, async (stage) => {
+        const keys = keysNamed(10);
+        const steps = range(60, 1).flatMap((n) => keys.map((key) => ({ key, n })));
+        const external = await fill(stage, type, steps);
+        const history = new History();
+        const options = { external, key: ({ data }: { data: unknown }) => (data as Step).key };
+        const join = () =>
+          stage.instance((bus) =>
+            bus.group("g", options).on("*", (step) => history.run(step as Step, () => sleep(20))),
+          );
+        let reader = await join();
+        for (const goal of [100, 200, 300]) {
+          const next = await join();
+          await until(() => history.count >= goal);
+          await reader.stop();
+          reader = next;
+        }
+        await until(() => history.count >= 600);
+        await untilSettled(reader, "g");
+        history.assertExact(keys, 60);
+      });
+    }
+
+    /** Declares a quorum queue with RabbitMQ 4's default delivery limit, whichever version this is. */
+    function fillLimited(stage: Stage, bodies: unknown[], options = {}) {
+      return fill(stage, "quorum", bodies, options, { "x-delivery-limit": 20 });
+    }
+
+    scenario("with a key loses, repeats and reorders nothing through more restarts than its limit", async (stage) => {
+      const keys = keysNamed(5);
+      const stepsFrom = (first: number) => range(20, first).flatMap((n) => keys.map((key) => ({ key, n })));
+      const properties = { type: "legacy.step", headers: { bytes: Buffer.from([1, 2]) }, expiration: "600000" };
+      const external = await fillLimited(stage, stepsFrom(1), properties);
+      const history = new History();
+      const options = { external, concurrency: 1, key: ({ data }: { data: unknown }) => (data as Step).key };
+      let allowance = 0;
+      const define = (bus: Bus) =>
+        bus.group("g", options).on("legacy.*", async (step, { signal, raw }) => {
+          expect(raw).toMatchObject({ properties, fields: { routingKey: external } });
+          if (allowance-- > 0) await history.run(step as Step);
+          else await sleep(600_000, signal);
+        });
+      for (const round of range(28, 1)) {
+        // These stay in the source for longer, behind the ones that have left it.
+        if (round === 5 || round === 20) await fillLimited(stage, stepsFrom(round === 5 ? 21 : 41), properties);
+        allowance = 2;
+        const bus = await stage.instance(define);
+        await until(() => history.count === 2 * round && allowance < 0);
+        await bus.stop({ timeout: 0 });
+      }
+      const observer = stage.bus();
+      await until(async () => (await statsOf(observer, "g")).backlog === 300 - 56);
+      allowance = Infinity;
+      const last = await stage.instance(define);
+      await until(() => history.count >= 300);
+      await untilSettled(observer, "g");
+      history.assertExact(keys, 60);
+      expect(stage.errors).toEqual([]);
+      await last.stop();
+      await observer.deleteGroup("g");
+      expect((await stage.broker.resources?.(stage.namespace))?.filter((name) => name.includes("/g/"))).toEqual([]);
+    });
+
+    scenario("without a key keeps a message that is given back more often than its limit", async (stage) => {
+      const external = await fillLimited(stage, [1], { messageId: "m1", type: "legacy.order" });
+      const seen = new Set<string>();
+      let tries = 0;
+      const define = (bus: Bus) =>
+        bus.group("g", { external }).on("legacy.*", async (data, { id, signal }) => {
+          seen.add(`${id} ${data}`);
+          if (++tries <= 25) await sleep(600_000, signal);
+        });
+      for (const round of range(25, 1)) {
+        const bus = await stage.instance(define);
+        await until(() => tries === round);
+        await bus.stop({ timeout: 0 });
+      }
+      const bus = await stage.instance(define);
+      await until(() => bus.health().groups[0]?.handled === 1);
+      await untilSettled(bus, "g");
+      expect([seen, tries, stage.errors]).toEqual([new Set(["m1 1"]), 26, []]);
+    });
+
+    scenario("must exist, and is never declared by lanebus", async (stage) => {
+      const external = `legacy-${stage.namespace}`;
+      let count = 0;
+      const define = (bus: Bus) => bus.group("g", { external }).on("*", () => count++);
+      await expect(stage.instance(define)).rejects.toMatchObject({ code: "INVALID_OPTION" });
+      await fill(stage, "classic", []);
+      const bus = await stage.instance(define);
+      await server().withChannel((channel) => channel.deleteQueue(external));
+      await until(() => /external queue .* is gone/.test(bus.health().problems.join()));
+      await fill(stage, "quorum", [1]);
+      await until(() => count === 1 && bus.health().ok);
+    });
+  });
+}
