@@ -71,9 +71,8 @@ export function restoreNats(url: string, streams: StreamDump[]) {
       await jsm.streams.add(config);
       let last = 0;
       for (const { seq, subject, headers: values, body } of messages) {
-        // Checkpoints and split letters refer to sequences, so gaps are kept. Nothing refers to a record's.
-        while (config.max_msgs_per_subject !== 1 && ++last < seq)
-          await jsm.streams.deleteMessage(config.name, (await js.publish(subject)).seq);
+        // Checkpoints, split letters and the ids of records refer to sequences, so the gaps are kept.
+        while (++last < seq) await jsm.streams.deleteMessage(config.name, (await js.publish(`${subject}.gap`)).seq);
         const headers = newHeaders();
         for (const [name, value] of Object.entries(values)) headers.set(name, value);
         // A record's id names a revision, which the renumbered record could reach again and be taken for a duplicate.
@@ -84,7 +83,7 @@ export function restoreNats(url: string, streams: StreamDump[]) {
         const consumer = await js.consumers.get(config.name, (await jsm.consumers.add(config.name, settings)).name);
         const taken = [];
         while ((taken.at(-1)?.seq ?? 0) < (acked.at(-1) ?? 0)) {
-          const message = await consumer.next({ expires: 3000 });
+          const message = await consumer.next();
           if (!message) throw new Error(`${settings.durable_name} acked a message that is not there`);
           taken.push(message);
         }

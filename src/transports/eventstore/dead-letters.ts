@@ -1,9 +1,10 @@
 import { hasCode, type LanebusError } from "../../errors.ts";
+import { fieldsOf } from "../../support/fields.ts";
 import { listFrom, takeFrom } from "../../transport/letters.ts";
 import { readRecord, updateRecord } from "../../transport/log/ledger.ts";
 import type { LetterTest, StoredLetter } from "../../transport/port.ts";
 import { withBodies } from "./bodies.ts";
-import { externalOf, type FeedEntry, fieldsOf, isEvent, LINK_TYPE } from "./entry.ts";
+import { externalOf, type FeedEntry, isEvent, LINK_TYPE } from "./entry.ts";
 import { parkedStream } from "./names.ts";
 import { countOutside, type Ranges, skip, union } from "./ranges.ts";
 import type { GroupRecord } from "./registry.ts";

@@ -4,8 +4,6 @@ import { invalidOption } from "../../support/options.ts";
 import { showable } from "../../support/showable.ts";
 import type { Body, Delivery, ExternalMessage } from "../../transport/port.ts";
 
-export { fieldsOf };
-
 /** `ctx.raw`: an entry of the server's feed. For a link, the fields without "position" are those of its target. */
 export interface EventStoreEntry {
   eventId: string;

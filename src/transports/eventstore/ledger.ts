@@ -1,6 +1,7 @@
 import { ignore } from "../../support/async.ts";
+import { fieldsOf } from "../../support/fields.ts";
 import type { Ledger, Stored } from "../../transport/log/ledger.ts";
-import { fieldsOf, isEvent } from "./entry.ts";
+import { isEvent } from "./entry.ts";
 import type { Client } from "./http.ts";
 import { ownStream } from "./names.ts";
 import type { Numbered, Streams } from "./streams.ts";

@@ -1,6 +1,7 @@
 import { randomUUID } from "node:crypto";
+import { fieldsOf } from "../../support/fields.ts";
 import type { Body, Delivery } from "../../transport/port.ts";
-import { type FeedEntry, fieldsOf, isEvent } from "./entry.ts";
+import { type FeedEntry, isEvent } from "./entry.ts";
 import { ownStream } from "./names.ts";
 import type { NewEvent, Streams } from "./streams.ts";
 
