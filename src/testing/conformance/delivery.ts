@@ -1,5 +1,5 @@
 import assert from "node:assert/strict";
-import { type Bus, defineEvent } from "../../index.ts";
+import { type Bus, defineEvent, type Group } from "../../index.ts";
 import { sleep } from "../../support/time.ts";
 import { History } from "./history.ts";
 import {
@@ -158,6 +158,25 @@ export const delivery: Cases = {
     );
     stuck.open();
     await until(() => taken + done.size === 41);
+  },
+
+  async "events of a type that only a newer instance knows do not clog an older one"(rig) {
+    const Newer = defineEvent<number>("newer");
+    const seen = { known: 0, newer: [] as number[] };
+    const older = (bus: Bus): Group => bus.group("g", { concurrency: 1 }).on(Loose, () => seen.known++);
+    const next = rig.bus();
+    older(next).on(Newer, (n) => seen.newer.push(n));
+    await next.setup();
+    await rig.instance(older);
+    await Promise.all(range(50).map((n) => next.publish(Newer, n)));
+    await publishSteps(next, [""], 5, Loose);
+    await until(() => seen.known === 5);
+    await next.start();
+    await until(() => seen.newer.length >= 50);
+    assert.deepEqual(
+      seen.newer.sort((a, b) => a - b),
+      range(50),
+    );
   },
 
   async "a failed unkeyed event may be retried by another instance"(rig) {
