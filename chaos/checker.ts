@@ -36,11 +36,16 @@ interface Debt {
   owed: readonly number[];
 }
 
+interface Place {
+  readonly call: Entry;
+  /** It has succeeded or failed for good, so the key may go on. */
+  passed: boolean;
+}
+
 /** One key in one group. */
 interface Lane {
-  /** The latest call for an ordered event, and whether the key may go past it. */
-  latest?: Entry;
-  passed: boolean;
+  /** The latest call for an ordered event. While it is unknown whether a call straddled a freeze, both readings. */
+  places: Place[];
   /** The latest call of any kind. */
   begun?: Entry;
   /** Calls that have neither ended nor been aborted. */
@@ -180,9 +185,11 @@ export class Checker {
     if (entry.flow !== "unkeyed") {
       const lane = this.#laneOf(entry);
       // A freeze can fall between a handler's call and its first line, so this one call may date from before it.
-      if (waking && lane.begun && lane.begun.process !== entry.process && lane.begun.at >= consumer.frozenAt) return;
-      this.#checkOverlap(entry, lane);
-      if (entry.flow === "ordered" && !series.rejected?.has(entry.n)) this.#checkOrder(entry, lane, series);
+      const { begun } = lane;
+      const mayBeOld =
+        waking && begun !== undefined && begun.process !== entry.process && begun.at >= consumer.frozenAt;
+      if (!mayBeOld) this.#checkOverlap(entry, lane);
+      if (entry.flow === "ordered" && !series.rejected?.has(entry.n)) this.#checkOrder(entry, lane, series, mayBeOld);
     }
     this.#moved(entry, this.#routeOf(series, entry.group));
   }
@@ -197,14 +204,16 @@ export class Checker {
     lane.begun = entry;
   }
 
-  #checkOrder(entry: Entry, lane: Lane, { rejected }: Series): void {
-    const last = lane.latest?.n ?? 0;
-    let furthest = lane.passed ? last + 1 : last;
+  #checkOrder(entry: Entry, lane: Lane, { rejected }: Series, mayBeOld: boolean): void {
+    const place = { call: entry, passed: false };
+    let furthest = Math.max(1, ...lane.places.map(({ call, passed }) => (passed ? call.n + 1 : call.n)));
     while (rejected?.has(furthest)) furthest++;
-    if (entry.n > furthest)
-      this.#find("skip", entry, `came after ${last}${lane.passed ? "" : ", which did not succeed"}`);
-    lane.latest = entry;
-    lane.passed = false;
+    if (mayBeOld) {
+      if (entry.n <= furthest) lane.places.push(place);
+      return;
+    }
+    if (entry.n > furthest) this.#find("skip", entry, `began when the key's next was ${furthest}`);
+    lane.places = [place];
   }
 
   #moved({ at, process, flow }: Entry, route: Route): void {
@@ -222,9 +231,9 @@ export class Checker {
     this.#processOf(entry).waking = false;
     if (flow !== "unkeyed") {
       const lane = this.#laneOf(entry);
-      const call = lane.running.find((each) => each.process === process && each.flow === flow && each.n === n);
-      lane.running = lane.running.filter((each) => each !== call);
-      if (settles && call && call === lane.latest) lane.passed = true;
+      const isSame = (call: Entry): boolean => call.process === process && call.flow === flow && call.n === n;
+      lane.running = lane.running.filter((call) => !isSame(call));
+      for (const place of settles ? lane.places : []) place.passed ||= isSame(place.call);
     }
     if (kind === "abort") this.counts.aborted++;
     if (kind === "abort" && series.calm && series.calm.since === this.#calmSince && n >= series.calm.from)
@@ -320,7 +329,7 @@ export class Checker {
   }
 
   #laneOf({ key, group }: Entry): Lane {
-    return ensure(this.#lanes, key * GROUPS.length + group, () => ({ passed: true, running: [] }));
+    return ensure(this.#lanes, key * GROUPS.length + group, () => ({ places: [], running: [] }));
   }
 
   #routeOf({ route }: Series, group: number): Route {

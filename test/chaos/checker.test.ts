@@ -57,6 +57,8 @@ cases("order", [
   ["going past an unconfirmed publish", "P publish 1 2, A run 2", ["skip"]],
   ["delayed and unkeyed events in any order", "P send u1 u2 d1 d2, A run u2 d2 u1 d1, end", []],
   ["one call that a freeze cut in two", "P send 1 2 3 4, A run 1, A freeze, B run 2 3, A thaw, A run 2, B run 4", []],
+  ["a takeover straight after a thaw", "P send 1 2 3, A freeze, B run 1, B kill, A thaw, A run 2 3, end", []],
+  ["a takeover after a thaw that skips", "P send 1 2 3 4, A freeze, B run 1, B kill, A thaw, A run 3 4", ["skip"]],
   ["a second call after a thaw", "P send 1 2 3 4, A freeze, B run 1 2 3, A thaw, A run 1 2, B run 4", ["skip"]],
   ["a skip straight after a thaw", "P send 1 2 3, A run 1, A freeze, A thaw, A run 3", ["skip"]],
 ]);
