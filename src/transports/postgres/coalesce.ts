@@ -7,12 +7,12 @@ interface Request<Ask, Answer> {
 /** Serves together the calls of one turn of the event loop, and those that come while the last lot is being served. */
 export function coalesce<Ask, Answer>(
   serve: (asks: Ask[]) => Promise<readonly Answer[]>,
-  most = 256,
+  most = (): number => 256,
 ): (ask: Ask) => Promise<Answer> {
   const waiting: Request<Ask, Answer>[] = [];
   let busy = false;
   const flush = async (): Promise<void> => {
-    const requests = waiting.splice(0, most);
+    const requests = waiting.splice(0, most());
     try {
       const answers = await serve(requests.map(({ ask }) => ask));
       for (const [index, { resolve }] of requests.entries()) resolve(answers[index] as Answer);

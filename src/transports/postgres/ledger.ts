@@ -51,11 +51,14 @@ export class PostgresLedger implements Ledger {
     return this.#watch.listen(key, listener);
   }
 
-  readonly #put = coalesce(async (puts: Put[]) => {
-    const sorted = puts.toSorted((a, b) => Number(a.key > b.key) - Number(a.key < b.key));
-    const columns = (["key", "value", "revision"] as const).map((column) => sorted.map((put) => put[column]));
-    const text = `SELECT * FROM ${this.#database.schema}.put($1, $2, $3, $4)`;
-    const rows = await this.#database.control<[string | null]>(text, columns);
-    return puts.map((put) => Number(rows[sorted.indexOf(put)]?.[0]) || undefined);
-  }, 64);
+  readonly #put = coalesce(
+    async (puts: Put[]) => {
+      const sorted = puts.toSorted((a, b) => Number(a.key > b.key) - Number(a.key < b.key));
+      const columns = (["key", "value", "revision"] as const).map((column) => sorted.map((put) => put[column]));
+      const text = `SELECT * FROM ${this.#database.schema}.put($1, $2, $3, $4)`;
+      const rows = await this.#database.control<[string | null]>(text, columns);
+      return puts.map((put) => Number(rows[sorted.indexOf(put)]?.[0]) || undefined);
+    },
+    () => 64,
+  );
 }

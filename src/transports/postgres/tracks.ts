@@ -7,17 +7,20 @@ import { CONTENT } from "./sql/routine.ts";
 import { TopicWaiter } from "./topic-waiter.ts";
 import { topics, type Watch } from "./watch.ts";
 
-const READERS_PER_QUERY = 32;
+const FIRST_READERS_PER_QUERY = 4;
+const MOST_READERS_PER_QUERY = 32;
 
 interface Ask extends Room {
   readonly route: number;
   readonly after: number;
 }
 
-/** The routes of a namespace, read in order. One query serves all the readers that are waiting. */
+/** The routes of a namespace, read in order. Readers that are waiting share a query. */
 export class Tracks {
   readonly #database: Database;
   readonly #watch: Watch;
+  /** Each reader gets an event however large it is, so fewer share a query until events are known to be small. */
+  #readersPerQuery = FIRST_READERS_PER_QUERY;
 
   constructor(database: Database, watch: Watch) {
     this.#database = database;
@@ -40,7 +43,7 @@ export class Tracks {
   async #open(route: number, start: number, stop: AbortSignal): Promise<Reader> {
     let after = start;
     // Only a reader that cannot be opened shows in health().
-    await this.#read({ route, after, events: 0, bytes: 0 });
+    await this.#probe({ route, after, events: 0, bytes: 0 });
     const waiter = new TopicWaiter(this.#watch, [topics.route(route)], stop);
     return {
       read: async (room) => {
@@ -56,7 +59,21 @@ export class Tracks {
     };
   }
 
-  readonly #read = coalesce(async (wanted: Ask[]) => {
+  readonly #probe = coalesce((asks: Ask[]) => this.#readTogether(asks));
+
+  readonly #read = coalesce(
+    async (asks: Ask[]) => {
+      const answers = await this.#readTogether(asks);
+      let largest = 0;
+      for (const { entries } of answers) for (const { body } of entries) largest = Math.max(largest, body.length);
+      const fitting = Math.max(1, Math.floor(MAX_READ_BYTES / largest));
+      this.#readersPerQuery = Math.min(fitting, 2 * this.#readersPerQuery, MOST_READERS_PER_QUERY);
+      return answers;
+    },
+    () => this.#readersPerQuery,
+  );
+
+  async #readTogether(wanted: Ask[]): Promise<{ entries: PostgresEntry[]; full: boolean }[]> {
     const share = MAX_READ_BYTES / wanted.length;
     const asks = wanted.map((ask) => ({ ...ask, bytes: Math.ceil(Math.min(ask.bytes, share)) }));
     const columns = (["route", "after", "events", "bytes"] as const).map((column) => asks.map((ask) => ask[column]));
@@ -66,7 +83,7 @@ export class Tracks {
       lists[Number(row[0]) - 1]?.push(new PostgresEntry(row));
     }
     return lists.map((entries, index) => ({ entries, full: fills(entries, asks[index] as Ask) }));
-  }, READERS_PER_QUERY);
+  }
 
   async #fetch(route: number, positions: readonly number[]): Promise<Entry[]> {
     // With ORDER BY, the planner may walk the whole route to save itself a sort.
