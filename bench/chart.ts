@@ -1,15 +1,15 @@
-/** Draws the ordered and faulty workloads of a run's `--json` file: npx tsx bench/chart.ts results.json chart.svg */
+/** Draws the rates in a run's `--json` file: npx tsx bench/chart.ts results.json chart.svg */
 import { readFileSync, writeFileSync } from "node:fs";
 import { BROKER_NAMES, type WorkloadName } from "./contender.ts";
 import { format } from "./figures.ts";
 import { medianOf, type Results, type Row } from "./report.ts";
 
 const PANELS: [WorkloadName, string][] = [
-  ["ordered", "ordered: 1,000 keys, 5 ms each"],
+  ["ordered", "ordered: 5 ms each"],
   ["faulty", "faulty: 1 % fail once"],
   ["flood", "flood: no keys, no wait"],
 ];
-const [MARGIN, LABELS, PANEL, LONGEST_BAR, TOP, LINE, BAR, GAP] = [16, 310, 190, 130, 84, 20, 13, 12];
+const [MARGIN, LABELS, PANEL, LONGEST_BAR, TOP, LINE, BAR, GAP] = [16, 310, 190, 120, 84, 20, 13, 12];
 const WIDTH = LABELS + PANELS.length * PANEL;
 
 /** The background is painted too, since a page's theme need not be the one that an image is told of. */
@@ -27,7 +27,7 @@ if (!output) throw new Error("Give a file that `npm run bench -- --json` wrote, 
 const { machine, rounds, rows: allRows }: Results = JSON.parse(readFileSync(input, "utf8"));
 const rateOf = (row: Row, workload: WorkloadName) => medianOf(row, workload)?.value ?? 0;
 // With no broker, memory's figures would only squeeze the others.
-const rows = allRows.filter((row) => row.broker !== "memory" && rateOf(row, "ordered") > 0);
+const rows = allRows.filter((row) => row.broker !== "memory" && PANELS.some(([workload]) => rateOf(row, workload) > 0));
 const highest = Math.max(...rows.flatMap((row) => PANELS.map(([workload]) => rateOf(row, workload))));
 
 const escaped = (words: string) => words.replace(/[&<]/g, (character) => `&#${character.charCodeAt(0)};`);

@@ -139,7 +139,7 @@ const bareTopic: Contender = {
 /** Adds what the broker charges for the envelope and the properties, which leaves only lanebus's own work out. */
 const bareEnveloped: Contender = {
   name: "bare-enveloped",
-  label: "bare amqplib, with lanebus's message",
+  label: "bare amqplib, same message",
   backlogs: { flood: 60_000 },
   workloads: ["flood"],
   open: (setup) => openBare(setup, takerFor(setup), setup.name, enveloped),
