@@ -6,7 +6,7 @@ import type { Route } from "./route.ts";
  * read early outlive the young heap, which costs both time and several times their size.
  */
 export function appetiteForOwned(route: Route, pool: Pool, routes: number): number {
-  const chunk = Math.ceil(route.window.events / 4);
+  const chunk = route.pace.readSize;
   const hasItsShare = route.jobs >= chunk / 2 && route.busy >= pool.busy / routes / 2;
   return hasItsShare && pool.isStocked() ? 0 : chunk;
 }

@@ -1,7 +1,7 @@
 import { LanebusError } from "../errors.ts";
 import { type Awaitable, Bell, isThenable, onAbort } from "../support/async.ts";
 import { type Cancel, sleep } from "../support/time.ts";
-import type { Claim, Connection } from "../transport/port.ts";
+import type { Claim, Connection, Room } from "../transport/port.ts";
 import { appetiteForOwned, appetiteForShared } from "./appetite.ts";
 import { BREAKER_NEWS, Breaker, type BreakerChange } from "./breaker.ts";
 import { CRASHES_BEFORE_SUSPICION, CrashGuard } from "./crash-guard.ts";
@@ -105,8 +105,10 @@ export class Consumer {
   }
 
   readonly consume = async (claim: Claim): Promise<void> => {
-    const window = windowOf(claim, this.#connection.partitions, this.#settings.concurrency);
-    const route = new Route(claim, window, this.#appetite);
+    const { concurrency, largestBatch } = this.#settings;
+    const { partitions } = this.#connection;
+    const share = Math.ceil((concurrency * (largestBatch || 1)) / (claim.partition === undefined ? 1 : partitions));
+    const route = new Route(claim, windowOf(claim, partitions, concurrency), share, this.#appetite);
     this.#routes.add(route);
     this.#cancelSlowCheck ??= watchForSlowHandlers(this.#pool.running, this.#settings);
     onAbort(claim.draining, () => this.#close(route));
@@ -114,12 +116,7 @@ export class Consumer {
       this.#close(route);
       this.interrupt(claim.lost.reason as LanebusError, ABORT_GRACE, route);
     });
-    for (let room = await route.nextRoom(); room; room = await route.nextRoom()) {
-      const deliveries = await claim.read(room);
-      if (route.closed) break;
-      for (const delivery of deliveries) this.#enqueue(this.#intake.admit(route, delivery));
-      this.#proceed();
-    }
+    for (let room = await route.nextRoom(); room; room = await route.nextRoom()) await this.#read(route, room);
     await route.quiet();
     this.#routes.delete(route);
     if (this.#routes.size > 0) return;
@@ -127,6 +124,14 @@ export class Consumer {
     this.#cancelSlowCheck?.();
     this.#cancelSlowCheck = undefined;
   };
+
+  /** Apart from the loop, which would keep each read's bodies alive until the next. */
+  async #read(route: Route, room: Room): Promise<void> {
+    const deliveries = await route.claim.read(room);
+    if (route.closed) return;
+    for (const delivery of deliveries) this.#enqueue(this.#intake.admit(route, delivery));
+    this.#proceed();
+  }
 
   readonly #appetite = (route: Route): number => {
     if (route.claim.exclusive) return appetiteForOwned(route, this.#pool, this.#routes.size);

@@ -1,6 +1,7 @@
 import { Bell } from "../support/async.ts";
 import type { Claim, Room } from "../transport/port.ts";
 import type { Job } from "./job.ts";
+import { Pace } from "./pace.ts";
 
 const MIB = 1024 * 1024;
 
@@ -15,6 +16,7 @@ export function windowOf(claim: Claim, partitions: number, concurrency: number):
 export class Route {
   readonly claim: Claim;
   readonly window: Room;
+  readonly pace: Pace;
   /** Jobs with a timer: those waiting for a retry or for a missing version. */
   readonly waiting: Set<Job> = new Set();
   /** Those of them that wait for a version. */
@@ -35,10 +37,11 @@ export class Route {
   readonly #changed = new Bell();
   readonly #appetite: (route: Route) => number;
 
-  /** `appetite` gives the number of events that are wanted now, whatever the window. */
-  constructor(claim: Claim, window: Room, appetite: (route: Route) => number) {
+  /** `appetite` gives the number of events that are wanted now, whatever the window. `share` is the number that keeps this route's part of the slots at work. */
+  constructor(claim: Claim, window: Room, share: number, appetite: (route: Route) => number) {
     this.claim = claim;
     this.window = window;
+    this.pace = new Pace(2 * share, Math.ceil(window.events / 4));
     this.#appetite = appetite;
   }
 
@@ -48,6 +51,7 @@ export class Route {
   }
 
   remove(job: Job): void {
+    this.pace.settled();
     this.jobs--;
     this.#bytes -= job.size;
   }
@@ -60,6 +64,7 @@ export class Route {
   /** Undefined once the route is closed. */
   async nextRoom(): Promise<Room | undefined> {
     while (!this.closed) {
+      this.pace.measure();
       const room = this.#room();
       this.#wantsRoom = !room;
       if (room) return room;
@@ -80,6 +85,6 @@ export class Route {
     if (this.claim.exclusive && this.busy > 0 && (free < window.events / 4 || bytes < window.bytes / 4))
       return undefined;
     const events = Math.min(free, this.#appetite(this));
-    return events > 0 && bytes > 0 ? { events, bytes } : undefined;
+    return events > 0 && bytes > 0 ? { events, bytes, spare: free - events } : undefined;
   }
 }

@@ -174,6 +174,8 @@ export interface Tenure {
 export interface Room {
   readonly events: number;
   readonly bytes: number;
+  /** Further events that would fit, for a read that expects to skip many. */
+  readonly spare?: number;
 }
 
 export interface Claim extends Tenure {

@@ -8,6 +8,7 @@ import type { Progress } from "./progress.ts";
 const MAX_SUSPECTS = 2048;
 const FIRST_FETCH = 8;
 const LARGEST_FETCH = 256;
+const MOST_FOR_SKIPPING = 256;
 
 export interface TrackSetup extends ClaimSetup {
   readonly track: Track;
@@ -27,6 +28,8 @@ export class TrackClaim extends BaseClaim implements Claim {
   readonly #pending: number[];
   #fetchSize = FIRST_FETCH;
   #suspectsLeft = MAX_SUSPECTS;
+  /** Unheard entries in the last read. They cost no handler, so the next read asks for more. */
+  #skipped = 0;
 
   constructor(setup: TrackSetup) {
     super(setup);
@@ -45,7 +48,8 @@ export class TrackClaim extends BaseClaim implements Claim {
     }
     const heard: Entry[] = [];
     while (heard.length === 0) {
-      const entries = await this.#readers.use((reader) => reader.read(room));
+      const events = room.events + Math.min(2 * this.#skipped, room.spare ?? 0, MOST_FOR_SKIPPING);
+      const entries = await this.#readers.use((reader) => reader.read({ events, bytes: room.bytes }));
       if (!entries || !this.mayRead) break;
       for (const entry of entries) {
         if (entry.position <= progress.position) continue;
@@ -53,7 +57,8 @@ export class TrackClaim extends BaseClaim implements Claim {
         progress.read(entry.position, wanted);
         if (wanted) heard.push(entry);
       }
-      if (heard.length < entries.length) changed();
+      this.#skipped = entries.length - heard.length;
+      if (this.#skipped > 0) changed();
     }
     return heard;
   }
