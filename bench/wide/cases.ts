@@ -24,6 +24,8 @@ export interface Case {
   readonly outbox?: boolean;
   readonly inbox?: boolean;
   readonly tracing?: boolean;
+  /** On RabbitMQ, where a connection has channels for only about a hundred groups of 16. */
+  readonly rabbitPartitions?: number;
   /** Whether to measure the idle groups afterwards. */
   readonly idle?: boolean;
 }
@@ -69,7 +71,8 @@ const changes: Record<string, Partial<Case>> = {
     label: "200 groups, of default concurrency",
     groups: 200,
     concurrency: undefined,
-    events: 2000,
+    events: 1000,
+    rabbitPartitions: 2,
     idle: true,
   },
 };

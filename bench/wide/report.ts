@@ -27,10 +27,12 @@ function cellOf(results: readonly Result[]) {
   return [format(of(({ published }) => published.rate)), format(of(({ rate }) => rate)), shown].join(" / ");
 }
 
-function remarksOn(name: string, results: readonly Result[]) {
+function remarksOn(broker: string, name: string, results: readonly Result[]) {
   const of = medianOf(results);
   const [writeRate, idle] = [of(({ published }) => published.writeRate), of(({ idle }) => idle)];
   const remarks: string[] = [];
+  const partitions = broker === "rabbitmq" && cases[name].rabbitPartitions;
+  if (partitions) remarks.push(`with ${partitions} partitions`);
   if (writeRate) remarks.push(`one transaction wrote ${format(writeRate)} rows a second`);
   if (idle !== undefined) {
     const each = idle / cases[name].groups;
@@ -51,7 +53,7 @@ export class WideReport {
     const text =
       result instanceof Error
         ? `FAILED: ${result.message}`
-        : `${cellOf([result])}, ${format(result.cpu)} µs each, publisher ${format(result.published.memory)} MB ${remarksOn(name, [result])}`;
+        : `${cellOf([result])}, ${format(result.cpu)} µs each, publisher ${format(result.published.memory)} MB ${remarksOn(broker, name, [result])}`;
     console.error(`  ${broker}, ${name} (${format(ms / 1000)} s): ${text}`);
   }
 
@@ -61,7 +63,7 @@ export class WideReport {
       const { label, events } = cases[name];
       const cells = [...byBroker].map(([broker, results]) => {
         const failure = results.find((result) => result instanceof Error);
-        const remark = failure?.message ?? remarksOn(name, results as Result[]);
+        const remark = failure?.message ?? remarksOn(broker, name, results as Result[]);
         if (remark) remarks.push(`- ${label}, on ${BROKER_NAMES[broker]}: ${remark}.`);
         return failure ? "**failed**" : cellOf(results as Result[]);
       });
