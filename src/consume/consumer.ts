@@ -2,9 +2,9 @@ import { LanebusError } from "../errors.ts";
 import { type Awaitable, Bell, isThenable, onAbort } from "../support/async.ts";
 import { type Cancel, sleep } from "../support/time.ts";
 import type { Claim, Connection, Room } from "../transport/port.ts";
-import { appetiteForOwned, appetiteForShared } from "./appetite.ts";
 import { BREAKER_NEWS, Breaker, type BreakerChange } from "./breaker.ts";
 import { CRASHES_BEFORE_SUSPICION, CrashGuard } from "./crash-guard.ts";
+import { demandForOwned, demandForShared } from "./demand.ts";
 import type { Batches, RateLimit } from "./flow/index.ts";
 import { Intake } from "./intake.ts";
 import type { Job } from "./job.ts";
@@ -108,7 +108,7 @@ export class Consumer {
     const { concurrency, largestBatch } = this.#settings;
     const { partitions } = this.#connection;
     const share = Math.ceil((concurrency * (largestBatch || 1)) / (claim.partition === undefined ? 1 : partitions));
-    const route = new Route(claim, windowOf(claim, partitions, concurrency), share, this.#appetite);
+    const route = new Route(claim, windowOf(claim, partitions, concurrency), share, this.#demand);
     this.#routes.add(route);
     this.#cancelSlowCheck ??= watchForSlowHandlers(this.#pool.running, this.#settings);
     onAbort(claim.draining, () => this.#close(route));
@@ -133,13 +133,13 @@ export class Consumer {
     this.#proceed();
   }
 
-  readonly #appetite = (route: Route): number => {
-    if (route.claim.exclusive) return appetiteForOwned(route, this.#pool, this.#routes.size);
+  readonly #demand = (route: Route): number => {
+    if (route.claim.exclusive) return demandForOwned(route, this.#pool, this.#routes.size);
     const { concurrency, external, largestBatch } = this.#settings;
     const room = external && !external.key ? concurrency * (largestBatch || 1) - route.jobs : undefined;
-    let slots = room ?? appetiteForShared(route, this.#pool, concurrency);
-    if (this.#limit) slots = Math.min(slots, this.#limit.appetite(route, this.#pool.waiting));
-    return this.#batches ? Math.min(this.#batches.appetite(route, slots), room ?? Infinity) : slots;
+    let slots = room ?? demandForShared(route, this.#pool, concurrency);
+    if (this.#limit) slots = Math.min(slots, this.#limit.demand(route, this.#pool.waiting));
+    return this.#batches ? Math.min(this.#batches.demand(route, slots), room ?? Infinity) : slots;
   };
 
   readonly #pokeRoutes = (): void => {

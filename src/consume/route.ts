@@ -35,14 +35,14 @@ export class Route {
   #bytes = 0;
   #wantsRoom = false;
   readonly #changed = new Bell();
-  readonly #appetite: (route: Route) => number;
+  readonly #demand: (route: Route) => number;
 
-  /** `appetite` gives the number of events that are wanted now, whatever the window. `share` is the number that keeps this route's part of the slots at work. */
-  constructor(claim: Claim, window: Room, share: number, appetite: (route: Route) => number) {
+  /** `demand` gives the number of events that are wanted now, whatever the window. `share` is the number that keeps this route's part of the slots at work. */
+  constructor(claim: Claim, window: Room, share: number, demand: (route: Route) => number) {
     this.claim = claim;
     this.window = window;
     this.pace = new Pace(2 * share, Math.ceil(window.events / 4));
-    this.#appetite = appetite;
+    this.#demand = demand;
   }
 
   add(job: Job): void {
@@ -84,7 +84,7 @@ export class Route {
     // While there is work in hand, a small read is not worth the trip.
     if (this.claim.exclusive && this.busy > 0 && (free < window.events / 4 || bytes < window.bytes / 4))
       return undefined;
-    const events = Math.min(free, this.#appetite(this));
+    const events = Math.min(free, this.#demand(this));
     return events > 0 && bytes > 0 ? { events, bytes, spare: free - events } : undefined;
   }
 }

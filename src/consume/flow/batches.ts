@@ -91,7 +91,7 @@ export class Batches {
   }
 
   /** Turns the slots that a shared route could fill into the events to read: one batch at a time. */
-  appetite(route: Route, slots: number): number {
+  demand(route: Route, slots: number): number {
     const { largestBatch } = this.#wiring.settings;
     const free = slots - Math.floor(route.gathered / largestBatch);
     return free > 0 ? Math.max(free, largestBatch) : 0;

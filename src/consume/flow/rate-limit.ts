@@ -51,7 +51,7 @@ export class RateLimit {
   }
 
   /** How many of a shared route's events could start at once, given that `waiting` jobs lack only a slot. */
-  appetite(route: Route, waiting: number): number {
+  demand(route: Route, waiting: number): number {
     // A keyed backlog takes every call as it comes free, so the shared route keeps one event in the same queue.
     const keepsItsPlace = waiting > 0 && route.busy === route.running;
     return Math.max(this.free() - waiting, keepsItsPlace ? 1 : 0);
