@@ -11,7 +11,7 @@ export interface ListingOptions extends GlobalOptions {
   all?: boolean;
 }
 
-export interface Listing<Item> {
+interface Listing<Item> {
   read(page: Pick<ListOptions, "after" | "limit">): Promise<Item[]>;
   readonly head: readonly string[];
   rowOf(item: Item): (string | number)[];

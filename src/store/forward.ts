@@ -14,7 +14,7 @@ export interface Forwarded {
   readonly failed: Map<OutboxRow, LanebusError>;
 }
 
-export interface Round {
+interface Round {
   /** When the lease ends at the earliest, by the broker's clock. */
   readonly deadline: number;
   readonly term: string;

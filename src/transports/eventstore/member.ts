@@ -15,7 +15,7 @@ import { isThere } from "./track.ts";
 
 const TRIM_INTERVAL = 60_000;
 
-export interface MemberSetup {
+interface MemberSetup {
   readonly session: Session;
   readonly spec: GroupSpec;
   readonly record: GroupRecord;

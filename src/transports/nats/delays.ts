@@ -28,7 +28,7 @@ interface Held {
   readonly due: number;
 }
 
-export interface ForwarderSetup {
+interface ForwarderSetup {
   readonly session: Session;
   readonly names: Names;
   readonly streams: Streams;

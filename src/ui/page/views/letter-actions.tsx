@@ -34,7 +34,7 @@ export function choiceOfIds(ids: string[]): Choice {
   return { query: { id: ids }, description: plural(ids.length, "dead letter") };
 }
 
-export interface LetterActions {
+interface LetterActions {
   buttons(choice: Choice, suffix?: string): VNode;
   /** The question that is being asked, and what came of the last action. */
   feedback: VNode;
