@@ -96,11 +96,11 @@ export function outageScenarios(launch: Launch) {
 
   scenario("groups and a tail resume unaided after five restarts, and leave nothing behind", async (stage) => {
     const { broker, namespace } = stage;
-    const histories = { a: new History(), b: new History() };
+    const histories = { a: new History(), b: new History(), broadcast: new History() };
     const bus = await stage.instance(
       (bus) => {
         for (const [name, history] of Object.entries(histories))
-          bus.group(name).on("step.*", (step) => history.run(step as Step));
+          bus.group(name, { broadcast: name === "broadcast" }).on("step.*", (step) => history.run(step as Step));
       },
       { hooks: { onError: undefined } },
     );
