@@ -7,7 +7,7 @@ import { brokerOn } from "../support/rabbitmq-broker.ts";
 import { RabbitServer, rabbitServerPath } from "../support/rabbitmq-server.ts";
 import { describeWith } from "../support/requires.ts";
 import { expectOversizedAreKept, itRelaysTo } from "./behind.ts";
-import { Desk, usePostgres } from "./desk.ts";
+import { Desk, numbers, usePostgres } from "./desk.ts";
 
 const LIMIT = 65_536;
 
@@ -38,6 +38,18 @@ describeWith(
       await until(() => desk.errors.length > 0);
       expect(await bus.refused().list()).toMatchObject([{ error: { code: "INVALID_NAME" } }]);
       await desk.untilRelayed();
+    });
+
+    it("loses nothing when the exchange behind its own is deleted", async () => {
+      await using desk = await Desk.on(db.server, rabbitmq(server.url));
+      const heard = await desk.listen();
+      const bus = desk.bus();
+      await desk.commitStep(bus, "a", 1);
+      await desk.untilRelayed();
+      await server.withChannel((channel) => channel.deleteExchange(`lanebus/${desk.namespace}`));
+      await desk.commitStep(bus, "a", 2);
+      await until(() => heard.length === 2);
+      expect(numbers(heard)).toEqual([1, 2]);
     });
 
     it("lets an inbox read other software's queue, but not a message that has no id", async () => {

@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { afterAll, beforeAll, expect, it } from "vitest";
-import { defineEvent, LanebusError, memory } from "../../src/index.ts";
-import { keysNamed, range, type Step, until } from "../../src/testing/conformance/rig.ts";
+import { type Bus, defineEvent, LanebusError, memory } from "../../src/index.ts";
+import { Keyed, keysNamed, latch, range, type Step, until } from "../../src/testing/conformance/rig.ts";
 import type { Broker } from "../support/broker.ts";
 import { Child } from "../support/child.ts";
 import type { PostgresServer } from "../support/postgres-server.ts";
@@ -89,6 +89,50 @@ export function itRelaysTo(launch: () => Promise<Broker>, db: { server: Postgres
       }
     },
   );
+
+  it.concurrent.each(["hangs", "fails"])("stores no late repeat of a send that %s", async (fate) => {
+    await using desk = await Desk.on(db.server, broker.transport());
+    const heard = await desk.listen();
+    const thaw = latch();
+    let late: Promise<unknown> | undefined;
+    const secondIsLate: Append = (batch, real) => {
+      if (late || !batch.some((event) => eventIn(event).data.n === 2)) return real.append(batch);
+      const sending = thaw.opened.then(() => real.append(batch));
+      late = sending.catch(() => {});
+      return fate === "hangs" ? sending : Promise.reject(new Error("reset"));
+    };
+    const bus = await desk.instance(() => {}, { transport: tap(broker.transport(), secondIsLate) });
+    await desk.commitStep(bus, "a", 1);
+    await desk.untilRelayed();
+    await desk.commitStep(bus, "a", 2);
+    await until(() => late !== undefined);
+    await desk.commitStep(await desk.instance(() => {}), "a", 3);
+    await until(() => heard.length === 3);
+    thaw.open();
+    await late;
+    await desk.commitStep(bus, "a", 4);
+    await until(() => heard.at(-1)?.n === 4);
+    expect(numbers(heard)).toEqual([1, 2, 3, 4]);
+  });
+
+  it.concurrent("counts an event's time in the outbox towards its ttl", async () => {
+    await using desk = await Desk.on(db.server, broker.transport());
+    const lags = new Map<number, number | undefined>();
+    const define = (bus: Bus) => bus.group("g").on(Keyed, ({ n }, { lag }) => lags.set(n, lag));
+    const consumer = await desk.instance(define, { store: undefined });
+    const writer = desk.bus({ transport: desk.outOfReach });
+    await desk.commit(async (tx) => {
+      await writer.publish(Keyed, { key: "a", n: 1 }, { tx, ttl: 60_000 });
+      await writer.send("g", Keyed, { key: "a", n: 2 }, { tx, ttl: 60_000 });
+      await writer.publish(Keyed, { key: "a", n: 3 }, { tx, ttl: 600_000 });
+    });
+    await desk.rows("UPDATE lanebus.outbox SET due_at = due_at - interval '2 minutes'");
+    await desk.instance(() => {});
+    await until(() => lags.has(3));
+    expect([...lags.keys()]).toEqual([3]);
+    expect(lags.get(3)).toBeGreaterThan(115_000);
+    expect(consumer.health().groups[0]?.expired).toBe(2);
+  });
 
   it("keeps its events, in order, while the broker is full", async () => {
     await using desk = await Desk.on(db.server, broker.transport());

@@ -161,6 +161,21 @@ export const administration: Cases = {
     assert.deepEqual([seen, (await statsOf(admin, "g")).dead], [[9], 0]);
   },
 
+  async "deleteGroup removes the events that were sent to the group with a delay"(rig) {
+    const admin = rig.bus({ partitions: 1 });
+    admin.group("g").on(Keyed, () => {});
+    await admin.setup();
+    const delay = 3000;
+    for (const n of [1, 2]) await admin.send("g", Keyed, { key: "k", n }, { delay });
+    const dueAt = performance.now() + delay;
+    await admin.deleteGroup("g");
+    const seen: number[] = [];
+    await rig.instance((bus) => bus.group("g").on(Keyed, (step) => seen.push(step.n)));
+    await admin.send("g", Keyed, { key: "k", n: 3 }, { delay: Math.max(0, dueAt - performance.now()) + 300 });
+    await until(() => seen.includes(3));
+    assert.deepEqual(seen, [3]);
+  },
+
   async "safe options may change under a backlog, and unsafe ones are refused"(rig) {
     const history = new History();
     const first = rig.bus({ partitions: 4 });

@@ -6,7 +6,7 @@ import type { Duty } from "../../transport/duty.ts";
 import type { Claim, Delivery, History, Room } from "../../transport/port.ts";
 import { Acks } from "./acks.ts";
 import { translate } from "./errors.ts";
-import { digestOf, ForeignDelivery, OwnDelivery, returnsOf } from "./message.ts";
+import { digestOf, ForeignDelivery, INCARNATION, OwnDelivery, returnsOf } from "./message.ts";
 import type { Occupancy } from "./occupancy.ts";
 import { Rescue, RescuedMessage, type RescueSetup } from "./rescue.ts";
 import type { CrashMark } from "./starts.ts";
@@ -37,6 +37,8 @@ export interface ClaimSetup {
   readonly holdTime: number;
   /** For a foreign source. */
   readonly rescue: RescueSetup | undefined;
+  /** Whether an incarnation is that of a deleted group of the same name. */
+  isBygone(incarnation: string): boolean;
 }
 
 /** One channel's reading of one queue. */
@@ -99,6 +101,11 @@ export abstract class QueueClaim implements Claim {
     let redelivered = 0;
     for (let bytes = 0; this.unread.length > 0 && messages.length < room.events && bytes < room.bytes; ) {
       const message = this.unread.shift() as Message;
+      const incarnation: unknown = message.properties.headers?.[INCARNATION];
+      if (!source.foreign && typeof incarnation === "string" && this.setup.isBygone(incarnation)) {
+        this.acks.ack(message);
+        continue;
+      }
       messages.push(message);
       bytes += message.content.length;
       if (message.fields.redelivered) redelivered++;

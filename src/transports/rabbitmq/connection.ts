@@ -107,6 +107,10 @@ export class RabbitConnection implements Connection {
     return this.#writer.append(batch);
   }
 
+  revoke(terms: readonly string[]): Promise<void> {
+    return this.#writer.gates.revoke(terms);
+  }
+
   async declare(spec: GroupSpec): Promise<void> {
     if (spec.from === "beginning") throw unsupported("RabbitMQ", `from: "beginning"`, KEEPS_NO_HISTORY);
     if (spec.external !== undefined) await this.#checkSource(spec.external);

@@ -11,7 +11,7 @@ import { resourceLost } from "./errors.ts";
 import type { Lease } from "./lease.ts";
 import { Reader, type ReaderSetup } from "./reader.ts";
 import type { Access } from "./record-queue.ts";
-import { findGroup, type GroupRecord, type Layout, type Registry } from "./registry.ts";
+import { findGroup, type GroupRecord, isEarlier, type Layout, type Registry } from "./registry.ts";
 import { Seating } from "./seating.ts";
 import type { Starts } from "./starts.ts";
 import { ownsPartitions, quorum } from "./topology.ts";
@@ -84,6 +84,7 @@ export class RabbitMembership implements Membership {
       claims: this.#claims,
       lock,
       rescue,
+      isBygone: (incarnation) => isEarlier(incarnation, this.#group.incarnation),
       consume,
       repair,
     };

@@ -8,6 +8,8 @@ import { newToken } from "../../transport/token.ts";
 export type RabbitMQMessage = Message;
 
 const DUE = "lanebus-due";
+/** On a delayed event for one group. Nothing can take it off the ladder when the group is deleted. */
+export const INCARNATION = "lanebus-incarnation";
 const NOTE = "lanebus-note";
 const NOTE_SIZE = "lanebus-note-size";
 /** amqplib caps headers at 64 KiB. A note that quotes an external message's can pass that, and then leads the body. */

@@ -31,6 +31,7 @@ export interface ReaderSetup {
   readonly lock: string;
   /** For an external group. */
   readonly rescue: RescueSetup | undefined;
+  isBygone(incarnation: string): boolean;
   consume(claim: Claim): Promise<void>;
   /** Called when one of lanebus's own queues is gone. */
   repair(queue: string): Promise<void>;
@@ -86,7 +87,7 @@ export class Reader {
   }
 
   async #claim(tenure: Tenure, lock?: Wire): Promise<void> {
-    const { access, starts, holdTime, faults, claims, consume } = this.#setup;
+    const { access, starts, holdTime, faults, claims, isBygone, consume } = this.#setup;
     const source = this.#source;
     const wire = await access.line.open();
     const { duty, detach } = Duty.within(tenure);
@@ -95,7 +96,17 @@ export class Reader {
     const Kind = source.prefetch === undefined ? SharedClaim : source.foreign ? ExternalClaim : SoleClaim;
     const place = lock ? this.#setup.lock : source.partition !== undefined && source.queue;
     const occupancy = place ? new Occupancy(access.line, this.#setup.lease, `${place}/held`) : undefined;
-    const claim = new Kind({ source, wire, duty, holdTime, mark, occupancy, rescue, attempts: this.#attempts });
+    const claim = new Kind({
+      source,
+      wire,
+      duty,
+      holdTime,
+      mark,
+      occupancy,
+      rescue,
+      isBygone,
+      attempts: this.#attempts,
+    });
     const lose = (): void => duty.lose(asLoss(wire.ended.reason as LanebusError));
     onAbort(wire.ended, lose);
     if (lock) onAbort(lock.ended, () => void wire.close(lock.ended.reason as LanebusError));

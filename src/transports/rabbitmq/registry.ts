@@ -2,6 +2,7 @@ import type { Channel } from "amqplib";
 import { LanebusError, unknownGroup } from "../../errors.ts";
 import { matcherOf } from "../../event/patterns.ts";
 import { ignore, singleFlight } from "../../support/async.ts";
+import { sleep } from "../../support/time.ts";
 import { checkFormat, checkSameShape, notBound, partitionsConflict, unknownNamespace } from "../../transport/errors.ts";
 import { DEFAULT_PARTITIONS, type GroupSpec, type OpenSettings } from "../../transport/port.ts";
 import { newToken } from "../../transport/token.ts";
@@ -24,9 +25,12 @@ export const STARTS_KEY = "starts";
 /** Names an exchange that is absent while the namespace is being declared, so that half of it is not taken for all. */
 const WHOLE = "whole";
 
+/** A deletion takes at least this long, so a group that was seen this recently has no successor yet. */
+export const SHORTEST_DELETION = 250;
+
 export interface GroupRecord extends Shape {
   readonly bindings: readonly string[];
-  /** Tells this group from a deleted one of the same name. */
+  /** Tells this group from a deleted one of the same name. See `isEarlier`. */
   readonly incarnation: string;
   /** Its first declaration has not ended, so a queue that it lacks was never there. */
   readonly unfinished?: boolean | undefined;
@@ -47,6 +51,12 @@ export interface Layout extends Versioned {
 
 export function findGroup({ groups }: Layout, name: string): GroupRecord | undefined {
   return groups.find((group) => group.name === name && !group.deleted);
+}
+
+/** An incarnation is the layout's id and version at the group's creation. Those of a layout that was lost have no order. */
+export function isEarlier(incarnation: string, than: string): boolean {
+  const [[id, version], [otherId, otherVersion]] = [incarnation.split("/"), than.split("/")];
+  return id === otherId && Number(version) < Number(otherVersion);
 }
 
 function storeGroup(held: Held<Layout>, name: string, group: GroupRecord | undefined): Promise<void> {
@@ -154,7 +164,8 @@ export class Registry {
       const bindings = [...new Set([...(stored?.bindings ?? []), ...spec.bindings])].sort();
       const unfinished = !stored || stored.unfinished;
       if (!unfinished && stored.bindings.length === bindings.length) return [stored, false];
-      const next = { name, mode, external, bindings, incarnation: stored?.incarnation ?? newToken(), unfinished };
+      const incarnation = stored?.incarnation ?? `${held.value.id}/${held.value.version}`;
+      const next = { name, mode, external, bindings, incarnation, unfinished };
       if (!unfinished) await this.#rebind(stored);
       // Stored first, so that no queue collects without a record that names it.
       await storeGroup(held, name, next);
@@ -210,7 +221,7 @@ export class Registry {
     const group = held.value.groups.find((other) => other.name === name);
     if (!group) throw unknownGroup(name);
     await storeGroup(held, name, { ...group, deleted: true });
-    await this.topologyOf(group).delete(held.wire.channel);
+    await Promise.all([this.topologyOf(group).delete(held.wire.channel), sleep(SHORTEST_DELETION)]);
     await storeGroup(held, name, undefined);
   }
 

@@ -5,16 +5,15 @@ import type { Outgoing } from "../../transport/port.ts";
 import type { Clock } from "./clock.ts";
 import { Delays, headerOf, waitsOf } from "./delays.ts";
 import { unavailable } from "./errors.ts";
-import { pack, packPlain } from "./message.ts";
+import { Gates } from "./gates.ts";
+import { INCARNATION, pack, packPlain } from "./message.ts";
 import { eventKey, groupKey } from "./names.ts";
 import type { Parcel, Receipt } from "./outlet.ts";
 import type { Access } from "./record-queue.ts";
-import { findGroup, type Registry } from "./registry.ts";
+import { findGroup, type Registry, SHORTEST_DELETION } from "./registry.ts";
 import { DUE_KEY } from "./topology.ts";
 
 const PREPARATION_TIME = 5000;
-/** How long the layout is trusted to say that a group exists. */
-const LAYOUT_FRESHNESS = 5000;
 
 type Result = LanebusError | undefined;
 
@@ -23,6 +22,7 @@ export class Writer {
   /** For each group, the retries that this bus has sent down the ladder, where the broker cannot count them. */
   readonly retrying: Map<string, number> = new Map();
   readonly delays: Delays;
+  readonly gates: Gates;
   readonly #access: Access;
   readonly #registry: Registry;
   readonly #clock: Clock;
@@ -35,21 +35,26 @@ export class Writer {
     this.#registry = registry;
     this.#clock = clock;
     this.delays = new Delays(access, registry);
+    this.gates = new Gates(access, clock);
     access.outlet.onMissing = (): void => {
+      this.gates.forget();
       this.#damaged = true;
       this.delays.forget();
     };
   }
 
   async append(batch: readonly Outgoing[]): Promise<Result[]> {
+    const calledAt = performance.now();
     if (this.#damaged || batch.some(({ delay }) => delay !== undefined)) await inTime(this.#prepare(batch));
+    const { term, deadline = Infinity } = batch[0] ?? {};
+    if (term !== undefined) await inTime(this.gates.open(term, deadline));
     const now = this.#clock.now();
     const results = new Array<Result>(batch.length).fill(undefined);
     const parcels: Parcel[] = [];
     const places: number[] = [];
     batch.forEach((event, index) => {
       try {
-        parcels.push(this.#parcelOf(event, now));
+        parcels.push(this.#parcelOf(event, now, calledAt));
         places.push(index);
       } catch (error) {
         results[index] = error as LanebusError;
@@ -69,29 +74,40 @@ export class Writer {
       this.#damaged = false;
     }
     // The ladder takes a message whether or not its group exists, so the layout has to say.
-    const stale = performance.now() - this.#readAt > LAYOUT_FRESHNESS;
-    const doubtful = ({ to, delay }: Outgoing): boolean =>
-      to !== undefined && delay !== undefined && (stale || !findGroup(this.#registry.latest, to));
+    // A retry comes from a member of the group, which hears of every change.
+    const stale = performance.now() - this.#readAt > SHORTEST_DELETION;
+    const doubtful = ({ to, delay, note }: Outgoing): boolean =>
+      to !== undefined && delay !== undefined && ((stale && !note) || !findGroup(this.#registry.latest, to));
     if (batch.some(doubtful)) await this.#reread();
     await this.delays.extendTo(Math.max(...batch.map(longestWaitOf)));
   }
 
   readonly #reread = singleFlight(async (): Promise<void> => {
+    const startedAt = performance.now();
     this.#readAt = -Infinity;
     await this.#registry.read();
-    this.#readAt = performance.now();
+    this.#readAt = startedAt;
   });
 
-  #parcelOf({ type, body, partition, to, delay, note, token, deadline }: Outgoing, now: number): Parcel {
+  #parcelOf(
+    { type, body, partition, to, delay, note, token, term, due }: Outgoing,
+    now: number,
+    calledAt: number,
+  ): Parcel {
     // The envelope's own time will do if it was written just now, here, and by a clock that is right.
-    const dated = delay === undefined && note === undefined && deadline === undefined && !this.#clock.corrects;
-    const { content, options } = dated ? packPlain(body, type) : pack(body, type, now + (delay ?? 0), note);
+    const dated = delay === undefined && note === undefined && term === undefined && !this.#clock.corrects;
+    const { content, options } = dated ? packPlain(body, type) : pack(body, type, due ?? now + (delay ?? 0), note);
     const key = to === undefined ? eventKey(partition, type) : groupKey(to, partition);
     if (delay === undefined) {
       const addressed = to === undefined ? options : { ...options, mandatory: true, messageId: token };
-      return { exchange: this.#access.names.events, key, content, options: addressed, token };
+      const exchange = term === undefined ? this.#access.names.events : this.gates.nameOf(term);
+      return { exchange, key, content, options: addressed, token };
     }
-    if (to !== undefined && !findGroup(this.#registry.latest, to)) throw unknownGroup(to);
+    if (to !== undefined) {
+      const group = findGroup(this.#registry.latest, to);
+      if (!group) throw unknownGroup(to);
+      if (note || calledAt - this.#readAt <= SHORTEST_DELETION) options.headers[INCARNATION] = group.incarnation;
+    }
     const waits = waitsOf(delay);
     for (const wait of waits) options.headers[headerOf(wait)] = true;
     const exchange = this.delays.nameOf(waits[0] ?? 0);
