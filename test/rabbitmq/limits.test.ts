@@ -60,6 +60,31 @@ describeWith("rabbitmq-server", rabbitServerPath, "a RabbitMQ with tight limits"
     return error;
   }
 
+  describe("channel_max", () => {
+    function withGroups(stage: Stage, count: number, history = new History()) {
+      const bus = stage.bus({ ...ONE, transport: rabbitmq(`${server().url}?channelMax=16`) });
+      const groups = range(count).map((number) => bus.group(`g${number}`).on(Keyed, (step) => history.run(step)));
+      return { bus, groups };
+    }
+
+    scenario("fails the start of more groups than the connection has channels for", async (stage) => {
+      await expect(withGroups(stage, 3).bus.start()).rejects.toMatchObject({
+        code: "BROKER_REFUSED",
+        message: expect.stringMatching(/needs 4 channels.*allows 16.*channel_max/),
+      });
+    });
+
+    scenario("leaves room for the groups that it admits, through a pause", async (stage) => {
+      const history = new History();
+      const { bus, groups } = withGroups(stage, 2, history);
+      await bus.start();
+      await groups[0].pause();
+      await groups[0].resume();
+      await bus.publish(Keyed, { key: "a", n: 1 });
+      await until(() => history.count === 2 && bus.health().ok);
+    });
+  });
+
   describe("consumer_timeout", () => {
     scenario("is reported when it strikes, and the group recovers in order", async (stage) => {
       const history = new History();

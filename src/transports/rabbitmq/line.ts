@@ -14,6 +14,8 @@ const LONGEST_PAUSE = 500;
 const CLOSE_TIME = 500;
 /** A node takes clients before its queues have elected leaders, and can lose a request that comes in between. */
 const ELECTION_TIME = 2000;
+/** For the lease, control messages and passing requests. */
+const SPARE_CHANNELS = 8;
 
 /** One AMQP connection: the caller's, or our own, which is dialled again whenever it drops. */
 export class Line {
@@ -26,6 +28,8 @@ export class Line {
   readonly #report: (error: LanebusError) => void;
   readonly #wires = new Set<Wire>();
   readonly #closed = new AbortController();
+  #channelMax = Infinity;
+  #reserved = 0;
   #model: AmqpConnection | undefined;
   #dialled: Dialled | undefined;
   #outage: LanebusError | undefined;
@@ -55,6 +59,18 @@ export class Line {
 
   openConfirming(): Promise<Wire<ConfirmChannel>> {
     return this.#openWire((model) => model.createConfirmChannel());
+  }
+
+  /** Sets channels aside for a group, and gives the way to free them. With too few, some of its queues would go unread. */
+  reserve(group: string, channels: number): () => void {
+    if (this.#reserved + channels + SPARE_CHANNELS > this.#channelMax) {
+      const message = `Group "${group}" needs ${channels} channels, but the connection to RabbitMQ allows ${this.#channelMax}, and this bus has set ${this.#reserved + SPARE_CHANNELS} aside already. Spread the groups over several buses, or raise the broker's channel_max and any channelMax in the URL.`;
+      throw new LanebusError("BROKER_REFUSED", message);
+    }
+    this.#reserved += channels;
+    return () => {
+      this.#reserved -= channels;
+    };
   }
 
   /** Runs `work` on a channel of its own, since any refusal closes the channel. */
@@ -88,7 +104,9 @@ export class Line {
     const channel = await create(this.#model as AmqpConnection).catch((cause: unknown) => {
       throw this.problem ?? translate(cause);
     });
-    this.heartbeat = (channel.connection as { heartbeat?: number }).heartbeat;
+    const agreed = channel.connection as { heartbeat?: number; channelMax?: number };
+    this.heartbeat = agreed.heartbeat;
+    this.#channelMax = agreed.channelMax ?? Infinity;
     const wire = new Wire(channel);
     this.#wires.add(wire);
     onAbort(wire.ended, () => this.#wires.delete(wire));

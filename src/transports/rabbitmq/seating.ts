@@ -14,6 +14,8 @@ const LONGEST_PAUSE = 500;
 const RETRY_PAUSE = 200;
 const SEAT_WAIT = 5000;
 const SPARE_QUEUE_TIME = 30_000;
+/** Beside one for each slot: to be counted, to hold a seat, and to read the shared queue. */
+const CHANNELS_PER_GROUP = 3;
 
 interface SeatingSetup {
   readonly access: Access;
@@ -58,6 +60,18 @@ export class Seating {
 
   /** `onFirst` hears how the first round went. */
   async run(stop: AbortSignal, onFirst: (fault?: LanebusError) => void): Promise<void> {
+    const { access, group, slots } = this.#setup;
+    let free: () => void;
+    try {
+      // For every slot, since the other instances may all go.
+      free = access.line.reserve(group, slots + CHANNELS_PER_GROUP);
+    } catch (refusal) {
+      return onFirst(refusal as LanebusError);
+    }
+    await this.#keepSeated(stop, onFirst).finally(free);
+  }
+
+  async #keepSeated(stop: AbortSignal, onFirst: (fault?: LanebusError) => void): Promise<void> {
     const { access, faults, announce } = this.#setup;
     onAbort(stop, this.#changed.ring);
     while (!stop.aborted) {
