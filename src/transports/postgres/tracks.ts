@@ -66,7 +66,8 @@ export class Tracks {
       const answers = await this.#readTogether(asks);
       let largest = 0;
       for (const { entries } of answers) for (const { body } of entries) largest = Math.max(largest, body.length);
-      const fitting = Math.max(1, Math.floor(MAX_READ_BYTES / largest));
+      // Bodies travel as hex.
+      const fitting = Math.max(1, Math.floor(MAX_READ_BYTES / (2 * largest)));
       this.#readersPerQuery = Math.min(fitting, 2 * this.#readersPerQuery, MOST_READERS_PER_QUERY);
       return answers;
     },
