@@ -10,6 +10,9 @@ const INTERVAL = 50;
 /** Most brokers take a key's events one round trip after another, so a long line of them takes long to clear. */
 const MAX_UNANSWERED_OF_KEY = 8;
 const MAX_PER_ROUND = 1000;
+/** Transactions that are open at once. Each has keys of its own, as under row locks. */
+const WRITERS = 5;
+const MAX_PER_TRANSACTION = 20;
 
 /** Publishes at a steady rate, without awaiting one call before the next. */
 export class Publisher {
@@ -31,22 +34,33 @@ export class Publisher {
   }
 
   async run(stop: AbortSignal): Promise<void> {
-    for (let last = performance.now(); !stop.aborted; await sleep(INTERVAL, stop)) {
+    const outbox = this.#outbox;
+    if (!outbox) return this.#steadily(stop, 1, (count) => this.#sendAll(this.#draw(Math.min(count, MAX_PER_ROUND))));
+    const write = (writer: number): Promise<void> =>
+      this.#steadily(stop, WRITERS, (count) => this.#commit(outbox, Math.min(count, MAX_PER_TRANSACTION), writer));
+    await Promise.all(Array.from({ length: WRITERS }, (_, writer) => write(writer)));
+  }
+
+  /** Gives `publish` the number of events that are due, for one of `sharers` loops. */
+  async #steadily(stop: AbortSignal, sharers: number, publish: (count: number) => unknown): Promise<void> {
+    for (let last = performance.now(); !stop.aborted; await sleep(last + INTERVAL - performance.now(), stop)) {
       const now = performance.now();
-      const steps = this.#draw(Math.min((this.rate * (now - last)) / 1000, MAX_PER_ROUND));
+      const count = (this.rate * (now - last)) / 1000 / sharers;
       last = now;
-      if (steps.length === 0) continue;
-      this.#history.write("publish", this.#id, steps);
-      if (this.#outbox) await this.#commit(this.#outbox, steps);
-      else for (const step of steps) this.#send(step);
+      if (count > 0) await publish(count);
     }
   }
 
+  #sendAll(steps: Step[]): void {
+    this.#history.write("publish", this.#id, steps);
+    for (const step of steps) this.#send(step);
+  }
+
   /** Short runs of one key, so that neighbours are often in flight together. */
-  #draw(count: number): Step[] {
+  #draw(count: number, firstKey = 0, keys = KEYS_PER_PUBLISHER): Step[] {
     const steps: Step[] = [];
     for (let tries = 0; steps.length < count && tries < count; tries++) {
-      const key = this.#id * KEYS_PER_PUBLISHER + this.#random.between(0, KEYS_PER_PUBLISHER);
+      const key = this.#id * KEYS_PER_PUBLISHER + firstKey + this.#random.between(0, keys);
       if ((this.#unanswered.get(key) ?? 0) >= MAX_UNANSWERED_OF_KEY) continue;
       for (let run = this.#random.between(1, 5); run > 0; run--) {
         const lot = this.#random.between(0, 100);
@@ -78,11 +92,16 @@ export class Publisher {
     );
   }
 
-  async #commit(pool: pg.Pool, steps: Step[]): Promise<void> {
+  async #commit(pool: pg.Pool, count: number, writer: number): Promise<void> {
+    const keys = KEYS_PER_PUBLISHER / WRITERS;
     let tx: pg.PoolClient | undefined;
+    let steps: Step[] = [];
     try {
       tx = await pool.connect();
       await tx.query("BEGIN");
+      // Only now, since a connection that died in the pool is no fault of a publish.
+      steps = this.#draw(count, writer * keys, keys);
+      this.#history.write("publish", this.#id, steps);
       await Promise.all(steps.map((step) => this.#publish(step, tx)));
       await tx.query("COMMIT");
       tx.release();
