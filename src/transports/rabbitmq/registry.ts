@@ -1,30 +1,19 @@
-import type { Channel } from "amqplib";
-import { LanebusError, unknownGroup } from "../../errors.ts";
+import { unknownGroup } from "../../errors.ts";
 import { matcherOf } from "../../event/patterns.ts";
 import { ignore, singleFlight } from "../../support/async.ts";
 import { sleep } from "../../support/time.ts";
-import { checkFormat, checkSameShape, notBound, partitionsConflict, unknownNamespace } from "../../transport/errors.ts";
+import { checkFormat, checkSameShape, notBound, partitionsConflict } from "../../transport/errors.ts";
 import { DEFAULT_PARTITIONS, type GroupSpec, type OpenSettings } from "../../transport/port.ts";
 import { newToken } from "../../transport/token.ts";
 import { hasReply, Reply, resourceLost, tolerate } from "./errors.ts";
-import { withLock } from "./lock.ts";
 import { bindingKey } from "./names.ts";
+import { Namespace } from "./namespace.ts";
 import { type Access, type Held, RecordQueue, type Versioned } from "./record-queue.ts";
-import {
-  declareCopiesExchange,
-  declareDueExchange,
-  declareDueQueue,
-  declareRecordQueue,
-  GroupTopology,
-  type Shape,
-} from "./topology.ts";
+import { GroupTopology, type Shape } from "./topology.ts";
 
 const FORMAT = 1;
 export const LAYOUT_KEY = "layout";
 export const STARTS_KEY = "starts";
-/** Names an exchange that is absent while the namespace is being declared, so that half of it is not taken for all. */
-const WHOLE = "whole";
-
 /** A deletion takes at least this long, so a group that was seen this recently has no successor yet. */
 export const SHORTEST_DELETION = 250;
 
@@ -70,13 +59,12 @@ export class Registry {
   readonly watchers: Set<(layout: Layout) => void> = new Set();
   readonly #access: Access;
   readonly #record: RecordQueue<Layout>;
-  readonly #mustExist: boolean;
+  readonly #namespace: Namespace;
   #partitions: number | undefined;
   #latest: Layout | undefined;
 
   constructor(access: Access, { partitions, mustExist = false }: OpenSettings) {
     this.#access = access;
-    this.#mustExist = mustExist;
     this.#partitions = partitions;
     this.#record = new RecordQueue(access, LAYOUT_KEY, () => ({
       version: 0,
@@ -85,6 +73,14 @@ export class Registry {
       partitions: this.partitions,
       groups: [],
     }));
+    this.#namespace = new Namespace({
+      access,
+      mustExist,
+      recordKeys: [STARTS_KEY, LAYOUT_KEY],
+      layoutQueue: this.#record.queue,
+      hold: (work) => this.#hold(work),
+      topologyOf: (shape) => this.topologyOf(shape),
+    });
   }
 
   get partitions(): number {
@@ -101,15 +97,7 @@ export class Registry {
   }
 
   /** Declares whatever the namespace itself lacks. */
-  readonly ensure: () => Promise<void> = singleFlight(async () => {
-    const { line, names } = this.#access;
-    if (await this.#isWhole()) return;
-    if (this.#mustExist) {
-      const layout = line.use(({ channel }) => channel.checkQueue(this.#record.queue));
-      if (!(await layout.catch(tolerate(Reply.notFound)))) throw unknownNamespace(names.namespace);
-    }
-    await withLock(line, names.own("setup"), () => this.#declareNamespace());
-  });
+  readonly ensure: () => Promise<void> = singleFlight(() => this.#namespace.ensure());
 
   read(): Promise<Layout> {
     return this.hold(async ({ value }) => value);
@@ -229,64 +217,5 @@ export class Registry {
     if (layout.id === this.#latest?.id && layout.version <= this.#latest.version) return;
     this.#latest = layout;
     for (const watcher of [...this.watchers]) watcher(layout);
-  }
-
-  async #isWhole(): Promise<boolean> {
-    const { line, names } = this.#access;
-    const check = line.use(async ({ channel }) => {
-      await channel.checkExchange(names.events);
-      await channel.checkExchange(names.control);
-      await channel.checkQueue(this.#record.queue);
-      return channel.checkExchange(names.own(WHOLE));
-    });
-    return (await check.catch(tolerate(Reply.notFound))) !== undefined;
-  }
-
-  async #declareNamespace(): Promise<void> {
-    const { line, names, report } = this.#access;
-    if (await this.#isWhole()) return;
-    await line.use(async ({ channel }) => {
-      await channel.deleteExchange(names.own(WHOLE));
-      await channel.assertExchange(names.control, "direct");
-      for (const key of [STARTS_KEY, LAYOUT_KEY]) await declareRecordQueue(channel, names, key);
-    });
-    await this.#hold(async (held) => {
-      const { channel } = held.wire;
-      const groups = held.value.groups.filter((group) => !group.deleted);
-      await this.#declareExchange(channel, groups);
-      if (held.value.longestWait !== undefined) await declareDueQueue(channel, names);
-      if (groups.length === 0) return;
-      // Broadcast instances bind their queues again when they hear of a change.
-      await held.write(held.value);
-      const message = `An exchange of namespace "${names.namespace}" was gone from the broker. It is declared again, with its bindings. Find out what deleted it.`;
-      report(new LanebusError("RESOURCE_LOST", message));
-    });
-    await line.use(({ channel }) => channel.assertExchange(names.own(WHOLE), "fanout"));
-  }
-
-  /**
-   * An exchange takes publishes from the moment that it exists, and drops what it has no binding for yet. So the groups
-   * are first bound to a stand-in. That is the new exchange's alternate until its first binding, which passes everything
-   * on to the stand-in. A queue that is reached both ways gets one copy.
-   */
-  async #declareExchange(channel: Channel, groups: readonly GroupRecord[]): Promise<void> {
-    const { line, names } = this.#access;
-    const standIn = names.own("stand-in");
-    const restoring = groups.length > 0;
-    const copies = groups.some(({ mode }) => mode === "broadcast") && (await declareCopiesExchange(channel, names));
-    if (restoring) {
-      await channel.assertExchange(standIn, "topic");
-      if (copies) await channel.bindExchange(copies, standIn, "#");
-      for (const group of groups) await this.topologyOf(group).declare(channel, group.bindings, standIn);
-      await declareDueExchange(channel, names, standIn);
-    }
-    if (!(await line.use((wire) => wire.channel.checkExchange(names.events)).catch(tolerate(Reply.notFound))))
-      await channel.assertExchange(names.events, "topic", restoring ? { alternateExchange: standIn } : {});
-    if (restoring) await channel.bindExchange(standIn, names.events, "#");
-    // This one stays, since nothing tells when the last broadcast instance has bound its queue again.
-    if (copies) await channel.bindExchange(copies, names.events, "#");
-    await declareDueExchange(channel, names);
-    for (const group of groups) await this.topologyOf(group).rebind(channel, group.bindings);
-    await channel.deleteExchange(standIn);
   }
 }
