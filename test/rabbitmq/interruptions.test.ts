@@ -1,8 +1,8 @@
 import { EventEmitter } from "node:events";
 import { afterEach, expect, it, vi } from "vitest";
 import { Duty } from "../../src/transport/duty.ts";
+import { unavailable } from "../../src/transport/errors.ts";
 import { Delays } from "../../src/transports/rabbitmq/delays.ts";
-import { unavailable } from "../../src/transports/rabbitmq/errors.ts";
 import { Line } from "../../src/transports/rabbitmq/line.ts";
 import { Names } from "../../src/transports/rabbitmq/names.ts";
 import { resolveOptions } from "../../src/transports/rabbitmq/options.ts";

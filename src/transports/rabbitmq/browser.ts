@@ -2,7 +2,7 @@ import type { Message } from "amqplib";
 import type { LanebusError } from "../../errors.ts";
 import { Bell, ignore, onAbort } from "../../support/async.ts";
 import { endsWithin } from "../../support/time.ts";
-import { unavailable } from "./errors.ts";
+import { unavailable } from "../../transport/errors.ts";
 import type { Line } from "./line.ts";
 import { awaitVacancy } from "./lock.ts";
 import { MAX_PREFETCH } from "./shared-claim.ts";

@@ -2,8 +2,6 @@ import { LanebusError } from "../../errors.ts";
 import { messageOf, redact } from "../../support/describe.ts";
 import { type Tolerate, tolerating, unavailable } from "../../transport/errors.ts";
 
-export { unavailable };
-
 /** AMQP's reply codes. */
 export const Reply = { accessRefused: 403, notFound: 404, locked: 405, preconditionFailed: 406 } as const;
 

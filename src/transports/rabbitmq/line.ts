@@ -4,8 +4,9 @@ import { busStopped, hasCode, LanebusError } from "../../errors.ts";
 import { ignore, onAbort } from "../../support/async.ts";
 import { messageOf } from "../../support/describe.ts";
 import { endsWithin, sleep } from "../../support/time.ts";
+import { unavailable } from "../../transport/errors.ts";
 import { type Dialled, dial } from "./dial.ts";
-import { translate, unavailable } from "./errors.ts";
+import { translate } from "./errors.ts";
 import type { AmqpConnection, ResolvedOptions } from "./options.ts";
 import { Wire } from "./wire.ts";
 

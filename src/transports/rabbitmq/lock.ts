@@ -1,7 +1,8 @@
 import type { Channel } from "amqplib";
 import { ignore } from "../../support/async.ts";
 import { sleep } from "../../support/time.ts";
-import { hasReply, Reply, translate, unavailable } from "./errors.ts";
+import { unavailable } from "../../transport/errors.ts";
+import { hasReply, Reply, translate } from "./errors.ts";
 import type { Line } from "./line.ts";
 import { PRIVATE } from "./topology.ts";
 import type { Wire } from "./wire.ts";

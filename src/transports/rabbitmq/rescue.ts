@@ -1,10 +1,11 @@
 import type { Message } from "amqplib";
 import { LanebusError } from "../../errors.ts";
 import { sleep } from "../../support/time.ts";
+import { unavailable } from "../../transport/errors.ts";
 import type { Tenure } from "../../transport/port.ts";
 import { newToken } from "../../transport/token.ts";
 import type { Acks } from "./acks.ts";
-import { translate, unavailable } from "./errors.ts";
+import { translate } from "./errors.ts";
 import { returnsOf, reviveMessage } from "./message.ts";
 import type { Parcel } from "./outlet.ts";
 import type { Access } from "./record-queue.ts";

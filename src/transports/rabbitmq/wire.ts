@@ -3,7 +3,8 @@ import type { Channel, Message } from "amqplib";
 import { LanebusError } from "../../errors.ts";
 import { ignore } from "../../support/async.ts";
 import { endsWithin, idlyAfter } from "../../support/time.ts";
-import { translate, unavailable } from "./errors.ts";
+import { unavailable } from "../../transport/errors.ts";
+import { translate } from "./errors.ts";
 
 const CLOSE_TIME = 3000;
 const SUBSCRIBE_TIME = 10_000;

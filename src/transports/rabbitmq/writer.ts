@@ -1,10 +1,10 @@
 import { LanebusError, unknownGroup } from "../../errors.ts";
 import { ignore, singleFlight } from "../../support/async.ts";
 import { endsWithin, idlyAfter } from "../../support/time.ts";
+import { unavailable } from "../../transport/errors.ts";
 import type { Outgoing } from "../../transport/port.ts";
 import type { Clock } from "./clock.ts";
 import { Delays, headerOf, waitsOf } from "./delays.ts";
-import { unavailable } from "./errors.ts";
 import { Gates } from "./gates.ts";
 import { INCARNATION, pack, packPlain } from "./message.ts";
 import { eventKey, groupKey } from "./names.ts";
