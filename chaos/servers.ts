@@ -6,6 +6,9 @@ import { PostgresServer } from "../test/support/postgres-server.ts";
 import { launchRabbitCluster, RabbitServer } from "../test/support/rabbitmq-server.ts";
 import type { TransportName } from "./worker/plan.ts";
 
+/** By default, RabbitMQ waits three minutes to pass on again a delayed event that a restart interrupted. */
+const advanced = "{dead_letter_worker_publisher_confirm_timeout, 5000}";
+
 export interface Server {
   readonly url: string;
   readonly port: number;
@@ -45,7 +48,7 @@ async function natsCluster(): Promise<Broker> {
 }
 
 async function rabbitCluster(): Promise<Broker> {
-  const nodes = await launchRabbitCluster();
+  const nodes = await launchRabbitCluster(advanced);
   return {
     nodes,
     async leader() {
@@ -61,6 +64,6 @@ export async function launchBroker(transport: TransportName, cluster: boolean): 
   // With more threads than free cores, a NATS server spends its time handing locks from one to another.
   process.env.GOMAXPROCS ??= "1";
   if (transport === "nats") return cluster ? natsCluster() : alone(await NatsServer.launch());
-  if (transport === "rabbitmq") return cluster ? rabbitCluster() : alone(await RabbitServer.launch());
+  if (transport === "rabbitmq") return cluster ? rabbitCluster() : alone(await RabbitServer.launch({ advanced }));
   return alone(await PostgresServer.launch());
 }

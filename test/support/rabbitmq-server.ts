@@ -141,9 +141,9 @@ export class RabbitServer {
 }
 
 /** Three nodes. */
-export async function launchRabbitCluster(): Promise<[RabbitServer, RabbitServer, RabbitServer]> {
-  const first = await RabbitServer.launch();
+export async function launchRabbitCluster(advanced = ""): Promise<[RabbitServer, RabbitServer, RabbitServer]> {
+  const first = await RabbitServer.launch({ advanced });
   const config = `cluster_formation.peer_discovery_backend = classic_config\ncluster_formation.classic_config.nodes.1 = ${first.name}`;
-  const join = () => RabbitServer.launch({ config, beside: first });
+  const join = () => RabbitServer.launch({ config, advanced, beside: first });
   return Promise.all([first, join(), join()]);
 }
