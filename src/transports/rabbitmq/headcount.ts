@@ -1,4 +1,5 @@
 import type { Options } from "amqplib";
+import { endsWithin } from "../../support/time.ts";
 import { hasReply, Reply } from "./errors.ts";
 import type { Access } from "./record-queue.ts";
 import type { Wire } from "./wire.ts";
@@ -7,6 +8,8 @@ import type { Wire } from "./wire.ts";
 export type Tier = "current" | "outdated";
 
 const SPARES = 3;
+/** RabbitMQ 4 takes a minute to say that a queue is out of reach. */
+const ANSWER_TIME = 4000;
 /** Not a quorum queue: those go on counting the consumers of a node that is down. */
 const HEADCOUNT_QUEUE: Options.AssertQueue = { expires: 60_000, arguments: { "x-queue-type": "classic" } };
 
@@ -22,23 +25,27 @@ export class Headcount {
     this.#group = group;
   }
 
-  queueOf(tier: Tier): string {
-    return this.#access.names.ofGroup(this.#group, `${tier}-${this.spare}`);
+  queueOf(tier: Tier, spare: number = this.spare): string {
+    return this.#access.names.ofGroup(this.#group, `${tier}-${spare}`);
   }
 
-  async count({ channel }: Wire, tier: Tier): Promise<number> {
-    return (await channel.assertQueue(this.queueOf(tier), HEADCOUNT_QUEUE)).consumerCount;
+  async count({ channel }: Wire, tier: Tier, spare?: number): Promise<number> {
+    return (await channel.assertQueue(this.queueOf(tier, spare), HEADCOUNT_QUEUE)).consumerCount;
   }
 
   /** Finds the first pair of queues that is in reach, and counts both. */
   async total(): Promise<number> {
-    for (this.spare = 0; ; this.spare++) {
+    for (let spare = 0; ; spare++) {
+      const counting = this.#access.line.use(
+        async (wire) => (await this.count(wire, "current", spare)) + (await this.count(wire, "outdated", spare)),
+      );
+      if (!(await endsWithin(ANSWER_TIME, counting)) && spare < SPARES) continue;
       try {
-        return await this.#access.line.use(
-          async (wire) => (await this.count(wire, "current")) + (await this.count(wire, "outdated")),
-        );
+        const total = await counting;
+        this.spare = spare;
+        return total;
       } catch (error) {
-        if (!hasReply(error, Reply.notFound) || this.spare === SPARES) throw error;
+        if (!hasReply(error, Reply.notFound) || spare === SPARES) throw error;
       }
     }
   }

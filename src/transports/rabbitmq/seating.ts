@@ -13,7 +13,7 @@ const FIRST_PAUSE = 30;
 const LONGEST_PAUSE = 500;
 const RETRY_PAUSE = 200;
 const SEAT_WAIT = 5000;
-const SPARE_QUEUE_TIME = 30_000;
+const SPARE_QUEUE_TIME = 10_000;
 /** Beside one for each slot: to be counted, to hold a seat, and to read the shared queue. */
 const CHANNELS_PER_GROUP = 3;
 
@@ -92,18 +92,23 @@ export class Seating {
   async #attend(wire: Wire, stop: AbortSignal, onRound: () => void): Promise<void> {
     const { tier: tierNow, faults, announce } = this.#setup;
     const tier = tierNow();
-    const until = this.#headcount.spare === 0 ? Infinity : performance.now() + SPARE_QUEUE_TIME;
+    const { spare } = this.#headcount;
+    let checkedAt = performance.now();
     await wire.subscribe(this.#headcount.queueOf(tier), 1);
     void announce();
     onAbort(wire.ended, this.#changed.ring);
     this.#seatedAt = performance.now();
-    while (!stop.aborted && tierNow() === tier && performance.now() < until) {
+    while (!stop.aborted && tierNow() === tier && this.#headcount.spare === spare) {
       wire.ended.throwIfAborted();
       await this.#look(wire, tier);
       faults.clear(this);
       onRound();
       if (!stop.aborted) await this.#changed.waitAtMost(this.#pause);
       this.#pause = Math.min(2 * this.#pause, LONGEST_PAUSE);
+      if (spare === 0 || stop.aborted || performance.now() - checkedAt < SPARE_QUEUE_TIME) continue;
+      // An earlier pair may be in reach again.
+      await this.#headcount.total();
+      checkedAt = performance.now();
     }
   }
 
