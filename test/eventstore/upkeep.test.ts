@@ -62,7 +62,7 @@ describe.concurrent("a source that changes under a group with a key", () => {
     await scene.untilSeen(1);
     await first.stop();
     await scene.writer.truncate(scene.stream, 1);
-    await scene.start(byKey);
+    await untilSettled(await scene.start(byKey), GROUP);
     await scene.untilError("RESOURCE_LOST", /Skipped 1 .* from "0@/);
   });
 

@@ -92,6 +92,7 @@ export class TrackClaim extends BaseClaim implements Claim {
     if (!entries) return [];
     const found = new Set(entries.map((entry) => entry.position));
     for (const position of positions) if (!found.has(position)) progress.ack(position);
+    if (found.size < positions.length) this.#setup.changed();
     // Sizes are unknown until fetched, so the next fetch goes by the largest of this one.
     const largest = Math.max(1, ...entries.map((entry) => entry.body.length));
     this.#fetchSize = Math.max(1, Math.min(LARGEST_FETCH, Math.floor(room.bytes / largest)));
