@@ -16,6 +16,8 @@ export class Job {
   readonly delivery: Delivery;
   readonly note: Note | undefined;
   readonly size: number;
+  /** This very delivery failed under an earlier owner. */
+  readonly failedBefore: boolean;
   event: BusEvent;
   /** A schema or a handler has had `event.data`, so another turn needs a fresh copy. */
   eventUsed = false;
@@ -43,6 +45,7 @@ export class Job {
     this.delivery = delivery;
     this.note = note;
     this.size = delivery.body.length;
+    this.failedBefore = (history?.attempts ?? 0) > 0;
     this.event = event;
     this.attempts = Math.max(history?.attempts ?? 0, note?.attempts ?? 0);
     this.crashes = history?.crashes ?? 0;

@@ -2,6 +2,7 @@ import { Bell } from "../support/async.ts";
 import type { Claim, Room } from "../transport/port.ts";
 import type { Job } from "./job.ts";
 import { Pace } from "./pace.ts";
+import { Reruns } from "./rerun.ts";
 
 const MIB = 1024 * 1024;
 
@@ -17,6 +18,7 @@ export class Route {
   readonly claim: Claim;
   readonly window: Room;
   readonly pace: Pace;
+  readonly reruns: Reruns = new Reruns();
   /** Jobs with a timer: those waiting for a retry or for a missing version. */
   readonly waiting: Set<Job> = new Set();
   /** Those of them that wait for a version. */

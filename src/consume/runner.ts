@@ -115,7 +115,9 @@ export class Runner {
     const listener = job.listener as Listener;
     if (filter && !(await filter(event))) return { kind: "filtered" };
     if (listener.filter && !(await listener.filter(event))) return { kind: "filtered" };
-    return this.#expiry(job) ?? (listener.gate && outcomeOf(await judgeVersion(listener.gate, event, tried, pending)));
+    return (
+      this.#expiry(job) ?? (listener.gate && outcomeOf(job, await judgeVersion(listener.gate, event, tried, pending)))
+    );
   }
 
   #expiry(job: Job): Outcome | undefined {
@@ -173,9 +175,13 @@ function mayStart(turn: Turn): boolean {
   return route.claim.held() && !turn.aborted && (stage === "fallback" || !route.closed);
 }
 
-function outcomeOf(verdict: Awaited<ReturnType<typeof judgeVersion>>): Outcome | undefined {
-  if (verdict === "handle") return undefined;
-  return verdict === "duplicate" ? { kind: verdict } : { kind: "early", missing: verdict.missing };
+function outcomeOf(job: Job, verdict: Awaited<ReturnType<typeof judgeVersion>>): Outcome | undefined {
+  const { reruns } = job.route;
+  if (typeof verdict === "object") return { kind: "early", missing: verdict.missing };
+  if (verdict === "handle") reruns.passed(job);
+  else if (reruns.includes(job)) job.tried = "here";
+  else return { kind: verdict };
+  return undefined;
 }
 
 function timedOut(timeout: number): LanebusError {

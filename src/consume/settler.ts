@@ -7,6 +7,7 @@ import type { Failure } from "./failure.ts";
 import type { Job } from "./job.ts";
 import type { Mover } from "./mover.ts";
 import { label } from "./reporter.ts";
+import { mayStoreAttempt } from "./rerun.ts";
 import { attemptLimit, isRetryable, retryDelay } from "./retry.ts";
 import type { ConsumerSettings } from "./settings.ts";
 import type { Outcome } from "./turn.ts";
@@ -145,7 +146,7 @@ export class Settler {
     const delay = excused ? PROBE_INTERVAL : backoff();
     this.#breaker.willRetry(job, delay);
     job.putOff(error, this.#connection.now(), delay);
-    job.route.claim.recordAttempts(job.delivery, Math.max(1, job.attempts));
+    if (mayStoreAttempt(job)) job.route.claim.recordAttempts(job.delivery, Math.max(1, job.attempts));
     this.#report("warn", "HANDLER_FAILED", job, `failed attempt ${attempt}; next in ${Math.round(delay)} ms`, error);
     return this.#later(job, delay);
   }

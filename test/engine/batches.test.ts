@@ -285,7 +285,7 @@ describe("with the version gate", () => {
     expect(calls).toEqual(["a1 a2 a3 a4", "a1 a2", "a3 a4"]);
   });
 
-  it("has the next owner rerun the stored version of a batch that failed", async () => {
+  it("has the next owner rerun every version of a batch that saved and failed", async () => {
     const { bus, define, calls, publish } = await gated(
       {},
       (steps) => steps.length > 1 && wait(500).then(() => fail()),
@@ -295,7 +295,35 @@ describe("with the version gate", () => {
     await Promise.all([bus.stop(), tick(1000)]);
     await started(define);
     await tick(1000);
-    expect(calls).toEqual(["a1 a2 a3", "a3"]);
+    expect(calls).toEqual(["a1 a2 a3", "a1", "a2", "a3"]);
+  });
+
+  it("runs on through what was stored after such a batch, and then drops duplicates again", async () => {
+    const { bus, define, stored, calls, publish } = await gated(
+      {},
+      () => calls.length === 1 && wait(500).then(() => fail()),
+    );
+    publish("a", [1, 2]);
+    await tick(100);
+    publish("a", [1, 3, 4, 3, 5, 4]);
+    await Promise.all([bus.stop(), tick(1000)]);
+    // As after a crash that lost the acks of 1 to 4.
+    stored.set("a", 4);
+    await started(define);
+    await tick(1000);
+    expect(calls).toEqual(["a1 a2", "a1", "a2", "a3 a4 a5"]);
+  });
+
+  it("does not rerun an old duplicate whose only failure was in currentVersion", async () => {
+    let isDown = true;
+    const { bus, define, calls, publish } = await gated({ currentVersion: () => (isDown ? fail() : 5) });
+    publish("a", [2]);
+    await tick(100);
+    await Promise.all([bus.stop(), tick(1000)]);
+    isDown = false;
+    const next = await started(define);
+    await tick(1000);
+    expect([calls, statusOf(next)?.duplicates]).toEqual([[], 1]);
   });
 });
 
