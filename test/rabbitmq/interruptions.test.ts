@@ -1,6 +1,6 @@
 import { EventEmitter } from "node:events";
 import { afterEach, expect, it, vi } from "vitest";
-import { Duty } from "../../src/transport/duty.ts";
+import { Duty, ownershipLost } from "../../src/transport/duty.ts";
 import { unavailable } from "../../src/transport/errors.ts";
 import { Delays } from "../../src/transports/rabbitmq/delays.ts";
 import { Line } from "../../src/transports/rabbitmq/line.ts";
@@ -39,6 +39,12 @@ it("a line knows the heartbeat of a recovering connection", async () => {
   const line = await fakeLine();
   await line.open();
   expect(line.heartbeat).toBe(60);
+});
+
+it("a call that a lapsed lease interrupts may be tried again, so that it fails no publish", async () => {
+  const line = await fakeLine();
+  const interrupted = line.use(() => new Promise(() => line.drop(ownershipLost())));
+  await expect(interrupted).rejects.toMatchObject({ code: "UNAVAILABLE" });
 });
 
 it("a repair that is cut short is run again before the queue is read", async () => {

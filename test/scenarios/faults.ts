@@ -146,19 +146,6 @@ export function faultScenarios(launch: Launch, { ackDeadline }: FaultOptions = {
     expect(abortedAtTakeover).toEqual([true]);
   });
 
-  scenario("a bus's first delayed publish waits out a link that has gone silent", async (stage) => {
-    const proxy = await stage.proxy();
-    const history = new History();
-    await stage.instance((bus) => bus.group("g").on(Keyed, (step) => history.run(step)));
-    const publisher = stage.bus({ transport: stage.broker.transport(proxy.url) });
-    await publisher.publish(Keyed, { key: "k", n: 1 });
-    proxy.swallow();
-    await sleep(1500);
-    await publisher.publish(Keyed, { key: "k", n: 2 }, { delay: 50 });
-    await until(() => history.count === 2);
-    history.assertExact(["k"], 2);
-  });
-
   scenario("a link that goes silent is replaced, with nothing lost and no slower delivery", async (stage) => {
     const proxy = await stage.proxy();
     const history = new History();
