@@ -42,7 +42,7 @@ it("a line knows the heartbeat of a recovering connection", async () => {
 });
 
 it("a call that a lapsed lease interrupts may be tried again, so that it fails no publish", async () => {
-  const line = await fakeLine();
+  const line = await fakeLine({ close: async () => {} });
   const interrupted = line.use(() => new Promise(() => line.drop(ownershipLost())));
   await expect(interrupted).rejects.toMatchObject({ code: "UNAVAILABLE" });
 });
