@@ -34,9 +34,9 @@ export class DueQueue<T> {
     heap[index] = node;
   }
 
-  takeDue(now: number): T[] {
+  takeDue(now: number, most: number = Infinity): T[] {
     const due: T[] = [];
-    while (this.#heap.length > 0 && this.nextDue <= now) due.push(this.#pop());
+    while (this.#heap.length > 0 && this.nextDue <= now && due.length < most) due.push(this.#pop());
     return due;
   }
 

@@ -1,5 +1,5 @@
 import { type Msg, nanos } from "@nats-io/transport-node";
-import { LanebusError } from "../../errors.ts";
+import { hasCode, LanebusError } from "../../errors.ts";
 import { Bell, ignore, onAbort } from "../../support/async.ts";
 import { DueQueue } from "../../support/due-queue.ts";
 import { idlyAfter, sleep } from "../../support/time.ts";
@@ -22,9 +22,14 @@ const SWEEP_INTERVAL = 5000;
 const MAX_HELD: Room = { events: 4096, bytes: 16 * 1024 * 1024 };
 const MAX_PULL = 512;
 const MAX_WRITE = 512;
+/** About 25 MB of them. */
+const MAX_EXPECTED = 128 * 1024;
+const OUTAGE_PAUSE = 100;
+
+type Delayed = Pick<Msg, "subject" | "data" | "headers" | "reply">;
 
 interface Held {
-  readonly message: Msg;
+  readonly message: Delayed;
   readonly due: number;
 }
 
@@ -53,11 +58,19 @@ export async function dropDelayed(names: Names, streams: Streams, group: string)
   await Promise.all(subjects.map(empty));
 }
 
+function dueOf({ reply, headers }: Delayed): number {
+  return stampOf(reply as string).time + (Number(headers?.get(Header.delay)) || 0);
+}
+
 /** Moves delayed events to the event stream as they fall due. */
 export class Forwarder {
   readonly #setup: ForwarderSetup;
   readonly #held = new DueQueue<Held>();
+  /** The reply subjects of events that were left to the server's timers, by sequence. */
+  readonly #expected = new Map<number, string>();
+  readonly #expectedByDue = new DueQueue<number>();
   readonly #changed = new Bell();
+  #largestExpected = 0;
   #heldEvents = 0;
   #heldBytes = 0;
 
@@ -82,7 +95,7 @@ export class Forwarder {
     const open = async (): Promise<Pick<Puller, "pull"> & { close(): Promise<void> }> => {
       await ensureDurable(session, stream, CONSUMER, {});
       reported = false;
-      const puller = new Puller(session, stream, CONSUMER, stop, (message) => this.#hold(message));
+      const puller = new Puller(session, stream, CONSUMER, stop, (message) => this.#receive(message));
       return { pull: (room) => puller.pull(room), close: () => puller.close(true) };
     };
     const set = (_: object, error: LanebusError): void => {
@@ -123,13 +136,36 @@ export class Forwarder {
     }
   }
 
-  #hold(message: Msg): void {
-    const due = stampOf(message.reply as string).time + (Number(message.headers?.get(Header.delay)) || 0);
+  #receive(message: Msg): void {
+    const due = dueOf(message);
     const wait = due - this.#setup.now();
-    if (wait > LAST_STRETCH) {
-      this.#putBack(message, wait - LAST_STRETCH / 2);
+    const { sequence } = stampOf(message.reply as string);
+    if (wait <= LAST_STRETCH) {
+      this.#expected.delete(sequence);
+      this.#hold(message);
       return;
     }
+    this.#putBack(message, wait - LAST_STRETCH / 2);
+    if (this.#expected.size >= MAX_EXPECTED || this.#expected.has(sequence)) return;
+    this.#expected.set(sequence, message.reply as string);
+    this.#expectedByDue.add(due, sequence);
+    this.#largestExpected = Math.max(this.#largestExpected, message.data.length);
+    this.#changed.ring();
+  }
+
+  /** A busy server's timers are late, and not all alike, so a later event of a key could come back first. */
+  async #fetchIfLate(sequence: number): Promise<void> {
+    const reply = this.#expected.get(sequence);
+    if (reply === undefined) return;
+    const stored = await this.#setup.streams.get("delayed", { seq: sequence }).catch(ignore);
+    // A stream that was made anew has other messages under the same numbers.
+    const same = stored && Math.abs(stored.time.getTime() - stampOf(reply).time) < 2;
+    if (this.#expected.delete(sequence) && same)
+      this.#hold({ subject: stored.subject, data: stored.data, headers: stored.header, reply });
+  }
+
+  #hold(message: Delayed): void {
+    const due = dueOf(message);
     this.#held.add(due, { message, due });
     this.#heldEvents++;
     this.#heldBytes += message.data.length;
@@ -139,17 +175,26 @@ export class Forwarder {
   async #release(stop: AbortSignal): Promise<void> {
     const { now } = this.#setup;
     while (!stop.aborted) {
-      const due = this.#held.takeDue(now());
-      for (let start = 0; start < due.length; start += MAX_WRITE)
-        await this.#forward(due.slice(start, start + MAX_WRITE));
-      if (due.length > 0) continue;
-      await this.#changed.waitAtMost(this.#held.nextDue - now());
+      const expected = this.#expectedByDue;
+      const batch = this.#held.takeDue(Math.min(now(), expected.nextDue), MAX_WRITE);
+      if (batch.length > 0) await this.#forward(batch, stop);
+      else if (expected.nextDue > now()) {
+        await this.#changed.waitAtMost(Math.min(this.#held.nextDue, expected.nextDue) - now());
+      } else {
+        const most = Math.min(MAX_PULL, MAX_HELD.bytes / this.#largestExpected);
+        await Promise.all(expected.takeDue(now(), most).map((sequence) => this.#fetchIfLate(sequence)));
+      }
     }
   }
 
-  async #forward(batch: readonly Held[]): Promise<void> {
+  async #forward(batch: readonly Held[], stop: AbortSignal): Promise<void> {
     const { session, writer } = this.#setup;
     const receipts = await writer.write(batch.map((held) => this.#copyOf(held)));
+    if (receipts.some((receipt) => hasCode(receipt, "UNAVAILABLE"))) {
+      // Put back, they could be passed by later events. The server drops the copies of those that it has stored.
+      for (const held of batch) this.#held.add(held.due, held);
+      return sleep(OUTAGE_PAUSE, stop);
+    }
     batch.forEach(({ message }, index) => {
       if (receipts[index] instanceof LanebusError) this.#putBack(message, RETRY_DELAY);
       else session.tell(message.reply as string);
@@ -175,7 +220,7 @@ export class Forwarder {
     };
   }
 
-  #putBack({ reply }: Msg, delay: number): void {
+  #putBack({ reply }: Delayed, delay: number): void {
     // The server reads a duration as 64-bit nanoseconds, so a very long wait is taken in steps.
     const wait = nanos(Math.ceil(Math.min(delay, 30 * 86_400_000)));
     this.#setup.session.tell(reply as string, delay > 0 ? `-NAK {"delay":${wait}}` : "-NAK");
