@@ -4,6 +4,7 @@ import { type Bus, PermanentError } from "../../src/index.ts";
 import { sleep } from "../../src/support/time.ts";
 import { History } from "../../src/testing/conformance/history.ts";
 import { Keyed, keysNamed, Loose, publishSteps, range, statsOf, until } from "../../src/testing/conformance/rig.ts";
+import type { Connection } from "../../src/transport/port.ts";
 import { rabbitmq } from "../../src/transports/rabbitmq/index.ts";
 import { Names } from "../../src/transports/rabbitmq/names.ts";
 import { connectWith, FEW, type OnRabbit } from "./rig.ts";
@@ -55,6 +56,41 @@ export function describeDeletions({ scenario, server }: OnRabbit) {
       expect(count).toBeGreaterThan(10);
       expect(seen).toEqual({ a: range(count, 1), b: range(count, 1), all: range(count, 1) });
     });
+
+    for (const [title, withOther] of [
+      ["an outbox relay that is the first to miss the exchange declares it again", false],
+      ["an outbox relay that misses the exchange does not make another drop events", true],
+    ] as const) {
+      scenario(title, async (stage) => {
+        const seen: number[] = [];
+        const { namespace } = stage;
+        await stage.instance((bus) => bus.group("g").on(Loose, ({ n }) => seen.push(n)), FEW);
+        const settings = { namespace, service: "relay", partitions: undefined, retention: undefined, report() {} };
+        const open = () => rabbitmq(server().url).open(settings);
+        const [late, early] = await Promise.all([open(), open()]);
+        const relay = async (connection: Connection, n: number) => {
+          const { type } = Loose;
+          const body = JSON.stringify({ specversion: "1.0", id: `e${n}`, source: "relay", type, data: { key: "", n } });
+          const plain = { partition: undefined, to: undefined, delay: undefined, note: undefined };
+          const outgoing = { ...plain, type, body, token: `e${n}`, term: "t", deadline: Infinity };
+          const [error] = await connection.append([outgoing]).catch((error) => [error]);
+          return error === undefined;
+        };
+        try {
+          expect(await relay(early, 1)).toBe(true);
+          await until(() => seen.length === 1);
+          await server().withChannel((channel) => channel.deleteExchange(new Names(namespace).events));
+          expect(await relay(late, 2)).toBe(false);
+          const next = withOther ? early : late;
+          expect((await relay(next, 2)) || (await relay(next, 2))).toBe(true);
+          await stage.bus().publish(Loose, { key: "", n: 3 });
+          await until(() => seen.includes(3));
+          expect(seen).toEqual([1, 2, 3]);
+        } finally {
+          await Promise.all([late.close(), early.close()]);
+        }
+      });
+    }
 
     scenario("a rung of the ladder is reported and declared again, and no delay ends early", async (stage) => {
       const handledAt: number[] = [];

@@ -25,6 +25,8 @@ export class Gates {
     const { line, names } = this.#access;
     this.#checkTime(deadline);
     await line.use(async ({ channel }) => {
+      // A gate that led nowhere would swallow what the term's other relays send, and the broker would confirm it.
+      await channel.checkExchange(names.events);
       // It must never drop a message: the alternate serves until it is bound, and it goes when its binding does.
       await channel.assertExchange(this.nameOf(term), "fanout", { autoDelete: true, alternateExchange: names.events });
       await channel.bindExchange(names.events, this.nameOf(term), "");

@@ -5,6 +5,7 @@ import { unavailable } from "../../transport/errors.ts";
 import type { Outgoing } from "../../transport/port.ts";
 import type { Clock } from "./clock.ts";
 import { Delays, headerOf, waitsOf } from "./delays.ts";
+import { hasReply, Reply } from "./errors.ts";
 import { Gates } from "./gates.ts";
 import { INCARNATION, pack, packPlain } from "./message.ts";
 import { eventKey, groupKey } from "./names.ts";
@@ -36,18 +37,14 @@ export class Writer {
     this.#clock = clock;
     this.delays = new Delays(access, registry);
     this.gates = new Gates(access, clock);
-    access.outlet.onMissing = (): void => {
-      this.gates.forget();
-      this.#damaged = true;
-      this.delays.forget();
-    };
+    access.outlet.onMissing = this.#noteDamage;
   }
 
   async append(batch: readonly Outgoing[]): Promise<Result[]> {
     const calledAt = performance.now();
     if (this.#damaged || batch.some(({ delay }) => delay !== undefined)) await inTime(this.#prepare(batch));
     const { term, deadline = Infinity } = batch[0] ?? {};
-    if (term !== undefined) await inTime(this.gates.open(term, deadline));
+    if (term !== undefined) await inTime(this.#openGate(term, deadline));
     const now = this.#clock.now();
     const results = new Array<Result>(batch.length).fill(undefined);
     const parcels: Parcel[] = [];
@@ -66,6 +63,21 @@ export class Writer {
       results[index] = this.#resultOf(batch[index] as Outgoing, receipts[at], explained);
     });
     return results;
+  }
+
+  readonly #noteDamage = (): void => {
+    this.gates.forget();
+    this.#damaged = true;
+    this.delays.forget();
+  };
+
+  async #openGate(term: string, deadline: number): Promise<void> {
+    try {
+      await this.gates.open(term, deadline);
+    } catch (error) {
+      if (hasReply(error, Reply.notFound)) this.#noteDamage();
+      throw error;
+    }
   }
 
   async #prepare(batch: readonly Outgoing[]): Promise<void> {
