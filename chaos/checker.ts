@@ -46,6 +46,8 @@ interface Place {
 interface Lane {
   /** The latest call for an ordered event. While it is unknown whether a call straddled a freeze, both readings. */
   places: Place[];
+  /** The call that has taken the key furthest, of those that succeeded or failed for good. */
+  peak?: Entry;
   /** The latest call of any kind. */
   begun?: Entry;
   /** Calls that have neither ended nor been aborted. */
@@ -86,6 +88,17 @@ function nameOf({ key, flow, n }: Step): string {
   return `${flow} event ${n} of key ${key}`;
 }
 
+function firstInOrder(from: number, { rejected }: Series): number {
+  let n = from;
+  while (rejected?.has(n)) n++;
+  return n;
+}
+
+/** The furthest event that may begin now. */
+function nextOf({ places }: Lane, series: Series): number {
+  return firstInOrder(Math.max(1, ...places.map(({ call, passed }) => (passed ? call.n + 1 : call.n))), series);
+}
+
 export class Checker {
   readonly findings: Finding[] = [];
   readonly counts = { confirmed: 0, rejected: 0, calls: 0, repeats: 0, aborted: 0, callsInCalm: 0 };
@@ -111,10 +124,11 @@ export class Checker {
     return [...this.#routes.values()].filter(({ orphanedAt }) => orphanedAt !== undefined).length;
   }
 
-  /** What keeps the run from being whole up to `time`: events published by then, and processes in bad health. */
+  /** What keeps the run from being whole up to `time`: events published by then, keys that are behind, unwell processes. */
   outstanding(time: number): number {
     let count = [...this.#processes.values()].filter(({ alive, healthy }) => alive && !healthy).length;
     for (const debt of this.#openDebts()) if (debt.publish.at <= time) count++;
+    for (const peak of this.#peaksLeftBehind()) if (peak.at <= time) count++;
     return count;
   }
 
@@ -204,11 +218,11 @@ export class Checker {
     lane.begun = entry;
   }
 
-  #checkOrder(entry: Entry, lane: Lane, { rejected }: Series, mayBeOld: boolean): void {
+  #checkOrder(entry: Entry, lane: Lane, series: Series, mayBeOld: boolean): void {
     const place = { call: entry, passed: false };
-    let furthest = Math.max(1, ...lane.places.map(({ call, passed }) => (passed ? call.n + 1 : call.n)));
-    while (rejected?.has(furthest)) furthest++;
-    if (mayBeOld) {
+    const furthest = nextOf(lane, series);
+    // However old a call is, it cannot be beyond where the key has ever been.
+    if (mayBeOld && entry.n <= Math.max(furthest, firstInOrder((lane.peak?.n ?? 0) + 1, series))) {
       if (entry.n <= furthest) lane.places.push(place);
       return;
     }
@@ -234,6 +248,7 @@ export class Checker {
       const isSame = (call: Entry): boolean => call.process === process && call.flow === flow && call.n === n;
       lane.running = lane.running.filter((call) => !isSame(call));
       for (const place of settles ? lane.places : []) place.passed ||= isSame(place.call);
+      if (settles && flow === "ordered" && n > (lane.peak?.n ?? 0) && !series.rejected?.has(n)) lane.peak = entry;
     }
     if (kind === "abort") this.counts.aborted++;
     if (kind === "abort" && series.calm && series.calm.since === this.#calmSince && n >= series.calm.from)
@@ -293,6 +308,8 @@ export class Checker {
       if (answer === "none") this.#find("publish", { ...publish, at }, "was never answered");
       else for (const group of owed) this.#find("lost", { ...publish, at, group }, "was confirmed, and never handled");
     }
+    for (const peak of this.#peaksLeftBehind())
+      this.#find("skip", { ...peak, at }, "never ran again after its key had stepped back");
     for (const call of this.#unburied.values()) this.#find("lost", call, "failed for good, and is no dead letter");
     for (const [id, { alive, healthy, stopping }] of this.#processes) {
       if (alive && !healthy) this.#findAt("process", at, `Process ${id} never ${stopping ? "exited" : "got well"}`);
@@ -311,6 +328,13 @@ export class Checker {
           if (debt.answer === "confirm" || (debt.answer === "none" && this.#processOf(debt.publish).alive)) yield debt;
         }
       }
+    }
+  }
+
+  /** Of the keys that have stepped back, and not run forward again. With no later event, no other rule would see them. */
+  *#peaksLeftBehind(): Generator<Entry> {
+    for (const lane of this.#lanes.values()) {
+      if (lane.peak && nextOf(lane, this.#seriesOf(lane.peak)) <= lane.peak.n) yield lane.peak;
     }
   }
 

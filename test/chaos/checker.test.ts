@@ -49,6 +49,9 @@ cases("order", [
   ["a step back", "P send 1 2 3 4, A run 1 2 3, A kill, B run 2 3 4, end", []],
   ["a skip after a step back", "P send 1 2 3 4, A run 1 2 3, A kill, B run 2 4", ["skip"]],
   ["a late copy", "P send 1 2 3 4, A run 1 2 3 2 4", ["skip"]],
+  ["a late copy that is the key's last call", "P send 1 2 3, A run 1 2 3 2, end", ["skip"]],
+  ["a step back that stops short", "P send 1 2 3, A run 1 2 3, A kill, B run 1 2, end", ["skip"]],
+  ["a step back to the last", "P send 1 2 3, A run 1 2 3, A kill, B run 3, end", []],
   ["a start past the first", "P send 1 2, A run 2", ["skip"]],
   ["a retry", "P send 1 2, A begin 1, A fail 1, A run 1 2, end", []],
   ["going past a failure", "P send 1 2, A begin 1, A fail 1, A run 2", ["skip"]],
@@ -59,6 +62,8 @@ cases("order", [
   ["one call that a freeze cut in two", "P send 1 2 3 4, A run 1, A freeze, B run 2 3, A thaw, A run 2, B run 4", []],
   ["a takeover straight after a thaw", "P send 1 2 3, A freeze, B run 1, B kill, A thaw, A run 2 3, end", []],
   ["a takeover after a thaw that skips", "P send 1 2 3 4, A freeze, B run 1, B kill, A thaw, A run 3 4", ["skip"]],
+  ["an old call that is ahead of its successor", "P send 1 2 3, A run 1 2, A freeze, B run 1, A thaw, A run 3", []],
+  ["an old call that skipped", "P send 1 2 3 4, A run 1, A freeze, B run 1, A thaw, A run 4, B run 2 3 4", ["skip"]],
   ["a second call after a thaw", "P send 1 2 3 4, A freeze, B run 1 2 3, A thaw, A run 1 2, B run 4", ["skip"]],
   ["a skip straight after a thaw", "P send 1 2 3, A run 1, A freeze, A thaw, A run 3", ["skip"]],
 ]);
@@ -104,6 +109,12 @@ it("times the takeover of an instance that is killed in a calm", () => {
   const waiting = "calm, P send 1 2, A run 1, A kill, wait 6000";
   expect(judge(waiting).orphans).toBe(1);
   expect(judge(waiting, "B run 2")).toMatchObject({ orphans: 0, takeovers: [6002] });
+});
+
+it("waits for a key that has stepped back to run forward again", () => {
+  const behind = "P send 1 2, A run 1 2, A kill, B run 1";
+  expect(judge(behind).outstanding(Infinity)).toBe(1);
+  expect(judge(behind, "B run 2").outstanding(Infinity)).toBe(0);
 });
 
 it("every group that listens is owed the event", () => {
