@@ -202,6 +202,22 @@ export const order: Cases = {
     );
   },
 
+  async "an event that saved its version and then failed is still a retry for the next owner"(rig) {
+    const attempts: number[] = [];
+    const gate = { currentVersion: (): number | undefined => (attempts.length > 0 ? 1 : undefined), firstVersion: 1 };
+    const saveAndFailTwice = (_: Step, { attempt }: Context): void => {
+      if (attempts.push(attempt) <= 2) throw new Error("after saving");
+    };
+    const retry = { delay: (attempt: number): number => (attempt === 1 ? 1 : 60_000), maxDelay: 60_000 };
+    const define = (bus: Bus): unknown => bus.group("g", { retry }).on(Versioned, saveAndFailTwice, gate);
+    const first = await rig.instance(define);
+    await first.publish(Versioned, { key: "k", n: 1 });
+    await until(() => attempts.length === 2 && first.health().groups[0]?.running === 0);
+    await first.stop();
+    await untilSettled(await rig.instance(define), "g");
+    assert.deepEqual(attempts, [1, 2, 3]);
+  },
+
   async "the version gate reads predecessors however many early versions it holds"(rig) {
     const applied: number[] = [];
     const gate = { currentVersion: (): number | undefined => applied.at(-1), firstVersion: 1 };

@@ -5,6 +5,7 @@ import { endsWithin } from "../../support/time.ts";
 import type { Duty } from "../../transport/duty.ts";
 import type { Claim, Delivery, History, Room } from "../../transport/port.ts";
 import { Acks } from "./acks.ts";
+import type { Attempts } from "./attempts.ts";
 import { translate } from "./errors.ts";
 import { digestOf, ForeignDelivery, INCARNATION, OwnDelivery, returnsOf } from "./message.ts";
 import type { Occupancy } from "./occupancy.ts";
@@ -13,8 +14,8 @@ import type { CrashMark } from "./starts.ts";
 import type { Wire } from "./wire.ts";
 
 const UPKEEP_INTERVAL = 1000;
-const UNMARKING_TIME = 1500;
-const MAX_ATTEMPTS_KEPT = 10_000;
+const RECORDING_TIME = 1500;
+const LOADING_TIME = 5000;
 
 export interface Source {
   readonly queue: string;
@@ -32,8 +33,8 @@ export interface ClaimSetup {
   readonly mark: CrashMark;
   /** For a queue that passes from one instance to another. */
   readonly occupancy: Occupancy | undefined;
-  /** Failed attempts, by the digest of the body. It outlives the claim. */
-  readonly attempts: Map<string, number>;
+  /** It outlives the claim. */
+  readonly attempts: Attempts;
   readonly holdTime: number;
   /** For a foreign source. */
   readonly rescue: RescueSetup | undefined;
@@ -58,6 +59,7 @@ export abstract class QueueClaim implements Claim {
   readonly #failed = new Map<Delivery, string>();
   #redeliveredInHand = 0;
   #entered = false;
+  #loading: Promise<unknown> | undefined;
 
   constructor(setup: ClaimSetup) {
     const { source, wire, duty, holdTime } = setup;
@@ -96,7 +98,7 @@ export abstract class QueueClaim implements Claim {
     }
     if (!this.#entered && !this.draining.aborted) await this.#enter();
     if (this.draining.aborted) return [];
-    const { source, mark } = this.setup;
+    const { source, mark, attempts } = this.setup;
     const messages: Message[] = [];
     let redelivered = 0;
     for (let bytes = 0; this.unread.length > 0 && messages.length < room.events && bytes < room.bytes; ) {
@@ -111,7 +113,10 @@ export abstract class QueueClaim implements Claim {
       if (message.fields.redelivered) redelivered++;
     }
     this.#redeliveredInHand += redelivered;
-    if (redelivered > 0) await mark.place();
+    if (redelivered > 0) {
+      this.#loading ??= endsWithin(LOADING_TIME, attempts.load());
+      await Promise.all([mark.place(), this.#loading]);
+    }
     return messages.map((message) =>
       source.foreign || message instanceof RescuedMessage
         ? new ForeignDelivery(message, mark.found && message.fields.redelivered)
@@ -135,9 +140,10 @@ export abstract class QueueClaim implements Claim {
     const returns = returnsOf(delivery.raw as Message);
     if (returns === 0) return undefined;
     const { attempts, mark } = this.setup;
-    const digest = attempts.size > 0 ? digestOf(delivery.body) : "";
-    if (attempts.has(digest)) this.#failed.set(delivery, digest);
-    return { attempts: attempts.get(digest) ?? 0, crashes: mark.found ? returns : 0 };
+    const digest = attempts.any ? digestOf(delivery.body) : "";
+    const count = attempts.get(digest);
+    if (count !== undefined) this.#failed.set(delivery, digest);
+    return { attempts: count ?? 0, crashes: mark.found ? returns : 0 };
   }
 
   recordAttempts(delivery: Delivery, count: number): void {
@@ -145,8 +151,6 @@ export abstract class QueueClaim implements Claim {
     const digest = this.#failed.get(delivery) ?? digestOf(delivery.body);
     this.#failed.set(delivery, digest);
     attempts.set(digest, count);
-    // Those of events that another instance went on to settle are never removed otherwise.
-    if (attempts.size > MAX_ATTEMPTS_KEPT) attempts.delete(attempts.keys().next().value as string);
   }
 
   /** An ack is the end of a message, so one with no handler is never dropped. */
@@ -156,7 +160,7 @@ export abstract class QueueClaim implements Claim {
 
   /** Makes the acks stick. The channel may then be closed. */
   async finish(): Promise<void> {
-    const { wire, mark, source } = this.setup;
+    const { wire, mark, source, attempts } = this.setup;
     if (this.rescue && !this.lost.aborted) {
       // Once the queue has answered, what it sent before is here. So even the shortest of readings rescues.
       await wire.race(wire.channel.checkQueue(source.queue));
@@ -164,7 +168,8 @@ export abstract class QueueClaim implements Claim {
     }
     this.acks.flush();
     if (this.lost.aborted) return;
-    await Promise.all([this.acks.used && wire.race(this.awaitAcks()), endsWithin(UNMARKING_TIME, mark.remove())]);
+    const recorded = endsWithin(RECORDING_TIME, Promise.all([mark.remove(), attempts.save()]));
+    await Promise.all([this.acks.used && wire.race(this.awaitAcks()), recorded]);
   }
 
   /** Lets the engine read a message. */
@@ -184,10 +189,11 @@ export abstract class QueueClaim implements Claim {
   }
 
   protected upkeep(): void {
-    const { duty, mark, holdTime } = this.setup;
+    const { duty, mark, holdTime, attempts } = this.setup;
     // The broker ends a channel that holds a delivery for too long. Giving all back first restarts that clock.
     if (this.acks.age > holdTime) duty.drain();
     if (this.#redeliveredInHand === 0) void mark.remove();
+    attempts.saveInPassing();
   }
 }
 

@@ -4,6 +4,7 @@ import { sleep } from "../../support/time.ts";
 import { Duty } from "../../transport/duty.ts";
 import type { Faults } from "../../transport/faults.ts";
 import type { Claim, Tenure } from "../../transport/port.ts";
+import { Attempts } from "./attempts.ts";
 import { type QueueClaim, SoleClaim, type Source } from "./claim.ts";
 import { hasReply, Reply, translate } from "./errors.ts";
 import { ExternalClaim } from "./external-claim.ts";
@@ -47,13 +48,14 @@ function asLoss(reason: LanebusError): LanebusError {
 export class Reader {
   readonly #setup: ReaderSetup;
   readonly #source: Source;
-  readonly #attempts = new Map<string, number>();
+  readonly #attempts: Attempts;
   /** A repair that is cut short can leave the queue there but unbound, which subscribing would not show. */
   #unrepaired = false;
 
   constructor(setup: ReaderSetup, source: Source) {
     this.#setup = setup;
     this.#source = source;
+    this.#attempts = new Attempts(setup.starts, source.queue);
   }
 
   async run(tenure: Tenure): Promise<void> {

@@ -9,14 +9,20 @@ import { type Registry, STARTS_KEY } from "./registry.ts";
 const MEMORY = 7 * 86_400_000;
 const MARKING_TIME = 5000;
 
-interface Counts extends Versioned {
-  readonly counts: Record<string, { count: number; at: number }>;
+interface Count {
+  readonly count: number;
+  readonly at: number;
 }
 
+interface Counts extends Versioned {
+  readonly counts: Record<string, Count>;
+}
+
+type Write = (key: string, count: number) => void;
+
 interface Request {
-  readonly key: string;
-  readonly count: number | undefined;
-  resolve(before: number): void;
+  /** Reads or changes the counts, and gives what answers the caller once they are stored. */
+  apply(counts: Map<string, Count>, write: Write): () => void;
   reject(error: unknown): void;
 }
 
@@ -44,8 +50,25 @@ export class Starts {
 
   /** Gives the count that was there, and stores `count` if there is one. */
   swap(key: string, count: number | undefined): Promise<number> {
+    return this.#request((counts, write) => {
+      const before = counts.get(key)?.count ?? 0;
+      if (count !== undefined && count !== before) write(key, count);
+      return before;
+    });
+  }
+
+  /** The counts whose keys begin with `prefix`, by the rest of the key. */
+  under(prefix: string): Promise<[string, number][]> {
+    return this.#request((counts) =>
+      [...counts]
+        .filter(([key]) => key.startsWith(prefix))
+        .map(([key, { count }]) => [key.slice(prefix.length), count]),
+    );
+  }
+
+  #request<T>(use: (counts: Map<string, Count>, write: Write) => T): Promise<T> {
     return new Promise((resolve, reject) => {
-      this.#requests.push({ key, count, resolve, reject });
+      this.#requests.push({ apply: (counts, write) => resolve.bind(undefined, use(counts, write)), reject });
       if (!this.#serving) void this.#serve();
     });
   }
@@ -73,16 +96,14 @@ export class Starts {
     const at = this.#clock.now();
     const counts = new Map(Object.entries(held.value.counts).filter(([, stored]) => at - stored.at < MEMORY));
     let changed = false;
-    const answers = requests.map(({ key, count }) => {
-      const before = counts.get(key)?.count ?? 0;
-      if (count === undefined || count === before) return before;
+    const write: Write = (key, count) => {
       changed = true;
       if (count === 0) counts.delete(key);
       else counts.set(key, { count, at });
-      return before;
-    });
+    };
+    const answers = requests.map(({ apply }) => apply(counts, write));
     if (changed) await held.write({ ...held.value, counts: Object.fromEntries(counts) });
-    for (const [index, { resolve }] of requests.entries()) resolve(answers[index] as number);
+    for (const answer of answers) answer();
   }
 }
 
