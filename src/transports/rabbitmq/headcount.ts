@@ -1,5 +1,6 @@
 import type { Options } from "amqplib";
-import { endsWithin } from "../../support/time.ts";
+import { endsWithin, idlyAfter } from "../../support/time.ts";
+import { unavailable } from "../../transport/errors.ts";
 import { hasReply, Reply } from "./errors.ts";
 import type { Access } from "./record-queue.ts";
 import type { Wire } from "./wire.ts";
@@ -29,8 +30,11 @@ export class Headcount {
     return this.#access.names.ofGroup(this.#group, `${tier}-${spare}`);
   }
 
-  async count({ channel }: Wire, tier: Tier, spare?: number): Promise<number> {
-    return (await channel.assertQueue(this.queueOf(tier, spare), HEADCOUNT_QUEUE)).consumerCount;
+  /** A channel that waits for an answer hears nothing else, not even that its consumer is cancelled. So it is closed. */
+  async count(wire: Wire, tier: Tier, spare?: number): Promise<number> {
+    const queue = this.queueOf(tier, spare);
+    const cancel = idlyAfter(ANSWER_TIME, () => void wire.close(unavailable(`The queue "${queue}" did not answer`)));
+    return (await wire.race(wire.channel.assertQueue(queue, HEADCOUNT_QUEUE)).finally(cancel)).consumerCount;
   }
 
   /** Finds the first pair of queues that is in reach, and counts both. */
