@@ -56,9 +56,8 @@ export interface Contender {
   readonly backlogs?: { readonly ordered?: number; readonly flood?: number };
   /**
    * "last": it leaves the broker slower for others. "once": its time is that of a timer, so rounds would add nothing.
-   * "on-request": only `--only` runs it.
    */
-  readonly runs?: "last" | "once" | "on-request";
+  readonly runs?: "last" | "once";
   open(setup: Setup): Promise<Client>;
 }
 

@@ -59,7 +59,7 @@ interface Job {
 const rows: Row[] = [];
 const jobs: Job[] = [];
 for (const [broker, { contenders }] of benches) {
-  for (const contender of contenders.filter(({ name, runs }) => (only ? only.includes(name) : runs !== "on-request"))) {
+  for (const contender of contenders.filter(({ name }) => !only || only.includes(name))) {
     const own = allWorkloads.filter((name) => chosenWorkloads.includes(name) && contender.workloads.includes(name));
     const row = { broker, name: contender.name, label: contender.label ?? contender.name, figures: {} };
     const together = own.filter((name) => !workloads[name].alone);

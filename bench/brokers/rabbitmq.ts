@@ -2,7 +2,7 @@ import { randomUUID } from "node:crypto";
 import { setImmediate as tick } from "node:timers/promises";
 import { type Channel, connect, type Message, type Options } from "amqplib";
 import { rabbitmq } from "../../dist/transports/rabbitmq/index.js";
-import { pack } from "../../dist/transports/rabbitmq/message.js";
+import { packPlain } from "../../dist/transports/rabbitmq/message.js";
 import { RabbitServer } from "../../test/support/rabbitmq-server.ts";
 import {
   BOUNCE_DELAY,
@@ -48,15 +48,20 @@ const plain = (payload: Payload): { content: Buffer; options: Options.Publish } 
 const enveloped: typeof plain = (payload) => {
   const [type, time] = ["bench.event", new Date().toISOString()];
   const body = JSON.stringify({ specversion: "1.0", id: randomUUID(), type, source: "lanebus", time, ...payload });
-  return pack(body, type, Date.now(), undefined);
+  return packPlain(body, type);
 };
 
 type Taker = (channel: Channel, handle: Handle) => (message: Message) => unknown;
 
-/** amqplib alone, with confirms, a channel for each queue, and the default exchange or a topic one. */
-async function openBare(setup: Setup, taker: Taker, exchange = "", wrap = plain): Promise<Client> {
+/**
+ * amqplib alone, with confirms and a channel for each queue. `asLanebus` sends lanebus's message, through a topic
+ * exchange, on a connection of its own.
+ */
+async function openBare(setup: Setup, taker: Taker, asLanebus = false): Promise<Client> {
+  const [exchange, wrap] = asLanebus ? [setup.name, enveloped] : ["", plain];
   const connection = await connect(setup.url, { noDelay: true });
-  const publisher = await connection.createConfirmChannel();
+  const publishing = asLanebus ? await connect(setup.url, { noDelay: true }) : connection;
+  const publisher = await publishing.createConfirmChannel();
   const queues = queueNames(setup);
   for (const queue of queues) await publisher.assertQueue(queue, { arguments: QUORUM });
   const keys = exchange ? queues.map((_, index) => `${index}.bench.event`) : queues;
@@ -82,7 +87,10 @@ async function openBare(setup: Setup, taker: Taker, exchange = "", wrap = plain)
       await Promise.all(queues.map(subscribe));
     },
     // The last acks are still on their way.
-    close: () => tick().then(() => connection.close()),
+    async close() {
+      await tick();
+      for (const each of new Set([connection, publishing])) await each.close();
+    },
   };
 }
 
@@ -127,22 +135,13 @@ const limit: Contender = {
     }),
 };
 
-/** Shows what the broker charges for routing by pattern, which `bare` does without. */
-const bareTopic: Contender = {
-  name: "bare-topic",
-  label: "bare amqplib, topic exchange",
-  runs: "on-request",
-  workloads: ["flood", "latency"],
-  open: (setup) => openBare(setup, takerFor(setup), setup.name),
-};
-
-/** Adds what the broker charges for the envelope and the properties, which leaves only lanebus's own work out. */
+/** Asks of the broker all that lanebus does, which leaves only lanebus's own work out. */
 const bareEnveloped: Contender = {
   name: "bare-enveloped",
   label: "bare amqplib, same message",
   backlogs: { flood: 60_000 },
-  workloads: ["flood"],
-  open: (setup) => openBare(setup, takerFor(setup), setup.name, enveloped),
+  workloads: ["flood", "latency"],
+  open: (setup) => openBare(setup, takerFor(setup), true),
 };
 
 /** One queue, where an early version goes back to the broker after the usual wait for a redelivery. */
@@ -227,7 +226,7 @@ export default {
     const server = await RabbitServer.launch();
     return { url: server.url, dispose: () => server.dispose() };
   },
-  contenders: [lanebus(rabbitmq), rascal, rabbitmqClient, bare, bareTopic, bareEnveloped, bareMany, limit, bouncing],
+  contenders: [lanebus(rabbitmq), rascal, rabbitmqClient, bare, bareEnveloped, bareMany, limit, bouncing],
   targets: [
     { workload: "ordered", peer: "redis/groupmq", times: 2 },
     { workload: "ordered", peer: "rabbitmq/rascal", times: 10 },
