@@ -1,9 +1,10 @@
+import { type ConfirmChannel, connect } from "amqplib";
 import { describe, expect } from "vitest";
 import type { Bus } from "../../src/index.ts";
 import { sleep } from "../../src/support/time.ts";
 import { History } from "../../src/testing/conformance/history.ts";
 import { keysNamed, range, type Step, statsOf, until, untilSettled } from "../../src/testing/conformance/rig.ts";
-import type { RabbitMQMessage } from "../../src/transports/rabbitmq/index.ts";
+import { type RabbitMQMessage, rabbitmq } from "../../src/transports/rabbitmq/index.ts";
 import type { Stage } from "../scenarios/stage.ts";
 import type { OnRabbit } from "./rig.ts";
 
@@ -112,6 +113,51 @@ export function describeExternalQueue({ scenario, server }: OnRabbit) {
       await last.stop();
       await observer.deleteGroup("g");
       expect((await stage.broker.resources?.(stage.namespace))?.filter((name) => name.includes("/g/"))).toEqual([]);
+    });
+
+    scenario("with a key does not skip when moved messages were stored, but not confirmed", async (stage) => {
+      const external = await fillLimited(stage, [1, 2]);
+      for (const _ of range(10, 1)) {
+        await server().withChannel(async (channel) => {
+          let count = 0;
+          await channel.consume(external, () => count++);
+          await until(() => count === 2);
+        });
+      }
+      await fillLimited(stage, [3]);
+      const connection = await connect(server().url, { noDelay: true });
+      const create = connection.createConfirmChannel.bind(connection);
+      let deaf: ConfirmChannel | undefined;
+      let resent = 0;
+      connection.createConfirmChannel = async () => {
+        const channel = await create();
+        const publish = channel.publish.bind(channel);
+        channel.publish = (exchange, key, content, options, confirmed) => {
+          if (!key.endsWith("/rescued")) return publish(exchange, key, content, options, confirmed);
+          deaf ??= channel;
+          return publish(exchange, key, content, options, (...answer) => {
+            if (channel === deaf) return;
+            resent++;
+            confirmed?.(...answer);
+          });
+        };
+        return channel;
+      };
+      const seen: unknown[] = [];
+      const define = (bus: Bus) => bus.group("g", { external, key: () => "k" }).on("*", (n) => seen.push(n));
+      const bus = await stage.instance(define, { transport: rabbitmq({ connection }) });
+      await until(() => seen.length >= 2);
+      await sleep(200);
+      // After a handover now, the next reader would get the second copies, and then whatever the source has left.
+      expect(seen).toEqual([1, 2]);
+      await deaf?.close();
+      await until(() => resent === 2);
+      await fillLimited(stage, [4]);
+      await until(() => seen.includes(4));
+      await untilSettled(bus, "g");
+      await bus.stop();
+      await connection.close();
+      expect(seen).toEqual([1, 2, 3, 4]);
     });
 
     scenario("without a key keeps a message that is given back more often than its limit", async (stage) => {

@@ -20,6 +20,8 @@ export class ExternalClaim extends QueueClaim {
   /** The id of the last that this claim has rescued, until it arrives. */
   #awaited: string | undefined;
   #atHead = true;
+  /** The ids of the copies that have arrived. One whose confirm was lost comes twice, and would set its key back. */
+  readonly #copies = new Set<unknown>();
 
   async start(): Promise<void> {
     const { wire, source } = this.setup;
@@ -28,6 +30,7 @@ export class ExternalClaim extends QueueClaim {
     this.#earlier = await awaitVacancy(wire, this.#ownQueue);
     if (this.#earlier === 0) await this.#recount();
     await wire.subscribe(this.#ownQueue, source.prefetch as number, this.#ownConsumer);
+    (this.rescue as Rescue).onMoved = (): void => this.#goOn();
     this.#goOn();
     await this.#sourceConsumer;
   }
@@ -36,7 +39,7 @@ export class ExternalClaim extends QueueClaim {
 
   protected receive(message: Message): void {
     if (message.fields.consumerTag === this.#ownConsumer) {
-      this.offer(unwrap(message));
+      this.#offerCopy(message);
       this.#earlier--;
       if (message.properties.messageId === this.#awaited) this.#awaited = undefined;
     } else {
@@ -58,9 +61,17 @@ export class ExternalClaim extends QueueClaim {
     await wire.channel.checkQueue(source.queue);
   }
 
+  #offerCopy(message: Message): void {
+    const id: unknown = message.properties.messageId;
+    if (id !== undefined && this.#copies.has(id)) this.acks.ack(message);
+    else this.offer(unwrap(message));
+    this.#copies.add(id);
+  }
+
   #goOn(): void {
     const { wire, source } = this.setup;
-    if (this.#awaited === undefined) for (const message of this.#behind.splice(0)) this.offer(message);
+    const isClear = this.#awaited === undefined && !(this.rescue as Rescue).isMoving;
+    if (isClear) for (const message of this.#behind.splice(0)) this.offer(message);
     if (this.#sourceConsumer || this.#earlier > 0 || this.draining.aborted) return;
     this.#sourceConsumer = wire.subscribe(source.queue, source.prefetch as number);
     // A refusal ends the channel, and so the claim.
@@ -72,7 +83,7 @@ export class ExternalClaim extends QueueClaim {
     const first = await this.setup.wire.channel.get(this.#ownQueue);
     if (!first) return;
     this.acks.received(first);
-    this.offer(unwrap(first));
+    this.#offerCopy(first);
     this.#earlier = first.fields.messageCount;
   }
 }

@@ -1,5 +1,6 @@
 import type { Message } from "amqplib";
 import { LanebusError } from "../../errors.ts";
+import { ignore } from "../../support/async.ts";
 import { sleep } from "../../support/time.ts";
 import { unavailable } from "../../transport/errors.ts";
 import type { Tenure } from "../../transport/port.ts";
@@ -59,6 +60,8 @@ export interface RescueSetup {
  * and past the limit the broker drops the message. So one that has come back often is copied to the group, then acked.
  */
 export class Rescue {
+  /** Told when `isMoving` turns false. */
+  onMoved: () => void = ignore;
   readonly #setup: RescueSetup;
   readonly #acks: Acks;
   readonly #tenure: Tenure;
@@ -71,6 +74,11 @@ export class Rescue {
     this.#setup = setup;
     this.#acks = acks;
     this.#tenure = tenure;
+  }
+
+  /** While it is, a copy that has arrived may still be sent again. */
+  get isMoving(): boolean {
+    return this.#moving !== undefined;
   }
 
   /** Gives the `messageId` of the copy to come, or undefined if the message stays. Copies keep the order of the calls. */
@@ -119,6 +127,7 @@ export class Rescue {
       }
     }
     this.#moving = undefined;
+    this.onMoved();
   }
 
   async #moveBatch(): Promise<void> {
