@@ -16,6 +16,7 @@ export class Job {
   readonly delivery: Delivery;
   readonly note: Note | undefined;
   readonly size: number;
+  readonly readAt: number = performance.now();
   /** This very delivery failed under an earlier owner. */
   readonly failedBefore: boolean;
   event: BusEvent;

@@ -8,8 +8,14 @@ const TIME_SLICE = 10;
 /** The pool wants this much work in hand beyond its slots, to cover a trip to the broker. */
 const LOOKAHEAD_TIME = 20;
 const MAX_LOOKAHEAD = 2048;
+/** A job is behind once it has waited this many times as long as is usual. */
+const BEHIND_FACTOR = 1.5;
+const WAITS_AVERAGED = 256;
 
-/** A group's `concurrency` slots, given out in the order that jobs were offered. */
+/**
+ * A group's `concurrency` slots, given out in the order that jobs were offered. Taking turns, a key that has fallen
+ * behind would never catch up. So such keys go first, but on a quarter of the slots at most, since they may be slow.
+ */
 export class Pool {
   readonly running: Set<Job> = new Set();
   readonly #size: number;
@@ -17,6 +23,10 @@ export class Pool {
   readonly #onHungry: () => void;
   readonly #limit: RateLimit | undefined;
   readonly #ready = new Fifo<Job>();
+  readonly #readyAndBehind = new Fifo<Job>();
+  /** The jobs that were put first, until they give up their slots. */
+  readonly #favoured = new Set<Job>();
+  #meanWait = 0;
   #paused = false;
   #filling = false;
   #renewal: Promise<void> | undefined;
@@ -38,17 +48,17 @@ export class Pool {
 
   /** Jobs that have a slot, or lack only that. */
   get busy(): number {
-    return this.running.size + this.#ready.length;
+    return this.running.size + this.waiting;
   }
 
   /** Jobs that lack only a slot. */
   get waiting(): number {
-    return this.#ready.length;
+    return this.#ready.length + this.#readyAndBehind.length;
   }
 
   /** Whether every slot has its next job waiting. After a yes, `onHungry` tells when that is over. */
   isStocked(): boolean {
-    if (this.#ready.length < this.#size) return false;
+    if (this.waiting < this.#size) return false;
     this.#wasStocked = true;
     return true;
   }
@@ -65,11 +75,16 @@ export class Pool {
   /** Nothing starts until `fill`. */
   offer(job: Job): void {
     job.route.busy++;
-    this.#ready.push(job);
+    const mayFavour = job.lane && this.#ready.length > 0 && this.#favoured.size < this.#size >> 2;
+    if (mayFavour && performance.now() - job.readAt > BEHIND_FACTOR * this.#meanWait) {
+      this.#favoured.add(job);
+      this.#readyAndBehind.push(job);
+    } else this.#ready.push(job);
   }
 
   release(job: Job): void {
     this.running.delete(job);
+    this.#favoured.delete(job);
     job.route.running--;
     job.route.busy--;
     const time = Math.max(0, performance.now() - job.startedAt);
@@ -79,7 +94,8 @@ export class Pool {
   /** Takes back jobs that have not started. */
   withdraw(chosen: (job: Job) => boolean): Job[] {
     const withdrawn: Job[] = [];
-    for (const job of this.#ready.takeAll()) {
+    for (const job of [...this.#readyAndBehind.takeAll(), ...this.#ready.takeAll()]) {
+      this.#favoured.delete(job);
       if (!chosen(job)) this.#ready.push(job);
       else {
         job.route.busy--;
@@ -92,7 +108,7 @@ export class Pool {
   fill(): void {
     if (this.#filling) return;
     this.#filling = true;
-    while (this.#ready.length > 0 && this.running.size < this.#size && !this.#paused) {
+    while (this.waiting > 0 && this.running.size < this.#size && !this.#paused) {
       if (this.#limit && this.#limit.free() <= 0) break;
       const now = performance.now();
       if (this.#sliceEndsAt === undefined) {
@@ -100,8 +116,10 @@ export class Pool {
         // Not `setImmediate`: a test runner's fake would never end the slice.
         void scheduler.yield().then(this.#endSlice);
       } else if (now > this.#sliceEndsAt) break;
-      if (this.#awaitsRenewal(this.#ready.at(0) as Job)) break;
-      const job = this.#ready.shift() as Job;
+      const line = this.#readyAndBehind.length > 0 ? this.#readyAndBehind : this.#ready;
+      if (this.#awaitsRenewal(line.at(0) as Job)) break;
+      const job = line.shift() as Job;
+      this.#meanWait += (now - job.readAt - this.#meanWait) / WAITS_AVERAGED;
       job.startedAt = now;
       job.route.running++;
       this.running.add(job);
@@ -109,7 +127,7 @@ export class Pool {
       this.#start(job);
     }
     this.#filling = false;
-    if (!this.#wasStocked || this.#ready.length >= this.#size) return;
+    if (!this.#wasStocked || this.waiting >= this.#size) return;
     this.#wasStocked = false;
     this.#onHungry();
   }
