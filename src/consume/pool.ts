@@ -14,7 +14,7 @@ const WAITS_AVERAGED = 256;
 
 /**
  * A group's `concurrency` slots, given out in the order that jobs were offered. Taking turns, a key that has fallen
- * behind would never catch up. So such keys go first, but on a quarter of the slots at most, since they may be slow.
+ * behind would never catch up. So such keys go first, but at every other start and on a quarter of the slots at most.
  */
 export class Pool {
   readonly running: Set<Job> = new Set();
@@ -26,6 +26,7 @@ export class Pool {
   readonly #readyAndBehind = new Fifo<Job>();
   /** The jobs that were put first, until they give up their slots. */
   readonly #favoured = new Set<Job>();
+  #favouredLast = false;
   #meanWait = 0;
   #paused = false;
   #filling = false;
@@ -116,9 +117,11 @@ export class Pool {
         // Not `setImmediate`: a test runner's fake would never end the slice.
         void scheduler.yield().then(this.#endSlice);
       } else if (now > this.#sliceEndsAt) break;
-      const line = this.#readyAndBehind.length > 0 ? this.#readyAndBehind : this.#ready;
+      const isTheirTurn = this.#readyAndBehind.length > 0 && (!this.#favouredLast || this.#ready.length === 0);
+      const line = isTheirTurn ? this.#readyAndBehind : this.#ready;
       if (this.#awaitsRenewal(line.at(0) as Job)) break;
       const job = line.shift() as Job;
+      this.#favouredLast = isTheirTurn;
       this.#meanWait += (now - job.readAt - this.#meanWait) / WAITS_AVERAGED;
       job.startedAt = now;
       job.route.running++;
