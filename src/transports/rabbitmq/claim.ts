@@ -16,6 +16,11 @@ import type { Wire } from "./wire.ts";
 const UPKEEP_INTERVAL = 1000;
 const RECORDING_TIME = 1500;
 const LOADING_TIME = 5000;
+/**
+ * Watching a suspect is slow, and most of what comes back was only prefetched. An event that kills its process ends up
+ * near the head of its queue, so suspicion starts there, and reaches further with each return.
+ */
+const SUSPECTS_PER_RETURN = 16;
 
 export interface Source {
   readonly queue: string;
@@ -137,13 +142,15 @@ export abstract class QueueClaim implements Claim {
   }
 
   history(delivery: Delivery): History | undefined {
-    const returns = returnsOf(delivery.raw as Message);
+    const message = delivery.raw as Message;
+    const returns = returnsOf(message);
     if (returns === 0) return undefined;
     const { attempts, mark } = this.setup;
     const digest = attempts.any ? digestOf(delivery.body) : "";
     const count = attempts.get(digest);
     if (count !== undefined) this.#failed.set(delivery, digest);
-    return { attempts: count ?? 0, crashes: mark.found ? returns : 0 };
+    const isSuspect = mark.found && message.fields.deliveryTag <= returns * SUSPECTS_PER_RETURN;
+    return { attempts: count ?? 0, crashes: isSuspect ? returns : 0 };
   }
 
   recordAttempts(delivery: Delivery, count: number): void {
