@@ -3,7 +3,7 @@ import { type Awaitable, Bell, isThenable, onAbort } from "../support/async.ts";
 import { type Cancel, sleep } from "../support/time.ts";
 import type { Claim, Connection, Room } from "../transport/port.ts";
 import { BREAKER_NEWS, Breaker, type BreakerChange } from "./breaker.ts";
-import { CRASHES_BEFORE_SUSPICION, CrashGuard } from "./crash-guard.ts";
+import { CrashGuard } from "./crash-guard.ts";
 import { demandForOwned, demandForShared } from "./demand.ts";
 import type { Batches, RateLimit } from "./flow/index.ts";
 import { Intake } from "./intake.ts";
@@ -186,7 +186,7 @@ export class Consumer {
     if (!job.route.claim.held()) this.#take(job, "finish");
     else if (job.stage === "dead-letter") this.#follow(job, this.#bury(job));
     else if (job.stage === "handler" && job.route.claim.keeps?.(job.delivery) === false) this.#take(job, "finish");
-    else if (job.crashes >= CRASHES_BEFORE_SUSPICION) this.#follow(job, this.#runSuspect(job));
+    else if (this.#crashGuard.suspects(job)) this.#follow(job, this.#runSuspect(job));
     else this.#startTurn(job, this.#turnEnded);
   }
 
@@ -205,7 +205,12 @@ export class Consumer {
     const found = await this.#crashGuard.watch(job, turn).catch(() => ({ rest: BROKER_RETRY_DELAY }));
     if ("rest" in found) return found;
     job.crashes = 0;
-    if ("kind" in found) return this.#settler.settle(job, found);
+    if ("kind" in found) {
+      const step = await this.#settler.settle(job, found);
+      // Where instances compete, a claim goes on getting the events of new crashes.
+      if (job.acked && job.route.claim.exclusive) this.#crashGuard.settled(job);
+      return step;
+    }
     job.attempts += found.crashes;
     const message = `The process died, or blocked until it lost its lease, ${found.crashes} times with this event in hand. Fix the handler, then replay it.`;
     job.giveUp("dead-letter", "crashed", new LanebusError("CRASHED", message));

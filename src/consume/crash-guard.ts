@@ -4,10 +4,13 @@ import type { Clock } from "../support/clock.ts";
 import type { Cancel } from "../support/time.ts";
 import type { StartCounter } from "../transport/port.ts";
 import type { Job } from "./job.ts";
+import type { Route } from "./route.ts";
 import { INTERRUPTED, type Outcome } from "./turn.ts";
 
 /** One crash says nothing about the events that were in hand, so they are watched only from the second. */
 export const CRASHES_BEFORE_SUSPICION = 2;
+/** Watching is slow on a busy broker, so it ends this long after a route has settled its first suspect. */
+const LAPSE_TIME = 5000;
 
 /** A stored count is the unfinished starts, plus this for each milestone that one of those runs has passed. */
 const MILESTONE = 16;
@@ -33,11 +36,22 @@ export class CrashGuard {
   readonly #maxStarts: number;
   readonly #clock: Clock;
   readonly #putOnProbation = new WeakSet<Job>();
+  readonly #lapsesAt = new WeakMap<Route, number>();
 
   constructor(starts: StartCounter, attemptLimit: number, clock: Clock) {
     this.#starts = starts;
     this.#maxStarts = attemptLimit - CRASHES_BEFORE_SUSPICION >= 3 ? 3 : 2;
     this.#clock = clock;
+  }
+
+  /** After a lapse, a crash is not counted. But it follows stored progress, so the culprit is met sooner next time. */
+  suspects(job: Job): boolean {
+    if (job.crashes < CRASHES_BEFORE_SUSPICION) return false;
+    return this.#putOnProbation.has(job) || this.#clock.elapsed() < (this.#lapsesAt.get(job.route) ?? Infinity);
+  }
+
+  settled({ route }: Job): void {
+    if (!this.#lapsesAt.has(route)) this.#lapsesAt.set(route, this.#clock.elapsed() + LAPSE_TIME);
   }
 
   async watch(job: Job, run: () => Promise<Outcome>): Promise<Finding> {

@@ -13,6 +13,7 @@ export class Attempts {
   readonly #prefix: string;
   readonly #counts = new Map<string, number>();
   readonly #stored = new Map<string, number>();
+  #failedAtLastCall = new Set<string>();
   #saving: Promise<void> | undefined;
 
   constructor(starts: Starts, queue: string) {
@@ -45,9 +46,11 @@ export class Attempts {
     }
   }
 
-  /** Stores which messages have failed, but not each rise in a count, since every write is of the whole record. */
+  /** Every write is of the whole record, so it stores only failures that were there at its last call, and each once. */
   saveInPassing(): void {
-    this.#saving ??= this.#write((digest) => !this.#stored.has(digest)).finally(() => {
+    const lasting = this.#failedAtLastCall;
+    this.#failedAtLastCall = new Set(this.#counts.keys());
+    this.#saving ??= this.#write((digest) => lasting.has(digest) && !this.#stored.has(digest)).finally(() => {
       this.#saving = undefined;
     });
   }
