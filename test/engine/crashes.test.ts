@@ -1,4 +1,5 @@
-import { expect, it } from "vitest";
+import { expect, it, vi } from "vitest";
+import { CrashGuard } from "../../src/consume/crash-guard.ts";
 import type { Context } from "../../src/index.ts";
 import { sleep } from "../../src/support/time.ts";
 import { MemoryLog } from "../../src/transports/memory/log.ts";
@@ -136,4 +137,32 @@ it.each([1, 2])("gives up on an event that costs its instance the lease each tim
   await tick(300_000);
   expect(await lettersOf(observer)).toMatchObject([{ reason: "crashed", event: { data: { n: 1 } } }]);
   expect([starts, handled]).toEqual([5, [2]]);
+});
+
+it("stops watching once a route has gone on, and still finds a culprit further down", async () => {
+  const log = new MemoryLog();
+  const observer = newBus({ transport: new Line(log), partitions: 1 });
+  await publishSteps(observer, ["a"], 12);
+  const watch = vi.spyOn(CrashGuard.prototype, "watch");
+  const handled = new Set<number>();
+  let deaths = 0;
+  for (let lives = 0; lives === deaths && lives < 20; lives++) {
+    const transport = new Line(log);
+    let dead = false;
+    const handler = async ({ n }: { n: number }) => {
+      await sleep(1000);
+      if (dead) return;
+      if (lives >= 2 && n !== 11) return handled.add(n);
+      dead = true;
+      deaths++;
+      transport.cut();
+    };
+    await started((bus) => bus.group("g", { from: "beginning" }).on(Keyed, handler), { transport });
+    await tick(40_000);
+  }
+  const watched = new Set(watch.mock.calls.map(([job]) => (job.event.data as { n: number }).n));
+  watch.mockRestore();
+  expect([1, 5, 8, 10, 11].filter((n) => watched.has(n))).toEqual([1, 5, 11]);
+  expect(await lettersOf(observer)).toMatchObject([{ reason: "crashed", event: { data: { n: 11 } } }]);
+  expect([...handled]).toEqual([1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 12]);
 });
