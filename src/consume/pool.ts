@@ -8,8 +8,9 @@ const TIME_SLICE = 10;
 /** The pool wants this much work in hand beyond its slots, to cover a trip to the broker. */
 const LOOKAHEAD_TIME = 20;
 const MAX_LOOKAHEAD = 2048;
-/** A job is behind once it has waited this many times as long as is usual. */
+/** A job is behind once it has waited this many times as long as is usual, and long enough to matter. */
 const BEHIND_FACTOR = 1.5;
+const LEAST_TIME_BEHIND = 50;
 const WAITS_AVERAGED = 256;
 
 /**
@@ -77,7 +78,7 @@ export class Pool {
   offer(job: Job): void {
     job.route.busy++;
     const mayFavour = job.lane && this.#ready.length > 0 && this.#favoured.size < this.#size >> 2;
-    if (mayFavour && performance.now() - job.readAt > BEHIND_FACTOR * this.#meanWait) {
+    if (mayFavour && performance.now() - job.readAt > Math.max(BEHIND_FACTOR * this.#meanWait, LEAST_TIME_BEHIND)) {
       this.#favoured.add(job);
       this.#readyAndBehind.push(job);
     } else this.#ready.push(job);

@@ -24,7 +24,7 @@ function startsOf(size: number, ages: Record<string, number>) {
 afterEach(() => vi.useRealTimers());
 
 it("lets keys that have fallen behind go first at every other start, on a quarter of the slots", () => {
-  const ages = { a: 0, b: 0, late1: 1000, late2: 1000, late3: 1000, c: 0 };
+  const ages = { a: 0, b: 1, late1: 1000, late2: 1000, late3: 1000, c: 0 };
   expect(startsOf(8, ages)).toEqual(["late1", "a", "late2", "b", "late3", "c"]);
 });
 

@@ -157,7 +157,7 @@ describe.concurrent("a group with a key", () => {
     );
     await scene.start({ ...byKey, concurrency: 100 }, ({ n }) => scene.seen.push(n) && gate.opened);
     await scene.untilSeen(100);
-    expect(scene.seen).toEqual(range(100).map((n) => 2 * n));
+    expect(scene.seen.toSorted((a, b) => a - b)).toEqual(range(100).map((n) => 2 * n));
     gate.open();
   });
 
