@@ -119,6 +119,12 @@ describeWith("nats-server", natsServerPath, "a NATS cluster of three", () => {
         () => [n, loose.size, buses.map((bus) => bus.health()), rig.errors.map(({ message }) => message)],
       );
 
+    const isReplicated = (kind: string) =>
+      ask((jsm) => jsm.streams.info(`LANEBUS_${kind}_${rig.namespace}`)).then(
+        ({ cluster }) => cluster?.replicas?.filter(({ current }) => current).length === 2,
+        () => false,
+      );
+
     for (const kind of ["EVENTS", "STATE"]) {
       await caughtUpWith(sent + 10);
       const { cluster } = await ask((jsm) => jsm.streams.info(`LANEBUS_${kind}_${rig.namespace}`));
@@ -129,7 +135,8 @@ describeWith("nats-server", natsServerPath, "a NATS cluster of three", () => {
       await until(() => loose.has(afterKill));
       await caughtUpWith(afterKill);
       await leader.start();
-      await until(async () => (await leader.monitor<{ status: string }>("healthz")).status === "ok" || sleep(200));
+      // Not its healthz, which answers for every consumer too, throwaway ones included.
+      for (const each of ["EVENTS", "STATE"]) await until(async () => (await isReplicated(each)) || sleep(200));
     }
     await finish();
     await Promise.all(publishes);
