@@ -1,7 +1,7 @@
 import type { Message } from "amqplib";
 import { LanebusError } from "../../errors.ts";
 import { Bell, ignore, Serial } from "../../support/async.ts";
-import { isRecord } from "../../support/options.ts";
+import { fieldsOf } from "../../support/fields.ts";
 import { endsWithin } from "../../support/time.ts";
 import { unavailable } from "../../transport/errors.ts";
 import { newToken } from "../../transport/token.ts";
@@ -38,12 +38,8 @@ export interface Held<Value> {
 }
 
 export function parseRecord<Value extends Versioned>({ content }: Message): Value | undefined {
-  try {
-    const value: unknown = JSON.parse(content.toString());
-    return isRecord(value) && typeof value.version === "number" ? (value as Value) : undefined;
-  } catch {
-    return undefined;
-  }
+  const fields = fieldsOf(content.toString());
+  return typeof fields.version === "number" ? (fields as Value) : undefined;
 }
 
 /**
