@@ -1,3 +1,4 @@
+import { ChurnMap } from "../support/churn.ts";
 import type { Clock } from "../support/clock.ts";
 import type { Job } from "./job.ts";
 import type { Route } from "./route.ts";
@@ -23,7 +24,7 @@ function lowestVersion(jobs: readonly Job[], below: number): number {
 
 /** Keeps each key's events in order, by offering only one of them at a time. A job with no key is offered at once. */
 export class Lanes {
-  readonly #lanes = new Map<string, Lane>();
+  readonly #lanes = new ChurnMap<string, Lane>();
   readonly #offer: (job: Job) => void;
   readonly #afterTimer: () => void;
   readonly #clock: Clock;

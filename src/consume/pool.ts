@@ -1,4 +1,5 @@
 import { scheduler } from "node:timers/promises";
+import { ChurnSet } from "../support/churn.ts";
 import { Fifo } from "../support/fifo.ts";
 import type { RateLimit } from "./flow/rate-limit.ts";
 import type { Job } from "./job.ts";
@@ -18,7 +19,7 @@ const WAITS_AVERAGED = 256;
  * behind would never catch up. So such keys go first, but at every other start and on a quarter of the slots at most.
  */
 export class Pool {
-  readonly running: Set<Job> = new Set();
+  readonly running: ChurnSet<Job> = new ChurnSet();
   readonly #size: number;
   readonly #start: (job: Job) => void;
   readonly #onHungry: () => void;
@@ -26,7 +27,7 @@ export class Pool {
   readonly #ready = new Fifo<Job>();
   readonly #readyAndBehind = new Fifo<Job>();
   /** The jobs that were put first, until they give up their slots. */
-  readonly #favoured = new Set<Job>();
+  readonly #favoured = new ChurnSet<Job>();
   #favouredLast = false;
   #meanWait = 0;
   #paused = false;

@@ -1,6 +1,7 @@
 import { hasCode, LanebusError } from "../errors.ts";
 import { partitionOf } from "../event/partition.ts";
 import { Bell } from "../support/async.ts";
+import { ChurnMap, ChurnSet } from "../support/churn.ts";
 import { Fifo } from "../support/fifo.ts";
 import { after, type Cancel, idlyAfter } from "../support/time.ts";
 import { asBrokerError } from "../transport/errors.ts";
@@ -27,8 +28,8 @@ export interface Connector {
 export class Batcher {
   readonly #connector: Connector;
   readonly #timeout: number;
-  readonly #unanswered = new Set<Ticket>();
-  readonly #lastOfKey = new Map<string, Ticket>();
+  readonly #unanswered = new ChurnSet<Ticket>();
+  readonly #lastOfKey = new ChurnMap<string, Ticket>();
   readonly #ready = new Fifo<Ticket>();
   readonly #emptied = new Bell();
   #unansweredBytes = 0;

@@ -1,4 +1,5 @@
 import { type Bell, onAbort } from "../../support/async.ts";
+import { ChurnSet } from "../../support/churn.ts";
 import type { Positions, Queue, QueueProgress, QueueReader } from "../../transport/log/log.ts";
 import { fillRoom, type MemoryEntry, type MemoryTrack } from "./track.ts";
 
@@ -6,7 +7,7 @@ export class MemoryQueue implements Queue {
   readonly #tracks: readonly MemoryTrack[];
   readonly #changed: Bell;
   /** What each open reader has taken and not acked. */
-  readonly #taken = new Set<Set<MemoryEntry>>();
+  readonly #taken = new Set<ChurnSet<MemoryEntry>>();
   /** Newest first. */
   #returned: MemoryEntry[] = [];
   #positions: number[] | undefined;
@@ -38,7 +39,7 @@ export class MemoryQueue implements Queue {
 
   async open(stop: AbortSignal): Promise<QueueReader | undefined> {
     if (!this.#positions) return undefined;
-    const taken = new Set<MemoryEntry>();
+    const taken = new ChurnSet<MemoryEntry>();
     this.#taken.add(taken);
     onAbort(stop, this.#changed.ring);
     return {

@@ -1,5 +1,6 @@
 import { AckPolicy, type ConsumerConfig, type ConsumerInfo } from "@nats-io/jetstream";
 import { nanos } from "@nats-io/transport-node";
+import { ChurnSet } from "../../support/churn.ts";
 import { idlyAfter } from "../../support/time.ts";
 import type { Entry, Positions, Queue, QueueProgress, QueueReader } from "../../transport/log/log.ts";
 import type { Room } from "../../transport/port.ts";
@@ -93,7 +94,7 @@ class NatsQueueReader implements QueueReader {
   readonly #base: number;
   readonly #puller: Puller;
   /** All that has arrived and is not acked. */
-  readonly #held = new Set<Received>();
+  readonly #held = new ChurnSet<Received>();
   #cancelKeepAlive: () => void;
 
   constructor(slice: Slice, name: string, base: number, stop: AbortSignal) {

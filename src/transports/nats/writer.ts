@@ -1,6 +1,7 @@
 import { JetStreamApiError } from "@nats-io/jetstream";
-import { headers, type Msg, type MsgHdrs, type Subscription } from "@nats-io/transport-node";
+import { type Msg, type MsgHdrs, MsgHdrsImpl, type Subscription } from "@nats-io/transport-node";
 import { LanebusError } from "../../errors.ts";
+import { ChurnMap } from "../../support/churn.ts";
 import { type Cancel, idlyAfter } from "../../support/time.ts";
 import { unavailable } from "../../transport/errors.ts";
 import type { Body } from "../../transport/port.ts";
@@ -13,8 +14,15 @@ export interface Message {
   readonly headers: MsgHdrs | undefined;
 }
 
+/** The client's own encoding allocates memory for each message, where a Buffer comes from a pool. */
+class PooledHeaders extends MsgHdrsImpl {
+  override encode(): Uint8Array {
+    return Buffer.from(this.toString());
+  }
+}
+
 export function headersOf(values: Record<string, string | number | undefined>): MsgHdrs {
-  const result = headers();
+  const result = new PooledHeaders();
   for (const name in values) if (values[name] !== undefined) result.append(name, String(values[name]));
   return result;
 }
@@ -45,7 +53,7 @@ export class Writer {
   readonly #onNoStream: () => void;
   readonly #replyPrefix: string;
   readonly #replies: Subscription;
-  readonly #batches = new Map<number, Batch>();
+  readonly #batches = new ChurnMap<number, Batch>();
   #nextBatch = 0;
   #cancelExpiry: Cancel | undefined;
 

@@ -1,6 +1,7 @@
 import type { ConfirmChannel, Message, Options } from "amqplib";
 import { LanebusError } from "../../errors.ts";
 import { ignore, onAbort, singleFlight } from "../../support/async.ts";
+import { ChurnSet } from "../../support/churn.ts";
 import { after, endsWithin, idlyAfter } from "../../support/time.ts";
 import { unavailable } from "../../transport/errors.ts";
 import { newToken } from "../../transport/token.ts";
@@ -41,9 +42,9 @@ export class Outlet {
   readonly #names: Names;
   readonly #returned = new Set<string>();
   /** For each batch that waits for confirms, what ends it with the channel. */
-  readonly #unconfirmed = new Set<(reason: LanebusError) => void>();
+  readonly #unconfirmed = new ChurnSet<(reason: LanebusError) => void>();
   /** For each caller that waits, what sends it away. */
-  readonly #waiting = new Set<() => void>();
+  readonly #waiting = new ChurnSet<() => void>();
   /** Messages that were given up on, but are still on their way. A resend waits for these, and makes no copy. */
   readonly #overdue = new Map<string, Promise<Receipt>>();
   #wire: Wire<ConfirmChannel> | undefined;
