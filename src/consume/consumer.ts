@@ -63,7 +63,13 @@ export class Consumer {
     this.#crashGuard = new CrashGuard(connection.starts(settings.group), attemptLimit(settings.retry), clock);
     if (!flow || settings.largestBatch === 0) return;
     const parts = { lanes: this.#lanes, breaker: this.#breaker, runner: this.#runner, settler: this.#settler };
-    this.#batches = new flow.Batches({ ...parts, settings, release: this.#release, proceed: this.#proceed });
+    this.#batches = new flow.Batches({
+      ...parts,
+      settings,
+      crashGuard: this.#crashGuard,
+      release: this.#release,
+      proceed: this.#proceed,
+    });
   }
 
   get running(): number {
@@ -203,8 +209,8 @@ export class Consumer {
   async #runSuspect(job: Job): Promise<Step> {
     const turn = (): Promise<Outcome> => new Promise((end) => this.#startTurn(job, (_, outcome) => end(outcome)));
     const found = await this.#crashGuard.watch(job, turn).catch(() => ({ rest: BROKER_RETRY_DELAY }));
+    job.turn = undefined;
     if ("rest" in found) return found;
-    job.crashes = 0;
     if ("kind" in found) {
       const step = await this.#settler.settle(job, found);
       // Where instances compete, a claim goes on getting the events of new crashes.
@@ -212,7 +218,7 @@ export class Consumer {
       return step;
     }
     job.attempts += found.crashes;
-    const message = `The process died, or blocked until it lost its lease, ${found.crashes} times with this event in hand. Fix the handler, then replay it.`;
+    const message = `The process died, or blocked until it lost its lease, ${found.crashes} times with this event in hand. Fix the ${job.stage}, then replay it.`;
     job.giveUp("dead-letter", "crashed", new LanebusError("CRASHED", message));
     return "continue";
   }

@@ -31,7 +31,7 @@ export class Job {
   turn: Turn | undefined = undefined;
   /** Failed attempts so far. */
   attempts: number;
-  crashes: number;
+  readonly crashes: number;
   tried: Tried;
   gap: Gap | undefined;
   acked = false;

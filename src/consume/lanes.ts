@@ -1,5 +1,6 @@
 import { ChurnMap } from "../support/churn.ts";
 import type { Clock } from "../support/clock.ts";
+import type { Cancel } from "../support/time.ts";
 import type { Job } from "./job.ts";
 import type { Route } from "./route.ts";
 
@@ -13,6 +14,9 @@ export interface Lane {
   early: Job[] | undefined;
 }
 
+/** Milliseconds, or a promise that never rejects. */
+export type Wait = number | Promise<void>;
+
 function lowestVersion(jobs: readonly Job[], below: number): number {
   let index = -1;
   let lowest = below;
@@ -20,6 +24,14 @@ function lowestVersion(jobs: readonly Job[], below: number): number {
     if (version !== undefined && version < lowest) [index, lowest] = [at, version];
   });
   return index;
+}
+
+function onceResolved(promise: Promise<void>, action: () => void): Cancel {
+  let cancelled = false;
+  void promise.then(() => cancelled || action());
+  return () => {
+    cancelled = true;
+  };
 }
 
 /** Keeps each key's events in order, by offering only one of them at a time. A job with no key is offered at once. */
@@ -73,8 +85,8 @@ export class Lanes {
   }
 
   /** The active job waits at the head of its lane. */
-  rest(job: Job, ms: number): void {
-    this.#startWait(job, ms, () => (job.lane ? this.#advance(job.lane) : this.#offer(job)));
+  rest(job: Job, wait: Wait): void {
+    this.#startWait(job, wait, () => (job.lane ? this.#advance(job.lane) : this.#offer(job)));
     if (!job.lane) return;
     job.lane.active = undefined;
     this.#enqueue(job, "front");
@@ -132,13 +144,14 @@ export class Lanes {
     return index < 0 || queue[index]?.cancelWait ? undefined : queue.splice(index, 1)[0];
   }
 
-  #startWait(job: Job, ms: number, then: () => void): void {
-    job.route.waiting.add(job);
-    job.cancelWait = this.#clock.after(ms, () => {
+  #startWait(job: Job, wait: Wait, then: () => void): void {
+    const end = (): void => {
       this.#endWait(job);
       then();
       this.#afterTimer();
-    });
+    };
+    job.route.waiting.add(job);
+    job.cancelWait = typeof wait === "number" ? this.#clock.after(wait, end) : onceResolved(wait, end);
   }
 
   #endWait(job: Job): void {

@@ -1,35 +1,23 @@
 import { scheduler } from "node:timers/promises";
 import { ChurnSet } from "../support/churn.ts";
-import { Fifo } from "../support/fifo.ts";
 import type { RateLimit } from "./flow/rate-limit.ts";
 import type { Job } from "./job.ts";
+import { ReadyJobs } from "./ready-jobs.ts";
 
 /** How long handlers may follow one another before timers and sockets get a turn. */
 const TIME_SLICE = 10;
 /** The pool wants this much work in hand beyond its slots, to cover a trip to the broker. */
 const LOOKAHEAD_TIME = 20;
 const MAX_LOOKAHEAD = 2048;
-/** A job is behind once it has waited this many times as long as is usual, and long enough to matter. */
-const BEHIND_FACTOR = 1.5;
-const LEAST_TIME_BEHIND = 50;
-const WAITS_AVERAGED = 256;
 
-/**
- * A group's `concurrency` slots, given out in the order that jobs were offered. Taking turns, a key that has fallen
- * behind would never catch up. So such keys go first, but at every other start and on a quarter of the slots at most.
- */
+/** A group's `concurrency` slots. */
 export class Pool {
   readonly running: ChurnSet<Job> = new ChurnSet();
   readonly #size: number;
   readonly #start: (job: Job) => void;
   readonly #onHungry: () => void;
   readonly #limit: RateLimit | undefined;
-  readonly #ready = new Fifo<Job>();
-  readonly #readyAndBehind = new Fifo<Job>();
-  /** The jobs that were put first, until they give up their slots. */
-  readonly #favoured = new ChurnSet<Job>();
-  #favouredLast = false;
-  #meanWait = 0;
+  readonly #ready: ReadyJobs;
   #paused = false;
   #filling = false;
   #renewal: Promise<void> | undefined;
@@ -41,6 +29,7 @@ export class Pool {
     this.#limit = limit;
     this.#onHungry = onHungry;
     this.#size = size;
+    this.#ready = new ReadyJobs(size);
     this.#start = start;
   }
 
@@ -56,7 +45,7 @@ export class Pool {
 
   /** Jobs that lack only a slot. */
   get waiting(): number {
-    return this.#ready.length + this.#readyAndBehind.length;
+    return this.#ready.length;
   }
 
   /** Whether every slot has its next job waiting. After a yes, `onHungry` tells when that is over. */
@@ -78,16 +67,12 @@ export class Pool {
   /** Nothing starts until `fill`. */
   offer(job: Job): void {
     job.route.busy++;
-    const mayFavour = job.lane && this.#ready.length > 0 && this.#favoured.size < this.#size >> 2;
-    if (mayFavour && performance.now() - job.readAt > Math.max(BEHIND_FACTOR * this.#meanWait, LEAST_TIME_BEHIND)) {
-      this.#favoured.add(job);
-      this.#readyAndBehind.push(job);
-    } else this.#ready.push(job);
+    this.#ready.add(job);
   }
 
   release(job: Job): void {
     this.running.delete(job);
-    this.#favoured.delete(job);
+    this.#ready.ended(job);
     job.route.running--;
     job.route.busy--;
     const time = Math.max(0, performance.now() - job.startedAt);
@@ -96,15 +81,8 @@ export class Pool {
 
   /** Takes back jobs that have not started. */
   withdraw(chosen: (job: Job) => boolean): Job[] {
-    const withdrawn: Job[] = [];
-    for (const job of [...this.#readyAndBehind.takeAll(), ...this.#ready.takeAll()]) {
-      this.#favoured.delete(job);
-      if (!chosen(job)) this.#ready.push(job);
-      else {
-        job.route.busy--;
-        withdrawn.push(job);
-      }
-    }
+    const withdrawn = this.#ready.withdraw(chosen);
+    for (const { route } of withdrawn) route.busy--;
     return withdrawn;
   }
 
@@ -119,12 +97,8 @@ export class Pool {
         // Not `setImmediate`: a test runner's fake would never end the slice.
         void scheduler.yield().then(this.#endSlice);
       } else if (now > this.#sliceEndsAt) break;
-      const isTheirTurn = this.#readyAndBehind.length > 0 && (!this.#favouredLast || this.#ready.length === 0);
-      const line = isTheirTurn ? this.#readyAndBehind : this.#ready;
-      if (this.#awaitsRenewal(line.at(0) as Job)) break;
-      const job = line.shift() as Job;
-      this.#favouredLast = isTheirTurn;
-      this.#meanWait += (now - job.readAt - this.#meanWait) / WAITS_AVERAGED;
+      if (this.#awaitsRenewal(this.#ready.peek() as Job)) break;
+      const job = this.#ready.take(now);
       job.startedAt = now;
       job.route.running++;
       this.running.add(job);

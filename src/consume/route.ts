@@ -18,13 +18,15 @@ export class Route {
   readonly claim: Claim;
   readonly window: Room;
   readonly pace: Pace;
-  readonly reruns: Reruns = new Reruns();
+  readonly reruns: Reruns;
   /** Jobs with a timer: those waiting for a retry or for a missing version. */
   readonly waiting: Set<Job> = new Set();
   /** Those of them that wait for a version. */
   readonly early: Set<Job> = new Set();
   earlyBytes = 0;
   jobs = 0;
+  /** Jobs that failed under an earlier owner. */
+  failedBefore = 0;
   /** Jobs that have a slot, or lack only that. */
   busy = 0;
   running = 0;
@@ -43,18 +45,21 @@ export class Route {
   constructor(claim: Claim, window: Room, share: number, demand: (route: Route) => number) {
     this.claim = claim;
     this.window = window;
+    this.reruns = new Reruns(window.events);
     this.pace = new Pace(2 * share, Math.ceil(window.events / 4));
     this.#demand = demand;
   }
 
   add(job: Job): void {
     this.jobs++;
+    if (job.failedBefore) this.failedBefore++;
     this.#bytes += job.size;
   }
 
   remove(job: Job): void {
     this.pace.settled();
     this.jobs--;
+    if (job.failedBefore) this.failedBefore--;
     this.#bytes -= job.size;
   }
 

@@ -8,6 +8,7 @@ import { type BatchContext, type Scope, TurnContext } from "./context.ts";
 import type { RateLimit } from "./flow/rate-limit.ts";
 import type { Intake } from "./intake.ts";
 import type { Job } from "./job.ts";
+import { awaitedRerun } from "./rerun.ts";
 import type { BatchSettings, ConsumerSettings, Handler, Listener } from "./settings.ts";
 import { HANDLED, INTERRUPTED, type Outcome, type Turn } from "./turn.ts";
 import { judgeVersion, type PendingVersions } from "./version-gate.ts";
@@ -178,6 +179,8 @@ function mayStart(turn: Turn): boolean {
 function outcomeOf(job: Job, verdict: Awaited<ReturnType<typeof judgeVersion>>): Outcome | undefined {
   const { reruns } = job.route;
   if (typeof verdict === "object") return { kind: "early", missing: verdict.missing };
+  const missing = verdict === "handle" ? awaitedRerun(job) : undefined;
+  if (missing !== undefined) return { kind: "early", missing };
   if (verdict === "handle") reruns.passed(job);
   else if (reruns.includes(job)) job.tried = "here";
   else return { kind: verdict };

@@ -5,6 +5,7 @@ import type { Connection } from "../transport/port.ts";
 import { type Breaker, PROBE_INTERVAL } from "./breaker.ts";
 import type { Failure } from "./failure.ts";
 import type { Job } from "./job.ts";
+import type { Wait } from "./lanes.ts";
 import type { Mover } from "./mover.ts";
 import { label } from "./reporter.ts";
 import { mayStoreAttempt } from "./rerun.ts";
@@ -13,7 +14,7 @@ import type { ConsumerSettings } from "./settings.ts";
 import type { Outcome } from "./turn.ts";
 
 /** What becomes of a job after a turn. `continue` keeps its slot, for its next stage. */
-export type Step = "finish" | "continue" | { readonly rest: number } | { readonly hold: number };
+export type Step = "finish" | "continue" | { readonly rest: Wait } | { readonly hold: number };
 
 /** What this instance has done with a group's events since it started. */
 export interface Counts {

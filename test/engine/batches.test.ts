@@ -285,6 +285,35 @@ describe("with the version gate", () => {
     expect(calls).toEqual(["a1 a2 a3 a4", "a1 a2", "a3 a4"]);
   });
 
+  it("keeps an early version behind the parts of a batch that saved and failed", async () => {
+    const { calls, publish } = await gated({}, (steps) => steps.length > 1 && fail());
+    publish("a", [3]);
+    await tick(1000);
+    publish("a", [1, 2]);
+    await tick(1000);
+    expect(calls).toEqual(["a1 a2", "a1", "a2", "a3"]);
+  });
+
+  it.each([
+    { early: 1, first: ["a1", "a2", "a3"] },
+    { early: 200, first: ["a3", "a4", "a5"] },
+  ])("has the next owner rerun such a batch before $early early versions, or not at all", async ({ early, first }) => {
+    let broken = true;
+    const { bus, define, calls, publish } = await gated({ size: 2 }, () => broken && fail());
+    publish("a", range(early, 3));
+    await tick(1000);
+    publish("a", [1, 2]);
+    await tick(1000);
+    await bus.stop();
+    broken = false;
+    calls.length = 0;
+    await started(define);
+    await tick(1000);
+    const seen = calls.join(" ").split(" ");
+    expect(seen.slice(0, 3)).toEqual(first);
+    expect(seen).toEqual(range(seen.length, early + 3 - seen.length).map((n) => `a${n}`));
+  });
+
   it("has the next owner rerun every version of a batch that saved and failed", async () => {
     const { bus, define, calls, publish } = await gated(
       {},
@@ -366,6 +395,19 @@ it("isolates an event that kills its instance, and handles its batch mates", asy
   }
   expect(await lettersOf(observer)).toMatchObject([{ reason: "crashed", event: { data: { key: "k3", n: 2 } } }]);
   expect([deaths, saved.size]).toEqual([5, 39]);
+});
+
+it("batches the events of a crash again once they are no longer watched", async () => {
+  const log = new MemoryLog();
+  await publishSteps(newBus({ transport: new Line(log), partitions: 1 }), ["a"], 30);
+  const sizes: number[] = [];
+  for (const dies of [true, true, false]) {
+    const transport = new Line(log);
+    const handler = (steps: Step[]) => (dies ? transport.cut() : wait(2000).then(() => sizes.push(steps.length)));
+    await started((bus) => bus.group("g", { from: "beginning" }).onBatch(Keyed, handler), { transport });
+    await tick(30_000);
+  }
+  expect(sizes).toEqual([1, 1, 1, 1, 26]);
 });
 
 it("refuses at once what a batch cannot honour", async () => {

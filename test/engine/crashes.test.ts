@@ -1,12 +1,13 @@
 import { expect, it, vi } from "vitest";
 import { CrashGuard } from "../../src/consume/crash-guard.ts";
-import type { Context } from "../../src/index.ts";
+import { type Bus, type Context, PermanentError } from "../../src/index.ts";
 import { sleep } from "../../src/support/time.ts";
 import { MemoryLog } from "../../src/transports/memory/log.ts";
 import { Line } from "./faulty-broker.ts";
 import {
   codes,
   fail,
+  forever,
   Keyed,
   keysNamed,
   lettersOf,
@@ -17,6 +18,7 @@ import {
   statusOf,
   tick,
   useRig,
+  wait,
 } from "./rig.ts";
 
 useRig();
@@ -165,4 +167,66 @@ it("stops watching once a route has gone on, and still finds a culprit further d
   expect([1, 5, 8, 10, 11].filter((n) => watched.has(n))).toEqual([1, 5, 11]);
   expect(await lettersOf(observer)).toMatchObject([{ reason: "crashed", event: { data: { n: 11 } } }]);
   expect([...handled]).toEqual([1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 12]);
+});
+
+/** Starts an instance, and another each time that one has called `die`. Gives the number of deaths. */
+async function restartAfterDeaths(log: MemoryLog, define: (bus: Bus, die: () => void) => unknown, life = 15_000) {
+  let deaths = 0;
+  for (let lives = 0; lives === deaths && lives < 12; lives++) {
+    const transport = new Line(log);
+    const die = () => {
+      deaths = lives + 1;
+      transport.cut();
+      void bus.stop({ timeout: 0 });
+    };
+    const bus = newBus({ transport });
+    define(bus, die);
+    await bus.start();
+    await tick(life);
+  }
+  return deaths;
+}
+
+it("gives up on an event whose fallback keeps killing its instance", async () => {
+  const log = new MemoryLog();
+  const observer = newBus({ transport: new Line(log), partitions: 1 });
+  await publishSteps(observer, ["a"], 1);
+  const deaths = await restartAfterDeaths(log, (bus, die) =>
+    bus
+      .group("g", { from: "beginning", fallback: () => wait(5).then(die).then(forever) })
+      .on(Keyed, () => Promise.reject(new PermanentError("no"))),
+  );
+  expect(deaths).toBe(5);
+  expect(await lettersOf(observer)).toMatchObject([{ reason: "crashed" }]);
+});
+
+it("finds the culprit among suspects that never end, and blames none of those", async () => {
+  const log = new MemoryLog();
+  const observer = newBus({ transport: new Line(log), partitions: 1 });
+  await publishSteps(observer, ["hangs", "hangs too", "kills"], 1);
+  await restartAfterDeaths(
+    log,
+    (bus, die) =>
+      bus
+        .group("g", { from: "beginning" })
+        .on(Keyed, ({ key }) => (key === "kills" ? wait(5).then(die).then(forever) : forever())),
+    120_000,
+  );
+  expect(await lettersOf(observer)).toMatchObject([{ reason: "crashed", event: { key: "kills" } }]);
+});
+
+it("lets a suspect that hangs hold up another group's suspect briefly, and its other keys not at all", async () => {
+  const log = new MemoryLog();
+  const observer = newBus({ transport: new Line(log), partitions: 1 });
+  await publishSteps(observer, ["suspect", "other"], 1);
+  const handled: string[] = [];
+  let lives = 0;
+  await restartAfterDeaths(log, (bus, die) => {
+    const dies = ++lives <= 3;
+    bus.group("hangs", { from: "beginning", concurrency: 1 }).on(Keyed, forever);
+    bus
+      .group("g", { from: "beginning", concurrency: 1 })
+      .on(Keyed, ({ key }) => (dies ? wait(1000).then(die).then(forever) : handled.push(key)));
+  });
+  expect(handled).toEqual(["other", "suspect"]);
 });

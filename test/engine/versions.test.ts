@@ -135,3 +135,10 @@ it("converges without the gate when the handler throws on an early version", asy
   await tick(2000);
   expect(seen).toEqual([1, 2, 3, 4, 5, 6]);
 });
+
+it("keeps an early version behind the retry of one that saved and failed, when a duplicate goes past", async () => {
+  const { seen, publish } = await gated({}, ({ version, attempt }) => version === 2 && attempt === 1 && fail());
+  await publish(1, 3, 2, 1);
+  await tick(1000);
+  expect(seen).toEqual([1, 2, 2, 3]);
+});

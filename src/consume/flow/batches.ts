@@ -1,7 +1,7 @@
 import { LanebusError } from "../../errors.ts";
 import { messageOf, redact } from "../../support/describe.ts";
 import type { Breaker } from "../breaker.ts";
-import { CRASHES_BEFORE_SUSPICION } from "../crash-guard.ts";
+import type { CrashGuard } from "../crash-guard.ts";
 import type { Job } from "../job.ts";
 import type { Lanes } from "../lanes.ts";
 import type { Route } from "../route.ts";
@@ -16,6 +16,7 @@ interface BatchWiring {
   readonly settings: ConsumerSettings;
   readonly lanes: Lanes;
   readonly breaker: Breaker;
+  readonly crashGuard: CrashGuard;
   readonly runner: Runner;
   readonly settler: Settler;
   /** Gives the leader's slot back. */
@@ -99,7 +100,7 @@ export class Batches {
 
   #sizeFor(job: Job): number {
     const batch = job.listener?.batch;
-    const troubled = job.attempts > 0 || job.setback || job.crashes >= CRASHES_BEFORE_SUSPICION;
+    const troubled = job.attempts > 0 || job.setback || this.#wiring.crashGuard.suspects(job);
     if (!batch || troubled || job.stage !== "handler") return 1;
     return this.#reducedSizes.get(job) ?? batch.size;
   }
