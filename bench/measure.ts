@@ -1,5 +1,7 @@
 /** Takes one contender's figures, in a process of its own so that it inherits no other's heap. */
+
 import type { BrokerBench, Client, Contender, WorkloadName } from "./contender.ts";
+import { nextTurn } from "./turns.ts";
 import { type Run, workloads } from "./workloads.ts";
 
 export interface Task {
@@ -21,6 +23,7 @@ for (const [number, workload] of task.workloads.entries()) {
   const clients: Client[] = [];
   const run: Run = {
     contender,
+    nextTurn,
     async open(ordered) {
       clients.push(await contender.open({ url: task.url, name: `${task.name}n${number}`, ordered, warmUp: false }));
       return clients.at(-1) as Client;

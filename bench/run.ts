@@ -7,6 +7,7 @@ import { format } from "./figures.ts";
 import { choose, compile, machine, roundsOf } from "./harness.ts";
 import type { Task } from "./measure.ts";
 import { markdownOf, type Results, type Row } from "./report.ts";
+import { grantTurns } from "./turns.ts";
 import { type Figure, workloads } from "./workloads.ts";
 
 const PROCESS_TIME_LIMIT = 180_000;
@@ -78,7 +79,9 @@ for (const [broker, { contenders }] of benches) {
 async function inChild(task: Task, { figures }: Row) {
   const child = start(task, PROCESS_TIME_LIMIT);
   let since = performance.now();
-  child.on("message", ({ workload, figure }: { workload: WorkloadName; figure: Figure }) => {
+  grantTurns(child);
+  child.on("message", ({ workload, figure }: { workload: WorkloadName; figure?: Figure }) => {
+    if (!figure) return;
     figures[workload] = [...(figures[workload] ?? []), figure];
     const parts = figure.parts ? ` (${figure.parts.map(format).join(" / ")})` : "";
     const what = `${task.broker}/${task.contender}, ${workload} (${format((performance.now() - since) / 1000)} s)`;
@@ -110,19 +113,23 @@ async function onFreshBrokers(chosen: readonly Job[], work: (run: (job: Job) => 
 }
 
 /** Each round starts further down the list, so that none always has the broker first. */
-function turnsOf(broker: string, round: number) {
+function orderOf(broker: string, round: number) {
   const own = jobs.filter((job) => job.row.broker === broker && !job.once);
   const first = Math.floor((own.length * round) / rounds);
   const isLast = ({ contender }: Job) => Number(contender.runs === "last");
   return [...own.slice(first), ...own.slice(0, first)].sort((a, b) => isLast(a) - isLast(b));
 }
 
+const isInTurns = (job: Job) => workloads[job.workloads[0]].inTurns;
+
 for (let round = 0; round < rounds; round++) {
   console.error(`Round ${round + 1} of ${rounds}`);
   for (const broker of benches.keys()) {
-    const turns = turnsOf(broker, round);
-    await onFreshBrokers(turns, async (run) => {
-      for (const job of turns) await run(job);
+    const own = orderOf(broker, round);
+    await onFreshBrokers(own, async (run) => {
+      // These come first, since a broker goes on tidying up after a backlog.
+      await Promise.all(own.filter(isInTurns).map(run));
+      for (const job of own.filter((each) => !isInTurns(each))) await run(job);
     });
   }
 }

@@ -23,6 +23,8 @@ export interface Run {
   open(ordered: boolean): Promise<Client>;
   /** Does `work` on other queues, unless this process has already. */
   warmUp(ordered: boolean, work: (client: Client) => Promise<unknown>): Promise<void>;
+  /** Lets the other processes have a turn, and resolves when it is this one's. */
+  nextTurn(): Promise<unknown>;
 }
 
 export interface Workload {
@@ -32,6 +34,8 @@ export interface Workload {
   readonly limit?: number;
   /** It needs a new process, where others share one for each contender and round. */
   readonly alone?: boolean;
+  /** A broker's contenders run it side by side, in short turns, so that the machine's moods fall on all alike. */
+  readonly inTurns?: boolean;
   /** Too long to repeat in every round. Those that only wait run side by side. */
   readonly once?: "working" | "waiting";
   /** Runs first, in a process of its own. */
@@ -93,11 +97,14 @@ function orderedWorkload(faulty: boolean): Workload {
 }
 
 function latencyWorkload(ordered: boolean): Workload {
-  const [count, interval, warmUpTime, pause] = [300, 5, 1000, 300];
+  const [count, perTurn, interval, warmUpTime, pause] = [600, 40, 5, 1000, 300];
   return {
     unit: "ms",
     better: "lower",
+    alone: true,
+    inTurns: true,
     async measure(run) {
+      await run.nextTurn();
       const client = await run.open(ordered);
       const sentAt = new Float64Array(WARM_UP_EVENTS + count);
       const latencies: number[] = [];
@@ -118,12 +125,15 @@ function latencyWorkload(ordered: boolean): Workload {
       }
       await allHandled([]);
       await sleep(pause);
-      const published: Promise<unknown>[] = [];
-      for (const first = sent; published.length < count; await sleep(interval)) {
-        sentAt[first + published.length] = performance.now();
-        published.push(publish());
+      for (const last = sent + count; sent < last; ) {
+        await run.nextTurn();
+        const published: Promise<unknown>[] = [];
+        for (const first = sent; published.length < perTurn; await sleep(interval)) {
+          sentAt[first + published.length] = performance.now();
+          published.push(publish());
+        }
+        await allHandled(published);
       }
-      await allHandled(published);
       return { value: median(latencies) };
     },
   };
@@ -144,7 +154,7 @@ function footprintWorkload(count: number): Workload {
   };
 }
 
-/** In the order that they run. Latency comes first, since a broker goes on tidying up after a backlog. */
+/** In the order that they run. */
 export const workloads: Record<WorkloadName, Workload> = {
   latency: latencyWorkload(false),
   "keyed-latency": latencyWorkload(true),

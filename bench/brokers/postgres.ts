@@ -135,17 +135,21 @@ const graphile: Contender = {
   open: (setup) => openGraphile(setup, true),
 };
 
+/** Workers in one database wake at each other's jobs, whatever their schemas. */
+const SECOND_DATABASE = "unbatched";
+
 const graphileUnbatched: Contender = {
   name: "graphile-unbatched",
   label: "graphile-worker, unbatched",
   workloads: ["latency"],
-  open: (setup) => openGraphile(setup, false),
+  open: (setup) => openGraphile({ ...setup, url: new URL(SECOND_DATABASE, setup.url).href }, false),
 };
 
 export default {
-  /** With PostgreSQL's own defaults, so every commit waits for the disk. */
+  /** With PostgreSQL's own defaults, so every commit waits for the disk, and any lines in POSTGRESQL_CONF. */
   async launch() {
-    const server = await PostgresServer.launch();
+    const server = await PostgresServer.launch(process.env.POSTGRESQL_CONF);
+    await server.createDatabase(SECOND_DATABASE);
     return { url: server.url, dispose: () => server.dispose() };
   },
   contenders: [lanebus(postgres), boss, graphile, graphileUnbatched, bouncing],
