@@ -240,8 +240,11 @@ export class Batcher {
     if (this.#unanswered.size === 0) this.#emptied.ring();
   }
 
-  #retire({ key, successor }: Ticket): void {
+  #retire(ticket: Ticket): void {
+    const { key, successor } = ticket;
     if (successor) {
+      // A dead ticket in the old heap would keep a busy key's whole chain alive.
+      ticket.successor = undefined;
       successor.behindAnother = false;
       this.#offer(successor);
     } else if (key !== undefined) this.#lastOfKey.delete(key);
