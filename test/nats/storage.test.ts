@@ -1,4 +1,3 @@
-import { connect, type Msg, nanos } from "@nats-io/transport-node";
 import { expect } from "vitest";
 import { type Bus, type LanebusError, PermanentError } from "../../src/index.ts";
 import { sleep } from "../../src/support/time.ts";
@@ -38,26 +37,6 @@ async function fill(bus: Bus) {
 }
 
 describeWith("nats-server", natsServerPath, "storage on NATS", () => {
-  onOwnServer("a delayed event keeps its place though the server's timer for it is late", {}, async (stage, server) => {
-    const seen: number[] = [];
-    const bus = stage.bus();
-    bus.group("g").on(Keyed, ({ n }) => void seen.push(n));
-    await bus.start();
-    const stream = `LANEBUS_DELAYED_${stage.namespace}`;
-    const nc = await connect({ servers: server.url });
-    const putOff = new Promise<Msg>((resolve) => {
-      nc.subscribe(`$JS.ACK.${stream}.>`, { max: 1, callback: (_, message) => resolve(message) });
-    });
-    await nc.flush();
-    await bus.publish(Keyed, { key: "k", n: 1 }, { delay: 5000 });
-    nc.publish((await putOff).subject, `-NAK {"delay":${nanos(3_600_000)}}`);
-    await nc.drain();
-    await bus.publish(Keyed, { key: "k", n: 2 }, { delay: 5000 });
-    await until(() => seen.includes(2));
-    expect(seen).toEqual([1, 2]);
-    await until(async () => (await stateOf(stage, "DELAYED")).messages === 0);
-  });
-
   for (const ordered of [true, false]) {
     onOwnServer(`retention spares what is unacked or unread (ordered: ${ordered})`, {}, async (stage) => {
       const keeper = stage.bus({ retention: 0 });

@@ -22,9 +22,10 @@ import {
 } from "../../transport/port.ts";
 import { takeCensus } from "./census.ts";
 import { NatsDeadLetters } from "./dead-letters.ts";
-import { dropDelayed, Forwarder } from "./delays.ts";
+import { dropDelayed } from "./delays.ts";
 import { NatsEntry, reviveMessage } from "./entry.ts";
 import { translate } from "./errors.ts";
+import { Forwarder } from "./forwarder.ts";
 import { joiningQueue, joiningTrack } from "./joining.ts";
 import { NatsLedger } from "./ledger.ts";
 import { Header, Names } from "./names.ts";
@@ -136,7 +137,7 @@ export class NatsLog implements Log {
 
   forwardDelayed(tenure: Tenure): Promise<void> {
     const parts = { session: this.#session, names: this.#names, streams: this.#streams, writer: this.#writer };
-    return new Forwarder({ ...parts, now: () => this.ledger.now(), report: this.#settings.report }).run(tenure);
+    return new Forwarder({ ...parts, ledger: this.ledger, report: this.#settings.report }).run(tenure);
   }
 
   async close(): Promise<void> {

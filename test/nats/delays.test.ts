@@ -1,0 +1,155 @@
+import { nanos } from "@nats-io/transport-node";
+import { expect, vi } from "vitest";
+import type { Bus } from "../../src/index.ts";
+import { sleep } from "../../src/support/time.ts";
+import { Keyed, range, until } from "../../src/testing/conformance/rig.ts";
+import { type NatsMessage, nats } from "../../src/transports/nats/index.ts";
+import { headersOf } from "../../src/transports/nats/writer.ts";
+import type { Stage } from "../scenarios/stage.ts";
+import { withClient } from "../support/nats-broker.ts";
+import { natsServerPath } from "../support/nats-server.ts";
+import { describeWith } from "../support/requires.ts";
+import { onOwnServer } from "./own-server.ts";
+
+// A thousand rows stand in for the million.
+vi.mock("../../src/transports/nats/timetable.ts", async (original) => {
+  const { Timetable } = await original<typeof import("../../src/transports/nats/timetable.ts")>();
+  return { Timetable: Timetable.bind(undefined, 1024) };
+});
+
+function envelope(n: number, key: string, padding = "") {
+  const data = { key, n };
+  return JSON.stringify({
+    specversion: "1.0",
+    id: `${n}`,
+    type: Keyed.type,
+    source: padding || "test",
+    partitionkey: key,
+    data,
+  });
+}
+
+/** As another language would, so that no bus need be connected. */
+function store({ broker, namespace }: Stage, events: { body: string; delay: number }[]) {
+  const subject = `lanebus.${namespace}.delayed.0._.${Keyed.type}`;
+  return withClient(broker.url, (jsm) => {
+    const js = jsm.jetstream();
+    return Promise.all(
+      events.map(({ body, delay }) => js.publish(subject, body, { headers: headersOf({ "Lanebus-Delay": delay }) })),
+    );
+  });
+}
+
+async function setUp(stage: Stage) {
+  const bus = stage.bus({ partitions: 1 });
+  bus.group("g").on(Keyed, () => {});
+  await bus.setup();
+  await bus.stop();
+}
+
+function untilNoneWaits({ broker, namespace }: Stage) {
+  return withClient(broker.url, (jsm) =>
+    until(async () => (await jsm.streams.info(`LANEBUS_DELAYED_${namespace}`)).state.messages === 0),
+  );
+}
+
+describeWith("nats-server", natsServerPath, "delayed events on NATS", () => {
+  onOwnServer("more than the forwarder has room for come in order of due time, through cuts", {}, async (stage) => {
+    await setUp(stage);
+    const count = 6000;
+    await store(
+      stage,
+      range(count).map((n) => ({ body: envelope(n, `k${n % 10}`), delay: 1 + ((n * 7919) % 3000) })),
+    );
+    await sleep(1000);
+    const proxy = await stage.proxy();
+    await stage.bus({ transport: nats(proxy.url) }).start();
+    const dues = new Map<string, number[]>();
+    const seen: number[] = [];
+    await stage.instance((bus) =>
+      bus.group("g").on(Keyed, ({ key, n }, { raw }) => {
+        if (!dues.has(key)) dues.set(key, []);
+        dues.get(key)?.push(Number((raw as NatsMessage).headers?.get("Lanebus-Due")));
+        if (seen.push(n) % 2000 === 1000) proxy.cut();
+      }),
+    );
+    await untilNoneWaits(stage);
+    await until(() => seen.length >= count);
+    expect(seen.toSorted((a, b) => a - b)).toEqual(range(count));
+    for (const times of dues.values()) expect(times).toEqual(times.toSorted((a, b) => a - b));
+  });
+
+  onOwnServer("a small one does not pass a large one that a full stream refuses", {}, async (stage, { url }) => {
+    await setUp(stage);
+    const bodies = [envelope(1, "k", "x".repeat(20_000)), envelope(2, "k"), envelope(0, "other")];
+    await store(
+      stage,
+      bodies.map((body) => ({ body, delay: 1 })),
+    );
+    const seen: number[] = [];
+    const transport = nats({ url, maxBytes: 10_000 });
+    await stage.instance((bus) => bus.group("g").on(Keyed, ({ n }) => seen.push(n)), { transport });
+    await until(() => seen.includes(0));
+    await withClient(url, (jsm) => jsm.streams.update(`LANEBUS_EVENTS_${stage.namespace}`, { max_bytes: -1 }));
+    await until(() => seen.length === 3);
+    expect(seen).toEqual([0, 1, 2]);
+  });
+
+  onOwnServer("one too large to forward is reported and kept", { config: "max_payload: 4096" }, async (stage) => {
+    await setUp(stage);
+    const bodies = ["x".repeat(4060), envelope(1, "k")];
+    await store(
+      stage,
+      bodies.map((body) => ({ body, delay: 1 })),
+    );
+    for (const n of [1, 2]) {
+      const seen: number[] = [];
+      const bus = await stage.instance((bus) => bus.group("g").on(Keyed, (step) => seen.push(step.n)));
+      if (n === 2) await bus.publish(Keyed, { key: "k", n }, { delay: 1 });
+      await until(() => seen.includes(n) && stage.codes().length === n);
+      await bus.stop();
+    }
+    expect(stage.codes()).toEqual(["EVENT_TOO_LARGE", "EVENT_TOO_LARGE"]);
+  });
+
+  onOwnServer("deleteGroup removes one that is about to fall due", {}, async (stage) => {
+    const admin = stage.bus({ partitions: 1 });
+    admin.group("g").on(Keyed, () => {});
+    await admin.setup();
+    const seen: number[] = [];
+    const sentAt = performance.now();
+    await admin.send("g", Keyed, { key: "k", n: 1 }, { delay: 900 });
+    await sleep(100);
+    await admin.deleteGroup("g");
+    // On a machine so slow that it fell due first, it was sent to the old group, and the new one starts after it.
+    await stage.instance((bus) => bus.group("g").on(Keyed, ({ n }) => seen.push(n)));
+    await admin.send("g", Keyed, { key: "k", n: 2 }, { delay: Math.max(0, sentAt + 1000 - performance.now()) });
+    await until(() => seen.includes(2));
+    expect(seen).toEqual([2]);
+  });
+
+  const users = `authorization { users: [{ user: all, password: p }
+    { user: mute, password: p, permissions: { publish: { deny: "$JS.ACK.>" } } }] }
+    no_auth_user: all`;
+
+  onOwnServer(
+    "one whose ack was lost is not forwarded again, however late",
+    { config: users },
+    async (stage, { url }) => {
+      const seen: number[] = [];
+      const define = (bus: Bus) => bus.group("g").on(Keyed, ({ n }) => seen.push(n));
+      const mute = await stage.instance(define, { transport: nats({ url, user: "mute", password: "p" }) });
+      const events = `LANEBUS_EVENTS_${stage.namespace}`;
+      await withClient(url, (jsm) => jsm.streams.update(events, { duplicate_window: nanos(100) }));
+      await mute.publish(Keyed, { key: "k", n: 1 }, { delay: 1 });
+      await until(() => seen.includes(1));
+      await mute.stop();
+      await sleep(300);
+      const heir = await stage.instance(define);
+      await heir.publish(Keyed, { key: "k", n: 2 }, { delay: 1 });
+      await untilNoneWaits(stage);
+      await until(() => seen.includes(2));
+      expect(seen).toEqual([1, 2]);
+    },
+  );
+});
