@@ -3,6 +3,7 @@ import type { BusEvent, Metadata } from "../event/envelope.ts";
 import type { Published } from "../publish/publisher.ts";
 import type { PublishOptions } from "../publish/request.ts";
 import type { HandlerTransaction } from "../store/port.ts";
+import { type AbortListener, WATCH_ABORT } from "../support/abort-watch.ts";
 import type { Awaitable } from "../support/async.ts";
 import type { Failure } from "./failure.ts";
 import type { Intake } from "./intake.ts";
@@ -122,6 +123,10 @@ export class TurnContext implements Context {
 
   get signal(): AbortSignal {
     return this.#turn.signal;
+  }
+
+  [WATCH_ABORT](listener: AbortListener): void {
+    this.#turn.watchAbort(listener);
   }
 
   get tx(): HandlerTransaction | undefined {

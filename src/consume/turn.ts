@@ -1,4 +1,5 @@
 import type { LanebusError } from "../errors.ts";
+import type { AbortListener } from "../support/abort-watch.ts";
 import type { Clock } from "../support/clock.ts";
 import type { Cancel } from "../support/time.ts";
 import type { Job } from "./job.ts";
@@ -24,6 +25,7 @@ export class Turn {
   readonly #onEnd: (job: Job, outcome: Outcome) => void;
   readonly #clock: Clock;
   #controller: AbortController | undefined;
+  #abortListeners: AbortListener[] | undefined;
   /** Once aborted, this is the outcome whatever the handler does: it may have returned early, with work undone. */
   #verdict: Outcome | undefined;
   #abortReason: LanebusError | undefined;
@@ -50,6 +52,13 @@ export class Turn {
       if (this.#abortReason) this.#controller.abort(this.#abortReason);
     }
     return this.#controller.signal;
+  }
+
+  /** The listener is called before those of `signal`. */
+  watchAbort(listener: AbortListener): void {
+    if (this.#abortReason) listener(this.#abortReason);
+    else if (this.#abortListeners) this.#abortListeners.push(listener);
+    else this.#abortListeners = [listener];
   }
 
   limitTime(ms: number, timedOut: () => LanebusError): void {
@@ -89,6 +98,7 @@ export class Turn {
     if (this.#ended) return;
     this.#verdict ??= verdict;
     this.#abortReason ??= reason;
+    for (const listener of this.#abortListeners?.splice(0) ?? []) listener(reason);
     this.#controller?.abort(reason);
     this.#cancelGrace?.();
     if (this.#awaitsAck || grace === 0) this.#end(verdict);

@@ -1,7 +1,6 @@
 import {
   type Attributes,
   context,
-  type Histogram,
   type MeterProvider,
   metrics,
   ROOT_CONTEXT,
@@ -13,8 +12,10 @@ import {
   trace,
 } from "@opentelemetry/api";
 import type { Context, Middleware, OutgoingEvent } from "../index.ts";
+import { type Abortable, watchAbort } from "../support/abort-watch.ts";
 import { messageOf, redact, redactStack } from "../support/describe.ts";
 import { aBoolean, anObject, checkOptions } from "../support/options.ts";
+import { attributesOf, deadLetterAttributes } from "./attributes.ts";
 import { createInstruments, type Instruments } from "./instruments.ts";
 import { readTraceparent, writeTraceparent } from "./traceparent.ts";
 
@@ -28,11 +29,6 @@ export interface TelemetryOptions {
 }
 
 const SCOPE = "lanebus";
-const SYSTEM = { "messaging.system": "lanebus" };
-const SEND = { ...SYSTEM, "messaging.operation.name": "publish", "messaging.operation.type": "send" };
-const PROCESS = { ...SYSTEM, "messaging.operation.name": "process", "messaging.operation.type": "process" };
-const DESTINATION = "messaging.destination.name";
-const GROUP = "messaging.consumer.group.name";
 
 function errorTypeOf(error: unknown): string {
   if (!(error instanceof Error)) return "_OTHER";
@@ -49,6 +45,35 @@ function markFailed(span: Span, error: unknown): Attributes {
   return { "error.type": type };
 }
 
+/** Runs `next` in the span. `record` gets the seconds that it took, and `measured` with the attributes of any failure. */
+function within(
+  span: Span,
+  parent: TraceContext,
+  next: () => Promise<void>,
+  measured: Attributes,
+  record: (seconds: number, attributes: Attributes) => void,
+  attempt?: Abortable,
+): Promise<void> {
+  const startedAt = performance.now();
+  let open = true;
+  const end = (failure?: { error: unknown }): void => {
+    if (!open) return;
+    open = false;
+    const attributes = failure ? { ...measured, ...markFailed(span, failure.error) } : measured;
+    record((performance.now() - startedAt) / 1000, attributes);
+    span.end();
+  };
+  // An aborted attempt has failed, whether its handler then returns, throws or hangs.
+  if (attempt) watchAbort(attempt, (error) => end({ error }));
+  return context.with(trace.setSpan(parent, span), next).then(
+    () => end(),
+    (error: unknown) => {
+      end({ error });
+      throw error;
+    },
+  );
+}
+
 /** Middleware that traces and measures a bus, by OpenTelemetry's messaging conventions. Put it first. */
 export function telemetry(options: TelemetryOptions = {}): Middleware {
   checkOptions("telemetry()", options, { tracerProvider: anObject, meterProvider: anObject, recordKeys: aBoolean });
@@ -62,50 +87,28 @@ export function telemetry(options: TelemetryOptions = {}): Middleware {
     return made.instruments;
   }
 
-  function identify({ id, correlationId, key }: Context | OutgoingEvent): Attributes {
-    return {
-      "messaging.message.id": id,
-      "messaging.message.conversation_id": correlationId,
-      ...(options.recordKeys && key !== undefined && { "lanebus.key": key }),
-    };
+  function identify(attributes: Attributes, { id, correlationId, key }: Context | OutgoingEvent): Attributes {
+    attributes["messaging.message.id"] = id;
+    attributes["messaging.message.conversation_id"] = correlationId;
+    if (options.recordKeys && key !== undefined) attributes["lanebus.key"] = key;
+    return attributes;
   }
 
-  function countAttempt({ type, group, attempt, lag }: Context): void {
-    const attributes = { ...PROCESS, [DESTINATION]: type, [GROUP]: group };
-    instruments().consumed.add(1, attributes);
-    if (attempt > 1) instruments().retries.add(1, attributes);
-    else if (lag !== undefined) instruments().lag.record(lag / 1000, attributes);
+  function countAttempt({ attempt, lag }: Context, attributes: Attributes): void {
+    const meters = instruments();
+    meters.consumed.add(1, attributes);
+    if (attempt > 1) meters.retries.add(1, attributes);
+    else if (lag !== undefined) meters.lag.record(lag / 1000, attributes);
   }
 
-  /** `record` gets the seconds that `next` took, and the attributes of any failure. */
-  async function within(
-    span: Span,
-    parent: TraceContext,
-    next: () => Promise<void>,
-    record: (...measure: Parameters<Histogram["record"]>) => void,
-    signal?: AbortSignal,
-  ): Promise<void> {
-    const startedAt = performance.now();
-    let open = true;
-    const end = (failure?: { error: unknown }): void => {
-      if (!open) return;
-      open = false;
-      record((performance.now() - startedAt) / 1000, failure && markFailed(span, failure.error));
-      span.end();
-    };
-    // An aborted attempt has failed, whether its handler then returns, throws or hangs.
-    signal?.addEventListener("abort", () => end({ error: signal.reason }));
-    try {
-      await context.with(trace.setSpan(parent, span), next);
-      end();
-    } catch (error) {
-      end({ error });
-      throw error;
-    }
+  function recordSend(seconds: number, attributes: Attributes): void {
+    const { sent, sendDuration } = instruments();
+    sent.add(1, attributes);
+    sendDuration.record(seconds, attributes);
   }
 
-  function processTimer(attributes: Attributes): Histogram["record"] {
-    return (seconds, failure) => instruments().processDuration.record(seconds, { ...attributes, ...failure });
+  function recordProcess(seconds: number, attributes: Attributes): void {
+    instruments().processDuration.record(seconds, attributes);
   }
 
   return {
@@ -113,14 +116,10 @@ export function telemetry(options: TelemetryOptions = {}): Middleware {
       const active = context.active();
       const cause = trace.getSpanContext(active) ? undefined : readTraceparent(event.traceparent);
       const parent = cause ? trace.setSpanContext(active, cause) : active;
-      const attributes = { ...SEND, [DESTINATION]: event.type };
-      const details = { kind: SpanKind.PRODUCER, attributes: { ...attributes, ...identify(event) } };
+      const details = { kind: SpanKind.PRODUCER, attributes: identify(attributesOf("publish", event.type), event) };
       const span = tracer.startSpan(`publish ${event.type}`, details, parent);
       event.traceparent = writeTraceparent(span.spanContext()) ?? event.traceparent;
-      return within(span, parent, next, (seconds, failure) => {
-        instruments().sent.add(1, { ...attributes, ...failure });
-        instruments().sendDuration.record(seconds, { ...attributes, ...failure });
-      });
+      return within(span, parent, next, attributesOf("publish", event.type), recordSend);
     },
 
     handle(ctx, next) {
@@ -128,41 +127,35 @@ export function telemetry(options: TelemetryOptions = {}): Middleware {
       // Never the active context, which is that of whatever happened to wake the consumer.
       const parent = origin ? trace.setSpanContext(ROOT_CONTEXT, origin) : ROOT_CONTEXT;
       const operation = ctx.failure ? "fallback" : "process";
-      const attributes = {
-        ...PROCESS,
-        "messaging.operation.name": operation,
-        [DESTINATION]: ctx.type,
-        [GROUP]: ctx.group,
-      };
-      const details = {
-        kind: SpanKind.CONSUMER,
-        attributes: { ...attributes, ...identify(ctx), "lanebus.attempt": ctx.attempt },
-        links: origin ? [{ context: origin }] : [],
-      };
-      if (!ctx.failure) countAttempt(ctx);
+      const measured = attributesOf(operation, ctx.type, ctx.group);
+      const attributes = identify(attributesOf(operation, ctx.type, ctx.group), ctx);
+      attributes["lanebus.attempt"] = ctx.attempt;
+      if (!ctx.failure) countAttempt(ctx, measured);
+      const details = { kind: SpanKind.CONSUMER, attributes, links: origin ? [{ context: origin }] : [] };
       const span = tracer.startSpan(`${operation} ${ctx.type}`, details, parent);
-      return within(span, parent, next, processTimer(attributes), ctx.signal);
+      return within(span, parent, next, measured, recordProcess, ctx);
     },
 
-    handleBatch({ group, events, signal }, next) {
+    handleBatch(batch, next) {
+      const { group, events } = batch;
       const type = events.every((each) => each.type === events[0]?.type) ? events[0]?.type : undefined;
-      const attributes = { ...PROCESS, ...(type && { [DESTINATION]: type }), [GROUP]: group };
+      const measured = attributesOf("process", type, group);
       const details = {
         kind: SpanKind.CONSUMER,
-        attributes: { ...attributes, "messaging.batch.message_count": events.length },
+        attributes: { ...measured, "messaging.batch.message_count": events.length },
         links: events.flatMap((ctx) => {
           const origin = readTraceparent(ctx.traceparent);
-          return origin ? { context: origin, attributes: identify(ctx) } : [];
+          return origin ? { context: origin, attributes: identify({}, ctx) } : [];
         }),
       };
-      events.forEach(countAttempt);
+      for (const ctx of events) countAttempt(ctx, attributesOf("process", ctx.type, group));
       const span = tracer.startSpan(type ? `process ${type}` : "process", details, ROOT_CONTEXT);
-      return within(span, ROOT_CONTEXT, next, processTimer(attributes), signal);
+      return within(span, ROOT_CONTEXT, next, measured, recordProcess, batch);
     },
 
     watch: (group) => ({
       onDeadLetter({ type }, { reason }) {
-        instruments().deadLetters.add(1, { ...SYSTEM, [DESTINATION]: type, [GROUP]: group, "lanebus.reason": reason });
+        instruments().deadLetters.add(1, deadLetterAttributes(type, group, reason));
       },
     }),
   };

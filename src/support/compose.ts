@@ -1,5 +1,5 @@
 import { LanebusError } from "../errors.ts";
-import { type Awaitable, ignore } from "./async.ts";
+import type { Awaitable } from "./async.ts";
 
 export type Layer<Subject> = (subject: Subject, next: () => Promise<void>) => Awaitable<unknown>;
 
@@ -32,14 +32,18 @@ export async function runLayers<Subject>(
   }
   let next: Next | undefined;
   let ended = false;
+  const end = (): void => {
+    ended = true;
+  };
   try {
     await layer(subject, () => {
       if (next) throw new LanebusError("INVALID_STATE", "A middleware called next() twice. Call it once.");
-      const inner = runLayers(layers, subject, core, depth + 1).finally(() => {
-        ended = true;
+      // As few promises as may be: under an AsyncLocalStorage, as with tracing, each one runs its hooks.
+      next = new Next((resolve, reject) => {
+        const inner = depth + 1 < layers.length ? runLayers(layers, subject, core, depth + 1) : core();
+        Promise.resolve(inner).then(() => resolve(), reject);
       });
-      next = new Next((resolve) => resolve(inner));
-      Promise.prototype.then.call(next, undefined, ignore);
+      Promise.prototype.then.call(next, end, end);
       return next;
     });
   } finally {
