@@ -68,3 +68,15 @@ it("reads enough to fill each batch of a slow handler", async () => {
   await tick(4500);
   expect(sizes).toEqual([1000, 1000, 1000, 1000]);
 });
+
+it("reads less far ahead for each group when many are busy", async () => {
+  const { bus, group, reads } = watchedGroup({ concurrency: 8 });
+  const others = keysNamed(7).map((name) => bus.group(name, { from: "beginning", concurrency: 8 }));
+  for (const each of [group, ...others]) each.on(Keyed, () => wait(1));
+  await publishSteps(bus, keysNamed(1500), 2);
+  await bus.start();
+  await tick(200);
+  const handled = bus.health().groups.reduce((sum, status) => sum + status.handled, 0);
+  expect(handled).toBe(12_800);
+  expect(reads.reduce((sum, size) => sum + size) - handled).toBeLessThan(4000);
+});
