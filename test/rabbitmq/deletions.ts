@@ -4,10 +4,24 @@ import { type Bus, PermanentError } from "../../src/index.ts";
 import { sleep } from "../../src/support/time.ts";
 import { History } from "../../src/testing/conformance/history.ts";
 import { Keyed, keysNamed, Loose, publishSteps, range, statsOf, until } from "../../src/testing/conformance/rig.ts";
-import type { Connection } from "../../src/transport/port.ts";
+import type { Connection, Transport } from "../../src/transport/port.ts";
 import { rabbitmq } from "../../src/transports/rabbitmq/index.ts";
 import { Names } from "../../src/transports/rabbitmq/names.ts";
 import { connectWith, FEW, type OnRabbit } from "./rig.ts";
+
+function openRelay(transport: Transport, namespace: string) {
+  return transport.open({ namespace, service: "relay", partitions: undefined, retention: undefined, report() {} });
+}
+
+/** Whether the event was stored. */
+async function relay(connection: Connection, n: number) {
+  const { type } = Loose;
+  const body = JSON.stringify({ specversion: "1.0", id: `e${n}`, source: "relay", type, data: { key: "", n } });
+  const plain = { partition: undefined, to: undefined, delay: undefined, note: undefined };
+  const outgoing = { ...plain, type, body, token: `e${n}`, term: "t", deadline: Infinity };
+  const [error] = await connection.append([outgoing]).catch((error) => [error]);
+  return error === undefined;
+}
 
 export function describeDeletions({ scenario, server }: OnRabbit) {
   describe("what is deleted behind its back", () => {
@@ -65,17 +79,8 @@ export function describeDeletions({ scenario, server }: OnRabbit) {
         const seen: number[] = [];
         const { namespace } = stage;
         await stage.instance((bus) => bus.group("g").on(Loose, ({ n }) => seen.push(n)), FEW);
-        const settings = { namespace, service: "relay", partitions: undefined, retention: undefined, report() {} };
-        const open = () => rabbitmq(server().url).open(settings);
+        const open = () => openRelay(rabbitmq(server().url), namespace);
         const [late, early] = await Promise.all([open(), open()]);
-        const relay = async (connection: Connection, n: number) => {
-          const { type } = Loose;
-          const body = JSON.stringify({ specversion: "1.0", id: `e${n}`, source: "relay", type, data: { key: "", n } });
-          const plain = { partition: undefined, to: undefined, delay: undefined, note: undefined };
-          const outgoing = { ...plain, type, body, token: `e${n}`, term: "t", deadline: Infinity };
-          const [error] = await connection.append([outgoing]).catch((error) => [error]);
-          return error === undefined;
-        };
         try {
           expect(await relay(early, 1)).toBe(true);
           await until(() => seen.length === 1);
@@ -91,6 +96,35 @@ export function describeDeletions({ scenario, server }: OnRabbit) {
         }
       });
     }
+
+    scenario("an outbox relay loses nothing if the exchange goes while another opens their gate", async (stage) => {
+      const seen: number[] = [];
+      const { namespace } = stage;
+      const connection = await connectWith(server().url, (channel) => {
+        const assert = channel.assertExchange.bind(channel);
+        return {
+          async assertExchange(name, ...rest) {
+            if (name.includes("@relay")) await channel.deleteExchange(new Names(namespace).events);
+            return assert(name, ...rest);
+          },
+        };
+      });
+      const early = await openRelay(rabbitmq(server().url), namespace);
+      const late = await openRelay(rabbitmq({ connection }), namespace);
+      try {
+        // No group listens yet.
+        expect(await relay(early, 0)).toBe(true);
+        await stage.instance((bus) => bus.group("g").on(Loose, ({ n }) => seen.push(n)));
+        expect(await relay(late, 1)).toBe(false);
+        await until(() => relay(early, 1));
+        await stage.bus().publish(Loose, { key: "", n: 2 });
+        await until(() => seen.includes(2));
+        expect(seen).toEqual([1, 2]);
+      } finally {
+        await Promise.all([late.close(), early.close()]);
+        await connection.close();
+      }
+    });
 
     scenario("a rung of the ladder is reported and declared again, and no delay ends early", async (stage) => {
       const handledAt: number[] = [];

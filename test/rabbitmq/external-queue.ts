@@ -3,10 +3,10 @@ import { describe, expect } from "vitest";
 import type { Bus } from "../../src/index.ts";
 import { sleep } from "../../src/support/time.ts";
 import { History } from "../../src/testing/conformance/history.ts";
-import { keysNamed, range, type Step, statsOf, until, untilSettled } from "../../src/testing/conformance/rig.ts";
+import { keysNamed, latch, range, type Step, statsOf, until, untilSettled } from "../../src/testing/conformance/rig.ts";
 import { type RabbitMQMessage, rabbitmq } from "../../src/transports/rabbitmq/index.ts";
 import type { Stage } from "../scenarios/stage.ts";
-import type { OnRabbit } from "./rig.ts";
+import { connectWith, type OnRabbit } from "./rig.ts";
 
 export function describeExternalQueue({ scenario, server }: OnRabbit) {
   describe("an external queue", () => {
@@ -115,15 +115,71 @@ export function describeExternalQueue({ scenario, server }: OnRabbit) {
       expect((await stage.broker.resources?.(stage.namespace))?.filter((name) => name.includes("/g/"))).toEqual([]);
     });
 
-    scenario("with a key does not skip when moved messages were stored, but not confirmed", async (stage) => {
-      const external = await fillLimited(stage, [1, 2]);
-      for (const _ of range(10, 1)) {
+    /** With messages that have come back often enough to be moved. */
+    async function fillWorn(stage: Stage, bodies: unknown[]) {
+      const external = await fillLimited(stage, bodies);
+      for (const _ of range(10)) {
         await server().withChannel(async (channel) => {
           let count = 0;
           await channel.consume(external, () => count++);
-          await until(() => count === 2);
+          await until(() => count === bodies.length);
         });
       }
+      return external;
+    }
+
+    scenario("with a key does not skip when the broker refuses one moved message", async (stage) => {
+      const external = await fillWorn(stage, [1, 2, 3]);
+      const connection = await connect(server().url, { noDelay: true });
+      const create = connection.createConfirmChannel.bind(connection);
+      let copies = 0;
+      connection.createConfirmChannel = async () => {
+        const channel = await create();
+        const publish = channel.publish.bind(channel);
+        channel.publish = (exchange, key, content, options, confirmed) => {
+          if (!key.endsWith("/rescued") || ++copies !== 2) return publish(exchange, key, content, options, confirmed);
+          confirmed?.(new Error("message nacked"), {});
+          return true;
+        };
+        return channel;
+      };
+      const seen: unknown[] = [];
+      const define = (bus: Bus) => bus.group("g", { external, key: () => "k" }).on("*", (n) => seen.push(n));
+      const bus = await stage.instance(define, { transport: rabbitmq({ connection }) });
+      await until(() => seen.length >= 3);
+      await bus.stop();
+      await connection.close();
+      expect(seen).toEqual([1, 2, 3]);
+    });
+
+    scenario("with a key leaves no queue behind when its group is deleted as its reader starts", async (stage) => {
+      const external = await fill(stage, "classic", []);
+      const [reached, deleted] = [latch(), latch()];
+      let checks = 0;
+      const connection = await connectWith(server().url, (channel) => {
+        const check = channel.checkQueue.bind(channel);
+        return {
+          async checkQueue(queue) {
+            // The first is the declaration's.
+            if (queue !== external || ++checks !== 2) return check(queue);
+            reached.open();
+            await deleted.opened;
+            return check(queue);
+          },
+        };
+      });
+      const define = (bus: Bus) => bus.group("g", { external, key: () => "k" }).on("*", () => {});
+      const bus = await stage.instance(define, { transport: rabbitmq({ connection }) });
+      await reached.opened;
+      await stage.bus().deleteGroup("g");
+      deleted.open();
+      await bus.stop();
+      await connection.close();
+      expect((await stage.broker.resources?.(stage.namespace))?.filter((name) => name.includes("/g/"))).toEqual([]);
+    });
+
+    scenario("with a key does not skip when moved messages were stored, but not confirmed", async (stage) => {
+      const external = await fillWorn(stage, [1, 2]);
       await fillLimited(stage, [3]);
       const connection = await connect(server().url, { noDelay: true });
       const create = connection.createConfirmChannel.bind(connection);
@@ -146,10 +202,10 @@ export function describeExternalQueue({ scenario, server }: OnRabbit) {
       const seen: unknown[] = [];
       const define = (bus: Bus) => bus.group("g", { external, key: () => "k" }).on("*", (n) => seen.push(n));
       const bus = await stage.instance(define, { transport: rabbitmq({ connection }) });
-      await until(() => seen.length >= 2);
+      await until(() => seen.length >= 1);
       await sleep(200);
-      // After a handover now, the next reader would get the second copies, and then whatever the source has left.
-      expect(seen).toEqual([1, 2]);
+      // After a handover now, the next reader would get the second copy, and then whatever the source has left.
+      expect(seen).toEqual([1]);
       await deaf?.close();
       await until(() => resent === 2);
       await fillLimited(stage, [4]);

@@ -2,6 +2,7 @@ import { execFileSync } from "node:child_process";
 import { mkdtempSync, readFileSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
+import { connect } from "amqplib";
 import { afterAll, describe, expect, it, onTestFinished } from "vitest";
 import { type Bus, defineEvent, type LanebusError, PermanentError } from "../../src/index.ts";
 import { sleep } from "../../src/support/time.ts";
@@ -82,6 +83,36 @@ describeWith("rabbitmq-server", rabbitServerPath, "a RabbitMQ with tight limits"
       await groups[0].resume();
       await bus.publish(Keyed, { key: "a", n: 1 });
       await until(() => history.count === 2 && bus.health().ok);
+    });
+
+    scenario("lets requests take turns at the spare channels", async (stage) => {
+      const { bus } = withGroups(stage, 2);
+      await bus.start();
+      const answers = await Promise.all(range(8).map(() => bus.stats()));
+      for (const { groups } of answers) expect(groups).toMatchObject([{ instances: 1 }, { instances: 1 }]);
+    });
+
+    scenario("is named once every channel is taken, and no event is lost meanwhile", async (stage) => {
+      const connection = await connect(`${server().url}?channelMax=16`, { noDelay: true });
+      const history = new History();
+      const define = (bus: Bus) => bus.group("g").on(Keyed, (step) => history.run(step));
+      const bus = stage.bus({ ...ONE, transport: rabbitmq({ connection }) });
+      const group = define(bus);
+      await bus.start();
+      await group.pause();
+      await publishSteps(stage.bus(), ["k"], 5);
+      const taken = await Promise.allSettled(range(16).map(() => connection.createChannel()));
+      await expect(bus.stats()).rejects.toMatchObject({
+        code: "UNAVAILABLE",
+        message: expect.stringMatching(/All 16 channels.*channel_max/),
+      });
+      const resuming = group.resume();
+      for (const channel of taken) if (channel.status === "fulfilled") await channel.value.close();
+      await resuming;
+      await until(() => history.count === 5 && bus.health().ok);
+      history.assertExact(["k"], 5);
+      await bus.stop();
+      await connection.close();
     });
   });
 

@@ -1,9 +1,9 @@
 import type { Message } from "amqplib";
 import { ignore } from "../../support/async.ts";
 import { QueueClaim } from "./claim.ts";
+import { Reply, tolerate } from "./errors.ts";
 import { awaitVacancy } from "./lock.ts";
 import { type Rescue, type RescueSetup, unwrap } from "./rescue.ts";
-import { quorum } from "./topology.ts";
 
 /**
  * The reading, in order and under a lock, of a queue that other software fills. Only its head is ever rescued, so the
@@ -26,7 +26,7 @@ export class ExternalClaim extends QueueClaim {
   async start(): Promise<void> {
     const { wire, source } = this.setup;
     await awaitVacancy(wire, source.queue);
-    await wire.channel.assertQueue(this.#ownQueue, quorum());
+    await this.#restoreOwnQueue();
     this.#earlier = await awaitVacancy(wire, this.#ownQueue);
     if (this.#earlier === 0) await this.#recount();
     await wire.subscribe(this.#ownQueue, source.prefetch as number, this.#ownConsumer);
@@ -59,6 +59,13 @@ export class ExternalClaim extends QueueClaim {
     if (!this.#sourceConsumer) return;
     await wire.channel.cancel(await this.#sourceConsumer);
     await wire.channel.checkQueue(source.queue);
+  }
+
+  /** Through the registry, or a deletion of the group could come just before, and leave the queue behind. */
+  async #restoreOwnQueue(): Promise<void> {
+    const { access, to, repair } = this.setup.rescue as RescueSetup;
+    const found = access.line.use(({ channel }) => channel.checkQueue(to));
+    if (!(await found.catch(tolerate(Reply.notFound)))) await repair();
   }
 
   #offerCopy(message: Message): void {

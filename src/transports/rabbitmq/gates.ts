@@ -1,6 +1,11 @@
 import { LanebusError } from "../../errors.ts";
+import { endsWithin } from "../../support/time.ts";
+import { unavailable } from "../../transport/errors.ts";
 import type { Clock } from "./clock.ts";
+import type { Parcel, Receipt } from "./outlet.ts";
 import type { Access } from "./record-queue.ts";
+
+const CHECK_TIME = 5000;
 
 /**
  * RabbitMQ can neither drop a duplicate nor refuse a message that comes too late. So each term of an outbox relay
@@ -25,15 +30,30 @@ export class Gates {
     const { line, names } = this.#access;
     this.#checkTime(deadline);
     await line.use(async ({ channel }) => {
-      // A gate that led nowhere would swallow what the term's other relays send, and the broker would confirm it.
       await channel.checkExchange(names.events);
-      // It must never drop a message: the alternate serves until it is bound, and it goes when its binding does.
+      // The alternate serves until it is bound, and it goes when its binding does.
       await channel.assertExchange(this.nameOf(term), "fanout", { autoDelete: true, alternateExchange: names.events });
       await channel.bindExchange(names.events, this.nameOf(term), "");
     });
     // By now the term may have been revoked, and this would have opened it again.
     this.#checkTime(deadline);
     this.#openTerm = term;
+  }
+
+  /**
+   * Sends mandatory parcels through an open gate. One that comes back has no listener, or else met a gate that another
+   * relay declared just as the main exchange was deleted. So it goes once more, when that exchange is known to be there.
+   */
+  async send(parcels: readonly Parcel[]): Promise<Receipt[]> {
+    const { line, names, outlet } = this.#access;
+    const receipts = await outlet.send(parcels);
+    const returned = parcels.filter((_, index) => receipts[index] === "returned");
+    if (returned.length === 0) return receipts;
+    const checking = line.use(({ channel }) => channel.checkExchange(names.events));
+    if (!(await endsWithin(CHECK_TIME, checking))) throw unavailable("RabbitMQ is slow to answer");
+    await checking;
+    const again = await outlet.send(returned);
+    return receipts.map((receipt) => (receipt === "returned" ? again.shift() : receipt));
   }
 
   forget(): void {

@@ -1,7 +1,7 @@
 import type { EventEmitter } from "node:events";
 import type { Channel, ConfirmChannel } from "amqplib";
 import { busStopped, hasCode, LanebusError } from "../../errors.ts";
-import { ignore, onAbort } from "../../support/async.ts";
+import { Bell, ignore, onAbort, Serial } from "../../support/async.ts";
 import { messageOf } from "../../support/describe.ts";
 import { endsWithin, sleep } from "../../support/time.ts";
 import { unavailable } from "../../transport/errors.ts";
@@ -17,6 +17,14 @@ const CLOSE_TIME = 500;
 const ELECTION_TIME = 2000;
 /** For the lease, control messages and passing requests. */
 const SPARE_CHANNELS = 8;
+/** Shorter than the time after which a queue is taken to be out of reach. */
+const CHANNEL_WAIT = 3000;
+/** Nothing tells when other users of the caller's connection close a channel. */
+const CHANNEL_POLL_INTERVAL = 50;
+const MORE_CHANNELS =
+  "Spread the groups over several connections, or raise the broker's channel_max and any channelMax in the URL.";
+
+type Create<Kind> = (model: AmqpConnection) => Promise<Kind>;
 
 /** One AMQP connection: the caller's, or our own, which is dialled again whenever it drops. */
 export class Line {
@@ -29,6 +37,8 @@ export class Line {
   readonly #report: (error: LanebusError) => void;
   readonly #wires = new Set<Wire>();
   readonly #closed = new AbortController();
+  readonly #channelFreed = new Bell();
+  readonly #channelTurns = new Serial();
   #channelMax = Infinity;
   #reserved = 0;
   #model: AmqpConnection | undefined;
@@ -65,7 +75,7 @@ export class Line {
   /** Sets channels aside for a group, and gives the way to free them. With too few, some of its queues would go unread. */
   reserve(group: string, channels: number): () => void {
     if (this.#reserved + channels + SPARE_CHANNELS > this.#channelMax) {
-      const message = `Group "${group}" needs ${channels} channels, but the connection to RabbitMQ allows ${this.#channelMax}, and this bus has set ${this.#reserved + SPARE_CHANNELS} aside already. Spread the groups over several buses, or raise the broker's channel_max and any channelMax in the URL.`;
+      const message = `Group "${group}" needs ${channels} channels, but the connection to RabbitMQ allows ${this.#channelMax}, and this bus has set ${this.#reserved + SPARE_CHANNELS} aside already. ${MORE_CHANNELS}`;
       throw new LanebusError("BROKER_REFUSED", message);
     }
     this.#reserved += channels;
@@ -100,20 +110,43 @@ export class Line {
     dialled?.destroy();
   }
 
-  async #openWire<Kind extends Channel>(create: (model: AmqpConnection) => Promise<Kind>): Promise<Wire<Kind>> {
-    if (this.problem) throw this.problem;
-    const channel = await create(this.#model as AmqpConnection).catch((cause: unknown) => {
-      throw this.problem ?? translate(cause);
-    });
+  async #openWire<Kind extends Channel>(create: Create<Kind>): Promise<Wire<Kind>> {
+    const channel = (await this.#tryChannel(create)) ?? (await this.#awaitChannel(create));
     const agreed = channel.connection as { heartbeat?: number; channelMax?: number };
     this.heartbeat = agreed.heartbeat;
     this.#channelMax = agreed.channelMax ?? Infinity;
     const wire = new Wire(channel);
     this.#wires.add(wire);
+    void wire.gone.then(this.#channelFreed.ring);
     onAbort(wire.ended, () => this.#wires.delete(wire));
     if (!this.#outage) return wire;
     void wire.close();
     throw this.#outage;
+  }
+
+  /** Undefined if every channel is in use. */
+  async #tryChannel<Kind>(create: Create<Kind>): Promise<Kind | undefined> {
+    if (this.problem) throw this.problem;
+    try {
+      return await create(this.#model as AmqpConnection);
+    } catch (cause) {
+      if (/No channels left/.test(messageOf(cause))) return undefined;
+      throw this.problem ?? translate(cause);
+    }
+  }
+
+  /** Passing requests can want far more than the spare channels at once, so they take turns. */
+  #awaitChannel<Kind>(create: Create<Kind>): Promise<Kind> {
+    const deadline = performance.now() + CHANNEL_WAIT;
+    return this.#channelTurns.run(async () => {
+      for (; ; await this.#channelFreed.waitAtMost(CHANNEL_POLL_INTERVAL)) {
+        const channel = await this.#tryChannel(create);
+        if (channel) return channel;
+        if (performance.now() < deadline) continue;
+        const message = `All ${this.#channelMax} channels of the connection to RabbitMQ are in use. ${MORE_CHANNELS}`;
+        throw new LanebusError("UNAVAILABLE", message);
+      }
+    });
   }
 
   #adoptOwn(dialled: Dialled): void {

@@ -12,6 +12,7 @@ import type { Lease } from "./lease.ts";
 import { Reader, type ReaderSetup } from "./reader.ts";
 import type { Access } from "./record-queue.ts";
 import { findGroup, type GroupRecord, isEarlier, type Layout, type Registry } from "./registry.ts";
+import type { RescueSetup } from "./rescue.ts";
 import { Seating } from "./seating.ts";
 import type { Starts } from "./starts.ts";
 import { ownsPartitions, quorum } from "./topology.ts";
@@ -38,6 +39,18 @@ export interface MemberSetup {
   /** Gives the engine's report. */
   compose(): string;
   announce(): Promise<void>;
+}
+
+function rescueOf({ access, registry, spec }: MemberSetup): RescueSetup | undefined {
+  if (spec.external === undefined) return undefined;
+  return {
+    access,
+    from: spec.external,
+    to: registry.topologyOf(spec).rescued ?? access.names.ofGroup(spec.name, undefined),
+    ordered: spec.mode === "ordered",
+    ensure: registry.ensure,
+    repair: () => registry.repair(spec.name),
+  };
 }
 
 /** This instance in one group: it reads the queues that its seat gives it. */
@@ -72,9 +85,7 @@ export class RabbitMembership implements Membership {
     this.#copy = spec.mode === "broadcast" ? access.names.ofGroup(spec.name, `copy/${newToken()}`) : undefined;
     const lock = access.names.ofGroup(spec.name, "reader");
     const repair = (queue: string): Promise<void> => this.#repair(queue);
-    const to = registry.topologyOf(spec).rescued ?? access.names.ofGroup(spec.name, undefined);
-    const rescue =
-      spec.external === undefined ? undefined : { access, from: spec.external, to, ensure: registry.ensure };
+    const rescue = rescueOf(setup);
     this.#readerSetup = {
       access,
       starts,

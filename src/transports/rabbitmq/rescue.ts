@@ -51,8 +51,12 @@ export interface RescueSetup {
   readonly from: string;
   /** A queue of the group, which has no delivery limit. */
   readonly to: string;
+  /** The broker can refuse one copy and take the next, so ordered ones go one at a time. */
+  readonly ordered: boolean;
   /** Declares whatever the namespace lacks. */
   ensure(): Promise<void>;
+  /** Declares whatever the group lacks, unless it has been deleted. */
+  repair(): Promise<unknown>;
 }
 
 /**
@@ -131,8 +135,9 @@ export class Rescue {
   }
 
   async #moveBatch(): Promise<void> {
-    const { access, to } = this.#setup;
-    const receipts = await access.outlet.send(this.#waiting.slice(0, BATCH_SIZE).map(([, parcel]) => parcel));
+    const { access, to, ordered } = this.#setup;
+    const batch = this.#waiting.slice(0, ordered ? 1 : BATCH_SIZE);
+    const receipts = await access.outlet.send(batch.map(([, parcel]) => parcel));
     for (const receipt of receipts) {
       if (receipt) throw receipt === "returned" ? unavailable(`The queue "${to}" was not bound`) : receipt;
       this.#acks.ack((this.#waiting.shift() as [Message, Parcel])[0]);

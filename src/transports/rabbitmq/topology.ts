@@ -59,7 +59,7 @@ export class GroupTopology {
   /** Those that hold its backlog. A broadcast group has none: each instance brings its own. */
   readonly queues: string[];
   readonly dead: string;
-  /** Where an ordered external group keeps what it has moved out of its source. Its reader declares it. */
+  /** Where an ordered external group keeps what it has moved out of its source. */
   readonly rescued: string | undefined;
   readonly #names: Names;
   readonly #shape: Shape;
@@ -76,7 +76,7 @@ export class GroupTopology {
   }
 
   async declare(channel: Channel, patterns: readonly string[], exchange?: string): Promise<void> {
-    await channel.assertQueue(this.dead, quorum());
+    for (const queue of [this.dead, this.rescued]) if (queue) await channel.assertQueue(queue, quorum());
     for (const [index, queue] of this.queues.entries()) {
       await channel.assertQueue(queue, index === 0 ? quorum() : ONE_READER);
     }

@@ -44,7 +44,7 @@ export class Writer {
     const calledAt = performance.now();
     if (this.#damaged || batch.some(({ delay }) => delay !== undefined)) await inTime(this.#prepare(batch));
     const { term, deadline = Infinity } = batch[0] ?? {};
-    if (term !== undefined) await inTime(this.#openGate(term, deadline));
+    if (term !== undefined) await inTime(this.gates.open(term, deadline).catch(this.#gateFailed));
     const now = this.#clock.now();
     const results = new Array<Result>(batch.length).fill(undefined);
     const parcels: Parcel[] = [];
@@ -57,8 +57,11 @@ export class Writer {
         results[index] = error as LanebusError;
       }
     });
-    const receipts = await this.#access.outlet.send(parcels);
-    const explained = receipts.includes("returned") && (await endsWithin(PREPARATION_TIME, this.#reread()));
+    const receipts = await (term === undefined
+      ? this.#access.outlet.send(parcels)
+      : this.gates.send(parcels).catch(this.#gateFailed));
+    const missedGroup = places.some((index, at) => receipts[at] === "returned" && batch[index]?.to !== undefined);
+    const explained = missedGroup && (await endsWithin(PREPARATION_TIME, this.#reread()));
     places.forEach((index, at) => {
       results[index] = this.#resultOf(batch[index] as Outgoing, receipts[at], explained);
     });
@@ -71,14 +74,10 @@ export class Writer {
     this.delays.forget();
   };
 
-  async #openGate(term: string, deadline: number): Promise<void> {
-    try {
-      await this.gates.open(term, deadline);
-    } catch (error) {
-      if (hasReply(error, Reply.notFound)) this.#noteDamage();
-      throw error;
-    }
-  }
+  readonly #gateFailed = (error: unknown): never => {
+    if (hasReply(error, Reply.notFound)) this.#noteDamage();
+    throw error;
+  };
 
   async #prepare(batch: readonly Outgoing[]): Promise<void> {
     if (this.#damaged) {
@@ -111,7 +110,7 @@ export class Writer {
     const { content, options } = dated ? packPlain(body, type) : pack(body, type, due ?? now + (delay ?? 0), note);
     const key = to === undefined ? eventKey(partition, type) : groupKey(to, partition);
     if (delay === undefined) {
-      const addressed = to === undefined ? options : { ...options, mandatory: true, messageId: token };
+      const addressed = (to ?? term) === undefined ? options : { ...options, mandatory: true, messageId: token };
       const exchange = term === undefined ? this.#access.names.events : this.gates.nameOf(term);
       return { exchange, key, content, options: addressed, token };
     }
@@ -131,7 +130,7 @@ export class Writer {
       this.delays.forget();
       return new LanebusError("UNAVAILABLE", "A queue of delayed events is gone, and is being declared again.");
     }
-    if (to === undefined) return receipt as Result;
+    if (to === undefined) return receipt === "returned" ? undefined : receipt;
     if (!receipt && delay !== undefined && note !== undefined) this.#countRetry(to, delay);
     if (receipt !== "returned") return receipt;
     if (explained && this.#readAt > -Infinity) {
