@@ -1,3 +1,6 @@
+import { existsSync, mkdtempSync, readdirSync, rmdirSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
 import type { Message } from "amqplib";
 import fc from "fast-check";
 import { afterEach, describe, expect, it, vi } from "vitest";
@@ -6,6 +9,7 @@ import { Acks } from "../../src/transports/rabbitmq/acks.ts";
 import { waitsOf } from "../../src/transports/rabbitmq/delays.ts";
 import { resolveOptions } from "../../src/transports/rabbitmq/options.ts";
 import { shareOf } from "../../src/transports/rabbitmq/shares.ts";
+import { Spool } from "../../src/transports/rabbitmq/spool.ts";
 import type { Wire } from "../../src/transports/rabbitmq/wire.ts";
 
 afterEach(() => {
@@ -106,4 +110,47 @@ it("acks settle exactly what was acked, and never a delivery before an earlier o
       expect([...outstanding]).toEqual(tags.filter((tag) => !order.includes(tag)));
     }),
   );
+});
+
+describe("a spool", () => {
+  function openSpool() {
+    const ending = new AbortController();
+    const errors: Error[] = [];
+    const spool = new Spool({ ended: ending.signal } as Wire, 1, (error) => errors.push(error));
+    return { spool, errors, end: () => ending.abort() };
+  }
+
+  it("gives back every body in order, and leaves no file, named or open", () => {
+    const folder = mkdtempSync(join(tmpdir(), "lanebus-spool-"));
+    vi.stubEnv("TMPDIR", folder);
+    const openFiles = () => (existsSync("/dev/fd") ? readdirSync("/dev/fd").length : 0);
+    const before = openFiles();
+    const steps = fc.array(fc.constantFrom("shift", "shift", 0, 7, 600, 3_000_000), { maxLength: 30, size: "max" });
+    fc.assert(
+      fc.property(steps, (sizes) => {
+        const { spool, errors, end } = openSpool();
+        const expected: Buffer[] = [];
+        for (const [index, size] of sizes.entries()) {
+          if (size !== "shift") {
+            expected.push(Buffer.alloc(size, `${index},`));
+            spool.push({ content: expected.at(-1) } as Message);
+          } else if (expected.length > 0) expect(spool.shift()?.content.equals(expected.shift() as Buffer)).toBe(true);
+        }
+        expect([spool.length, errors, readdirSync(folder)]).toEqual([expected.length, [], []]);
+        end();
+      }),
+      { numRuns: 40 },
+    );
+    expect(openFiles()).toBe(before);
+    rmdirSync(folder);
+  });
+
+  it("keeps bodies in memory if it cannot write, and says so once", () => {
+    vi.stubEnv("TMPDIR", join(tmpdir(), "lanebus-no-such-folder"));
+    const { spool, errors } = openSpool();
+    const bodies = range(4).map((n) => Buffer.alloc(2000, n));
+    for (const content of bodies) spool.push({ content } as Message);
+    expect(bodies.map(() => spool.shift()?.content)).toEqual(bodies);
+    expect(errors).toMatchObject([{ message: expect.stringContaining("TMPDIR") }]);
+  });
 });

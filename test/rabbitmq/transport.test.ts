@@ -1,4 +1,4 @@
-import { connect } from "amqplib";
+import { connect, type Message } from "amqplib";
 import { describe, expect } from "vitest";
 import { type Bus, defineEvent } from "../../src/index.ts";
 import { sleep } from "../../src/support/time.ts";
@@ -23,7 +23,7 @@ import { describeWith } from "../support/requires.ts";
 import { describeDeadLetters } from "./dead-letters.ts";
 import { describeDeletions } from "./deletions.ts";
 import { describeExternalQueue } from "./external-queue.ts";
-import { FEW } from "./rig.ts";
+import { connectWith, FEW } from "./rig.ts";
 
 describeWith("rabbitmq-server", rabbitServerPath, "the RabbitMQ transport", () => {
   // How long a rung waits to try again with a message that reached no queue. The default is three minutes.
@@ -78,6 +78,42 @@ describeWith("rabbitmq-server", rabbitServerPath, "the RabbitMQ transport", () =
     }
     history.assertExact(keys, 30);
   });
+
+  scenario(
+    "a backlog of large events waits outside memory, and is whole and in order after a handover",
+    async (stage) => {
+      const [COUNT, SIZE] = [100, 200_000];
+      const Large = defineEvent<{ n: number; text: string }>("large", { key: () => "k" });
+      const textOf = (n: number) => String(n).padEnd(SIZE, `${n} `);
+      const arrived: Message[] = [];
+      const connection = await connectWith(server().url, (channel) => {
+        const emit = channel.emit.bind(channel);
+        return {
+          emit(name: string, message: Message) {
+            if (name === "delivery" && message.properties.type === Large.type) arrived.push(message);
+            return emit(name, message);
+          },
+        };
+      });
+      const seen: number[] = [];
+      let allowance = 0;
+      const define = (bus: Bus) =>
+        bus.group("g").on(Large, async ({ n, text }, { signal }) => {
+          if (allowance-- > 0) seen.push(text === textOf(n) ? n : -n);
+          else await sleep(600_000, signal);
+        });
+      const first = await stage.instance(define, { transport: rabbitmq({ connection }) });
+      for (const n of range(COUNT, 1)) await first.publish(Large, { n, text: textOf(n) });
+      await until(() => arrived.length === COUNT);
+      expect(arrived.reduce((sum, { content }) => sum + content.length, 0)).toBeLessThan(4 * 1024 * 1024);
+      await first.stop({ timeout: 0 });
+      await connection.close();
+      allowance = Infinity;
+      await stage.instance(define);
+      await until(() => seen.length >= COUNT);
+      expect([seen, stage.errors]).toEqual([range(COUNT, 1), []]);
+    },
+  );
 
   describeDeadLetters({ scenario, server });
 

@@ -1,6 +1,6 @@
 import type { Message } from "amqplib";
+import type { LanebusError } from "../../errors.ts";
 import { Bell, onAbort } from "../../support/async.ts";
-import { Fifo } from "../../support/fifo.ts";
 import { endsWithin } from "../../support/time.ts";
 import type { Duty } from "../../transport/duty.ts";
 import type { Claim, Delivery, History, Room } from "../../transport/port.ts";
@@ -10,9 +10,14 @@ import { translate } from "./errors.ts";
 import { digestOf, ForeignDelivery, INCARNATION, OwnDelivery, returnsOf } from "./message.ts";
 import type { Occupancy } from "./occupancy.ts";
 import { Rescue, RescuedMessage, type RescueSetup } from "./rescue.ts";
+import { Spool } from "./spool.ts";
 import type { CrashMark } from "./starts.ts";
 import type { Wire } from "./wire.ts";
 
+/** For a queue that is the whole of a group's traffic. */
+export const SOLE_PREFETCH = 4096;
+/** A read takes no trip to the broker, and what the engine has read takes twice the memory or more. */
+const READ_BYTES = 128 * 1024;
 const UPKEEP_INTERVAL = 1000;
 const RECORDING_TIME = 1500;
 const LOADING_TIME = 5000;
@@ -45,6 +50,7 @@ export interface ClaimSetup {
   readonly rescue: RescueSetup | undefined;
   /** Whether an incarnation is that of a deleted group of the same name. */
   isBygone(incarnation: string): boolean;
+  report(error: LanebusError): void;
 }
 
 /** One channel's reading of one queue. */
@@ -57,7 +63,7 @@ export abstract class QueueClaim implements Claim {
   protected readonly setup: ClaimSetup;
   protected readonly rescue: Rescue | undefined;
   /** Deliveries that the engine has had no room for yet. */
-  protected readonly unread: Fifo<Message> = new Fifo();
+  protected readonly unread: Spool;
   protected readonly arrived: Bell = new Bell();
   readonly #upkeep: NodeJS.Timeout;
   /** The deliveries in hand that have an entry in `attempts`, with its key. */
@@ -74,7 +80,8 @@ export abstract class QueueClaim implements Claim {
     this.draining = duty.draining;
     this.lost = duty.lost;
     this.acks = new Acks(wire, (source.prefetch ?? 0) / 8);
-    this.rescue = setup.rescue && new Rescue(setup.rescue, this.acks, duty);
+    this.unread = this.newSpool();
+    this.rescue = setup.rescue && new Rescue(setup.rescue, this.acks, duty, this.newSpool());
     this.#upkeep = setInterval(() => this.upkeep(), Math.min(UPKEEP_INTERVAL, holdTime / 4)).unref();
     onAbort(wire.ended, () => clearInterval(this.#upkeep));
     onAbort(duty.draining, this.arrived.ring);
@@ -106,8 +113,9 @@ export abstract class QueueClaim implements Claim {
     const { source, mark, attempts } = this.setup;
     const messages: Message[] = [];
     let redelivered = 0;
-    for (let bytes = 0; this.unread.length > 0 && messages.length < room.events && bytes < room.bytes; ) {
-      const message = this.unread.shift() as Message;
+    for (let bytes = 0; messages.length < room.events && bytes < Math.min(room.bytes, READ_BYTES); ) {
+      const message = this.unread.shift();
+      if (!message) break;
       const incarnation: unknown = message.properties.headers?.[INCARNATION];
       if (!source.foreign && typeof incarnation === "string" && this.setup.isBygone(incarnation)) {
         this.acks.ack(message);
@@ -179,6 +187,11 @@ export abstract class QueueClaim implements Claim {
     await Promise.all([this.acks.used && wire.race(this.awaitAcks()), recorded]);
   }
 
+  protected newSpool(): Spool {
+    const { wire, source, report } = this.setup;
+    return new Spool(wire, source.prefetch ?? SOLE_PREFETCH, report);
+  }
+
   /** Lets the engine read a message. */
   protected offer(message: Message): void {
     this.unread.push(message);
@@ -190,7 +203,7 @@ export abstract class QueueClaim implements Claim {
     const { occupancy, wire } = this.setup;
     this.#entered = true;
     if (!occupancy) return;
-    const inherited = (this.unread.at(0) as Message).fields.redelivered;
+    const inherited = (this.unread.first as Message).fields.redelivered;
     const entering = wire.race(occupancy.enter(wire, inherited, this.draining));
     await entering.catch((error: unknown) => wire.close(translate(error)));
   }

@@ -11,7 +11,7 @@ import { type Rescue, type RescueSetup, unwrap } from "./rescue.ts";
  */
 export class ExternalClaim extends QueueClaim {
   /** Messages of the source that wait for the rescued ones before them. */
-  readonly #behind: Message[] = [];
+  readonly #behind = this.newSpool();
   readonly #ownQueue = (this.setup.rescue as RescueSetup).to;
   readonly #ownConsumer = "rescued";
   #sourceConsumer: Promise<string> | undefined;
@@ -78,7 +78,7 @@ export class ExternalClaim extends QueueClaim {
   #goOn(): void {
     const { wire, source } = this.setup;
     const isClear = this.#awaited === undefined && !(this.rescue as Rescue).isMoving;
-    if (isClear) for (const message of this.#behind.splice(0)) this.offer(message);
+    if (isClear) for (let next = this.#behind.shift(); next; next = this.#behind.shift()) this.offer(next);
     if (this.#sourceConsumer || this.#earlier > 0 || this.draining.aborted) return;
     this.#sourceConsumer = wire.subscribe(source.queue, source.prefetch as number);
     // A refusal ends the channel, and so the claim.

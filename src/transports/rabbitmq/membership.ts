@@ -6,7 +6,7 @@ import { groupDeleted } from "../../transport/errors.ts";
 import { FaultSet } from "../../transport/faults.ts";
 import type { Claim, GroupSpec, Membership } from "../../transport/port.ts";
 import { newToken } from "../../transport/token.ts";
-import type { QueueClaim, Source } from "./claim.ts";
+import { type QueueClaim, SOLE_PREFETCH, type Source } from "./claim.ts";
 import { resourceLost } from "./errors.ts";
 import type { Lease } from "./lease.ts";
 import { Reader, type ReaderSetup } from "./reader.ts";
@@ -17,8 +17,6 @@ import { Seating } from "./seating.ts";
 import type { Starts } from "./starts.ts";
 import { ownsPartitions, quorum } from "./topology.ts";
 
-/** For a queue that is the whole of a group's traffic. */
-const SOLE_PREFETCH = 4096;
 /** How long a broadcast instance's queue waits for it to reconnect. */
 const COPY_LIFETIME = 5 * 60_000;
 

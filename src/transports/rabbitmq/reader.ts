@@ -108,6 +108,7 @@ export class Reader {
       rescue,
       isBygone,
       attempts: this.#attempts,
+      report: access.report,
     });
     const lose = (): void => duty.lose(asLoss(wire.ended.reason as LanebusError));
     onAbort(wire.ended, lose);

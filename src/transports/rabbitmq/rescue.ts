@@ -10,12 +10,14 @@ import { translate } from "./errors.ts";
 import { returnsOf, reviveMessage } from "./message.ts";
 import type { Parcel } from "./outlet.ts";
 import type { Access } from "./record-queue.ts";
+import type { Spool } from "./spool.ts";
 
 /** Half of the delivery limit that RabbitMQ 4 gives a quorum queue by default. */
 const MANY_RETURNS = 10;
 /** A message that has come back this often has missed several chances to be moved. */
 const TOO_MANY_RETURNS = 15;
 const BATCH_SIZE = 256;
+const BATCH_BYTES = 4 * 1024 * 1024;
 const RETRY_PAUSE = 500;
 /** The body is led by this many bytes of JSON. Properties such as `expiration` and `userId` would act if they were set. */
 const ORIGIN_SIZE = "lanebus-origin-size";
@@ -69,15 +71,19 @@ export class Rescue {
   readonly #setup: RescueSetup;
   readonly #acks: Acks;
   readonly #tenure: Tenure;
-  readonly #waiting: [Message, Parcel][] = [];
+  readonly #waiting: Spool;
+  /** Those that are being sent, with their copies. */
+  readonly #batch: [Message, Parcel][] = [];
+  readonly #token = newToken();
   #moving: Promise<void> | undefined;
   #ended = false;
   #reported = false;
 
-  constructor(setup: RescueSetup, acks: Acks, tenure: Tenure) {
+  constructor(setup: RescueSetup, acks: Acks, tenure: Tenure, waiting: Spool) {
     this.#setup = setup;
     this.#acks = acks;
     this.#tenure = tenure;
+    this.#waiting = waiting;
   }
 
   /** While it is, a copy that has arrived may still be sent again. */
@@ -95,7 +101,7 @@ export class Rescue {
       if (returnsOf(message) >= TOO_MANY_RETURNS) this.#report(outlet.problem?.message ?? "It is too large.");
       return undefined;
     }
-    this.#waiting.push([message, parcel]);
+    this.#waiting.push(message);
     this.#moving ??= this.#move();
     return parcel.token;
   }
@@ -109,7 +115,7 @@ export class Rescue {
   #parcelOf({ content, fields, properties }: Message): Parcel {
     const { access, to } = this.#setup;
     const origin = Buffer.from(JSON.stringify({ fields, properties }));
-    const token = newToken();
+    const token = `${this.#token}-${fields.deliveryTag}`;
     const options = { persistent: true, mandatory: true, messageId: token, headers: { [ORIGIN_SIZE]: origin.length } };
     return { exchange: access.names.control, key: to, content: Buffer.concat([origin, content]), options, token };
   }
@@ -117,7 +123,7 @@ export class Rescue {
   async #move(): Promise<void> {
     const { access, to, ensure } = this.#setup;
     const { draining, lost } = this.#tenure;
-    const goesOn = (): boolean => this.#waiting.length > 0 && !this.#ended && !lost.aborted;
+    const goesOn = (): boolean => this.#batch.length + this.#waiting.length > 0 && !this.#ended && !lost.aborted;
     while (goesOn()) {
       try {
         await ensure();
@@ -135,12 +141,22 @@ export class Rescue {
   }
 
   async #moveBatch(): Promise<void> {
-    const { access, to, ordered } = this.#setup;
-    const batch = this.#waiting.slice(0, ordered ? 1 : BATCH_SIZE);
-    const receipts = await access.outlet.send(batch.map(([, parcel]) => parcel));
+    const { access, to } = this.#setup;
+    if (this.#batch.length === 0) this.#fillBatch();
+    const receipts = await access.outlet.send(this.#batch.map(([, parcel]) => parcel));
     for (const receipt of receipts) {
       if (receipt) throw receipt === "returned" ? unavailable(`The queue "${to}" was not bound`) : receipt;
-      this.#acks.ack((this.#waiting.shift() as [Message, Parcel])[0]);
+      this.#acks.ack((this.#batch.shift() as [Message, Parcel])[0]);
+    }
+  }
+
+  #fillBatch(): void {
+    const size = this.#setup.ordered ? 1 : BATCH_SIZE;
+    for (let bytes = 0; this.#batch.length < size && bytes < BATCH_BYTES; ) {
+      const message = this.#waiting.shift();
+      if (!message) return;
+      this.#batch.push([message, this.#parcelOf(message)]);
+      bytes += message.content.length;
     }
   }
 

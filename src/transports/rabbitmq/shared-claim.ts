@@ -56,7 +56,7 @@ export class SharedClaim extends QueueClaim {
   }
 
   #waitedLong(): boolean {
-    const head = this.unread.at(0);
+    const head = this.unread.first;
     return head !== undefined && this.acks.ageOf(head) > LONGEST_WAIT;
   }
 
@@ -65,7 +65,7 @@ export class SharedClaim extends QueueClaim {
     const { channel } = this.setup.wire;
     this.#startingOver = true;
     for (const consumer of this.#consumers.splice(0)) await channel.cancel(await consumer);
-    for (const message of this.unread.takeAll()) this.acks.giveBack(message);
+    for (const message of this.unread.discard()) this.acks.giveBack(message);
     this.#credit = 0;
     this.#startingOver = false;
     this.#lastTagOfOld = this.acks.lastTag;

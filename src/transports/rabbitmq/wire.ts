@@ -31,8 +31,8 @@ export class Wire<Kind extends Channel = Channel> {
     channel.removeAllListeners("delivery").removeAllListeners("cancel");
     let previous: Labels | undefined;
     channel.on("delivery", (message: Message) => {
-      // amqplib's body is a view, which would keep all that came with it from the socket.
-      message.content = Buffer.from(message.content);
+      // A body that fits one frame is a view, which would keep all that came with it from the socket.
+      if (message.content.length < message.content.buffer.byteLength) message.content = Buffer.from(message.content);
       if (previous) shareStrings(message, previous);
       previous = { fields: message.fields, properties: message.properties };
       this.onDelivery(message);
