@@ -144,10 +144,10 @@ export function describeDeletions({ scenario, server }: OnRabbit) {
         const names = new Names(stage.namespace);
         const seen: number[] = [];
         const bus = await stage.instance((bus) => bus.group("g").on(Loose, ({ n }) => seen.push(n)), FEW);
-        const delay = 2048 + 16;
+        const delay = 2048 + 128;
         await bus.publish(Loose, { key: "", n: 1 }, { delay });
         await server().withChannel<unknown>((channel) =>
-          lost === "exchange" ? channel.deleteExchange(names.events) : channel.deleteQueue(names.own("wait/16")),
+          lost === "exchange" ? channel.deleteExchange(names.events) : channel.deleteQueue(names.own("wait/128")),
         );
         await sleep(delay + 500);
         await stage.bus().publish(Loose, { key: "", n: 2 }, { delay: 16 });

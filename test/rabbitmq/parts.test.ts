@@ -66,13 +66,18 @@ it("shares cover every slot once and evenly, and a new seat moves only its own",
   }
 });
 
-it("a delay's waits add up to no less than it, and under 16 ms more", () => {
+it("a delay's waits add up to no less than it, to little more, and to no less than a shorter one's", () => {
+  const totalOf = (delay: number) => waitsOf(delay).reduce((sum, wait) => sum + wait, 0);
+  const delays = fc.oneof(fc.double({ min: 0.001, max: 397 * 86_400_000, noNaN: true }), fc.nat(20_000));
   fc.assert(
-    fc.property(fc.double({ min: 0.001, max: 397 * 86_400_000, noNaN: true }), (delay) => {
-      const total = waitsOf(delay).reduce((sum, wait) => sum + wait, 0);
-      return total >= delay && total < delay + 16;
+    fc.property(delays, fc.nat(300), (delay, more) => {
+      expect(totalOf(delay)).toBeGreaterThanOrEqual(delay);
+      expect(totalOf(delay)).toBeLessThanOrEqual(delay + Math.max(16, Math.min(delay / 32, 256)));
+      expect(totalOf(delay)).toBeLessThanOrEqual(totalOf(delay + more));
     }),
+    { numRuns: 2000 },
   );
+  expect([1000, 2000, 5000].map(waitsOf)).toEqual([[1024], [2048], [4096, 1024]]);
 });
 
 it("acks settle exactly what was acked, and never a delivery before an earlier one that was acked sooner", () => {
