@@ -75,6 +75,23 @@ export function describeExternalQueue({ scenario, server }: OnRabbit) {
       });
     }
 
+    scenario("with a key hands failed attempts on, but not to another message with the same body", async (stage) => {
+      for (const messageId of ["m1", "m2"]) await fill(stage, "quorum", [1], { messageId });
+      const seen: string[] = [];
+      const retry = { delay: 600_000, maxDelay: 600_000 };
+      const options = { external: await fill(stage, "quorum", []), key: () => "k", retry };
+      const define = (bus: Bus) =>
+        bus.group("g", options).on("*", (_, { id, attempt }) => {
+          if (seen.push(`${id} ${attempt}`) === 1) throw new Error("Later");
+        });
+      const first = await stage.instance(define);
+      await until(() => first.health().groups[0]?.waiting === 1);
+      await first.stop();
+      await stage.instance(define);
+      await until(() => seen.length === 3);
+      expect(seen).toEqual(["m1 1", "m1 2", "m2 1"]);
+    });
+
     /** Declares a quorum queue with RabbitMQ 4's default delivery limit, whichever version this is. */
     function fillLimited(stage: Stage, bodies: unknown[], options = {}) {
       return fill(stage, "quorum", bodies, options, { "x-delivery-limit": 20 });

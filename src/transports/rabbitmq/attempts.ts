@@ -4,7 +4,7 @@ import type { Starts } from "./starts.ts";
 const MAX_KEPT = 10_000;
 
 /**
- * The failed attempts of a queue's messages, by the digest of the body. The next reader needs them to tell a retry from
+ * The failed attempts of a queue's messages, by a digest of each. The next reader needs them to tell a retry from
  * a duplicate, and a message cannot be changed, so they are stored beside the queue. That fails quietly, as during an
  * alarm, because consuming must go on.
  */

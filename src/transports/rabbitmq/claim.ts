@@ -7,7 +7,7 @@ import type { Claim, Delivery, History, Room } from "../../transport/port.ts";
 import { Acks } from "./acks.ts";
 import type { Attempts } from "./attempts.ts";
 import { translate } from "./errors.ts";
-import { digestOf, ForeignDelivery, INCARNATION, OwnDelivery, returnsOf } from "./message.ts";
+import { ForeignDelivery, INCARNATION, identityOf, OwnDelivery, returnsOf } from "./message.ts";
 import type { Occupancy } from "./occupancy.ts";
 import { Rescue, RescuedMessage, type RescueSetup } from "./rescue.ts";
 import { Spool } from "./spool.ts";
@@ -23,7 +23,8 @@ const RECORDING_TIME = 1500;
 const LOADING_TIME = 5000;
 /**
  * Watching a suspect is slow, and most of what comes back was only prefetched. An event that kills its process ends up
- * near the head of its queue, so suspicion starts there, and reaches further with each return.
+ * near the head of its queue, so suspicion starts there, and reaches further with each return. The engine's lapse is not
+ * enough: it lets every partition crawl for seconds, and never comes on a queue that instances compete for.
  */
 const SUSPECTS_PER_RETURN = 16;
 
@@ -154,7 +155,7 @@ export abstract class QueueClaim implements Claim {
     const returns = returnsOf(message);
     if (returns === 0) return undefined;
     const { attempts, mark } = this.setup;
-    const digest = attempts.any ? digestOf(delivery.body) : "";
+    const digest = attempts.any ? identityOf(delivery) : "";
     const count = attempts.get(digest);
     if (count !== undefined) this.#failed.set(delivery, digest);
     const isSuspect = mark.found && message.fields.deliveryTag <= returns * SUSPECTS_PER_RETURN;
@@ -163,7 +164,7 @@ export abstract class QueueClaim implements Claim {
 
   recordAttempts(delivery: Delivery, count: number): void {
     const { attempts } = this.setup;
-    const digest = this.#failed.get(delivery) ?? digestOf(delivery.body);
+    const digest = this.#failed.get(delivery) ?? identityOf(delivery);
     this.#failed.set(delivery, digest);
     attempts.set(digest, count);
   }

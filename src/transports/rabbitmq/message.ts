@@ -47,6 +47,12 @@ export function digestOf(body: Body): string {
   return createHash("sha256").update(body).digest("hex").slice(0, 32);
 }
 
+/** An envelope holds its own id, but other software may well send one body twice. */
+export function identityOf({ body, external }: Delivery): string {
+  const digest = digestOf(body);
+  return external && !external.anonymous ? digestOf(digest + external.id) : digest;
+}
+
 /** A message from one of lanebus's own queues. */
 export class OwnDelivery implements Delivery {
   readonly raw: Message;

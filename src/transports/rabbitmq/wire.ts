@@ -87,7 +87,7 @@ export class Wire<Kind extends Channel = Channel> {
   }
 }
 
-/** Thousands of deliveries wait their turn, and their copies of the same names would be a quarter of their heap. */
+/** Thousands of deliveries wait their turn, and their copies of the same names would be a fifth of their heap. */
 function shareStrings({ fields, properties }: Message, like: Labels): void {
   if (fields.consumerTag === like.fields.consumerTag) fields.consumerTag = like.fields.consumerTag;
   if (fields.exchange === like.fields.exchange) fields.exchange = like.fields.exchange;
