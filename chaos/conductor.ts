@@ -1,5 +1,6 @@
 import { sleep } from "../src/support/time.ts";
-import { type Checker, PUBLISH_TIMEOUT, TAKEOVER_TIME } from "./checker.ts";
+import type { Checker } from "./checker/checker.ts";
+import { PUBLISH_TIMEOUT, TAKEOVER_TIME } from "./checker/healing.ts";
 import type { Saboteur, Scene } from "./faults.ts";
 import { CONSUMERS, PUBLISHERS, stormOf } from "./schedule.ts";
 
@@ -94,6 +95,6 @@ export class Conductor {
     await this.#saboteur.inflict({ kind: "kill", slot: PUBLISHERS + ((round + 1) % CONSUMERS), lasts: 0, lot: 0 });
     const until = history.now() + PATIENCE;
     do await sleep(2 * POLL_INTERVAL, over);
-    while (this.#checker.orphans > 0 && history.now() < until && !over.aborted);
+    while (this.#checker.progress.orphans > 0 && history.now() < until && !over.aborted);
   }
 }

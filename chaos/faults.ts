@@ -100,7 +100,7 @@ export class Saboteur {
     // The rest of a cluster must elect a leader without it.
     await sleep(fault.lasts + (broker.nodes.length > 1 ? 10_000 : 0), over);
     await node.start();
-    await broker.rejoined(node);
+    while (!over.aborted && !(await broker.isWhole())) await sleep(200, over);
     history.write("mend");
     log(`port ${node.port} is back`);
   }

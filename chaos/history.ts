@@ -6,7 +6,8 @@ import { closeSync, openSync, readSync, writeSync } from "node:fs";
 
 const KINDS = [
   // A publish is called, and resolves or rejects. "undo" is a transaction that failed, perhaps after it committed.
-  ...(["publish", "confirm", "reject", "undo"] as const),
+  // "rollback" is one that was never asked to commit.
+  ...(["publish", "confirm", "reject", "undo", "rollback"] as const),
   // A handler is called, and succeeds, fails or fails for good. Its signal may abort on the way.
   ...(["begin", "done", "fail", "give-up", "abort"] as const),
   // The life of a process. "crash" is an exit that nobody asked for.

@@ -1,5 +1,5 @@
 import { readFileSync } from "node:fs";
-import type { Finding } from "./checker.ts";
+import type { Finding } from "./checker/findings.ts";
 import { type Entry, HistoryReader } from "./history.ts";
 import { historyIn, logIn, type Result } from "./run.ts";
 
@@ -17,7 +17,7 @@ export function summaryOf({ checker, saboteur, duration }: Result): string {
     `${count(confirmed)} events (${count(rejected)} more rejected)`,
     `${saboteur.faults} faults`,
     `${count(calls)} calls (${count(repeats)} repeats, ${count(aborted)} aborted, ${count(callsInCalm)} in calms)`,
-    `slowest takeover ${count(Math.max(0, ...checker.takeovers))} ms`,
+    `slowest takeover ${count(Math.max(0, ...checker.progress.takeovers))} ms`,
     `${checker.findings.length} findings`,
   ].join(", ");
 }
@@ -55,7 +55,7 @@ function entriesAbout({ step, group, at }: Finding, folder: string): Entry[] {
   const reader = new HistoryReader(historyIn(folder));
   const entries: Entry[] = [];
   for (const entry of reader.read()) {
-    const isCall = !["publish", "confirm", "reject", "undo"].includes(entry.kind);
+    const isCall = !["publish", "confirm", "reject", "undo", "rollback"].includes(entry.kind);
     if (entry.key !== step.key || (isCall && entry.group !== (group ?? 0))) continue;
     const isNeighbour = entry.flow === step.flow && Math.abs(entry.n - step.n) <= NEIGHBOURS;
     const isJustBefore = isCall && entry.flow !== "unkeyed" && entry.at <= at && entry.at > at - 500;

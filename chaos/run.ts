@@ -4,7 +4,7 @@ import { join } from "node:path";
 import { createBus } from "../src/index.ts";
 import { PostgresServer } from "../test/support/postgres-server.ts";
 import { bundleWorker, MUTANTS } from "./bundle.ts";
-import { Checker } from "./checker.ts";
+import { Checker } from "./checker/checker.ts";
 import { Conductor, type Minimums } from "./conductor.ts";
 import { Saboteur } from "./faults.ts";
 import { Fleet } from "./fleet.ts";
@@ -77,7 +77,7 @@ async function runOn(brokers: Broker[], program: URL, ...rest: Parameters<typeof
     history.write("tick");
     for (const entry of reader.read()) checker.take(entry);
     if (checker.findings.length > 0 && !keepGoing) failed.abort();
-    fleet.rate = !publishing ? 0 : checker.backlog > rate * BACKLOG_SECONDS ? rate / 10 : rate;
+    fleet.rate = !publishing ? 0 : checker.progress.backlog > rate * BACKLOG_SECONDS ? rate / 10 : rate;
   };
   const ticking = setInterval(judge, TICK);
   try {

@@ -1,6 +1,5 @@
 /** The private servers of a run. */
-import { sleep } from "../src/support/time.ts";
-import { withClient } from "../test/support/nats-broker.ts";
+import { isReplicated, withClient } from "../test/support/nats-broker.ts";
 import { launchNatsCluster, NatsServer } from "../test/support/nats-server.ts";
 import { PostgresServer } from "../test/support/postgres-server.ts";
 import { launchRabbitCluster, RabbitServer } from "../test/support/rabbitmq-server.ts";
@@ -21,12 +20,12 @@ export interface Broker {
   readonly nodes: readonly Server[];
   /** The node whose loss hurts most. `lot` chooses, where several lead something. */
   leader(lot: number): Promise<Server>;
-  /** Resolves when a node that has started again could stand in for another. */
-  rejoined(node: Server): Promise<void>;
+  /** Whether a node that has started again could stand in for another. */
+  isWhole(): Promise<boolean>;
 }
 
 export function alone(node: Server): Broker {
-  return { nodes: [node], leader: async () => node, rejoined: async () => {} };
+  return { nodes: [node], leader: async () => node, isWhole: async () => true };
 }
 
 async function natsCluster(): Promise<Broker> {
@@ -41,9 +40,7 @@ async function natsCluster(): Promise<Broker> {
       if (!leader) throw new Error(`${stream} has no leader`);
       return leader;
     },
-    async rejoined(node) {
-      while ((await (node as NatsServer).monitor<{ status: string }>("healthz")).status !== "ok") await sleep(200);
-    },
+    isWhole: async () => Boolean(await isReplicated(urls, "default")),
   };
 }
 
@@ -56,7 +53,7 @@ async function rabbitCluster(): Promise<Broker> {
       const led = ({ name }: RabbitServer): number => leaders.split(name).length;
       return nodes.reduce((most, node) => (led(node) > led(most) ? node : most));
     },
-    rejoined: async () => {},
+    isWhole: async () => true,
   };
 }
 

@@ -43,6 +43,14 @@ export function routeOf({ key, flow }: Step): number {
   return flow === "unkeyed" ? -1 : partitionOf(String(key), DEFAULT_PARTITIONS);
 }
 
+function lotOf({ key, n }: Step): number {
+  return Math.imul(key * 7919 + n, 0x9e3779b1) >>> 8;
+}
+
+export function delayOf(step: Step): number | undefined {
+  return step.flow === "delayed" ? 200 + (lotOf(step) % 801) : undefined;
+}
+
 export interface Conduct {
   /** Milliseconds. */
   readonly takes: number;
@@ -50,8 +58,8 @@ export interface Conduct {
 }
 
 /** A function of the event, so that it is the same in every process. */
-export function conductOf({ key, n }: Step, attempt: number): Conduct {
-  const lot = (Math.imul(key * 7919 + n, 0x9e3779b1) >>> 8) % 2000;
+export function conductOf(step: Step, attempt: number): Conduct {
+  const lot = lotOf(step) % 2000;
   if (lot < 1) return { takes: 1, ends: "give-up" };
   if (lot < 20) return { takes: 1, ends: attempt <= 1 + (lot % 2) ? "fail" : "done" };
   // Long enough for an ack that was made too soon to be stored, and for a fault to find a handler at work.

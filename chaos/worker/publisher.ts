@@ -3,7 +3,7 @@ import type { Bus, PublishOptions } from "../../src/index.ts";
 import { sleep } from "../../src/support/time.ts";
 import type { Flow, HistoryWriter, Step } from "../history.ts";
 import { Random } from "../random.ts";
-import { definitionOf, KEYS_PER_PUBLISHER } from "../traffic.ts";
+import { definitionOf, delayOf, KEYS_PER_PUBLISHER } from "../traffic.ts";
 import type { Plan } from "./plan.ts";
 
 const INTERVAL = 50;
@@ -13,6 +13,7 @@ const MAX_PER_ROUND = 1000;
 /** Transactions that are open at once. Each has keys of its own, as under row locks. */
 const WRITERS = 5;
 const MAX_PER_TRANSACTION = 20;
+const TRANSACTIONS_PER_ROLLBACK = 50;
 
 /** Publishes at a steady rate, without awaiting one call before the next. */
 export class Publisher {
@@ -74,8 +75,7 @@ export class Publisher {
   }
 
   #publish(step: Step, tx?: PublishOptions["tx"]): Promise<unknown> {
-    const delay = step.flow === "delayed" ? this.#random.between(50, 1000) : undefined;
-    return this.#bus.publish(definitionOf(step), step, { delay, tx });
+    return this.#bus.publish(definitionOf(step), step, { delay: delayOf(step), tx });
   }
 
   #send(step: Step): void {
@@ -103,9 +103,10 @@ export class Publisher {
       steps = this.#draw(count, writer * keys, keys);
       this.#history.write("publish", this.#id, steps);
       await Promise.all(steps.map((step) => this.#publish(step, tx)));
-      await tx.query("COMMIT");
+      const commits = this.#random.between(0, TRANSACTIONS_PER_ROLLBACK) > 0;
+      await tx.query(commits ? "COMMIT" : "ROLLBACK");
       tx.release();
-      this.#history.write("confirm", this.#id, steps);
+      this.#history.write(commits ? "confirm" : "rollback", this.#id, steps);
     } catch {
       tx?.release(true);
       this.#history.write("undo", this.#id, steps);

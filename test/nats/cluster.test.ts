@@ -19,7 +19,7 @@ import type { NatsLedger } from "../../src/transports/nats/ledger.ts";
 import { NatsLog } from "../../src/transports/nats/log.ts";
 import { resolveOptions } from "../../src/transports/nats/options.ts";
 import { expectNoSkips, steadily } from "../scenarios/stage.ts";
-import { withClient } from "../support/nats-broker.ts";
+import { isReplicated, withClient } from "../support/nats-broker.ts";
 import { launchNatsCluster, type NatsServer, natsServerPath } from "../support/nats-server.ts";
 import { describeWith } from "../support/requires.ts";
 
@@ -119,12 +119,6 @@ describeWith("nats-server", natsServerPath, "a NATS cluster of three", () => {
         () => [n, loose.size, buses.map((bus) => bus.health()), rig.errors.map(({ message }) => message)],
       );
 
-    const isReplicated = (kind: string) =>
-      ask((jsm) => jsm.streams.info(`LANEBUS_${kind}_${rig.namespace}`)).then(
-        ({ cluster }) => cluster?.replicas?.filter(({ current }) => current).length === 2,
-        () => false,
-      );
-
     for (const kind of ["EVENTS", "STATE"]) {
       await caughtUpWith(sent + 10);
       const { cluster } = await ask((jsm) => jsm.streams.info(`LANEBUS_${kind}_${rig.namespace}`));
@@ -135,8 +129,7 @@ describeWith("nats-server", natsServerPath, "a NATS cluster of three", () => {
       await until(() => loose.has(afterKill));
       await caughtUpWith(afterKill);
       await leader.start();
-      // Not its healthz, which answers for every consumer too, throwaway ones included.
-      for (const each of ["EVENTS", "STATE"]) await until(async () => (await isReplicated(each)) || sleep(200));
+      await until(async () => (await isReplicated(urls(), rig.namespace)) || sleep(200));
     }
     await finish();
     await Promise.all(publishes);

@@ -19,6 +19,18 @@ export async function withClient<T>(
   }
 }
 
+/**
+ * Whether a cluster could lose another node. A server's healthz does not tell: it answers for throwaway consumers too,
+ * and can stay bad for good.
+ */
+export async function isReplicated(urls: string[], namespace: string) {
+  const names = new Names(namespace);
+  const infos = await withClient(urls, (jsm) =>
+    Promise.all((["events", "state"] as const).map((kind) => jsm.streams.info(names.stream(kind)))),
+  ).catch(() => undefined);
+  return infos?.every(({ cluster }) => cluster?.replicas?.filter(({ current }) => current).length === urls.length - 1);
+}
+
 export async function launchNats() {
   return brokerOn(await NatsServer.launch());
 }
