@@ -19,6 +19,9 @@ import {
 import { FULL } from "./size.ts";
 import { Bulky, expectNoSkips, type Launch, nameOf, SLACK, scenariosOn, TAKEOVER_TIME } from "./stage.ts";
 
+/** Every broker's leases and ack deadlines are 6 s or more, and are renewed with three quarters of that left. */
+const SOONEST_LAPSE = 4500;
+
 export interface FaultOptions {
   /** How long the broker waits for a sign of life before it gives an event to another. Omit if it cannot be put off. */
   ackDeadline?: number;
@@ -52,6 +55,26 @@ export function faultScenarios(launch: Launch, { ackDeadline }: FaultOptions = {
       expect(stage.codes()).toEqual(["HANDLER_FAILED"]);
     });
   }
+
+  scenario("a stop hands over what it had fetched sooner than a lease or an ack deadline could", async (stage) => {
+    const history = new History();
+    const gate = latch();
+    const keys = keysNamed(30);
+    const define = (bus: Bus) =>
+      bus.group("g", { concurrency: 2 }).on("step.*", (step) => history.run(step as Step, () => gate.opened));
+    const buses = await Promise.all([stage.instance(define), stage.instance(define)]);
+    await untilBalanced(buses);
+    await Promise.all([publishSteps(stage.bus(), keys, 2), publishSteps(stage.bus(), range(20).map(String), 1, Loose)]);
+    await until(() => buses.every((bus) => bus.health().groups[0]?.running === 2));
+    const stopped = buses[0].stop();
+    await until(() => !buses[0].health().ok);
+    gate.open();
+    await stopped;
+    const stoppedAt = performance.now();
+    await until(() => history.count >= 80);
+    expect(performance.now() - stoppedAt).toBeLessThan(SOONEST_LAPSE);
+    history.assertExact(keys, 2);
+  });
 
   scenario("handlers that finish after a reconnect settle nothing but their own events", async (stage) => {
     const proxy = await stage.proxy();

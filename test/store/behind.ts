@@ -23,7 +23,8 @@ export async function expectOversizedAreKept(desk: Desk, limit: number) {
   await desk.untilRelayed();
   await until(() => heard.length === 2);
   expect(heard).toMatchObject([0, 3].map((n) => ({ n, pad: pads[n] })));
-  expect(desk.errors).toMatchObject([{ code: "EVENT_TOO_LARGE" }, { code: "EVENT_TOO_LARGE" }]);
+  const refusal = { code: "EVENT_TOO_LARGE", message: expect.stringMatching(/is \d+ bytes.*limit is \d+/) };
+  expect(desk.errors).toMatchObject([refusal, refusal]);
   expect(await bus.refused().list()).toMatchObject([1, 2].map((n) => ({ event: { data: { n, pad: pads[n] } } })));
 }
 

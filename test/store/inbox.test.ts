@@ -287,6 +287,56 @@ describeWith("postgres", postgresPath, "the inbox", () => {
     expect(await notes(desk)).toEqual([1, 2, 3, 4]);
   });
 
+  it.concurrent.each([
+    ["nothing", [], [1, 2, 3]],
+    ["the same events", [1, 2], [3]],
+  ])(
+    "saves a failed, gated batch once after a handover, when the next owner finds %s saved",
+    async (_, saved, rest) => {
+      await using desk = await open();
+      const currentVersion = async () => (await desk.rows("SELECT max(n) FROM notes"))[0].max;
+      const join = (after: (steps: Step[]) => unknown, options = {}) => {
+        const save = async (steps: Step[], { events }: BatchContext<Step>) => {
+          for (const ctx of events) await note(ctx, ctx.data.n);
+          await after(steps);
+        };
+        const batch = { size: 3, wait: 60_000, currentVersion, firstVersion: 1, ...options };
+        return (bus: Bus) => bus.group("g", { inbox: true }).onBatch(Versioned, save, batch);
+      };
+      const publish = (bus: Bus, versions: number[]) =>
+        Promise.all(versions.map((n) => bus.publish(Versioned, { key: "a", n }, { id: `id${n}` })));
+      const [written, stopping] = [latch(), latch()];
+      const first = await desk.instance(
+        join(async () => {
+          written.open();
+          await stopping.opened;
+          throw new Error("after saving");
+        }),
+      );
+      await publish(first, [1, 2, 3]);
+      await written.opened;
+      const stopped = first.stop();
+      await until(() => !first.health().ok);
+      stopping.open();
+      await stopped;
+      expect(await notes(desk)).toEqual([]);
+      // On another broker, so that this one keeps the failed batch: as if a retry had committed, and its acks were lost.
+      await publish(
+        await desk.instance(
+          join(() => {}, { wait: 0 }),
+          { transport: memory() },
+        ),
+        saved,
+      );
+      await until(async () => (await desk.count("notes")) === saved.length);
+      const rerun: Step[] = [];
+      const heir = await desk.instance(join((steps) => rerun.push(...steps), { wait: 0 }));
+      await untilSettled(heir, "g");
+      expect([numbers(rerun), await notes(desk)]).toEqual([rest, [1, 2, 3]]);
+      expect(heir.health().groups).toMatchObject([{ duplicates: saved.length, dead: 0 }]);
+    },
+  );
+
   it.concurrent("gives the fallback a transaction of its own, and handles a replay", async () => {
     await using desk = await open();
     let fixed = false;

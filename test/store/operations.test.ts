@@ -6,6 +6,8 @@ import { expect, it, onTestFinished } from "vitest";
 import type { Bus } from "../../src/index.ts";
 import { Keyed, keysNamed, Loose, range, until, untilSettled } from "../../src/testing/conformance/rig.ts";
 import { postgres, postgresStore } from "../../src/transports/postgres/index.ts";
+import { printMigrations } from "../../src/transports/postgres/migrate.ts";
+import { STORE_MIGRATIONS } from "../../src/transports/postgres/store/migrations.ts";
 import { launchPgBouncer, pgBouncerPath } from "../support/pgbouncer.ts";
 import { PostgresServer, postgresPath, runTool } from "../support/postgres-server.ts";
 import { describeWith } from "../support/requires.ts";
@@ -50,6 +52,26 @@ describeWith("postgres and pgbouncer", postgresPath && pgBouncerPath, "the store
     await until(() => heard.length >= 3);
     await untilSettled(bus, "audit");
     expect(numbers(heard)).toEqual([1, 2, 4]);
+  });
+
+  it("is upgraded once by ten instances that start together, while its outbox is written to", async () => {
+    await using desk = await Desk.on(db.server);
+    await desk.rows(printMigrations("lanebus", { ...STORE_MIGRATIONS, steps: STORE_MIGRATIONS.steps.slice(0, 1) }));
+    const heard = await desk.listen();
+    const { tx, commit } = await desk.begin();
+    // As an instance of the earlier version would, since any bus of this one upgrades the store.
+    const write = (n: number) => {
+      const event = { specversion: "1.0", id: `${n}`, source: "old", type: Keyed.type, partitionkey: "a", data: { n } };
+      const text = `INSERT INTO lanebus.outbox (namespace, target, type, key, token, body) VALUES ($1, '', $2, 'a', $3, $4)`;
+      return tx.query(text, [desk.namespace, event.type, event.id, Buffer.from(JSON.stringify(event))]);
+    };
+    await write(1);
+    const [buses] = await Promise.all([Promise.all(range(10).map(() => desk.instance(() => {}))), write(2)]);
+    await commit();
+    for (const [index, bus] of buses.entries()) await desk.commitStep(bus, "a", index + 3);
+    await until(() => heard.length >= 12);
+    expect([numbers(heard), desk.errors]).toEqual([range(12, 1), []]);
+    expect(await desk.count("lanebus.migrations")).toBe(STORE_MIGRATIONS.steps.length);
   });
 
   it("works through PgBouncer in transaction mode, with two connections to the server", async () => {
