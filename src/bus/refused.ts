@@ -15,7 +15,7 @@ export interface RefusedEvent {
 
 /** Events in the outbox that the broker would not take. */
 export interface RefusedEvents {
-  /** Oldest first. */
+  /** Oldest first. A page also ends once it holds 8 MiB, so only an empty one is the last. */
   list(options?: ListOptions): Promise<RefusedEvent[]>;
   /** Offers them to the broker again, behind the events that have passed them. Gives the count. */
   replay(ids: readonly string[] | "all"): Promise<number>;

@@ -29,6 +29,7 @@ export function list(options: ListingOptions): Promise<void> {
     await countRefused(bus);
     await printListing(options, {
       read: (page) => bus.refused().list(page),
+      hasShortPages: true,
       head: ["ID", "REFUSED AT", "TYPE", "KEY", "SENT TO", "ERROR"],
       rowOf,
       asJson: (refused) => ({ ...refused, event: eventAsJson(refused.event) }),

@@ -101,11 +101,14 @@ export interface OutboxTable {
   claim(lease: Lease): Promise<string[]>;
   /** The first rows that are due, in order. A delayed row stands where its delay ends. */
   read(lease: Lease, limit: number, skip: Skip): Promise<OutboxRow[]>;
-  /** Deletes rows that were sent. If the lease is still held, forgets the earlier terms, and may give it back. */
-  settle(lease: Lease, sent: readonly string[], giveBack: boolean): Promise<void>;
+  /**
+   * Deletes rows that were sent, forgets the earlier terms, and may give the lease back. False, with nothing done, if
+   * the lease has been claimed since: the successor may have stepped a key back, and needs the rows to run it forward.
+   */
+  settle(lease: Lease, sent: readonly string[], giveBack: boolean): Promise<boolean>;
   /** Sets a row aside. False if that was already done. */
   refuse(id: string, refusal: Refusal): Promise<boolean>;
-  /** Oldest first. */
+  /** Oldest first. Large rows make it stop short of `limit`. */
   listRefused(limit: number, after: string | undefined): Promise<RefusedRow[]>;
   replayRefused(ids: readonly string[] | "all"): Promise<number>;
   dropRefused(ids: readonly string[] | "all"): Promise<number>;

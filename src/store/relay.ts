@@ -122,21 +122,28 @@ export class Relay {
     this.#restsUntil = performance.now() + LEASE_TIME + PAUSE_AFTER_FAULT;
     if (lapsed.length > 0) await connection.revoke?.(lapsed);
     const rows = await this.#read(lease, sendUntil);
+    let settled = 0;
+    const settle = (sent: readonly OutboxRow[], giveBack = false): Promise<boolean> => {
+      const ids = sent.slice(settled).map(({ id }) => id);
+      settled = sent.length;
+      return this.#table.settle(lease, ids, giveBack);
+    };
     const round = await forward(connection, rows, {
       deadline,
       term,
       readAt: connection.now(),
       mayGoOn: () => performance.now() < Math.min(sendUntil, this.#endsAt),
       isSuspect: (row) => this.#triage.isSuspect(row),
+      settle,
     });
     const hopeless = this.#triage.hopeless(round);
     for (const [row, error] of hopeless) await this.#setAside(row, error);
-    const sent = round.sent.map(({ id }) => id);
     // A send that went unanswered may still arrive, and only the end of the lease shuts it out.
     const inDoubt = [...round.failed].some(([{ key }, { code }]) => key !== undefined && code === "UNAVAILABLE");
-    await this.#table.settle(lease, sent, !inDoubt);
+    // Relays that each outlasted their lease would send the same rows for ever.
+    if (!(await settle(round.sent, !inDoubt))) this.#rowsPerRound = Math.ceil((rows.length + 1) / 8);
     if (!inDoubt) this.#restsUntil = 0;
-    if (sent.length + hopeless.length > 0) return true;
+    if (round.sent.length + hopeless.length > 0) return true;
     const [error] = round.failed.values();
     if (error) throw error;
     return false;

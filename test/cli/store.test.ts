@@ -1,5 +1,5 @@
 import { expect, it } from "vitest";
-import { Keyed, until } from "../../src/testing/conformance/rig.ts";
+import { Keyed, Loose, range, until } from "../../src/testing/conformance/rig.ts";
 import { postgres } from "../../src/transports/postgres/index.ts";
 import { Desk, numbers, usePostgres } from "../store/desk.ts";
 import { postgresPath, sql } from "../support/postgres-server.ts";
@@ -41,6 +41,22 @@ describeWith("postgres", postgresPath, "the command and the outbox", () => {
     await until(() => heard.length === 2);
     expect(numbers(heard)).toEqual([1, 3]);
     expect(await sql(url, "SELECT FROM pg_namespace WHERE nspname = 'lanebus'")).toEqual([]);
+  });
+
+  it.concurrent("reads large refused events a few at a time, and lists them all", async () => {
+    const url = await db.server.createDatabase();
+    await using desk = new Desk(url, postgres(url));
+    const bus = await desk.instance(() => {});
+    await desk.commit(async (tx) => {
+      for (const n of range(12)) await bus.send("later", Loose, { key: "x".repeat(999_000), n }, { tx });
+    });
+    await desk.untilRelayed();
+    const page = await bus.refused().list();
+    expect([page.length, (await bus.refused().list({ after: page.at(-1)?.id })).length]).toEqual([9, 3]);
+    const { run } = commandOn(url, desk.namespace);
+    const outputs = await Promise.all(["9", "12", "50"].map((limit) => run("refused", "list", "--limit", limit)));
+    expect(outputs.map(({ stdout }) => stdout.match(/^\d+ /gm)?.length)).toEqual([9, 12, 12]);
+    expect(outputs.map(({ stdout, stderr }) => /There are more/.test(stdout + stderr))).toEqual([true, false, false]);
   });
 
   it.concurrent("reads a store that is apart from the broker, and creates nothing in a wrong one", async () => {

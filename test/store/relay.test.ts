@@ -67,6 +67,55 @@ describeWith("postgres", postgresPath, "the relay", () => {
     expect(numbers(heard)).toEqual([1, 1, 2, 3, 4, 5, 6]);
   });
 
+  it.concurrent("deletes nothing once a successor has begun to send its rows again", async () => {
+    const broker = memory();
+    await using desk = await Desk.on(db.server, broker);
+    const heard = await desk.listen();
+    await desk.stock(["a"], 3);
+    const [steppedBack, arrived] = [latch(), latch()];
+    const session = postgresStore(desk.pool).session(desk.namespace, false);
+    const settle = session.outbox.settle.bind(session.outbox);
+    session.outbox.settle = (...args) => steppedBack.opened.then(() => settle(...args)).finally(arrived.open);
+    await desk.instance(() => {}, { store: { session: () => session } });
+    await until(() => heard.length === 3);
+    let appends = 0;
+    const secondFails: Append = async (batch, real) => {
+      if (++appends !== 2) return real.append(batch);
+      steppedBack.open();
+      await arrived.opened;
+      throw new LanebusError("BROKER_FULL", "No.");
+    };
+    const batching = { size: 1, parallel: 1, atomic: true };
+    const successor = await desk.instance(() => {}, { transport: tap(broker, secondFails, { batching }) });
+    await desk.untilRelayed();
+    await desk.commitStep(successor, "a", 4);
+    await until(() => heard.at(-1)?.n === 4);
+    expect(numbers(heard)).toEqual([1, 2, 3, 1, 2, 3, 4]);
+  });
+
+  it.concurrent("makes no key skip when the broker has forgotten only some of what it is sent again", async () => {
+    const broker = memory();
+    await using desk = await Desk.on(db.server, broker);
+    const heard = await desk.listen();
+    await desk.stock(["a"], 3);
+    const remembered = new Set<string>();
+    const dropsDuplicates: Append = async (batch, real) => {
+      await real.append(batch.filter(({ token }) => !remembered.has(token) && remembered.add(token)));
+      return batch.map(() => undefined);
+    };
+    const session = postgresStore(desk.pool).session(desk.namespace, false);
+    vi.spyOn(session.outbox, "settle").mockImplementationOnce(async () => {
+      remembered.delete([...remembered][0] as string);
+      throw new LanebusError("UNAVAILABLE", "Lost on the way.");
+    });
+    const transport = tap(broker, dropsDuplicates, NOT_ATOMIC);
+    const bus = await desk.instance(() => {}, { transport, store: { session: () => session } });
+    await desk.untilRelayed();
+    await desk.commitStep(bus, "a", 4);
+    await until(() => heard.at(-1)?.n === 4);
+    expect(numbers(heard)).toEqual([1, 1, 2, 3, 4]);
+  });
+
   it.concurrent("leaves the work to others while its sends fail, however busy its own bus is", async () => {
     const broker = memory();
     await using desk = await Desk.on(db.server, broker);

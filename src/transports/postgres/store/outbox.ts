@@ -20,6 +20,16 @@ function rowOf([id, type, key, to, token, body, age]: Row | [...Row, ...string[]
   };
 }
 
+/** Selects the first $3 of `rows`, or fewer if they are large. */
+function pageOf(columns: string, rows: string, order: string): string {
+  return `
+    SELECT ${columns} FROM (
+      SELECT *, sum(octet_length(body)) OVER (ORDER BY ${order}) - octet_length(body) AS bytes_before
+      FROM (${rows} ORDER BY ${order} LIMIT $3) chosen
+    ) counted
+    WHERE bytes_before < ${MAX_BYTES_PER_READ} ORDER BY ${order}`;
+}
+
 function isRowId(id: string): boolean {
   return /^\d{1,18}$/.test(id);
 }
@@ -59,21 +69,18 @@ export class PostgresOutbox extends Writer implements OutboxTable {
       through === undefined
         ? ["(key IS NULL OR key <> ALL($4::bytea[]) OR id = ANY($5::bigint[]))", [keys, stuck.map(({ id }) => id)]]
         : [`id > $4::bigint AND (key IS NULL OR key NOT IN (${keysThrough}))`, [through]];
-    const text = `
-      SELECT ${ROW_COLUMNS} FROM (
-        SELECT *, sum(octet_length(body)) OVER (ORDER BY place, id) - octet_length(body) AS bytes_before
-        FROM (${this.#firstDue("$3", only)} ORDER BY place, id LIMIT $3) due
-      ) counted
-      WHERE bytes_before < ${MAX_BYTES_PER_READ} ORDER BY place, id`;
+    const text = pageOf(ROW_COLUMNS, this.#firstDue("$3", only), "place, id");
     return (await this.#query<Row>(text, targets, limit, ...values)).map(rowOf);
   }
 
-  async settle({ targets, holder }: Lease, sent: readonly string[], giveBack: boolean): Promise<void> {
+  async settle({ targets, holder }: Lease, sent: readonly string[], giveBack: boolean): Promise<boolean> {
     const text = `
-      WITH sent AS (DELETE FROM ${this.#rows} WHERE id = ANY($4::bigint[]))
-      UPDATE ${this.#leases} SET terms = terms[1:1], expires_at = CASE WHEN $5 THEN '-infinity' ELSE expires_at END
-      WHERE namespace = $1 AND target = $2 AND holder = $3`;
-    await this.#query(text, targets[0], holder, sent, giveBack);
+      WITH held AS (
+        UPDATE ${this.#leases} SET terms = terms[1:1], expires_at = CASE WHEN $5 THEN '-infinity' ELSE expires_at END
+        WHERE namespace = $1 AND target = $2 AND holder = $3 RETURNING holder
+      ), sent AS (DELETE FROM ${this.#rows} WHERE id = ANY($4::bigint[]) AND EXISTS (SELECT FROM held))
+      SELECT holder FROM held`;
+    return (await this.#query(text, targets[0], holder, sent, giveBack)).length > 0;
   }
 
   async refuse(id: string, { code, message }: Refusal): Promise<boolean> {
@@ -84,8 +91,8 @@ export class PostgresOutbox extends Writer implements OutboxTable {
 
   async listRefused(limit: number, after = "0"): Promise<RefusedRow[]> {
     if (!isRowId(after)) return [];
-    const text = `SELECT ${ROW_COLUMNS}, refusal, extract(epoch FROM refused_at) * 1000 FROM ${this.#rows}
-      WHERE namespace = $1 AND refused_at IS NOT NULL AND id > $2 ORDER BY id LIMIT $3`;
+    const refused = `SELECT * FROM ${this.#rows} WHERE namespace = $1 AND refused_at IS NOT NULL AND id > $2`;
+    const text = pageOf(`${ROW_COLUMNS}, refusal, extract(epoch FROM refused_at) * 1000`, refused, "id");
     return (await this.#query<[...Row, refusal: string, at: string]>(text, after, limit)).map((row) => ({
       ...rowOf(row),
       refusal: JSON.parse(row[7]),
