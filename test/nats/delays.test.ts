@@ -128,6 +128,20 @@ describeWith("nats-server", natsServerPath, "delayed events on NATS", () => {
     expect(seen).toEqual([2]);
   });
 
+  onOwnServer("deleteGroup removes one that the server's index has lost sight of", {}, async (stage, { url }) => {
+    const bus = stage.bus({ partitions: 1 });
+    bus.group("g").on(Keyed, () => {});
+    await bus.setup();
+    for (const n of [1, 2]) await bus.send("g", Keyed, { key: "k", n }, { delay: 3_600_000 });
+    await bus.send("g", Keyed, { key: "k", n: 3 }, { delay: 300 });
+    for (const n of range(5)) await bus.publish(Keyed, { key: "k", n }, { delay: 3_600_000 });
+    const waiting = () =>
+      withClient(url, async (jsm) => (await jsm.streams.info(`LANEBUS_DELAYED_${stage.namespace}`)).state.messages);
+    await until(async () => (await waiting()) === 7);
+    await bus.deleteGroup("g");
+    expect(await waiting()).toBe(5);
+  });
+
   const users = `authorization { users: [{ user: all, password: p }
     { user: mute, password: p, permissions: { publish: { deny: "$JS.ACK.>" } } }] }
     no_auth_user: all`;

@@ -11,6 +11,9 @@ import { headersOf, type Writer } from "./writer.ts";
 
 /** A first page is read sooner without the making of a consumer. */
 const LOOKUPS_BEFORE_SWEEP = 128;
+/** Where a filter can miss, it is quicker to check a few letters against their count than to read many of others. */
+const FEW = 256;
+const MANY = 1024;
 
 interface Letter extends StoredLetter {
   readonly head: Head;
@@ -39,7 +42,7 @@ export class NatsDeadLetters implements DeadLetterStore {
 
   list(limit: number, after: string | undefined, only?: LetterTest): Promise<StoredLetter[]> {
     const start = after === undefined ? 0 : (sequenceOf(after) ?? Infinity);
-    return listFrom(this.#open(this.#scan(start, Infinity)), limit, only);
+    return listFrom(this.#open(this.#scan(start)), limit, only);
   }
 
   async take(
@@ -47,22 +50,36 @@ export class NatsDeadLetters implements DeadLetterStore {
     use: (page: StoredLetter[]) => Promise<void>,
     only?: LetterTest,
   ): Promise<number> {
-    const messages = ids === "all" ? this.#scan(0, (await this.#streams.info("dead")).state.last_seq) : this.#pick(ids);
+    const messages = ids === "all" ? this.#scan(0) : this.#pick(ids.flatMap((id) => sequenceOf(id) ?? []));
     return takeFrom(this.#open(messages), only, async (page) => {
       await use(page);
       return (await Promise.all(page.map((letter) => this.#remove(letter)))).filter(Boolean).length;
     });
   }
 
+  /** The group's letters after a sequence, as far as those that are there now. */
+  async *#scan(after: number): AsyncGenerator<Sequenced> {
+    const { subjects, messages, last_seq: last } = (await this.#streams.info("dead", this.#subject)).state;
+    const count = subjects?.[this.#subject] ?? 0;
+    if (count === 0) return;
+    if (!this.#streams.filtersCanMiss) return yield* this.#walk(this.#subject, after, last);
+    if (count <= FEW && messages > MANY) {
+      const found: number[] = [];
+      for await (const { sequence } of this.#walk(this.#subject, 0, last)) found.push(sequence);
+      if (found.length === count) return yield* this.#pick(found.filter((sequence) => sequence > after));
+    }
+    for await (const next of this.#walk(">", after, last)) if (next.message.subject === this.#subject) yield next;
+  }
+
   /** Only a lookup can tell that there are no more. */
-  async *#scan(after: number, last: number): AsyncGenerator<Sequenced> {
+  async *#walk(filter: string, after: number, last: number): AsyncGenerator<Sequenced> {
     for (let sequence = after, lookups = 1; sequence < last; lookups++) {
-      const stored = await this.#streams.get("dead", { seq: sequence + 1, next_by_subj: this.#subject });
+      const stored = await this.#streams.get("dead", { seq: sequence + 1, next_by_subj: filter });
       if (!stored || stored.seq > last) return;
       yield sequenced(stored);
       sequence = stored.seq;
       if (lookups % LOOKUPS_BEFORE_SWEEP !== 0) continue;
-      for await (const next of this.#streams.sweep("dead", this.#subject, sequence)) {
+      for await (const next of this.#streams.sweep("dead", filter, sequence)) {
         if (next.sequence > last) return;
         yield next;
         sequence = next.sequence;
@@ -70,8 +87,8 @@ export class NatsDeadLetters implements DeadLetterStore {
     }
   }
 
-  async *#pick(ids: readonly string[]): AsyncGenerator<Sequenced> {
-    for (const seq of ids.flatMap((id) => sequenceOf(id) ?? []).sort((a, b) => a - b)) {
+  async *#pick(sequences: readonly number[]): AsyncGenerator<Sequenced> {
+    for (const seq of sequences.toSorted((a, b) => a - b)) {
       const stored = await this.#streams.get("dead", { seq });
       if (stored?.subject === this.#subject) yield sequenced(stored);
     }

@@ -162,7 +162,6 @@ export class DelayScan {
   async #lookAhead(): Promise<void> {
     const { streams, ledger } = this.#setup;
     const askedAt = ledger.now();
-    // With any narrower wildcard, server 2.9 can miss a message whose neighbours were deleted out of order.
     const unread = await streams.get("delayed", { seq: this.#last.sequence + 1, next_by_subj: ">" });
     this.#lookedAt = askedAt;
     this.#completeUntil = Math.max(this.#completeUntil, unread?.time.getTime() ?? askedAt);

@@ -83,6 +83,14 @@ export class Streams {
     this.#brokerTime = brokerTime;
   }
 
+  /**
+   * Before 2.10.25, a server's index can lose a subject's one remaining message in a storage block, if its neighbours
+   * were deleted out of order. The subject's count stays right, and a read with the filter ">" still finds it.
+   */
+  get filtersCanMiss(): boolean {
+    return /^2\.(9\.|10\.(1?\d|2[0-4])\b)/.test(this.#session.nc.info?.version ?? "");
+  }
+
   /** Creates those that are missing. */
   readonly ensure: () => Promise<void> = singleFlight(async () => {
     const ensure = (kind: StreamKind): Promise<void> => this.#session.call(() => this.#ensure(kind));

@@ -24,7 +24,8 @@ export async function* sweep(
   subject: string,
   after: number,
 ): AsyncGenerator<Sequenced> {
-  const config = { filter_subject: subject, deliver_policy: DeliverPolicy.StartSequence, opt_start_seq: after + 1 };
+  const filter = subject === ">" ? {} : { filter_subject: subject };
+  const config = { ...filter, deliver_policy: DeliverPolicy.StartSequence, opt_start_seq: after + 1 };
   const reader = await addReader(session, stream, config).catch(() => undefined);
   if (!reader) return;
   const stop = new AbortController();
