@@ -13,6 +13,7 @@ export type ErrorCode =
   // The broker says no, or says nothing.
   | "CONFLICT"
   | "NEWER_FORMAT"
+  | "DAMAGED_RECORD"
   | "ACCESS_DENIED"
   | "UNAVAILABLE"
   | "BROKER_FULL"

@@ -20,7 +20,7 @@ import {
   type Rules,
   rule,
 } from "../support/options.ts";
-import type { Transport } from "../transport/port.ts";
+import { MAX_PARTITIONS, type Transport } from "../transport/port.ts";
 
 /** Each function wraps the step in Koa's style: do something, `await next()`, do something more. */
 export interface Middleware {
@@ -98,7 +98,7 @@ const RULES: Rules<BusOptions> = {
     "a name or URI of up to 200 characters, with no spaces or quotes",
     (value) => typeof value === "string" && /^[\w.:/@+~%#?=&-]{1,200}$/.test(value),
   ),
-  partitions: integerFrom(1, 256),
+  partitions: integerFrom(1, MAX_PARTITIONS),
   retention: either(durationFrom(0), oneOf(Infinity)),
   publishTimeout: durationFrom(1),
   maxEventSize: integerFrom(256),

@@ -35,6 +35,7 @@ export interface OpenSettings {
 }
 
 export const DEFAULT_PARTITIONS = 16;
+export const MAX_PARTITIONS = 256;
 
 /** The bytes that a transport must leave beside the largest event, for a note. */
 export const MAX_NOTE_SIZE = 12_288;

@@ -1,5 +1,5 @@
 import { describe, expect, it } from "vitest";
-import { memory, PermanentError } from "../../src/index.ts";
+import { type Bus, memory, PermanentError } from "../../src/index.ts";
 import { sleep } from "../../src/support/time.ts";
 import {
   Keyed,
@@ -12,6 +12,8 @@ import {
   statsOf,
   until,
 } from "../../src/testing/conformance/rig.ts";
+import { connectLog } from "../../src/transport/log/connection.ts";
+import { MemoryLog } from "../../src/transports/memory/log.ts";
 import { Bulky, steadily } from "../scenarios/stage.ts";
 import { natsServerPath } from "../support/nats-server.ts";
 import { describeWith } from "../support/requires.ts";
@@ -38,9 +40,24 @@ async function deleteUnderLoad(rig: Rig) {
   expect(signals.map(({ reason }) => reason?.code)).toEqual(signals.map(() => "RESOURCE_LOST"));
 }
 
+async function createDuringDeletion(rig: Rig, log: MemoryLog) {
+  const define = (bus: Bus) => bus.group("g").on(Keyed, () => {});
+  await (await rig.instance(define)).stop();
+  log.dropDelayed = async () => void (await rig.instance(define));
+  const admin = rig.bus();
+  await admin.deleteGroup("g");
+  expect((await admin.stats()).groups).toMatchObject([{ name: "g" }]);
+}
+
 const DELETION = "the running handlers of a deleted group leave nothing for the next of its name";
 
 describe("groups in memory", () => {
+  it("one that is created again during its deletion stays listed, so that retention waits for it", async () => {
+    const log = new MemoryLog();
+    const rig = new Rig({ name: "memory", open: (settings) => connectLog(log, settings) });
+    await createDuringDeletion(rig, log).finally(() => rig[Symbol.asyncDispose]());
+  });
+
   it(DELETION, async () => {
     const rig = new Rig(memory());
     await deleteUnderLoad(rig).finally(() => rig[Symbol.asyncDispose]());

@@ -1,10 +1,13 @@
 import { hasCode } from "../../errors.ts";
 import { Serial } from "../../support/async.ts";
+import { isRecord } from "../../support/options.ts";
 import { type Cancel, idlyAfter } from "../../support/time.ts";
 import { type Duty, ownershipLost } from "../duty.ts";
 import { newToken } from "../token.ts";
-import { type Ledger, readRecord, updateRecord } from "./ledger.ts";
+import type { RecordKind } from "./ledger.ts";
+import { type Ledger, parseRecord, readRecord, updateRecord } from "./ledger.ts";
 import { floorOf, Progress, type Snapshot, startingAt } from "./progress.ts";
+import { aCount, among, aString, listOf, objectWith, or, type Shape, where } from "./shapes.ts";
 
 /** After a crash, about this much of the route's work is repeated. */
 const WRITE_DELAY = 100;
@@ -20,6 +23,24 @@ interface CheckpointRecord extends Snapshot {
   crashFloor: number;
 }
 
+const countsByPosition: Shape<Snapshot["attempts"]> = (value): value is Snapshot["attempts"] =>
+  isRecord(value) && Object.entries(value).every(([at, count]) => aCount(Number(at)) && aCount(count));
+
+const CHECKPOINT: RecordKind<CheckpointRecord> = {
+  shape: where(
+    objectWith<CheckpointRecord>({
+      position: aCount,
+      pending: listOf(aCount),
+      attempts: countsByPosition,
+      incarnation: aString,
+      holder: or(aString, among(null)),
+      crashes: aCount,
+      crashFloor: aCount,
+    }),
+    ({ position, pending }) => pending.every((at, index) => at > (pending[index - 1] ?? 0) && at <= position),
+  ),
+};
+
 export interface CheckpointPlace {
   readonly ledger: Ledger;
   readonly key: string;
@@ -34,7 +55,7 @@ function ownOrNew(stored: CheckpointRecord | undefined, { incarnation, start }: 
 }
 
 export async function readCheckpoint(place: CheckpointPlace): Promise<Snapshot> {
-  return ownOrNew(await readRecord<CheckpointRecord>(place.ledger, place.key), place);
+  return ownOrNew(await readRecord(place.ledger, place.key, CHECKPOINT), place);
 }
 
 /** A route's stored progress, in the hands of its owner. Taking it over fences off the last owner's writes. */
@@ -60,7 +81,7 @@ export class Checkpoint {
 
   static async takeOver(place: CheckpointPlace, duty: Duty): Promise<Checkpoint> {
     const holder = newToken();
-    const { record, revision } = await updateRecord<CheckpointRecord>(place.ledger, place.key, (stored) => {
+    const { record, revision } = await updateRecord(place.ledger, place.key, CHECKPOINT, (stored) => {
       if (!duty.held()) throw ownershipLost();
       const last = ownOrNew(stored, place);
       const crashFloor = floorOf(last);
@@ -120,7 +141,9 @@ export class Checkpoint {
     if (revision === undefined) {
       // An earlier write of ours may have been stored though its answer was lost.
       const stored = await ledger.get(key);
-      const ours = stored && (JSON.parse(stored.value) as CheckpointRecord).holder === this.#record.holder;
+      // If it is damaged, the next attempt to take over says so.
+      const ours =
+        stored && parseRecord(key, { ...CHECKPOINT, dispensable: true }, stored)?.holder === this.#record.holder;
       if (!ours) return this.#duty.lose(ownershipLost());
       revision = await ledger.put(key, value, stored.revision);
       if (revision === undefined) return this.#store(snapshot, holder);

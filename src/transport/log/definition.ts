@@ -1,6 +1,8 @@
 import { matcherOf } from "../../event/patterns.ts";
 import type { GroupSpec } from "../port.ts";
+import type { RecordKind } from "./ledger.ts";
 import type { Census, Entry, Hears, Positions } from "./log.ts";
+import { aCount, aFlag, among, aString, listOf, objectWith, optional, type Shape, where } from "./shapes.ts";
 
 /** A change to a group's bindings, which holds for the entries past `after`. */
 interface BindingChange {
@@ -22,6 +24,27 @@ export interface GroupRecord extends Pick<GroupSpec, "name" | "mode" | "external
   sourceStart?: number | undefined;
   /** Tells running instances a deletion from a broker that lost its data. */
   deleted?: boolean;
+}
+
+export function groupRecord(name: string, routes: number): RecordKind<GroupRecord> {
+  const change = objectWith<BindingChange>({
+    after: where(listOf(aCount), ({ length }) => length === routes),
+    add: listOf(aString),
+    remove: listOf(aString),
+  });
+  return {
+    shape: objectWith<GroupRecord>({
+      name: among(name),
+      mode: among("ordered", "unordered", "broadcast"),
+      external: optional(aString),
+      incarnation: aString,
+      version: aCount,
+      rebornAt: optional(aCount),
+      changes: where(listOf(change), ({ length }) => length > 0) as Shape<GroupRecord["changes"]>,
+      sourceStart: optional(aCount),
+      deleted: optional(aFlag),
+    }),
+  };
 }
 
 interface Epoch {

@@ -1,5 +1,7 @@
 import { LanebusError } from "../../errors.ts";
 import { sleep } from "../../support/time.ts";
+import { checkFormat } from "../errors.ts";
+import { aCount, objectWith, type Shape } from "./shapes.ts";
 
 export interface Stored {
   readonly value: string;
@@ -21,24 +23,80 @@ export interface Ledger {
   listen(key: string, listener: () => void): () => void;
 }
 
-export async function readRecord<Shape>(ledger: Ledger, key: string): Promise<Shape | undefined> {
-  const stored = await ledger.get(key);
-  return stored && (JSON.parse(stored.value) as Shape);
+export interface RecordKind<Value> {
+  readonly shape: Shape<Value>;
+  /** Nothing is lost without it, so a damaged one counts as absent. Any other is an error. */
+  readonly dispensable?: boolean;
+}
+
+const hasFormat = objectWith<{ format: number }>({ format: aCount });
+
+/** For the record that holds a namespace's format. One of a newer format is refused as such, whatever its shape. */
+export function inFormat<Value>(namespace: string, format: number, shape: Shape<Value>): RecordKind<Value> {
+  return {
+    shape(value): value is Value {
+      if (hasFormat(value)) checkFormat(namespace, value.format, format);
+      return shape(value);
+    },
+  };
+}
+
+function parseOrUndefined(text: string): unknown {
+  try {
+    return JSON.parse(text);
+  } catch {
+    return undefined;
+  }
+}
+
+export function parseRecord<Value>(
+  key: string,
+  kind: RecordKind<Value>,
+  stored: Stored | undefined,
+): Value | undefined {
+  if (!stored) return undefined;
+  const value = parseOrUndefined(stored.value);
+  if (kind.shape(value)) return value;
+  if (kind.dispensable) return undefined;
+  throw damagedRecord(key);
+}
+
+function damagedRecord(key: string, cause?: unknown): LanebusError {
+  const message = `The record "${key}" on the broker is not as lanebus writes it, so the work that depends on it waits. Find out what changed it, and put back its last good value.`;
+  return new LanebusError("DAMAGED_RECORD", message, { cause });
+}
+
+export async function readRecord<Value>(
+  ledger: Ledger,
+  key: string,
+  kind: RecordKind<Value>,
+): Promise<Value | undefined> {
+  return parseRecord(key, kind, await ledger.get(key));
+}
+
+/** Other software's fields are written back too, and may be nested beyond what the stack allows. */
+function formatRecord(key: string, record: unknown): string {
+  try {
+    return JSON.stringify(record);
+  } catch (cause) {
+    throw damagedRecord(key, cause);
+  }
 }
 
 const MAX_CONFLICTS = 200;
 const CONFLICTS_BEFORE_PAUSING = 3;
 
 /** Applies `change` atomically, again and again if others get in between. It may change its argument. */
-export async function updateRecord<Shape>(
+export async function updateRecord<Value>(
   ledger: Ledger,
   key: string,
-  change: (current: Shape | undefined) => Shape | Promise<Shape>,
-): Promise<{ record: Shape; revision: number }> {
+  kind: RecordKind<Value>,
+  change: (current: Value | undefined) => Value | Promise<Value>,
+): Promise<{ record: Value; revision: number }> {
   for (let conflicts = 0; conflicts < MAX_CONFLICTS; conflicts++) {
     const stored = await ledger.get(key);
-    const record = await change(stored && (JSON.parse(stored.value) as Shape));
-    const value = JSON.stringify(record);
+    const record = await change(parseRecord(key, kind, stored));
+    const value = formatRecord(key, record);
     const revision = value === stored?.value ? stored.revision : await ledger.put(key, value, stored?.revision ?? 0);
     if (revision !== undefined) return { record, revision };
     // Within one process someone wins every round, and a pause would hang under a test runner's fake timers.

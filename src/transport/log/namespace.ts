@@ -1,7 +1,9 @@
-import { checkFormat, partitionsConflict, unknownNamespace } from "../errors.ts";
-import { DEFAULT_PARTITIONS, type OpenSettings } from "../port.ts";
+import { partitionsConflict, unknownNamespace } from "../errors.ts";
+import { DEFAULT_PARTITIONS, MAX_PARTITIONS, type OpenSettings } from "../port.ts";
 import { keys } from "./keys.ts";
-import { type Ledger, readRecord, updateRecord } from "./ledger.ts";
+import type { RecordKind } from "./ledger.ts";
+import { inFormat, type Ledger, readRecord, updateRecord } from "./ledger.ts";
+import { aCount, among, aNumber, aString, listOf, objectWith, optional, or, where } from "./shapes.ts";
 
 const FORMAT = 1;
 
@@ -13,15 +15,29 @@ interface NamespaceRecord {
   groups: string[];
 }
 
+const isOfThisFormat = objectWith<NamespaceRecord>({
+  format: among(FORMAT),
+  partitions: where(aCount, (count) => count >= 1 && count <= MAX_PARTITIONS),
+  retention: optional(
+    or(
+      where(aNumber, (ms) => ms >= 0),
+      among("forever"),
+    ),
+  ),
+  groups: listOf(aString),
+});
+
 /** The record that the buses of a namespace share. */
 export class Namespace {
   readonly #ledger: Ledger;
   readonly #settings: OpenSettings;
+  readonly #kind: RecordKind<NamespaceRecord>;
   #partitions: number | undefined;
 
   constructor(ledger: Ledger, settings: OpenSettings) {
     this.#ledger = ledger;
     this.#settings = settings;
+    this.#kind = inFormat(settings.namespace, FORMAT, isOfThisFormat);
     this.#partitions = settings.partitions;
   }
 
@@ -40,7 +56,7 @@ export class Namespace {
   }
 
   async read(): Promise<NamespaceRecord> {
-    return (await readRecord<NamespaceRecord>(this.#ledger, keys.namespace)) ?? this.#update(() => {});
+    return (await readRecord(this.#ledger, keys.namespace, this.#kind)) ?? this.#update(() => {});
   }
 
   async list(group: string, listed: boolean): Promise<void> {
@@ -58,10 +74,9 @@ export class Namespace {
 
   async #update(change: (record: NamespaceRecord) => void): Promise<NamespaceRecord> {
     const { namespace, mustExist } = this.#settings;
-    const { record } = await updateRecord<NamespaceRecord>(this.#ledger, keys.namespace, (stored) => {
+    const { record } = await updateRecord(this.#ledger, keys.namespace, this.#kind, (stored) => {
       if (!stored && mustExist) throw unknownNamespace(namespace);
       const next = stored ?? this.#setRetention({ format: FORMAT, partitions: this.partitions, groups: [] });
-      checkFormat(namespace, next.format, FORMAT);
       if (this.#partitions !== undefined && next.partitions !== this.#partitions) {
         throw partitionsConflict(namespace, next.partitions, this.#partitions);
       }

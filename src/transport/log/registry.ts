@@ -2,17 +2,25 @@ import { unknownGroup } from "../../errors.ts";
 import { checkSameShape, notBound } from "../errors.ts";
 import type { GroupSpec } from "../port.ts";
 import { newToken } from "../token.ts";
-import { Definition, type GroupRecord } from "./definition.ts";
+import { Definition, type GroupRecord, groupRecord } from "./definition.ts";
 import { keys } from "./keys.ts";
+import type { RecordKind } from "./ledger.ts";
 import { readRecord, updateRecord } from "./ledger.ts";
 import type { Log, Positions, Queue, Source } from "./log.ts";
 import type { Namespace } from "./namespace.ts";
 import { announceVersion } from "./roster.ts";
+import { aCount, aString, listOf, objectWith, optional, type Shape, where } from "./shapes.ts";
 
 interface FloorsRecord {
   incarnation: string;
   queue: Positions;
   source?: Positions | undefined;
+}
+
+function floorsRecord({ queueRoutes }: Definition): RecordKind<FloorsRecord> {
+  const positions = (routes: number): Shape<Positions> => where(listOf(aCount), ({ length }) => length === routes);
+  const fields = { incarnation: aString, queue: positions(queueRoutes), source: optional(positions(1)) };
+  return { shape: objectWith<FloorsRecord>(fields), dispensable: true };
 }
 
 /** Creates, changes and deletes the groups of a namespace. */
@@ -27,7 +35,7 @@ export class Registry {
 
   /** Includes a deleted group's last record. */
   async stored(group: string): Promise<Definition | undefined> {
-    const record = await readRecord<GroupRecord>(this.#log.ledger, keys.group(group));
+    const record = await readRecord(this.#log.ledger, keys.group(group), groupRecord(group, this.#namespace.routes));
     return record && new Definition(record);
   }
 
@@ -63,17 +71,18 @@ export class Registry {
 
   /** `declare`, without waiting for the group's instances to hear of it. */
   async create(spec: GroupSpec): Promise<Definition> {
-    const { ledger } = this.#log;
     const source = await this.sourceOf(spec);
     // Listed first, so that retention waits for the group from the moment that it has a starting position.
     await this.#namespace.list(spec.name, true);
-    const { record } = await updateRecord<GroupRecord>(ledger, keys.group(spec.name), async (stored) => {
+    const record = await this.#update(spec.name, async (stored) => {
       if (!stored || stored.deleted) return this.#newRecord(spec, source, (stored?.version ?? 0) + 1);
       checkSameShape(stored, spec);
       const { bindings } = new Definition(stored);
       const added = spec.bindings.filter((pattern) => !bindings.includes(pattern));
       return added.length === 0 ? stored : this.#changed(stored, added, []);
     });
+    // A deletion that was still under way may have struck it off meanwhile.
+    if (record.rebornAt !== undefined) await this.#namespace.list(spec.name, true);
     const definition = new Definition(record);
     await this.createQueues(definition, source);
     return definition;
@@ -88,14 +97,16 @@ export class Registry {
     if (mode === "unordered") await source?.queue.create(floors?.source ?? [sourceStart]);
   }
 
-  async storedFloors({ record }: Definition): Promise<FloorsRecord | undefined> {
-    const floors = await readRecord<FloorsRecord>(this.#log.ledger, keys.floors(record.name));
+  async storedFloors(definition: Definition): Promise<FloorsRecord | undefined> {
+    const { record } = definition;
+    const floors = await readRecord(this.#log.ledger, keys.floors(record.name), floorsRecord(definition));
     return floors?.incarnation === record.incarnation ? floors : undefined;
   }
 
   /** Should a queue be deleted behind the group's back, it is created again from here. */
-  async storeFloors({ record }: Definition, queue: Positions, source: Positions | undefined): Promise<void> {
-    await updateRecord<FloorsRecord>(this.#log.ledger, keys.floors(record.name), (stored) => ({
+  async storeFloors(definition: Definition, queue: Positions, source: Positions | undefined): Promise<void> {
+    const { record } = definition;
+    await updateRecord(this.#log.ledger, keys.floors(record.name), floorsRecord(definition), (stored) => ({
       incarnation: record.incarnation,
       queue,
       source: source ?? (stored?.incarnation === record.incarnation ? stored.source : undefined),
@@ -128,15 +139,24 @@ export class Registry {
       await Promise.all([keys.floors(group), ...checkpoints].map((key) => ledger.remove(key)));
     }
     await this.#namespace.list(group, false);
+    // An instance that started meanwhile has created it again, and found it listed.
+    if (await this.find(group)) await this.#namespace.list(group, true);
   }
 
   async #change(group: string, change: (stored: GroupRecord) => GroupRecord | Promise<GroupRecord>): Promise<void> {
-    const { ledger } = this.#log;
-    const { record } = await updateRecord<GroupRecord>(ledger, keys.group(group), (stored) => {
+    const record = await this.#update(group, (stored) => {
       if (!stored || stored.deleted) throw unknownGroup(group);
       return change(stored);
     });
-    await announceVersion(ledger, keys.roster(group), record.version);
+    await announceVersion(this.#log.ledger, keys.roster(group), record.version);
+  }
+
+  async #update(
+    group: string,
+    change: (stored?: GroupRecord) => Promise<GroupRecord> | GroupRecord,
+  ): Promise<GroupRecord> {
+    const kind = groupRecord(group, this.#namespace.routes);
+    return (await updateRecord(this.#log.ledger, keys.group(group), kind, change)).record;
   }
 
   async #changed(record: GroupRecord, add: string[], remove: string[]): Promise<GroupRecord> {

@@ -2,9 +2,13 @@ import { ignore } from "../../support/async.ts";
 import { idlyAfter, sleep } from "../../support/time.ts";
 import { type GroupStats, REPORT_INTERVAL } from "../port.ts";
 import { keys } from "./keys.ts";
+import type { RecordKind } from "./ledger.ts";
 import { type Ledger, readRecord, updateRecord } from "./ledger.ts";
 import type { Log } from "./log.ts";
-import { liveMembers, type Roster } from "./roster.ts";
+import { liveMembers, readRoster } from "./roster.ts";
+import { aString } from "./shapes.ts";
+
+const REPORT: RecordKind<string> = { shape: aString, dispensable: true };
 
 export type ReportStore = Pick<Log, "ledger" | "reports">;
 
@@ -47,13 +51,13 @@ export class ReportPoster {
   async #post(compose: () => string): Promise<void> {
     const text = compose();
     if (text === this.#posted) return;
-    await updateRecord(this.#log.ledger, this.#key, () => text);
+    await updateRecord(this.#log.ledger, this.#key, REPORT, () => text);
     this.#posted = text;
   }
 }
 
 async function readReport({ ledger, reports }: ReportStore, key: string): Promise<string | undefined> {
-  return reports ? reports.get(key)?.() : readRecord<string>(ledger, key);
+  return reports ? reports.get(key)?.() : readRecord(ledger, key, REPORT);
 }
 
 /** A group's live instances, and what they have posted. `rosters` is the ledger that has its roster. */
@@ -63,7 +67,7 @@ export async function readInstances(
   group: string,
 ): Promise<Pick<GroupStats, "instances" | "reports">> {
   const key = keys.roster(group);
-  const members = liveMembers(await readRecord<Roster>(rosters, key), rosters).filter(({ leaving }) => !leaving);
+  const members = liveMembers(await readRoster(rosters, key), rosters).filter(({ leaving }) => !leaving);
   const posted = await Promise.all(members.map(({ id }) => readReport(store, keys.report(key, id))));
   return { instances: members.length, reports: posted.filter((report) => report !== undefined) };
 }

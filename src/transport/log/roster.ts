@@ -1,8 +1,10 @@
 import { Bell, ignore } from "../../support/async.ts";
 import { after } from "../../support/time.ts";
 import { keys } from "./keys.ts";
-import { type Ledger, updateRecord } from "./ledger.ts";
+import type { RecordKind } from "./ledger.ts";
+import { type Ledger, readRecord, updateRecord } from "./ledger.ts";
 import type { Positions } from "./log.ts";
+import { aCount, aFlag, among, aNumber, aString, listOf, objectWith, optional, or, where } from "./shapes.ts";
 
 export interface Member {
   id: string;
@@ -29,6 +31,31 @@ export interface Roster {
   owners: (string | null)[];
 }
 
+const aMember = objectWith<Member>({
+  id: aString,
+  beat: aCount,
+  at: aNumber,
+  version: aCount,
+  complete: aFlag,
+  leaving: aFlag,
+  floors: optional(listOf(aCount)),
+});
+
+const ROSTER: RecordKind<Roster> = {
+  shape: where(
+    objectWith<Roster>({ version: aCount, members: listOf(aMember), owners: listOf(or(aString, among(null))) }),
+    ({ members, owners }) => {
+      const ids = new Set(members.map(({ id }) => id));
+      // Nobody would ever free the slot of an owner that is no member.
+      return ids.size === members.length && owners.every((owner) => owner === null || ids.has(owner));
+    },
+  ),
+};
+
+export function readRoster(ledger: Ledger, key: string): Promise<Roster | undefined> {
+  return readRecord(ledger, key, ROSTER);
+}
+
 export function emptyRoster(): Roster {
   return { version: 0, members: [], owners: [] };
 }
@@ -45,7 +72,7 @@ export async function updateRoster(
   change: (stored: Roster | undefined) => Roster | Promise<Roster>,
 ): Promise<Roster> {
   let before: string[] = [];
-  const { record } = await updateRecord<Roster>(ledger, key, (stored) => {
+  const { record } = await updateRecord(ledger, key, ROSTER, (stored) => {
     before = stored?.members.map(({ id }) => id) ?? [];
     return change(stored);
   });

@@ -1,13 +1,17 @@
 import type { StartCounter } from "../port.ts";
 import { keys } from "./keys.ts";
+import type { RecordKind } from "./ledger.ts";
 import { type Ledger, readRecord, updateRecord } from "./ledger.ts";
+import { aCount } from "./shapes.ts";
+
+const STARTS: RecordKind<number> = { shape: aCount, dispensable: true };
 
 export function startCounter(ledger: Ledger, group: string): StartCounter {
   return {
-    read: async (id) => (await readRecord<number>(ledger, keys.starts(group, id))) ?? 0,
+    read: async (id) => (await readRecord(ledger, keys.starts(group, id), STARTS)) ?? 0,
     async write(id: string, count: number): Promise<void> {
       if (count === 0) await ledger.remove(keys.starts(group, id));
-      else await updateRecord(ledger, keys.starts(group, id), () => count);
+      else await updateRecord(ledger, keys.starts(group, id), STARTS, () => count);
     },
   };
 }

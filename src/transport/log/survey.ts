@@ -3,13 +3,12 @@ import type { GroupStats } from "../port.ts";
 import { readCheckpoint } from "./checkpoint.ts";
 import type { Definition } from "./definition.ts";
 import { keys } from "./keys.ts";
-import { readRecord } from "./ledger.ts";
 import type { Census, Log, Positions, QueueProgress } from "./log.ts";
 import { checkpointPlace } from "./places.ts";
 import { floorOf } from "./progress.ts";
 import type { Registry } from "./registry.ts";
 import { readInstances } from "./report-poster.ts";
-import { liveMembers, type Roster } from "./roster.ts";
+import { liveMembers, readRoster } from "./roster.ts";
 
 /** A broadcast instance that is cut off for this many leases no longer holds retention back. */
 const BROADCAST_PATIENCE = 100;
@@ -50,8 +49,7 @@ export class Survey {
     const floors = [...(await this.#log.heads(routes))];
     for (const definition of await this.#registry.all()) {
       for (const positions of await this.#floorsOf(definition)) {
-        for (const [route, position] of positions.entries())
-          floors[route] = Math.min(floors[route] as number, position);
+        for (const [route, floor] of floors.entries()) floors[route] = Math.min(floor, positions[route] ?? floor);
       }
     }
     return floors;
@@ -60,7 +58,7 @@ export class Survey {
   async #floorsOf(definition: Definition): Promise<Positions[]> {
     const { record } = definition;
     if (record.mode === "broadcast") {
-      const roster = await readRecord<Roster>(this.#log.ledger, keys.roster(record.name));
+      const roster = await readRoster(this.#log.ledger, keys.roster(record.name));
       const members = liveMembers(roster, this.#log.ledger, BROADCAST_PATIENCE);
       return members.map((member) => member.floors ?? []);
     }

@@ -1,7 +1,8 @@
 import { hasCode, type LanebusError } from "../../errors.ts";
 import { fieldsOf } from "../../support/fields.ts";
 import { listFrom, takeFrom } from "../../transport/letters.ts";
-import { readRecord, updateRecord } from "../../transport/log/ledger.ts";
+import { type RecordKind, readRecord, updateRecord } from "../../transport/log/ledger.ts";
+import { aCount, listOf, objectWith, optional, type Shape, where } from "../../transport/log/shapes.ts";
 import type { LetterTest, StoredLetter } from "../../transport/port.ts";
 import { withBodies } from "./bodies.ts";
 import { externalOf, type FeedEntry, isEvent, LINK_TYPE } from "./entry.ts";
@@ -17,6 +18,11 @@ type ShelfName = "dead" | "parked" | "reparked";
 
 /** Only the start of a stream can be deleted, so letters are removed by listing their numbers. */
 type Removed = Partial<Record<ShelfName, Ranges>>;
+
+const someRanges = optional(listOf(where(listOf(aCount), ({ length }) => length === 2)) as Shape<Ranges>);
+const REMOVED: RecordKind<Removed> = {
+  shape: objectWith<Removed>({ dead: someRanges, parked: someRanges, reparked: someRanges }),
+};
 
 interface Shelf {
   readonly name: ShelfName;
@@ -103,7 +109,7 @@ export class Letters {
   async #shelves(): Promise<Shelf[]> {
     const session = this.#session;
     const { source, replays } = session.subscriptionsOf(this.#record);
-    const removed = await readRecord<Removed>(session.ledger, session.keyOf("removed", this.#record));
+    const removed = await readRecord(session.ledger, session.keyOf("removed", this.#record), REMOVED);
     const shelf = async (name: ShelfName, stream: string): Promise<Shelf> => {
       const end = await session.streams.end(stream).catch((error: unknown) => {
         if (name === "dead" || !hasCode(error, "ACCESS_DENIED")) throw error;
@@ -188,7 +194,7 @@ export class Letters {
 
   async #remove(letters: readonly Found[]): Promise<void> {
     const { ledger, parcels } = this.#session;
-    await updateRecord<Removed>(ledger, this.#session.keyOf("removed", this.#record), (removed = {}) => {
+    await updateRecord(ledger, this.#session.keyOf("removed", this.#record), REMOVED, (removed = {}) => {
       for (const { shelf, number } of letters) removed[shelf] = union(removed[shelf] ?? [], [[number, number + 1]]);
       return removed;
     });

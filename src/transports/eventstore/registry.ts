@@ -2,9 +2,10 @@ import { randomBytes } from "node:crypto";
 import { LanebusError, unknownGroup } from "../../errors.ts";
 import { matcherOf } from "../../event/patterns.ts";
 import { sleep } from "../../support/time.ts";
-import { checkFormat, checkSameShape, notBound } from "../../transport/errors.ts";
+import { checkSameShape, notBound } from "../../transport/errors.ts";
 import { keys } from "../../transport/log/keys.ts";
-import { type Ledger, readRecord, updateRecord } from "../../transport/log/ledger.ts";
+import { inFormat, type Ledger, type RecordKind, readRecord, updateRecord } from "../../transport/log/ledger.ts";
+import { aCount, aFlag, among, aString, listOf, objectWith, optional } from "../../transport/log/shapes.ts";
 import type { GroupSpec } from "../../transport/port.ts";
 
 const FORMAT = 1;
@@ -30,16 +31,29 @@ interface Directory {
   groups: GroupRecord[];
 }
 
+const aGroup = objectWith<GroupRecord>({
+  name: aString,
+  mode: among("ordered", "unordered", "broadcast"),
+  external: aString,
+  subscription: optional(aString),
+  incarnation: aString,
+  start: aCount,
+  bindings: listOf(aString),
+  deleted: optional(aFlag),
+});
+
+const aDirectory = objectWith<Directory>({ format: among(FORMAT), groups: listOf(aGroup) });
+
 type NewGroup = Omit<GroupRecord, "incarnation">;
 
 /** The groups of a namespace, all in one record. */
 export class Registry {
   readonly #ledger: Ledger;
-  readonly #namespace: string;
+  readonly #kind: RecordKind<Directory>;
 
   constructor(ledger: Ledger, namespace: string) {
     this.#ledger = ledger;
-    this.#namespace = namespace;
+    this.#kind = inFormat(namespace, FORMAT, aDirectory);
   }
 
   async exists(): Promise<boolean> {
@@ -48,7 +62,7 @@ export class Registry {
 
   /** Deleted ones included. */
   async all(): Promise<GroupRecord[]> {
-    return this.#checked(await readRecord<Directory>(this.#ledger, keys.namespace)).groups;
+    return (await readRecord(this.#ledger, keys.namespace, this.#kind))?.groups ?? [];
   }
 
   async stored(name: string): Promise<GroupRecord | undefined> {
@@ -106,18 +120,13 @@ export class Registry {
 
   async #update(name: string, change: (stored: GroupRecord | undefined) => GroupRecord): Promise<GroupRecord> {
     const isIt = (group: GroupRecord): boolean => group.name === name;
-    const { record } = await updateRecord<Directory>(this.#ledger, keys.namespace, (stored) => {
-      const directory = this.#checked(stored);
+    const { record } = await updateRecord(this.#ledger, keys.namespace, this.#kind, (stored) => {
+      const directory = stored ?? { format: FORMAT, groups: [] };
       const place = directory.groups.findIndex(isIt);
       directory.groups[place < 0 ? directory.groups.length : place] = change(directory.groups[place]);
       return directory;
     });
     return record.groups.find(isIt) as GroupRecord;
-  }
-
-  #checked(directory: Directory = { format: FORMAT, groups: [] }): Directory {
-    checkFormat(this.#namespace, directory.format, FORMAT);
-    return directory;
   }
 }
 

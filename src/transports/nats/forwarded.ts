@@ -1,4 +1,5 @@
-import type { Ledger } from "../../transport/log/ledger.ts";
+import { type Ledger, readRecord } from "../../transport/log/ledger.ts";
+import { aCount, aNumber, objectWith } from "../../transport/log/shapes.ts";
 import type { Stamp } from "./entry.ts";
 import type { Names } from "./names.ts";
 import type { Session } from "./session.ts";
@@ -20,9 +21,9 @@ export function isForwarded(record: Forwarded | undefined, { sequence, time }: S
   return record !== undefined && sequence <= record.sequence && time <= record.time && due < record.dueBefore;
 }
 
-export async function readForwarded(ledger: Ledger): Promise<Forwarded | undefined> {
-  const stored = await ledger.get(KEY);
-  return stored && JSON.parse(stored.value);
+export function readForwarded(ledger: Ledger): Promise<Forwarded | undefined> {
+  const shape = objectWith<Forwarded>({ sequence: aCount, time: aNumber, dueBefore: aNumber });
+  return readRecord(ledger, KEY, { shape, dispensable: true });
 }
 
 /** Every such record stays true, so it needs no revision, and no confirmation. */
