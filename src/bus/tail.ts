@@ -1,13 +1,15 @@
 import { type BusEvent, readOrUnreadable } from "../event/envelope.ts";
 import { checkPattern } from "../event/names.ts";
 import { ignore, onAbort } from "../support/async.ts";
-import { aSignal, checkOptions } from "../support/options.ts";
+import { aFunction, aSignal, checkOptions } from "../support/options.ts";
 import { newToken } from "../transport/token.ts";
 import type { Link } from "./link.ts";
 
 export interface TailOptions {
   /** Ends the loop, with no error. So do `break` and `bus.stop()`. */
   signal?: AbortSignal;
+  /** Called when the tail listens again after an outage in which the broker kept nothing for it. */
+  onGap?(): void;
 }
 
 export async function openTail(
@@ -16,9 +18,11 @@ export async function openTail(
   options: TailOptions,
 ): Promise<AsyncIterableIterator<BusEvent>> {
   checkPattern(pattern);
-  checkOptions("tail()", options, { signal: aSignal });
+  checkOptions("tail()", options, { signal: aSignal, onGap: aFunction });
   const { signal } = options;
-  const tap = await link.use((connection) => connection.tap(pattern));
+  // As with a hook, one that throws changes nothing.
+  const onGap = (): void => void Promise.resolve().then(options.onGap).catch(ignore);
+  const tap = await link.use((connection) => connection.tap(pattern, onGap));
   let closing: Promise<void> | undefined;
   const close = (): Promise<void> => {
     signal?.removeEventListener("abort", close);

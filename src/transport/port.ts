@@ -128,8 +128,11 @@ export interface Connection {
    * for the `stats` of every connection.
    */
   join(group: GroupSpec, consume: (claim: Claim) => Promise<void>, report: () => string): Promise<Membership>;
-  /** Copies of the events that are appended from now on with no `to`. No group is touched, and no publisher waits. */
-  tap(pattern: string): Promise<Tap>;
+  /**
+   * Copies of the events that are appended from now on with no `to`. No group is touched, and no publisher waits.
+   * A broker that keeps none through an outage calls `onGap` once the tap is back.
+   */
+  tap(pattern: string, onGap?: () => void): Promise<Tap>;
   /** Stops the group collecting a pattern. What it has collected stays. */
   unbind(group: string, pattern: string): Promise<void>;
   deleteGroup(group: string): Promise<void>;

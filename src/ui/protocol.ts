@@ -44,6 +44,8 @@ export interface TailBatch {
   events: EventView[];
   /** Events left out since the batch before, because they came faster than anyone can read. */
   skipped: number;
+  /** Whether the tail has come back, since the batch before, from an outage whose events it has missed. */
+  gap: boolean;
 }
 
 export interface Refusal {

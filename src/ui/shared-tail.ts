@@ -17,6 +17,7 @@ const HEARTBEAT_TIME = 10_000;
 /** One tab's share. It keeps the newest events only, so a slow reader holds up nobody. */
 class Watcher {
   readonly gone = new AbortController();
+  hadGap = false;
   readonly #matches: (type: string) => boolean;
   #events: BusEvent[] = [];
   #skipped = 0;
@@ -34,7 +35,7 @@ class Watcher {
   async *lines(): AsyncGenerator<Uint8Array> {
     const { signal } = this.gone;
     for (let quiet = HEARTBEAT_TIME; !signal.aborted; quiet += BATCH_TIME) {
-      if (this.#events.length > 0 || quiet >= HEARTBEAT_TIME) {
+      if (this.#events.length > 0 || this.hadGap || quiet >= HEARTBEAT_TIME) {
         quiet = 0;
         yield Buffer.from(`${JSON.stringify(this.#takeBatch())}\n`);
       }
@@ -43,9 +44,11 @@ class Watcher {
   }
 
   #takeBatch(): TailBatch {
-    const batch = { events: this.#events.map((event) => presentEvent(event, DATA_ROOM)), skipped: this.#skipped };
+    const events = this.#events.map((event) => presentEvent(event, DATA_ROOM));
+    const batch = { events, skipped: this.#skipped, gap: this.hadGap };
     this.#events = [];
     this.#skipped = 0;
+    this.hadGap = false;
     return batch;
   }
 }
@@ -110,7 +113,10 @@ export class SharedTail {
   #open(): Feed {
     const watchers = new Set<Watcher>();
     const stop = new AbortController();
-    const opened = this.#bus.tail("*", { signal: stop.signal });
+    const onGap = (): void => {
+      for (const watcher of watchers) watcher.hadGap = true;
+    };
+    const opened = this.#bus.tail("*", { signal: stop.signal, onGap });
     const share = async (): Promise<void> => {
       for await (const event of await opened) for (const watcher of watchers) watcher.offer(event);
     };

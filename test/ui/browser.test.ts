@@ -1,6 +1,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import { type Bus, defineEvent, LanebusError, memory, PermanentError, RetryableError } from "lanebus";
+import { type Bus, createBus, defineEvent, LanebusError, memory, PermanentError, RetryableError } from "lanebus";
 import { nats } from "lanebus/nats";
+import { rabbitmq } from "lanebus/rabbitmq";
 import { createDashboard, type ServeOptions, serveDashboard, toNodeListener } from "lanebus/ui";
 import type { Browser, BrowserContextOptions, Locator, Page } from "playwright-core";
 import { afterAll, beforeAll, expect, it, onTestFinished } from "vitest";
@@ -8,6 +9,8 @@ import { range, until, untilBalanced } from "../../src/testing/conformance/rig.t
 import { startDemo } from "../demo/run-demo.ts";
 import { NatsServer, natsServerPath } from "../support/nats-server.ts";
 import { freePort } from "../support/programs.ts";
+import { TcpProxy } from "../support/proxy.ts";
+import { RabbitServer, rabbitServerPath } from "../support/rabbitmq-server.ts";
 import { describeWith } from "../support/requires.ts";
 import { chromiumPath, launchChromium } from "./chromium.ts";
 import { listen, newBus, Ticket, watched, withDeadLetters } from "./support.ts";
@@ -75,6 +78,28 @@ describeWith("chromium", chromiumPath, "the dashboard in a browser", () => {
   }
 
   it("shows an event that fails, and replays it to success", () => failAndReplay(newBus()));
+
+  describeWith("rabbitmq-server", rabbitServerPath, "on RabbitMQ", () => {
+    it("says when the tail has missed events, until it is cleared", async () => {
+      const server = await RabbitServer.launch();
+      onTestFinished(() => server.dispose());
+      const proxy = await TcpProxy.to(server);
+      onTestFinished(() => proxy[Symbol.asyncDispose]());
+      const bus = createBus({ transport: rabbitmq(proxy.url), partitions: 1, hooks: { onError() {} } });
+      onTestFinished(() => bus.stop({ timeout: 0 }));
+      const page = await show(bus, "tail");
+      const notice = page.getByText("has missed what was published");
+      await see(page, "Waiting for events");
+      expect(await notice.count()).toBe(0);
+      proxy.cut();
+      await notice.waitFor();
+      await bus.publish(Ticket, { id: "t1" });
+      await rows(page, 1);
+      expect(await notice.count()).toBe(1);
+      await click(page, "Clear");
+      await notice.waitFor({ state: "detached" });
+    });
+  });
 
   describeWith("nats-server", natsServerPath, "on NATS", () => {
     it("replays a dead letter, and says when the broker is away and when it is back", async () => {

@@ -146,8 +146,8 @@ export class RabbitConnection implements Connection {
     return { problem: () => member.problem(), leave };
   }
 
-  tap(pattern: string): Promise<Tap> {
-    return openTap(this.#access, pattern, this.#closed.signal);
+  tap(pattern: string, onGap?: () => void): Promise<Tap> {
+    return openTap(this.#access, pattern, this.#closed.signal, onGap);
   }
 
   unbind(group: string, pattern: string): Promise<void> {

@@ -58,7 +58,7 @@ async function openFeed({ line, names }: Access, key: string, stop: AbortSignal)
 }
 
 /** A queue of its own, which goes with the connection. So it misses what is published during an outage. */
-export async function openTap(access: Access, pattern: string, closed: AbortSignal): Promise<Tap> {
+export async function openTap(access: Access, pattern: string, closed: AbortSignal, onGap?: () => void): Promise<Tap> {
   const key = bindingKey("*", pattern);
   const stopping = new AbortController();
   const { signal } = stopping;
@@ -68,6 +68,7 @@ export async function openTap(access: Access, pattern: string, closed: AbortSign
   const reopen = async (): Promise<Feed> => {
     const feed = await openFeed(access, key, signal);
     access.report(new LanebusError("UNAVAILABLE", MISSED));
+    onGap?.();
     return feed;
   };
   const next = async (): Promise<Feed> => opened.pop() ?? reopen();

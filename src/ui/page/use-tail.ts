@@ -15,11 +15,13 @@ export interface Tail {
   events: TailedEvent[];
   seen: number;
   skipped: number;
+  /** When it last came back from a break in which it missed events, in ISO 8601. */
+  gapEndedAt: string | undefined;
   listening: boolean;
   problem: string | undefined;
 }
 
-const NOTHING = { events: [], seen: 0, skipped: 0 };
+const NOTHING = { events: [], seen: 0, skipped: 0, gapEndedAt: undefined };
 
 const otherTabs = new BroadcastChannel("lanebus-tail");
 
@@ -33,12 +35,13 @@ async function* batchesOf(response: Response): AsyncGenerator<TailBatch> {
   }
 }
 
-function withBatch(tail: Tail, { events, skipped }: TailBatch): Tail {
+function withBatch(tail: Tail, { events, skipped, gap }: TailBatch): Tail {
   const added = events.map((event, index) => ({ serial: tail.seen + index, event })).reverse();
   return {
     events: [...added, ...tail.events].slice(0, KEPT),
     seen: tail.seen + events.length + skipped,
     skipped: tail.skipped + skipped,
+    gapEndedAt: gap ? new Date().toISOString() : tail.gapEndedAt,
     listening: true,
     problem: undefined,
   };
@@ -67,10 +70,18 @@ export function useTail(pattern: string, paused: boolean): [Tail, clear: () => v
     const note = (problem?: string): void => setTail((was) => ({ ...was, listening: false, problem }));
     const follow = async (): Promise<void> => {
       otherTabs.postMessage("started");
+      let hasListened = false;
       while (!signal.aborted) {
         try {
           const response = await request("tail", { pattern }, { signal });
-          for await (const batch of batchesOf(response)) setTail((was) => withBatch(was, batch));
+          // The page's own way to the server can break too.
+          let missed = hasListened;
+          for await (const batch of batchesOf(response)) {
+            const gap = batch.gap || missed;
+            setTail((was) => withBatch(was, { ...batch, gap }));
+            missed = false;
+            hasListened = true;
+          }
           note();
         } catch (error) {
           if (signal.aborted) return;

@@ -91,6 +91,15 @@ export function LiveTail({ params: { pattern = "*" }, disconnected }: ViewProps)
           <span>{tail.problem}</span>
         </p>
       )}
+      {tail.gapEndedAt && (
+        <p class="notice warn" role="status">
+          <Icon name="alert" />
+          <span>
+            The tail was cut off until {clock(tail.gapEndedAt)}, and has missed what was published meanwhile. Groups
+            have not.
+          </span>
+        </p>
+      )}
       <section class="card">
         <header>
           <h2>
