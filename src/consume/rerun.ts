@@ -50,3 +50,9 @@ export function awaitedRerun(job: Job): number | undefined {
 export function mayStoreAttempt({ listener, tried }: Job): boolean {
   return tried === "here" || !(listener?.batch && listener.gate);
 }
+
+/** For a call that did not succeed. It may have saved the version, which the next owner must not take for a duplicate. */
+export function markForRerun({ listener, tried, stage, route, delivery, attempts }: Job): void {
+  if (listener?.gate && tried === "here" && stage === "handler")
+    route.claim.recordAttempts(delivery, Math.max(1, attempts));
+}

@@ -8,7 +8,7 @@ import type { Job } from "./job.ts";
 import type { Wait } from "./lanes.ts";
 import type { Mover } from "./mover.ts";
 import { label } from "./reporter.ts";
-import { mayStoreAttempt } from "./rerun.ts";
+import { markForRerun, mayStoreAttempt } from "./rerun.ts";
 import { attemptLimit, isRetryable, retryDelay } from "./retry.ts";
 import type { ConsumerSettings } from "./settings.ts";
 import type { Outcome } from "./turn.ts";
@@ -63,6 +63,7 @@ export class Settler {
     if (outcome.kind !== "failed") this.#breaker.passedOver(job);
     switch (outcome.kind) {
       case "interrupted":
+        markForRerun(job);
         return "finish";
       case "filtered":
         return this.#drop(job, "filtered");

@@ -1,6 +1,6 @@
 import { expect, it } from "vitest";
-import type { Context, GroupOptions, HandlerOptions } from "../../src/index.ts";
-import { fail, lettersOf, range, started, statsOf, statusOf, tick, useRig, Versioned } from "./rig.ts";
+import type { Bus, Context, GroupOptions, HandlerOptions } from "../../src/index.ts";
+import { fail, forever, lettersOf, range, started, statsOf, statusOf, tick, useRig, Versioned } from "./rig.ts";
 
 useRig();
 
@@ -142,3 +142,27 @@ it("keeps an early version behind the retry of one that saved and failed, when a
   await tick(1000);
   expect(seen).toEqual([1, 2, 2, 3]);
 });
+
+it.each(["on", "onBatch"] as const)(
+  "%s: reruns versions that were saved when a stop cut them short",
+  async (method) => {
+    let stored = 0;
+    const finished: number[] = [];
+    const define = (hangs: boolean) => (bus: Bus) => {
+      const handle = (steps: { n: number }[]) => {
+        for (const { n } of steps) stored = Math.max(stored, n);
+        return hangs ? forever() : finished.push(...steps.map(({ n }) => n));
+      };
+      const gate = { currentVersion: () => stored, firstVersion: 1 };
+      if (method === "on") bus.group("g").on(Versioned, (step) => handle([step]), gate);
+      else bus.group("g").onBatch(Versioned, handle, gate);
+    };
+    const bus = await started(define(true));
+    await Promise.all([1, 2].map((n) => bus.publish(Versioned, { key: "a", n })));
+    await tick(100);
+    await Promise.all([bus.stop(), tick(25_000)]);
+    await started(define(false));
+    await tick(1000);
+    expect(finished).toEqual([1, 2]);
+  },
+);

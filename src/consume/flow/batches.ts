@@ -4,6 +4,7 @@ import type { Breaker } from "../breaker.ts";
 import type { CrashGuard } from "../crash-guard.ts";
 import type { Job } from "../job.ts";
 import type { Lanes } from "../lanes.ts";
+import { markForRerun } from "../rerun.ts";
 import type { Route } from "../route.ts";
 import type { Runner } from "../runner.ts";
 import type { BatchSettings, ConsumerSettings } from "../settings.ts";
@@ -125,6 +126,7 @@ export class Batches {
     const batch = this.#running.get(leader) as Batch;
     this.#running.delete(leader);
     leader.turn = undefined;
+    if (outcome !== HANDLED) batch.called?.forEach(markForRerun);
     if (outcome.kind === "failed") this.#split(batch, outcome.error);
     for (const job of batch.misfits) this.#reducedSizes.set(job, 1);
     // A reduced batch does not wait. Otherwise a run of early or expired events would cost `wait` for each.
@@ -152,8 +154,6 @@ export class Batches {
     const suspects = called ?? jobs;
     // Filtered events and duplicates go along, since a key's run ends where the size changes.
     for (const job of [...suspects, ...outcomes.keys()]) this.#reducedSizes.set(job, halfOf(suspects.length));
-    // The handler may have saved a version before it failed, which the next owner must not take for a duplicate.
-    for (const job of called ?? []) if (job.listener?.gate) job.route.claim.recordAttempts(job.delivery, 1);
     const message = `A batch of ${suspects.length} in group "${group}" failed, and is tried again in parts: ${redact(messageOf(cause))}`;
     reporter.report("warn", new LanebusError("HANDLER_FAILED", message, { cause }));
   }
