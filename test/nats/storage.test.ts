@@ -15,7 +15,7 @@ import {
   untilSettled,
 } from "../../src/testing/conformance/rig.ts";
 import { nats } from "../../src/transports/nats/index.ts";
-import { Bulky, expectNoSkips, nameOf, type Stage } from "../scenarios/stage.ts";
+import { Bulky, expectNoSkips, nameOf, type Stage, steadily } from "../scenarios/stage.ts";
 import { withClient } from "../support/nats-broker.ts";
 import { natsServerPath } from "../support/nats-server.ts";
 import { describeWith } from "../support/requires.ts";
@@ -34,6 +34,19 @@ async function fill(bus: Bus) {
     if (refusal && size === 0) return refusal;
     if (refusal) size = Math.floor(size / 8);
   }
+}
+
+function fillForeignStream({ broker }: Stage) {
+  return withClient(broker.url, async (jsm) => {
+    await jsm.streams.add({ name: "FOREIGN", subjects: ["foreign"] });
+    const write = () => jsm.jetstream().publish("foreign", new Uint8Array(50_000));
+    await until(() =>
+      write().then(
+        () => false,
+        () => true,
+      ),
+    );
+  });
 }
 
 describeWith("nats-server", natsServerPath, "storage on NATS", () => {
@@ -235,31 +248,58 @@ describeWith("nats-server", natsServerPath, "storage on NATS", () => {
     expect(seen).toHaveLength(messages + 1);
   });
 
-  onOwnServer(
-    "a server that is out of space says so, and heals",
-    { jetstream: "max_file_store: 2MB" },
-    async (stage) => {
-      let handled = 0;
-      const bus = await stage.instance((bus) => bus.group("g").on(Keyed, () => handled++));
-      expect(await fill(bus)).toMatchObject({ code: "BROKER_FULL" });
-      await until(() => /broker is full/.test(bus.health().problems.join()));
-      await withClient(stage.broker.url, (jsm) => jsm.streams.purge(`LANEBUS_EVENTS_${stage.namespace}`));
-      await publishSteps(bus, keysNamed(20), 1);
-      await until(() => handled === 20 && bus.health().ok);
+  const SMALL = {
+    server: { jetstream: "max_file_store: 8MB" },
+    account: {
+      config: "accounts { A { jetstream { max_file: 8MB }, users: [{ user: a, password: p }] } }\nno_auth_user: a",
     },
-  );
+  };
+
+  for (const [what, setup] of Object.entries(SMALL)) {
+    onOwnServer(`a backlog that fills its ${what} is still consumed, and then makes room`, setup, async (stage) => {
+      const publisher = stage.bus({ retention: 0 });
+      publisher.group("g").on("*", () => {});
+      await publisher.setup();
+      await publishSteps(publisher, keysNamed(20), 1);
+      const isStored = (size: number) =>
+        publisher.publish(Bulky, "x".repeat(size)).then(
+          () => true,
+          (error: LanebusError) => (error.code === "BROKER_FULL" ? false : Promise.reject(error)),
+        );
+      let stored = 20;
+      while (await isStored(900_000)) stored++;
+      // This one goes on taking whatever room there is.
+      const finish = steadily(5, async () => (await isStored(10_000)) && stored++);
+      while (await isStored(0)) stored++;
+      let handled = 0;
+      await stage.instance((bus) => bus.group("g").on("*", () => handled++));
+      await until(() => handled >= stored);
+      await finish();
+      await until(() => isStored(900_000));
+      expect(stage.codes()).not.toContain("OWNERSHIP_LOST");
+    });
+  }
+
+  onOwnServer("a server that other software fills says so, and heals", SMALL.server, async (stage) => {
+    let handled = 0;
+    const bus = await stage.instance((bus) => bus.group("g").on(Keyed, () => handled++));
+    await fillForeignStream(stage);
+    await until(() => /broker is full/.test(bus.health().problems.join()));
+    await withClient(stage.broker.url, (jsm) => jsm.streams.purge("FOREIGN"));
+    await publishSteps(bus, keysNamed(20), 1);
+    await until(() => handled === 20 && bus.health().ok);
+  });
 
   onOwnServer(
-    "a server that is out of space heals unaided once its events are past their retention",
+    "a server too small for a reserve heals once its events are past their retention",
     { jetstream: "max_file_store: 2MB" },
     async (stage) => {
       let handled = 0;
       const bus = await stage.instance((bus) => bus.group("g").on(Keyed, () => handled++), { retention: 8000 });
-      const filler = stage.bus({ namespace: "filler" });
       await bus.publish(Bulky, "x".repeat(900_000));
       // Time for the group to store that it has passed the event.
       await sleep(1000);
-      expect(await fill(filler)).toMatchObject({ code: "BROKER_FULL" });
+      await fillForeignStream(stage);
       await until(async () => (await stateOf(stage)).messages === 0);
       await publishSteps(bus, keysNamed(20), 1);
       await until(() => handled === 20 && bus.health().ok);

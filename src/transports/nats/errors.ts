@@ -14,6 +14,7 @@ export const ApiCode = {
   notEnabledForAccount: 10039,
   sequenceNotFound: 10043,
   storageExceeded: 10047,
+  messageExceedsMaximum: 10054,
   deleteFailed: 10057,
   streamNameInUse: 10058,
   streamNotFound: 10059,
@@ -29,6 +30,8 @@ const FULL: readonly number[] = [
   ApiCode.insufficientResources,
   ApiCode.storageExceeded,
 ];
+
+const FULL_REMEDY = "Let the groups catch up, lower the retention, or give it more room.";
 
 function* causesOf(error: unknown): Generator<Error> {
   for (let cause = error; cause instanceof Error; cause = cause.cause) yield cause;
@@ -55,8 +58,12 @@ export function translate(error: unknown): LanebusError {
     }
     if (!(cause instanceof JetStreamApiError)) continue;
     if (FULL.includes(cause.code) || (cause.code === ApiCode.storeFailed && /maximum/.test(cause.message))) {
-      const remedy = "Let the groups catch up, lower the retention, or give it more room.";
-      return new LanebusError("BROKER_FULL", `The broker is full: ${said}. ${remedy}`, options);
+      return new LanebusError("BROKER_FULL", `The broker is full: ${said}. ${FULL_REMEDY}`, options);
+    }
+    // See `Reserve`.
+    if (cause.code === ApiCode.messageExceedsMaximum) {
+      const why = "lanebus sets max_msg_size: 1 on its streams while the server or account is out of storage";
+      return new LanebusError("BROKER_FULL", `The broker is full: ${said}, since ${why}. ${FULL_REMEDY}`, options);
     }
     if (cause.code === ApiCode.noSuitablePeers) {
       return new LanebusError("UNAVAILABLE", `${said}. Start more servers, or lower "replicas".`, options);

@@ -1,11 +1,12 @@
 import type { PubAck } from "@nats-io/jetstream";
-import { LanebusError } from "../../errors.ts";
+import { hasCode, LanebusError } from "../../errors.ts";
+import { ignore } from "../../support/async.ts";
 import type { Ledger, Stored } from "../../transport/log/ledger.ts";
 import { ApiCode, hasApiCode } from "./errors.ts";
 import { Header, type Names } from "./names.ts";
 import type { Session } from "./session.ts";
 import type { Streams } from "./streams.ts";
-import { headersOf, type Writer } from "./writer.ts";
+import { headersOf, type Message, type Receipt, type Writer } from "./writer.ts";
 
 const CLOCK_KEY = "clock";
 /**
@@ -21,13 +22,15 @@ export class NatsLedger implements Ledger {
   readonly #names: Names;
   readonly #streams: Streams;
   readonly #writer: Writer;
+  readonly #makeRoom: () => Promise<void>;
   #clockOffset = Date.now() - performance.now();
 
-  constructor(session: Session, names: Names, streams: Streams, writer: Writer) {
+  constructor(session: Session, names: Names, streams: Streams, writer: Writer, makeRoom: () => Promise<void>) {
     this.#session = session;
     this.#names = names;
     this.#streams = streams;
     this.#writer = writer;
+    this.#makeRoom = makeRoom;
   }
 
   now(): number {
@@ -37,7 +40,8 @@ export class NatsLedger implements Ledger {
   /** Before 2.10, the only way to ask a server the time is to have it stamp a message. */
   async setClock(): Promise<void> {
     const subject = this.#subject(CLOCK_KEY);
-    await this.#writer.writeOne({ subject, body: "", headers: undefined });
+    const receipt = await this.#send({ subject, body: "", headers: undefined });
+    if (receipt instanceof LanebusError) throw receipt;
     const stamped = await this.#streams.get("state", { last_by_subj: subject });
     // The stamp is a little old by now, so this clock errs late, and nothing falls due or expires early.
     if (stamped) this.#clockOffset = stamped.time.getTime() - performance.now();
@@ -77,10 +81,17 @@ export class NatsLedger implements Ledger {
 
   async #write(key: string, body: string, revision: number, id: string | undefined): Promise<PubAck | undefined> {
     const headers = headersOf({ [Header.expectedRevision]: revision, [Header.messageId]: id });
-    const [receipt] = await this.#writer.write([{ subject: this.#subject(key), body, headers }]);
+    const receipt = await this.#send({ subject: this.#subject(key), body, headers });
     if (!(receipt instanceof LanebusError)) return receipt?.json<PubAck>();
     if (hasApiCode(receipt, ApiCode.wrongLastSequence, ApiCode.wrongLastSequenceInFlight)) return undefined;
     throw receipt;
+  }
+
+  async #send(message: Message): Promise<Receipt | undefined> {
+    const [receipt] = await this.#writer.write([message]);
+    if (!hasCode(receipt, "BROKER_FULL")) return receipt;
+    await this.#makeRoom().catch(ignore);
+    return (await this.#writer.write([message]))[0];
   }
 
   #subject(key: string): string {

@@ -1,6 +1,7 @@
 import { LanebusError } from "../../errors.ts";
 import { ignore, singleFlight } from "../../support/async.ts";
 import { type Cancel, idlyAfter } from "../../support/time.ts";
+import { together } from "../../transport/duty.ts";
 import {
   type Census,
   type Log,
@@ -32,6 +33,7 @@ import { Header, Names } from "./names.ts";
 import type { ResolvedOptions } from "./options.ts";
 import { Parts } from "./parts.ts";
 import { NatsQueue } from "./queue.ts";
+import { Reserve } from "./reserve.ts";
 import { Session } from "./session.ts";
 import type { Slice } from "./slice.ts";
 import { NatsSource } from "./source.ts";
@@ -55,6 +57,7 @@ export class NatsLog implements Log {
   readonly #writer: Writer;
   readonly #settings: OpenSettings;
   readonly #parts: Parts;
+  readonly #reserve: Reserve;
   #cancelClockCheck: Cancel = ignore;
 
   private constructor(session: Session, options: ResolvedOptions, settings: OpenSettings) {
@@ -63,8 +66,9 @@ export class NatsLog implements Log {
     this.#names = new Names(settings.namespace);
     this.#streams = new Streams(session, this.#names, options, settings, () => this.#brokerTime());
     this.#writer = new Writer(session, this.#streams.heal);
-    this.ledger = new NatsLedger(session, this.#names, this.#streams, this.#writer);
     const maxPayload = session.nc.info?.max_payload ?? DEFAULT_MAX_PAYLOAD;
+    this.#reserve = new Reserve(this.#names, this.#streams, this.#writer, maxPayload);
+    this.ledger = new NatsLedger(session, this.#names, this.#streams, this.#writer, this.#reserve.spend);
     this.#parts = new Parts(this.#names, this.#streams, this.#writer, maxPayload);
     // On a server with a low limit, a long note splits a dead letter instead.
     this.maxEventSize = maxPayload - Math.min(MAX_NOTE_SIZE, Math.ceil(maxPayload / 8));
@@ -95,6 +99,7 @@ export class NatsLog implements Log {
       Object.assign(messages[index] as Message, await this.#parts.split({ body, note }, token));
     }
     const receipts = await this.#writer.write(messages);
+    this.#reserve.appended(batch);
     return receipts.map((receipt) => (receipt instanceof LanebusError ? receipt : undefined));
   }
 
@@ -137,7 +142,8 @@ export class NatsLog implements Log {
 
   forwardDelayed(tenure: Tenure): Promise<void> {
     const parts = { session: this.#session, names: this.#names, streams: this.#streams, writer: this.#writer };
-    return new Forwarder({ ...parts, ledger: this.ledger, report: this.#settings.report }).run(tenure);
+    const forwarder = new Forwarder({ ...parts, ledger: this.ledger, report: this.#settings.report });
+    return together(tenure, (duty) => [forwarder.run(duty), this.#reserve.tendOften(duty.draining)]);
   }
 
   async close(): Promise<void> {

@@ -120,6 +120,10 @@ export class Streams {
     return this.#session.call(() => jsm.streams.info(this.#names.stream(kind), options)).catch(this.rethrow);
   }
 
+  update(kind: StreamKind, config: Partial<StreamConfig>): Promise<StreamInfo> {
+    return this.#session.call(() => this.#session.jsm.streams.update(this.#names.stream(kind), config));
+  }
+
   get(kind: StreamKind, lookup: Lookup): Promise<StoredMsg | undefined> {
     return getMessage(this.#session, this.#names.stream(kind), lookup).catch(this.rethrow);
   }
