@@ -82,7 +82,7 @@ export interface OutboxStats {
 export interface Lease {
   /** New for each claim. */
   readonly holder: string;
-  /** The first names the lease. */
+  /** Two leases that share one cannot be held at once. */
   readonly targets: readonly [string, ...string[]];
   readonly duration: number;
 }
@@ -102,7 +102,7 @@ export interface OutboxTable {
   /** The first rows that are due, in order. A delayed row stands where its delay ends. */
   read(lease: Lease, limit: number, skip: Skip): Promise<OutboxRow[]>;
   /**
-   * Deletes rows that were sent, forgets the earlier terms, and may give the lease back. False, with nothing done, if
+   * Deletes rows that were sent, forgets the earlier terms, and may give the lease back. False, with none deleted, if
    * the lease has been claimed since: the successor may have stepped a key back, and needs the rows to run it forward.
    */
   settle(lease: Lease, sent: readonly string[], giveBack: boolean): Promise<boolean>;

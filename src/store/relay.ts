@@ -116,7 +116,8 @@ export class Relay {
     if (connection.problem()) return false;
     const sendUntil = performance.now() + SENDING_TIME;
     const deadline = connection.now() + LEASE_TIME - CLOCK_MARGIN;
-    const lease = { holder: newToken(), targets: this.#targets, duration: LEASE_TIME };
+    // A group can be added while the round is under way.
+    const lease: Lease = { holder: newToken(), targets: [...this.#targets], duration: LEASE_TIME };
     const [term, ...lapsed] = await this.#table.claim(lease);
     if (term === undefined) return false;
     this.#restsUntil = performance.now() + LEASE_TIME + PAUSE_AFTER_FAULT;

@@ -93,6 +93,27 @@ describeWith("postgres", postgresPath, "the relay", () => {
     expect(numbers(heard)).toEqual([1, 2, 3, 1, 2, 3, 4]);
   });
 
+  it.concurrent("lets one relay at a time have a target's rows, whatever other targets each serves", async () => {
+    await using desk = await Desk.on(db.server, memory());
+    const session = postgresStore(desk.pool).session(desk.namespace, false);
+    const { outbox } = session;
+    await session.ready();
+    const draft = { type: "t", key: "a", to: undefined, delay: undefined, token: "1", body: "{}" };
+    const tx = await desk.pool.connect();
+    await tx.query("BEGIN");
+    await outbox.write(tx, ["old"], draft);
+    await tx.query("COMMIT").finally(() => tx.release());
+    const lease = (holder: string, ...targets: [string, ...string[]]) => ({ holder, targets, duration: 60_000 });
+
+    expect(await outbox.claim(lease("A", "old"))).toEqual(["A"]);
+    expect(await outbox.claim(lease("B", "new", "old"))).toEqual([]);
+    expect(await outbox.settle(lease("A", "old"), [], true)).toBe(true);
+    expect(await outbox.claim(lease("C", "new", "old"))).toEqual(["C", "A"]);
+    expect(await outbox.claim(lease("D", "old"))).toEqual([]);
+    expect(await outbox.settle(lease("C", "new", "old"), [], true)).toBe(true);
+    expect(await outbox.claim(lease("E", "old"))).toEqual(["E", "C"]);
+  });
+
   it.concurrent("makes no key skip when the broker has forgotten only some of what it is sent again", async () => {
     const broker = memory();
     await using desk = await Desk.on(db.server, broker);

@@ -47,18 +47,25 @@ export class PostgresOutbox extends Writer implements OutboxTable {
     this.#leases = `${database.schema}.outbox_leases`;
   }
 
+  /**
+   * Each target has a row. A term goes on only from one lease of a single target to the next, since every row of a lease
+   * must name its term. A race can win some of the rows, which then run out.
+   */
   async claim({ targets, holder, duration }: Lease): Promise<string[]> {
     const text = `
       INSERT INTO ${this.#leases} AS lease (namespace, target, holder, expires_at, terms)
-      SELECT $1::text, ($2::text[])[1], $3::text, now() + $4::integer * interval '1 millisecond', ARRAY[$3::text]
-      WHERE NOT EXISTS (SELECT FROM ${this.#leases} WHERE namespace = $1 AND target = $2[1] AND expires_at > now())
+      SELECT $1::text, leased, $3::text, now() + $4::integer * interval '1 millisecond', ARRAY[$3::text]
+      FROM unnest($2::text[]) leased
+      WHERE NOT EXISTS (SELECT FROM ${this.#leases} WHERE namespace = $1 AND target = ANY($2) AND expires_at > now())
         AND EXISTS (${this.#firstDue("1")})
+      ORDER BY leased
       ON CONFLICT (namespace, target) DO UPDATE SET holder = excluded.holder, expires_at = excluded.expires_at,
-        terms = CASE WHEN lease.expires_at = '-infinity' AND lease.terms <> '{}' THEN lease.terms
+        terms = CASE WHEN lease.expires_at = '-infinity' AND lease.terms <> '{}' AND cardinality($2) = 1 THEN lease.terms
           ELSE excluded.terms || lease.terms END
       WHERE lease.expires_at <= now()
       RETURNING to_json(terms)`;
-    return JSON.parse((await this.#query(text, targets, holder, duration))[0]?.[0] ?? "[]");
+    const won = await this.#query<[terms: string]>(text, targets, holder, duration);
+    return won.length < targets.length ? [] : [...new Set(won.flatMap(([terms]): string[] => JSON.parse(terms)))];
   }
 
   async read({ targets }: Lease, limit: number, { stuck, through }: Skip): Promise<OutboxRow[]> {
@@ -76,11 +83,13 @@ export class PostgresOutbox extends Writer implements OutboxTable {
   async settle({ targets, holder }: Lease, sent: readonly string[], giveBack: boolean): Promise<boolean> {
     const text = `
       WITH held AS (
-        UPDATE ${this.#leases} SET terms = terms[1:1], expires_at = CASE WHEN $5 THEN '-infinity' ELSE expires_at END
-        WHERE namespace = $1 AND target = $2 AND holder = $3 RETURNING holder
-      ), sent AS (DELETE FROM ${this.#rows} WHERE id = ANY($4::bigint[]) AND EXISTS (SELECT FROM held))
-      SELECT holder FROM held`;
-    return (await this.#query(text, targets[0], holder, sent, giveBack)).length > 0;
+        UPDATE ${this.#leases} SET terms = terms[1:1],
+          expires_at = CASE WHEN NOT $5 THEN expires_at WHEN cardinality($2::text[]) = 1 THEN '-infinity' ELSE now() END
+        WHERE namespace = $1 AND target = ANY($2) AND holder = $3 RETURNING holder
+      ), whole AS (SELECT count(*) FROM held HAVING count(*) = cardinality($2)),
+      sent AS (DELETE FROM ${this.#rows} WHERE id = ANY($4::bigint[]) AND EXISTS (SELECT FROM whole))
+      SELECT * FROM whole`;
+    return (await this.#query(text, targets, holder, sent, giveBack)).length > 0;
   }
 
   async refuse(id: string, { code, message }: Refusal): Promise<boolean> {
