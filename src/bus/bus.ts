@@ -1,5 +1,5 @@
 import type { GroupRef, InTransaction, Outlet, Publishing } from "../consume/context.ts";
-import { Throughput } from "../consume/pace.ts";
+import { ReadBudget } from "../consume/pace.ts";
 import { consoleLogger, Reporter } from "../consume/reporter.ts";
 import { busStopped, hasCode, LanebusError } from "../errors.ts";
 import { anEvent, type EventDefinition } from "../event/define.ts";
@@ -76,7 +76,7 @@ class LaneBus implements Bus {
   readonly #links = new Map<Transport, Link>();
   readonly #home: Link;
   readonly #storage: Storage | undefined;
-  readonly #throughput = new Throughput();
+  readonly #readBudget = new ReadBudget();
   readonly #groups = new Map<string, LocalGroup>();
   #everywhere: Destination;
   #starting: Promise<void> | undefined;
@@ -122,7 +122,7 @@ class LaneBus implements Bus {
       reporter: this.#reporter.forGroup(name, [options.hooks, ...this.#middleware.map((each) => each.watch?.(name))]),
       clock: this.#options.clock ?? systemClock,
       identity: { id: this.#id, service: this.#service },
-      throughput: this.#throughput,
+      readAllowance: this.#readBudget.addGroup(),
       outlet: this.#dispatch,
       openInbox: storage && (() => storage.inbox(name, this.#dispatch)),
       middleware: this.#middleware,

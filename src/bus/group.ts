@@ -47,7 +47,7 @@ export interface GroupStatus extends ConsumerStatus {
   state: "new" | "consuming" | "paused" | "stopped";
 }
 
-type Wiring = Pick<ConsumerSettings, "reporter" | "outlet" | "clock" | "throughput"> & {
+type Wiring = Pick<ConsumerSettings, "reporter" | "outlet" | "clock" | "readAllowance"> & {
   readonly middleware: readonly Middleware[];
   readonly identity: Identity;
   readonly openInbox: (() => Promise<Inbox>) | undefined;

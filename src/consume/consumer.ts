@@ -11,7 +11,6 @@ import type { Job } from "./job.ts";
 import { Lanes } from "./lanes.ts";
 import { Mover } from "./mover.ts";
 import { sendOverflowAway, takeOverflow } from "./overflow.ts";
-import { Throughput, type Totals } from "./pace.ts";
 import { Pool } from "./pool.ts";
 import { attemptLimit } from "./retry.ts";
 import { Route, windowOf } from "./route.ts";
@@ -37,7 +36,6 @@ export class Consumer {
   readonly #connection: Connection;
   readonly #routes = new Set<Route>();
   readonly #released = new Bell();
-  readonly #totals: Totals;
   readonly #intake: Intake;
   readonly #pool: Pool;
   readonly #breaker: Breaker;
@@ -53,7 +51,6 @@ export class Consumer {
   constructor(settings: ConsumerSettings, connection: Connection) {
     this.#settings = settings;
     this.#connection = connection;
-    this.#totals = { group: new Throughput(), bus: settings.throughput };
     this.#intake = new Intake(settings, connection);
     const { clock, flow, rateLimit } = settings;
     this.#limit = flow && rateLimit && new flow.RateLimit(rateLimit, clock, this.#reconsider);
@@ -114,10 +111,10 @@ export class Consumer {
   }
 
   readonly consume = async (claim: Claim): Promise<void> => {
-    const { concurrency, largestBatch } = this.#settings;
+    const { concurrency, largestBatch, readAllowance } = this.#settings;
     const { partitions } = this.#connection;
     const share = Math.ceil((concurrency * (largestBatch || 1)) / (claim.partition === undefined ? 1 : partitions));
-    const route = new Route(claim, windowOf(claim, partitions, concurrency), share, this.#totals, this.#demand);
+    const route = new Route(claim, windowOf(claim, partitions, concurrency), share, readAllowance, this.#demand);
     this.#routes.add(route);
     this.#cancelSlowCheck ??= watchForSlowHandlers(this.#pool.running, this.#settings);
     onAbort(claim.draining, () => this.#close(route));

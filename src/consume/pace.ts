@@ -5,7 +5,7 @@ const SMALLEST_READ = 8;
 const SHARED_BUDGET = 2048;
 
 /** A moving count of the events settled in the last `READ_SPAN`. */
-export class Throughput {
+class Throughput {
   #recent = 0;
   #measuredAt = performance.now();
 
@@ -15,12 +15,32 @@ export class Throughput {
     this.#measuredAt = now;
     return this.#recent;
   }
+
+  isCurrent(now: number): boolean {
+    return now - this.#measuredAt < READ_SPAN;
+  }
 }
 
-/** What a route's throughput is a part of. */
-export interface Totals {
-  readonly group: Throughput;
-  readonly bus: Throughput;
+/** Counts more of a group's settled events, and gives the part of its recent work that it may read ahead, up to 1. */
+export type ReadAllowance = (settled: number, now: number) => number;
+
+/** Shares read-ahead between the groups of a bus, by how much of its work each does. */
+export class ReadBudget {
+  readonly #bus = new Throughput();
+  readonly #groups: Throughput[] = [];
+
+  addGroup(): ReadAllowance {
+    const throughput = new Throughput();
+    this.#groups.push(throughput);
+    return (settled, now) => {
+      const group = throughput.add(settled, now);
+      const byWork = Math.max(group, SHARED_BUDGET) / this.#bus.add(settled, now);
+      if (byWork >= 1) return 1;
+      // Small reads make a group slow, which would keep its reads small. So it may always have an equal share.
+      const busyGroups = this.#groups.reduce((count, each) => count + Number(each.isCurrent(now)), 0);
+      return Math.min(1, Math.max(byWork, SHARED_BUDGET / busyGroups / group));
+    };
+  }
 }
 
 /** Sizes a route's reads by how fast it gets through them, and by how much of the bus's work other groups do. */
@@ -30,13 +50,13 @@ export class Pace {
   readonly #least: number;
   readonly #most: number;
   readonly #own = new Throughput();
-  readonly #totals: Totals;
+  readonly #allowance: ReadAllowance;
   #settled = 0;
 
-  constructor(least: number, most: number, totals: Totals) {
+  constructor(least: number, most: number, allowance: ReadAllowance) {
     this.#least = Math.min(Math.max(least, SMALLEST_READ), most);
     this.#most = most;
-    this.#totals = totals;
+    this.#allowance = allowance;
     this.readSize = this.#least;
   }
 
@@ -47,10 +67,8 @@ export class Pace {
   measure(): void {
     const now = performance.now();
     const own = this.#own.add(this.#settled, now);
-    const group = this.#totals.group.add(this.#settled, now);
-    const bus = this.#totals.bus.add(this.#settled, now);
+    const part = this.#allowance(this.#settled, now);
     this.#settled = 0;
-    const part = Math.min(1, Math.max(group, SHARED_BUDGET) / bus);
     this.readSize = Math.min(Math.max(Math.ceil(own * part), this.#least), this.#most);
   }
 }

@@ -1,7 +1,7 @@
 import { Bell } from "../support/async.ts";
 import type { Claim, Room } from "../transport/port.ts";
 import type { Job } from "./job.ts";
-import { Pace, type Totals } from "./pace.ts";
+import { Pace, type ReadAllowance } from "./pace.ts";
 import { Reruns } from "./rerun.ts";
 
 const MIB = 1024 * 1024;
@@ -42,11 +42,11 @@ export class Route {
   readonly #demand: (route: Route) => number;
 
   /** `demand` gives the number of events that are wanted now, whatever the window. `share` is the number that keeps this route's part of the slots at work. */
-  constructor(claim: Claim, window: Room, share: number, totals: Totals, demand: (route: Route) => number) {
+  constructor(claim: Claim, window: Room, share: number, allowance: ReadAllowance, demand: (route: Route) => number) {
     this.claim = claim;
     this.window = window;
     this.reruns = new Reruns(window.events);
-    this.pace = new Pace(2 * share, Math.ceil(window.events / 4), totals);
+    this.pace = new Pace(2 * share, Math.ceil(window.events / 4), allowance);
     this.#demand = demand;
   }
 

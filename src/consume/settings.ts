@@ -6,7 +6,7 @@ import type { Awaitable } from "../support/async.ts";
 import type { Clock } from "../support/clock.ts";
 import type { Layer } from "../support/compose.ts";
 import type { BatchContext, Context, Outlet } from "./context.ts";
-import type { Throughput } from "./pace.ts";
+import type { ReadAllowance } from "./pace.ts";
 import type { Reporter } from "./reporter.ts";
 import type { RetryOptions } from "./retry.ts";
 import type { VersionGate } from "./version-gate.ts";
@@ -79,8 +79,7 @@ export interface ConsumerSettings {
   readonly rateLimit: RateLimitOptions | undefined;
   /** Loaded only if one of those two needs it. */
   readonly flow: Flow | undefined;
-  /** Of all the bus's groups together. */
-  readonly throughput: Throughput;
+  readonly readAllowance: ReadAllowance;
   readonly clock: Clock;
   readonly reporter: Reporter;
   readonly outlet: Outlet;

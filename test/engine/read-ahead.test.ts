@@ -6,7 +6,7 @@ import { Keyed, keysNamed, newBus, publishSteps, statusOf, tick, useRig, wait } 
 useRig();
 
 /** A group, with the size of each read of a partition. */
-function watchedGroup(options: GroupOptions = {}) {
+function watchedGroup(options: GroupOptions = {}, latency = 0) {
   const { open } = MemoryTrack.prototype;
   const reads: number[] = [];
   vi.spyOn(MemoryTrack.prototype, "open").mockImplementation(async function (this: MemoryTrack, after, stop) {
@@ -16,6 +16,7 @@ function watchedGroup(options: GroupOptions = {}) {
       async read(room) {
         const entries = await reader.read(room);
         reads.push(entries.length);
+        if (latency) await wait(latency);
         return entries;
       },
     };
@@ -79,4 +80,16 @@ it("reads less far ahead for each group when many are busy", async () => {
   const handled = bus.health().groups.reduce((sum, status) => sum + status.handled, 0);
   expect(handled).toBe(12_800);
   expect(reads.reduce((sum, size) => sum + size) - handled).toBeLessThan(4000);
+});
+
+it("lets a group with one hot key catch up beside a far busier one, on a distant broker", async () => {
+  const { bus, group } = watchedGroup({}, 50);
+  const Other = defineEvent("other");
+  group.on(Keyed, () => {});
+  bus.group("busy", { from: "beginning", concurrency: 512 }).on(Other, () => {});
+  await publishSteps(bus, ["hot"], 2000);
+  await Promise.all(Array.from({ length: 45_000 }, (_, n) => bus.publish(Other, {}, { key: `k${n}` })));
+  await bus.start();
+  await tick(700);
+  expect(statusOf(bus).handled).toBeGreaterThan(500);
 });
