@@ -1,8 +1,9 @@
 import fc from "fast-check";
-import { describe, expect, it } from "vitest";
+import { describe, expect, it, vi } from "vitest";
 import { z } from "zod";
 import { type BatchContext, type BatchOptions, type Bus, defineEvent, PermanentError } from "../../src/index.ts";
 import type { Step } from "../../src/testing/conformance/rig.ts";
+import { Progress } from "../../src/transport/log/progress.ts";
 import { MemoryLog } from "../../src/transports/memory/log.ts";
 import { Line } from "./faulty-broker.ts";
 import {
@@ -295,24 +296,30 @@ describe("with the version gate", () => {
   });
 
   it.each([
-    { early: 1, first: ["a1", "a2", "a3"] },
-    { early: 200, first: ["a3", "a4", "a5"] },
-  ])("has the next owner rerun such a batch before $early early versions, or not at all", async ({ early, first }) => {
-    let broken = true;
-    const { bus, define, calls, publish } = await gated({ size: 2 }, () => broken && fail());
-    publish("a", range(early, 3));
-    await tick(1000);
-    publish("a", [1, 2]);
-    await tick(1000);
-    await bus.stop();
-    broken = false;
-    calls.length = 0;
-    await started(define);
-    await tick(1000);
-    const seen = calls.join(" ").split(" ");
-    expect(seen.slice(0, 3)).toEqual(first);
-    expect(seen).toEqual(range(seen.length, early + 3 - seen.length).map((n) => `a${n}`));
-  });
+    { readsToFailed: true, first: ["a1", "a2", "a3"] },
+    { readsToFailed: false, first: ["a3", "a4", "a5"] },
+  ])(
+    "has the next owner rerun such a batch before early versions, or not at all: %o",
+    async ({ readsToFailed, first }) => {
+      // As on RabbitMQ, where a first read may end before the events that failed.
+      if (!readsToFailed) vi.spyOn(Progress.prototype, "lastFailed").mockReturnValue(0);
+      const early = 200;
+      let broken = true;
+      const { bus, define, calls, publish } = await gated({ size: 2 }, () => broken && fail());
+      publish("a", range(early, 3));
+      await tick(1000);
+      publish("a", [1, 2]);
+      await tick(1000);
+      await bus.stop();
+      broken = false;
+      calls.length = 0;
+      await started(define);
+      await tick(1000);
+      const seen = calls.join(" ").split(" ");
+      expect(seen.slice(0, 3)).toEqual(first);
+      expect(seen).toEqual(range(seen.length, early + 3 - seen.length).map((n) => `a${n}`));
+    },
+  );
 
   it("has the next owner rerun every version of a batch that saved and failed", async () => {
     const { bus, define, calls, publish } = await gated(

@@ -143,6 +143,17 @@ it("keeps an early version behind the retry of one that saved and failed, when a
   expect(seen).toEqual([1, 2, 2, 3]);
 });
 
+it.each([1, 200])("has the next instance run such a retry before %i early versions", async (early) => {
+  const { bus, stored, publish } = await gated({}, ({ version }) => version === 2 && fail());
+  await publish(...range(early, 3), 1, 2);
+  await bus.stop();
+  const seen: number[] = [];
+  const gate = { currentVersion: (key: string) => stored.get(key), firstVersion: 1 };
+  await started((bus) => bus.group("g").on(Versioned, ({ key, n }) => stored.set(key, n) && seen.push(n), gate));
+  await tick(1000);
+  expect(seen).toEqual(range(early + 1, 2));
+});
+
 it.each(["on", "onBatch"] as const)(
   "%s: reruns versions that were saved when a stop cut them short",
   async (method) => {

@@ -47,15 +47,23 @@ export class Progress {
     return this.#attempts.size === 0 ? 0 : (this.#attempts.get(position) ?? 0);
   }
 
+  /** The highest position with a failed attempt, or 0. */
+  lastFailed(): number {
+    let last = 0;
+    for (const position of this.#attempts.keys()) last = Math.max(last, position);
+    return last;
+  }
+
   setAttempts(position: number, attempts: number): void {
     this.#attempts.set(position, attempts);
   }
 
   snapshot(): Snapshot {
     const snapshot: Snapshot = { position: this.position, pending: [], attempts: Object.fromEntries(this.#attempts) };
+    const listedThrough = Math.max(this.#highestAck, this.lastFailed());
     for (const position of this.#unsettled) {
-      if (position > this.#highestAck) {
-        // Nothing from here on is acked, so it can be read again in one sweep and need not be listed.
+      if (position > listedThrough) {
+        // Nothing from here on is acked or has failed, so it can be read again in one sweep and need not be listed.
         snapshot.position = position - 1;
         break;
       }

@@ -26,7 +26,7 @@ export class TrackClaim extends BaseClaim implements Claim {
   readonly #setup: TrackSetup;
   readonly #readers: Reopening<Reader>;
   readonly #pending: number[];
-  #fetchSize = FIRST_FETCH;
+  #largest: number | undefined;
   #suspectsLeft = MAX_SUSPECTS;
   /** Unheard entries in the last read. They cost no handler, so the next read asks for more. */
   #skipped = 0;
@@ -42,8 +42,8 @@ export class TrackClaim extends BaseClaim implements Claim {
 
   async read(room: Room): Promise<readonly Delivery[]> {
     const { progress, hears, changed } = this.#setup;
-    while (this.#pending.length > 0 && this.mayRead) {
-      const entries = await this.#fetchPending(room);
+    if (this.#pending.length > 0) {
+      const entries = await this.#readPending(room);
       if (entries.length > 0) return entries;
     }
     const heard: Entry[] = [];
@@ -85,17 +85,34 @@ export class TrackClaim extends BaseClaim implements Claim {
     return this.#readers.close();
   }
 
+  /** Goes on to the last entry that failed, if that fits, so that no early version overtakes a rerun that is unread. */
+  async #readPending(room: Room): Promise<Entry[]> {
+    const lastFailed = this.#setup.progress.lastFailed();
+    const entries: Entry[] = [];
+    let { bytes } = room;
+    while (this.#pending.length > 0 && this.mayRead) {
+      const failedAhead = (this.#pending[0] as number) <= lastFailed;
+      const events = room.events + (failedAhead ? (room.spare ?? 0) : 0) - entries.length;
+      if (entries.length > 0 && !(failedAhead && events > 0 && bytes > 0)) break;
+      for (const entry of await this.#fetchPending({ events, bytes })) {
+        entries.push(entry);
+        bytes -= entry.body.length;
+      }
+    }
+    return entries;
+  }
+
   async #fetchPending(room: Room): Promise<Entry[]> {
     const { track, progress } = this.#setup;
-    const positions = this.#pending.splice(0, Math.min(this.#fetchSize, room.events));
+    // Sizes are unknown until fetched, so each fetch goes by the largest of the last one.
+    const fitting = this.#largest === undefined ? FIRST_FETCH : Math.max(1, Math.floor(room.bytes / this.#largest));
+    const positions = this.#pending.splice(0, Math.min(fitting, LARGEST_FETCH, room.events));
     const entries = await this.#readers.use(() => track.fetch(positions));
     if (!entries) return [];
     const found = new Set(entries.map((entry) => entry.position));
     for (const position of positions) if (!found.has(position)) progress.ack(position);
     if (found.size < positions.length) this.#setup.changed();
-    // Sizes are unknown until fetched, so the next fetch goes by the largest of this one.
-    const largest = Math.max(1, ...entries.map((entry) => entry.body.length));
-    this.#fetchSize = Math.max(1, Math.min(LARGEST_FETCH, Math.floor(room.bytes / largest)));
+    this.#largest = Math.max(1, ...entries.map((entry) => entry.body.length));
     return entries;
   }
 }
