@@ -169,6 +169,38 @@ export function describeExternalQueue({ scenario, server }: OnRabbit) {
       expect(seen).toEqual([1, 2, 3]);
     });
 
+    scenario("with a key keeps the order of moved messages after their queue was counted as empty", async (stage) => {
+      const external = await fillWorn(stage, [1, 2, 3]);
+      await fillLimited(stage, [4]);
+      const options = { external, key: () => "k" };
+      const firsts: unknown[] = [];
+      const stall = (bus: Bus) =>
+        bus.group("g", options).on("*", (n, { signal }) => {
+          firsts.push(n);
+          return sleep(600_000, signal);
+        });
+      let slowAnswers = 2;
+      const connection = await connectWith(server().url, (channel) => {
+        const check = channel.checkQueue.bind(channel);
+        return {
+          checkQueue: async (queue) =>
+            queue.endsWith("/rescued") && slowAnswers-- > 0
+              ? { queue, messageCount: 0, consumerCount: 0 }
+              : check(queue),
+        };
+      });
+      for (const [round, transport] of [rabbitmq(server().url), rabbitmq({ connection })].entries()) {
+        const bus = await stage.instance(stall, { transport });
+        await until(() => firsts.length > round);
+        await bus.stop({ timeout: 0 });
+      }
+      await connection.close();
+      const seen: unknown[] = [];
+      await stage.instance((bus) => bus.group("g", options).on("*", (n) => seen.push(n)));
+      await until(() => seen.length >= 4);
+      expect({ firsts, seen }).toEqual({ firsts: [1, 1], seen: [1, 2, 3, 4] });
+    });
+
     scenario("with a key leaves no queue behind when its group is deleted as its reader starts", async (stage) => {
       const external = await fill(stage, "classic", []);
       const [reached, deleted] = [latch(), latch()];

@@ -1,4 +1,5 @@
-import { existsSync, mkdtempSync, readdirSync, rmdirSync } from "node:fs";
+import fs, { existsSync, mkdtempSync, readdirSync, rmdirSync } from "node:fs";
+import { syncBuiltinESMExports } from "node:module";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import type { Message } from "amqplib";
@@ -15,6 +16,8 @@ import type { Wire } from "../../src/transports/rabbitmq/wire.ts";
 afterEach(() => {
   vi.useRealTimers();
   vi.unstubAllEnvs();
+  vi.restoreAllMocks();
+  syncBuiltinESMExports();
 });
 
 describe("the options of rabbitmq()", () => {
@@ -121,14 +124,16 @@ describe("a spool", () => {
   function openSpool() {
     const ending = new AbortController();
     const errors: Error[] = [];
-    const spool = new Spool({ ended: ending.signal } as Wire, 1, (error) => errors.push(error));
-    return { spool, errors, end: () => ending.abort() };
+    const wire = { ended: ending.signal, close: async (reason) => ending.abort(reason) } as Wire;
+    const spool = new Spool(wire, 1, (error) => errors.push(error));
+    return { spool, errors, ended: ending.signal, end: () => ending.abort() };
   }
+
+  const openFiles = () => (existsSync("/dev/fd") ? readdirSync("/dev/fd").length : 0);
 
   it("gives back every body in order, and leaves no file, named or open", () => {
     const folder = mkdtempSync(join(tmpdir(), "lanebus-spool-"));
     vi.stubEnv("TMPDIR", folder);
-    const openFiles = () => (existsSync("/dev/fd") ? readdirSync("/dev/fd").length : 0);
     const before = openFiles();
     const steps = fc.array(fc.constantFrom("shift", "shift", 0, 7, 600, 3_000_000), { maxLength: 30, size: "max" });
     fc.assert(
@@ -157,5 +162,34 @@ describe("a spool", () => {
     for (const content of bodies) spool.push({ content } as Message);
     expect(bodies.map(() => spool.shift()?.content)).toEqual(bodies);
     expect(errors).toMatchObject([{ message: expect.stringContaining("TMPDIR") }]);
+  });
+
+  it("spoils no body if the disk fills partway through one", () => {
+    const before = openFiles();
+    const { spool, errors } = openSpool();
+    const bodies = range(5).map((n) => Buffer.alloc(2000, n));
+    const write = fs.writeSync;
+    let room = 5000;
+    vi.spyOn(fs, "writeSync").mockImplementation(((file: number, bytes: Buffer, from: number) => {
+      if (room === 0) throw new Error("ENOSPC");
+      const written = write(file, bytes, from, Math.min(room, 700, bytes.length - from));
+      room -= written;
+      return written;
+    }) as typeof write);
+    syncBuiltinESMExports();
+    for (const content of bodies) spool.push({ content } as Message);
+    expect(bodies.map(() => spool.shift()?.content)).toEqual(bodies);
+    expect([errors, openFiles()]).toMatchObject([[{ message: expect.stringContaining("ENOSPC") }], before]);
+  });
+
+  it("ends its channel, and gives nothing more, if it cannot read a body", () => {
+    const before = openFiles();
+    const { spool, ended } = openSpool();
+    for (const n of range(3)) spool.push({ content: Buffer.alloc(2000, n) } as Message);
+    spool.shift();
+    vi.spyOn(fs, "readSync").mockReturnValueOnce(1);
+    syncBuiltinESMExports();
+    expect([spool.shift(), spool.shift(), openFiles()]).toEqual([undefined, undefined, before]);
+    expect(ended.reason.message).toMatch(/cut short/);
   });
 });

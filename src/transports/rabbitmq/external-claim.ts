@@ -1,9 +1,14 @@
 import type { Message } from "amqplib";
 import { ignore } from "../../support/async.ts";
+import { sleep } from "../../support/time.ts";
+import { unavailable } from "../../transport/errors.ts";
 import { QueueClaim } from "./claim.ts";
 import { Reply, tolerate } from "./errors.ts";
 import { awaitVacancy } from "./lock.ts";
 import { type Rescue, type RescueSetup, unwrap } from "./rescue.ts";
+import type { Wire } from "./wire.ts";
+
+const RECOUNT_TIME = 5000;
 
 /**
  * The reading, in order and under a lock, of a queue that other software fills. Only its head is ever rescued, so the
@@ -27,8 +32,7 @@ export class ExternalClaim extends QueueClaim {
     const { wire, source } = this.setup;
     await awaitVacancy(wire, source.queue);
     await this.#restoreOwnQueue();
-    this.#earlier = await awaitVacancy(wire, this.#ownQueue);
-    if (this.#earlier === 0) await this.#recount();
+    this.#earlier = (await awaitVacancy(wire, this.#ownQueue)) || (await this.#recount());
     await wire.subscribe(this.#ownQueue, source.prefetch as number, this.#ownConsumer);
     (this.rescue as Rescue).onMoved = (): void => this.#goOn();
     this.#goOn();
@@ -86,11 +90,30 @@ export class ExternalClaim extends QueueClaim {
   }
 
   /** A quorum queue that is slow to answer is counted as empty, and the source would then overtake it. */
-  async #recount(): Promise<void> {
-    const first = await this.setup.wire.channel.get(this.#ownQueue);
-    if (!first) return;
-    this.acks.received(first);
-    this.#offerCopy(first);
-    this.#earlier = first.fields.messageCount;
+  async #recount(): Promise<number> {
+    const { wire, source } = this.setup;
+    const { line } = (this.setup.rescue as RescueSetup).access;
+    const known = await line.use((probe) => countByTaking(probe, this.#ownQueue, source.prefetch as number));
+    if (known === 0) return 0;
+    // What was taken comes back a moment after its channel has closed.
+    for (const deadline = performance.now() + RECOUNT_TIME; performance.now() < deadline; await sleep(10)) {
+      const { messageCount } = await wire.channel.checkQueue(this.#ownQueue);
+      if (messageCount >= known) return messageCount;
+    }
+    throw unavailable(`The queue "${this.#ownQueue}" is slow to answer`);
   }
+}
+
+/**
+ * For a channel that is then closed. A message that is given back goes behind all that came back before it, so those
+ * are taken too, and left to the close. Nor can the first be kept: RabbitMQ 4 would return it after a consumer's.
+ */
+async function countByTaking(wire: Wire, queue: string, prefetch: number): Promise<number> {
+  const { channel } = wire;
+  const first = await channel.get(queue);
+  if (!first) return 0;
+  await channel.cancel(await wire.subscribe(queue, prefetch));
+  channel.nack(first);
+  await channel.checkQueue(queue);
+  return first.fields.messageCount + 1;
 }
