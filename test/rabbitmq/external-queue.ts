@@ -201,6 +201,43 @@ export function describeExternalQueue({ scenario, server }: OnRabbit) {
       expect({ firsts, seen }).toEqual({ firsts: [1, 1], seen: [1, 2, 3, 4] });
     });
 
+    scenario("with a key moves bodies that wait on disk whole, and in order", async (stage) => {
+      const bodies = range(12).map((n) => String(n).padEnd(1_000_000, "abcdefghijkl"[n]));
+      const external = await fillWorn(stage, bodies.slice(0, 6));
+      await fillLimited(stage, bodies.slice(6));
+      const seen: number[] = [];
+      await stage.instance((bus) =>
+        bus.group("g", { external, key: () => "k" }).on("*", (body) => seen.push(bodies.indexOf(body as string))),
+      );
+      await until(() => seen.length >= 12);
+      expect([seen, stage.errors]).toEqual([range(12), []]);
+    });
+
+    scenario("with a key has acked all that it had moved when it is cut off", async (stage) => {
+      const external = await fillWorn(stage, range(8));
+      const connection = await connect(server().url, { noDelay: true });
+      const create = connection.createConfirmChannel.bind(connection);
+      const sixthStored = latch();
+      let copies = 0;
+      connection.createConfirmChannel = async () => {
+        const channel = await create();
+        const publish = channel.publish.bind(channel);
+        channel.publish = (exchange, key, content, options, confirmed) => {
+          const isSixth = key.endsWith("/rescued") && ++copies === 6;
+          return publish(exchange, key, content, options, isSixth ? () => sixthStored.open() : confirmed);
+        };
+        return channel;
+      };
+      const define = (bus: Bus) =>
+        bus.group("g", { external, key: () => "k" }).on("*", (_, { signal }) => sleep(600_000, signal));
+      const starting = stage.instance(define, { transport: rabbitmq({ connection }) });
+      await Promise.all([starting, sixthStored.opened]);
+      await connection.close();
+      const left = async () => (await server().withChannel((channel) => channel.checkQueue(external))).messageCount;
+      await until(async () => (await left()) > 0);
+      expect(await left()).toBe(3);
+    });
+
     scenario("with a key leaves no queue behind when its group is deleted as its reader starts", async (stage) => {
       const external = await fill(stage, "classic", []);
       const [reached, deleted] = [latch(), latch()];

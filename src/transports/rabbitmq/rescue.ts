@@ -148,6 +148,8 @@ export class Rescue {
       if (receipt) throw receipt === "returned" ? unavailable(`The queue "${to}" was not bound`) : receipt;
       this.#acks.ack((this.#batch.shift() as [Message, Parcel])[0]);
     }
+    // A long move can outlast a stop, and each ack that still waited then would leave its message in both queues.
+    this.#acks.flush();
   }
 
   #fillBatch(): void {
