@@ -8,10 +8,12 @@ import { afterEach, describe, expect, it, vi } from "vitest";
 import { range } from "../../src/testing/conformance/rig.ts";
 import { Acks } from "../../src/transports/rabbitmq/acks.ts";
 import { waitsOf } from "../../src/transports/rabbitmq/delays.ts";
+import { Names } from "../../src/transports/rabbitmq/names.ts";
 import { resolveOptions } from "../../src/transports/rabbitmq/options.ts";
 import { shareOf } from "../../src/transports/rabbitmq/shares.ts";
 import { Spool } from "../../src/transports/rabbitmq/spool.ts";
 import type { Wire } from "../../src/transports/rabbitmq/wire.ts";
+import { Writer } from "../../src/transports/rabbitmq/writer.ts";
 
 afterEach(() => {
   vi.useRealTimers();
@@ -81,6 +83,17 @@ it("a delay's waits add up to no less than it, to little more, and to no less th
     { numRuns: 2000 },
   );
   expect([1000, 2000, 5000].map(waitsOf)).toEqual([[1024], [2048], [4096, 1024]]);
+});
+
+it("a retry is counted for as long as its rounded delay lasts", async () => {
+  vi.useFakeTimers();
+  const access = { names: new Names("default"), outlet: { send: async () => [undefined] } };
+  const registry = { latest: { groups: [{ name: "g" }] } };
+  const writer = new Writer(access as never, registry as never, { now: Date.now } as never);
+  vi.spyOn(writer.delays, "extendTo").mockResolvedValue();
+  await writer.append([{ type: "t", body: "{}", token: "e1", to: "g", note: "n", delay: 8000, partition: undefined }]);
+  const countAfter = (ms: number) => vi.advanceTimersByTime(ms) && writer.retrying.get("g");
+  expect([countAfter(8191), countAfter(1)]).toEqual([1, 0]);
 });
 
 it("acks settle exactly what was acked, and never a delivery before an earlier one that was acked sooner", () => {

@@ -158,7 +158,8 @@ export class Writer {
   #countRetry(group: string, delay: number): void {
     const add = (count: number): unknown => this.retrying.set(group, (this.retrying.get(group) ?? 0) + count);
     add(1);
-    idlyAfter(delay, () => add(-1));
+    const away = waitsOf(delay).reduce((sum, wait) => sum + wait, 0);
+    idlyAfter(away, () => add(-1));
   }
 }
 
