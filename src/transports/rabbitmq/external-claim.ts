@@ -112,7 +112,8 @@ async function countByTaking(wire: Wire, queue: string, prefetch: number): Promi
   const { channel } = wire;
   const first = await channel.get(queue);
   if (!first) return 0;
-  await channel.cancel(await wire.subscribe(queue, prefetch));
+  // If more came back than a reader takes, the rest would get ahead of that reader's returns.
+  await channel.cancel(await wire.subscribe(queue, prefetch - 1));
   channel.nack(first);
   await channel.checkQueue(queue);
   return first.fields.messageCount + 1;
