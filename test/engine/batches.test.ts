@@ -301,7 +301,7 @@ describe("with the version gate", () => {
   ])(
     "has the next owner rerun such a batch before early versions, or not at all: %o",
     async ({ readsToFailed, first }) => {
-      // As on RabbitMQ, where a first read may end before the events that failed.
+      // A first read can end before the events that failed, if they do not fit the window.
       if (!readsToFailed) vi.spyOn(Progress.prototype, "lastFailed").mockReturnValue(0);
       const early = 200;
       let broken = true;

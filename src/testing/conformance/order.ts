@@ -218,6 +218,22 @@ export const order: Cases = {
     assert.deepEqual(attempts, [1, 2, 3]);
   },
 
+  async "the next owner runs such a retry before the early versions that precede it"(rig) {
+    const applied: number[] = [];
+    const gate = { currentVersion: (): number | undefined => applied.at(-1), firstVersion: 1 };
+    const saveAndFailOnce = ({ n }: Step): void => {
+      if (applied.push(n) === 1) throw new Error("after saving");
+    };
+    const retry = { delay: 60_000, maxDelay: 60_000 };
+    const define = (bus: Bus): unknown => bus.group("g", { retry }).on(Versioned, saveAndFailOnce, gate);
+    const first = await rig.instance(define);
+    await Promise.all([...range(200, 2), 1].map((n) => first.publish(Versioned, { key: "k", n })));
+    await until(() => applied.length === 1 && first.health().groups[0]?.running === 0);
+    await first.stop();
+    await untilSettled(await rig.instance(define), "g");
+    assert.deepEqual(applied, [1, ...range(201, 1)]);
+  },
+
   async "the version gate reads predecessors however many early versions it holds"(rig) {
     const applied: number[] = [];
     const gate = { currentVersion: (): number | undefined => applied.at(-1), firstVersion: 1 };

@@ -21,6 +21,8 @@ const READ_BYTES = 128 * 1024;
 const UPKEEP_INTERVAL = 1000;
 const RECORDING_TIME = 1500;
 const LOADING_TIME = 5000;
+/** Returned messages come in one run, and nothing marks its end. */
+const LAST_RETURN_TIME = 200;
 /**
  * Watching a suspect is slow, and most of what comes back was only prefetched. An event that kills its process ends up
  * near the head of its queue, so suspicion starts there, and reaches further with each return. The engine's lapse is not
@@ -113,23 +115,15 @@ export abstract class QueueClaim implements Claim {
     if (this.draining.aborted) return [];
     const { source, mark, attempts } = this.setup;
     const messages: Message[] = [];
-    let redelivered = 0;
-    for (let bytes = 0; messages.length < room.events && bytes < Math.min(room.bytes, READ_BYTES); ) {
-      const message = this.unread.shift();
-      if (!message) break;
-      const incarnation: unknown = message.properties.headers?.[INCARNATION];
-      if (!source.foreign && typeof incarnation === "string" && this.setup.isBygone(incarnation)) {
-        this.acks.ack(message);
-        continue;
-      }
-      messages.push(message);
-      bytes += message.content.length;
-      if (message.fields.redelivered) redelivered++;
-    }
-    this.#redeliveredInHand += redelivered;
-    if (redelivered > 0) {
+    const mostBytes = Math.min(room.bytes, READ_BYTES);
+    let bytes = 0;
+    while (this.unread.length > 0 && messages.length < room.events && bytes < mostBytes) bytes += this.#take(messages);
+    if (messages.some(({ fields }) => fields.redelivered)) {
+      const isFirst = !this.#loading;
       this.#loading ??= endsWithin(LOADING_TIME, attempts.load());
       await Promise.all([mark.place(), this.#loading]);
+      if (isFirst && this.exclusive && attempts.any)
+        await this.#takeReturned(messages, { events: room.events + (room.spare ?? 0), bytes: room.bytes - bytes });
     }
     return messages.map((message) =>
       source.foreign || message instanceof RescuedMessage
@@ -197,6 +191,28 @@ export abstract class QueueClaim implements Claim {
   protected offer(message: Message): void {
     this.unread.push(message);
     this.arrived.ring();
+  }
+
+  /** Adds the next unread message to `messages`, unless it is to be passed over, and gives the bytes added. */
+  #take(messages: Message[]): number {
+    const message = this.unread.shift();
+    if (!message) return 0;
+    const incarnation: unknown = message.properties.headers?.[INCARNATION];
+    if (!this.setup.source.foreign && typeof incarnation === "string" && this.setup.isBygone(incarnation)) {
+      this.acks.ack(message);
+      return 0;
+    }
+    messages.push(message);
+    if (message.fields.redelivered) this.#redeliveredInHand++;
+    return message.content.length;
+  }
+
+  /** Takes all that the last reader returned, if they fit, so that no early version overtakes a retry that is unread. */
+  async #takeReturned(messages: Message[], room: Room): Promise<void> {
+    for (let bytes = 0; messages.length < room.events && bytes < room.bytes; bytes += this.#take(messages)) {
+      if (this.unread.length === 0) await this.arrived.waitAtMost(LAST_RETURN_TIME);
+      if (this.draining.aborted || !this.unread.first?.fields.redelivered) return;
+    }
   }
 
   /** Returned messages come first, so the first one tells whether there are any. */
