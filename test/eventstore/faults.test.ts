@@ -189,6 +189,15 @@ describe.concurrent("a server with AtomPub off", () => {
     expect(front.requests.filter((request) => request.includes(" /streams/"))).toEqual([]);
   });
 
+  it("starts a group from now, though it cannot tell where the stream ends", async () => {
+    await using scene = await Scene.set();
+    await scene.write([1]);
+    await scene.start({ from: "now" }, undefined, (await withoutAtomPub(scene)).options);
+    await scene.write([2]);
+    await scene.untilSeen(1);
+    expect(scene.seen).toEqual([2]);
+  });
+
   it("refuses a key, and names the flag", async () => {
     await using scene = await Scene.set();
     const started = scene.start(byKey, undefined, (await withoutAtomPub(scene)).options);

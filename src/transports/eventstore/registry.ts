@@ -5,7 +5,7 @@ import { sleep } from "../../support/time.ts";
 import { checkSameShape, notBound } from "../../transport/errors.ts";
 import { keys } from "../../transport/log/keys.ts";
 import { inFormat, type Ledger, type RecordKind, readRecord, updateRecord } from "../../transport/log/ledger.ts";
-import { aCount, aFlag, among, aString, listOf, objectWith, optional } from "../../transport/log/shapes.ts";
+import { aCount, aFlag, among, aString, listOf, objectWith, optional, or } from "../../transport/log/shapes.ts";
 import type { GroupSpec } from "../../transport/port.ts";
 
 const FORMAT = 1;
@@ -37,7 +37,8 @@ const aGroup = objectWith<GroupRecord>({
   external: aString,
   subscription: optional(aString),
   incarnation: aString,
-  start: aCount,
+  // -1 is the end of a stream that cannot be read.
+  start: or(aCount, among(-1)),
   bindings: listOf(aString),
   deleted: optional(aFlag),
 });
