@@ -1,3 +1,4 @@
+import { AckPolicy } from "@nats-io/jetstream";
 import { nanos } from "@nats-io/transport-node";
 import { expect, vi } from "vitest";
 import type { Bus } from "../../src/index.ts";
@@ -77,6 +78,37 @@ describeWith("nats-server", natsServerPath, "delayed events on NATS", () => {
     await until(() => seen.length >= count);
     expect(seen.toSorted((a, b) => a - b)).toEqual(range(count));
     for (const times of dues.values()) expect(times).toEqual(times.toSorted((a, b) => a - b));
+  });
+
+  onOwnServer("those that another consumer held or had put off are taken over", {}, async (stage, { url }) => {
+    await setUp(stage);
+    await store(
+      stage,
+      [1, 2].map((n) => ({ body: envelope(n, "k"), delay: 100 * n })),
+    );
+    await withClient(url, async (jsm) => {
+      const stream = `LANEBUS_DELAYED_${stage.namespace}`;
+      for await (const { name } of jsm.consumers.list(stream)) await jsm.consumers.delete(stream, name);
+      await jsm.consumers.add(stream, { durable_name: "LANEBUS_FORWARDER", ack_policy: AckPolicy.Explicit });
+      const consumer = await jsm.jetstream().consumers.get(stream, "LANEBUS_FORWARDER");
+      (await consumer.next())?.nak(3_600_000);
+      await consumer.next();
+    });
+    const seen: number[] = [];
+    await stage.instance((bus) => bus.group("g").on(Keyed, ({ n }) => seen.push(n)));
+    await until(() => seen.length === 2);
+    expect(seen).toEqual([1, 2]);
+  });
+
+  onOwnServer("one in a new stream is not taken for the forwarded one with its number", {}, async (stage, { url }) => {
+    const seen: number[] = [];
+    const bus = await stage.instance((bus) => bus.group("g").on(Keyed, ({ n }) => seen.push(n)));
+    for (const n of [1, 2]) {
+      if (n === 2) await withClient(url, (jsm) => jsm.streams.delete(`LANEBUS_DELAYED_${stage.namespace}`));
+      await bus.publish(Keyed, { key: "k", n }, { delay: 1 });
+      await until(() => seen.includes(n));
+    }
+    expect(seen).toEqual([1, 2]);
   });
 
   onOwnServer("a small one does not pass a large one that a full stream refuses", {}, async (stage, { url }) => {

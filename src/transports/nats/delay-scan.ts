@@ -19,7 +19,8 @@ import { Timetable, type Waiting } from "./timetable.ts";
 
 /** So that nothing is ever delivered twice. */
 const ACK_WAIT = 100 * 365 * 86_400_000;
-const PULL: Room = { events: 1024, bytes: 4 * 1024 * 1024 };
+/** Large, so that the server goes on sending while the headers are parsed. */
+const PULL: Room = { events: 16_384, bytes: 4 * 1024 * 1024 };
 const BATCH: Room = { events: 512, bytes: 8 * 1024 * 1024 };
 /** A stored message that takes this long to be delivered was lost on the way. */
 const DELIVERY_TIME = 5000;
