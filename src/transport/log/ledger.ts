@@ -15,8 +15,11 @@ export interface Ledger {
   /** The broker's time in epoch milliseconds. Leases never rely on it. */
   now(): number;
   get(key: string): Promise<Stored | undefined>;
-  /** Gives the new revision; or undefined, changing nothing, if the record is not at `revision`. 0 means absent. */
-  put(key: string, value: string, revision: number): Promise<number | undefined>;
+  /**
+   * Gives the new revision; or undefined, changing nothing, if the record is not at `revision`. 0 means absent.
+   * `former` is the value at that revision, for a broker that can lose it by refusing the new one.
+   */
+  put(key: string, value: string, revision: number, former?: string): Promise<number | undefined>;
   remove(key: string): Promise<void>;
   /** Tells the key's listeners, in any process, to look. It may get lost, unless `leaseTime` is infinite. */
   signal(key: string): void;
@@ -97,7 +100,8 @@ export async function updateRecord<Value>(
     const stored = await ledger.get(key);
     const record = await change(parseRecord(key, kind, stored));
     const value = formatRecord(key, record);
-    const revision = value === stored?.value ? stored.revision : await ledger.put(key, value, stored?.revision ?? 0);
+    const revision =
+      value === stored?.value ? stored.revision : await ledger.put(key, value, stored?.revision ?? 0, stored?.value);
     if (revision !== undefined) return { record, revision };
     // Within one process someone wins every round, and a pause would hang under a test runner's fake timers.
     if (conflicts >= CONFLICTS_BEFORE_PAUSING && ledger.leaseTime !== Infinity) {

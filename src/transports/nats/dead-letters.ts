@@ -5,6 +5,7 @@ import type { Body, DeadLetterStore, LetterTest, StoredLetter } from "../../tran
 import { fromStored } from "./entry.ts";
 import { Header, type Names } from "./names.ts";
 import { type Head, isSplit, type Parts } from "./parts.ts";
+import type { Reserve } from "./reserve.ts";
 import type { Streams } from "./streams.ts";
 import type { Sequenced } from "./sweep.ts";
 import { headersOf, type Writer } from "./writer.ts";
@@ -25,19 +26,23 @@ export class NatsDeadLetters implements DeadLetterStore {
   readonly #writer: Writer;
   readonly #subject: string;
   readonly #parts: Parts;
+  readonly #reserve: Reserve;
 
-  constructor(names: Names, streams: Streams, writer: Writer, parts: Parts, group: string) {
+  constructor(names: Names, streams: Streams, writer: Writer, parts: Parts, reserve: Reserve, group: string) {
     this.#streams = streams;
     this.#writer = writer;
     this.#subject = names.subject("dead", escapeName(group));
     this.#parts = parts;
+    this.#reserve = reserve;
   }
 
-  async add(body: Body, note: string): Promise<void> {
-    const message = this.#parts.fit({ body, note })
-      ? { body, headers: headersOf({ [Header.note]: note }) }
-      : await this.#parts.split({ body, note });
-    await this.#writer.writeOne({ subject: this.#subject, ...message });
+  add(body: Body, note: string): Promise<void> {
+    return this.#reserve.drawnOnBy(async () => {
+      const message = this.#parts.fit({ body, note })
+        ? { body, headers: headersOf({ [Header.note]: note }) }
+        : await this.#parts.split({ body, note });
+      await this.#writer.writeOne({ subject: this.#subject, ...message });
+    });
   }
 
   list(limit: number, after: string | undefined, only?: LetterTest): Promise<StoredLetter[]> {

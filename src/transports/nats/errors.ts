@@ -41,6 +41,11 @@ export function hasApiCode(error: unknown, ...codes: number[]): boolean {
   return [...causesOf(error)].some((cause) => cause instanceof JetStreamApiError && codes.includes(cause.code));
 }
 
+/** The server or the account, as against one stream. */
+export function isOutOfStorage(error: unknown): boolean {
+  return hasApiCode(error, ...FULL);
+}
+
 export const tolerate: Tolerate = tolerating(hasApiCode);
 
 /** A server that has JetStream off answers like one whose stream is out of reach. */
@@ -62,8 +67,12 @@ export function translate(error: unknown): LanebusError {
     }
     // See `Reserve`.
     if (cause.code === ApiCode.messageExceedsMaximum) {
-      const why = "lanebus sets max_msg_size: 1 on its streams while the server or account is out of storage";
-      return new LanebusError("BROKER_FULL", `The broker is full: ${said}, since ${why}. ${FULL_REMEDY}`, options);
+      const why = "which lanebus sets to 1 while the server or account is out of storage";
+      return new LanebusError(
+        "BROKER_FULL",
+        `${said}. That is the stream's max_msg_size, ${why}. ${FULL_REMEDY}`,
+        options,
+      );
     }
     if (cause.code === ApiCode.noSuitablePeers) {
       return new LanebusError("UNAVAILABLE", `${said}. Start more servers, or lower "replicas".`, options);

@@ -1,12 +1,12 @@
 import type { PubAck } from "@nats-io/jetstream";
-import { hasCode, LanebusError } from "../../errors.ts";
 import { ignore } from "../../support/async.ts";
 import type { Ledger, Stored } from "../../transport/log/ledger.ts";
-import { ApiCode, hasApiCode } from "./errors.ts";
+import { ApiCode, hasApiCode, tolerate } from "./errors.ts";
 import { Header, type Names } from "./names.ts";
+import type { Reserve } from "./reserve.ts";
 import type { Session } from "./session.ts";
 import type { Streams } from "./streams.ts";
-import { headersOf, type Message, type Receipt, type Writer } from "./writer.ts";
+import { headersOf, type Writer } from "./writer.ts";
 
 const CLOCK_KEY = "clock";
 /**
@@ -22,15 +22,15 @@ export class NatsLedger implements Ledger {
   readonly #names: Names;
   readonly #streams: Streams;
   readonly #writer: Writer;
-  readonly #makeRoom: () => Promise<void>;
+  readonly #reserve: Reserve;
   #clockOffset = Date.now() - performance.now();
 
-  constructor(session: Session, names: Names, streams: Streams, writer: Writer, makeRoom: () => Promise<void>) {
+  constructor(session: Session, names: Names, streams: Streams, writer: Writer, reserve: Reserve) {
     this.#session = session;
     this.#names = names;
     this.#streams = streams;
     this.#writer = writer;
-    this.#makeRoom = makeRoom;
+    this.#reserve = reserve;
   }
 
   now(): number {
@@ -40,8 +40,7 @@ export class NatsLedger implements Ledger {
   /** Before 2.10, the only way to ask a server the time is to have it stamp a message. */
   async setClock(): Promise<void> {
     const subject = this.#subject(CLOCK_KEY);
-    const receipt = await this.#send({ subject, body: "", headers: undefined });
-    if (receipt instanceof LanebusError) throw receipt;
+    await this.#reserve.drawnOnBy(() => this.#writer.writeOne({ subject, body: "", headers: undefined }));
     const stamped = await this.#streams.get("state", { last_by_subj: subject });
     // The stamp is a little old by now, so this clock errs late, and nothing falls due or expires early.
     if (stamped) this.#clockOffset = stamped.time.getTime() - performance.now();
@@ -52,10 +51,10 @@ export class NatsLedger implements Ledger {
     return message && { value: message.string(), revision: message.seq };
   }
 
-  async put(key: string, value: string, revision: number): Promise<number | undefined> {
+  async put(key: string, value: string, revision: number, former?: string): Promise<number | undefined> {
     const needsId = WITH_RACY_REVISIONS.test(this.#session.nc.info?.version ?? "");
     for (let over = String(revision); ; ) {
-      const ack = await this.#write(key, value, revision, needsId ? `${key}@${over}` : undefined);
+      const ack = await this.#write(key, value, revision, needsId ? `${key}@${over}` : undefined, former);
       if (!ack?.duplicate) return ack?.seq;
       if (revision > 0 || (await this.get(key))) return undefined;
       // The record was created under this id and has been removed since. Whoever creates it anew sees the same sequence.
@@ -79,19 +78,29 @@ export class NatsLedger implements Ledger {
     return () => subscription.unsubscribe();
   }
 
-  async #write(key: string, body: string, revision: number, id: string | undefined): Promise<PubAck | undefined> {
-    const headers = headersOf({ [Header.expectedRevision]: revision, [Header.messageId]: id });
-    const receipt = await this.#send({ subject: this.#subject(key), body, headers });
-    if (!(receipt instanceof LanebusError)) return receipt?.json<PubAck>();
-    if (hasApiCode(receipt, ApiCode.wrongLastSequence, ApiCode.wrongLastSequenceInFlight)) return undefined;
-    throw receipt;
+  /** Server 2.9 judges an account's limit only once a write has replaced the record, and then removes that too. */
+  #write(key: string, value: string, revision: number, id?: string, former?: string): Promise<PubAck | undefined> {
+    let current = revision;
+    let mayBeGone = false;
+    return this.#reserve.drawnOnBy(async () => {
+      try {
+        return (
+          (await this.#send(key, value, current, id)) ?? (mayBeGone ? await this.#send(key, value, 0, id) : undefined)
+        );
+      } catch (error) {
+        mayBeGone = hasApiCode(error, ApiCode.accountResourcesExceeded);
+        if (mayBeGone && former !== undefined)
+          current = (await this.#send(key, former, 0).catch(ignore))?.seq ?? current;
+        throw error;
+      }
+    });
   }
 
-  async #send(message: Message): Promise<Receipt | undefined> {
-    const [receipt] = await this.#writer.write([message]);
-    if (!hasCode(receipt, "BROKER_FULL")) return receipt;
-    await this.#makeRoom().catch(ignore);
-    return (await this.#writer.write([message]))[0];
+  /** Undefined if the record is not at this revision. */
+  #send(key: string, body: string, revision: number, id?: string): Promise<PubAck | undefined> {
+    const headers = headersOf({ [Header.expectedRevision]: revision, [Header.messageId]: id });
+    const conflict = tolerate(ApiCode.wrongLastSequence, ApiCode.wrongLastSequenceInFlight);
+    return this.#writer.writeOne({ subject: this.#subject(key), body, headers }).catch(conflict);
   }
 
   #subject(key: string): string {

@@ -68,7 +68,7 @@ export class NatsLog implements Log {
     this.#writer = new Writer(session, this.#streams.heal);
     const maxPayload = session.nc.info?.max_payload ?? DEFAULT_MAX_PAYLOAD;
     this.#reserve = new Reserve(this.#names, this.#streams, this.#writer, maxPayload);
-    this.ledger = new NatsLedger(session, this.#names, this.#streams, this.#writer, this.#reserve.spend);
+    this.ledger = new NatsLedger(session, this.#names, this.#streams, this.#writer, this.#reserve);
     this.#parts = new Parts(this.#names, this.#streams, this.#writer, maxPayload);
     // On a server with a low limit, a long note splits a dead letter instead.
     this.maxEventSize = maxPayload - Math.min(MAX_NOTE_SIZE, Math.ceil(maxPayload / 8));
@@ -125,7 +125,7 @@ export class NatsLog implements Log {
   }
 
   deadLetters(group: string): DeadLetterStore {
-    return new NatsDeadLetters(this.#names, this.#streams, this.#writer, this.#parts, group);
+    return new NatsDeadLetters(this.#names, this.#streams, this.#writer, this.#parts, this.#reserve, group);
   }
 
   dropDelayed(group: string): Promise<void> {

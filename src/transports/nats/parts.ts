@@ -50,11 +50,8 @@ export class Parts {
     let rest: number | undefined;
     for (let start = Math.floor((bytes.length - 1) / size) * size; start > 0; start -= size) {
       const headers = headersOf({ [Header.messageId]: token && `${token}.${start}`, [Header.rest]: rest });
-      rest = await this.#writer.writeOne({
-        subject: this.#subject,
-        body: bytes.subarray(start, start + size),
-        headers,
-      });
+      const part = { subject: this.#subject, body: bytes.subarray(start, start + size), headers };
+      rest = (await this.#writer.writeOne(part)).seq;
     }
     const headers = headersOf({ [Header.messageId]: token, [Header.noteSize]: note.length, [Header.rest]: rest });
     return { body: bytes.subarray(0, size), headers };

@@ -1,4 +1,4 @@
-import { JetStreamApiError } from "@nats-io/jetstream";
+import { JetStreamApiError, type PubAck } from "@nats-io/jetstream";
 import { type Msg, type MsgHdrs, MsgHdrsImpl, type Subscription } from "@nats-io/transport-node";
 import { LanebusError } from "../../errors.ts";
 import { ChurnMap } from "../../support/churn.ts";
@@ -29,11 +29,6 @@ export function headersOf(values: Record<string, string | number | undefined>): 
 
 /** The stream's answer, left unparsed since few callers want its sequence. */
 export type Receipt = Msg | LanebusError;
-
-function sequenceOf(receipt: Receipt | undefined): number {
-  if (receipt instanceof LanebusError) throw receipt;
-  return (receipt as Msg).json<{ seq: number }>().seq;
-}
 
 interface Batch {
   readonly messages: readonly Message[];
@@ -87,8 +82,10 @@ export class Writer {
     });
   }
 
-  async writeOne(message: Message): Promise<number> {
-    return sequenceOf((await this.write([message]))[0]);
+  async writeOne(message: Message): Promise<PubAck> {
+    const [receipt] = await this.write([message]);
+    if (receipt instanceof LanebusError) throw receipt;
+    return (receipt as Msg).json<PubAck>();
   }
 
   close(): void {
