@@ -1,7 +1,6 @@
 import { AckPolicy } from "@nats-io/jetstream";
-import { nanos } from "@nats-io/transport-node";
-import { expect, vi } from "vitest";
-import type { Bus } from "../../src/index.ts";
+import { connect, type Msg, nanos } from "@nats-io/transport-node";
+import { expect } from "vitest";
 import { sleep } from "../../src/support/time.ts";
 import { Keyed, range, until } from "../../src/testing/conformance/rig.ts";
 import { type NatsMessage, nats } from "../../src/transports/nats/index.ts";
@@ -11,12 +10,6 @@ import { withClient } from "../support/nats-broker.ts";
 import { natsServerPath } from "../support/nats-server.ts";
 import { describeWith } from "../support/requires.ts";
 import { onOwnServer } from "./own-server.ts";
-
-// A thousand rows stand in for the million.
-vi.mock("../../src/transports/nats/timetable.ts", async (original) => {
-  const { Timetable } = await original<typeof import("../../src/transports/nats/timetable.ts")>();
-  return { Timetable: Timetable.bind(undefined, 1024) };
-});
 
 function envelope(n: number, key: string, padding = "") {
   const data = { key, n };
@@ -48,19 +41,21 @@ async function setUp(stage: Stage) {
   await bus.stop();
 }
 
-function untilNoneWaits({ broker, namespace }: Stage) {
-  return withClient(broker.url, (jsm) =>
-    until(async () => (await jsm.streams.info(`LANEBUS_DELAYED_${namespace}`)).state.messages === 0),
-  );
+function waiting({ broker, namespace }: Stage) {
+  return withClient(broker.url, async (jsm) => (await jsm.streams.info(`LANEBUS_DELAYED_${namespace}`)).state.messages);
+}
+
+function untilNoneWaits(stage: Stage) {
+  return until(async () => (await waiting(stage)) === 0);
 }
 
 describeWith("nats-server", natsServerPath, "delayed events on NATS", () => {
-  onOwnServer("more than the forwarder has room for come in order of due time, through cuts", {}, async (stage) => {
+  onOwnServer("more than the forwarder can hold come once and in order, through cuts", {}, async (stage) => {
     await setUp(stage);
     const count = 6000;
     await store(
       stage,
-      range(count).map((n) => ({ body: envelope(n, `k${n % 10}`), delay: 1 + ((n * 7919) % 3000) })),
+      range(count).map((n) => ({ body: envelope(n, `k${n % 10}`), delay: 1500 })),
     );
     await sleep(1000);
     const proxy = await stage.proxy();
@@ -134,14 +129,10 @@ describeWith("nats-server", natsServerPath, "delayed events on NATS", () => {
       stage,
       bodies.map((body) => ({ body, delay: 1 })),
     );
-    for (const n of [1, 2]) {
-      const seen: number[] = [];
-      const bus = await stage.instance((bus) => bus.group("g").on(Keyed, (step) => seen.push(step.n)));
-      if (n === 2) await bus.publish(Keyed, { key: "k", n }, { delay: 1 });
-      await until(() => seen.includes(n) && stage.codes().length === n);
-      await bus.stop();
-    }
-    expect(stage.codes()).toEqual(["EVENT_TOO_LARGE", "EVENT_TOO_LARGE"]);
+    const seen: number[] = [];
+    await stage.instance((bus) => bus.group("g").on(Keyed, ({ n }) => seen.push(n)));
+    await until(async () => seen.includes(1) && stage.codes().length > 0 && (await waiting(stage)) === 1);
+    expect(stage.codes()).toEqual(["EVENT_TOO_LARGE"]);
   });
 
   onOwnServer("deleteGroup removes one that is about to fall due", {}, async (stage) => {
@@ -160,42 +151,35 @@ describeWith("nats-server", natsServerPath, "delayed events on NATS", () => {
     expect(seen).toEqual([2]);
   });
 
-  onOwnServer("deleteGroup removes one that the server's index has lost sight of", {}, async (stage, { url }) => {
+  onOwnServer("deleteGroup removes one that the server's index has lost sight of", {}, async (stage) => {
     const bus = stage.bus({ partitions: 1 });
     bus.group("g").on(Keyed, () => {});
     await bus.setup();
     for (const n of [1, 2]) await bus.send("g", Keyed, { key: "k", n }, { delay: 3_600_000 });
     await bus.send("g", Keyed, { key: "k", n: 3 }, { delay: 300 });
     for (const n of range(5)) await bus.publish(Keyed, { key: "k", n }, { delay: 3_600_000 });
-    const waiting = () =>
-      withClient(url, async (jsm) => (await jsm.streams.info(`LANEBUS_DELAYED_${stage.namespace}`)).state.messages);
-    await until(async () => (await waiting()) === 7);
+    await until(async () => (await waiting(stage)) === 7);
     await bus.deleteGroup("g");
-    expect(await waiting()).toBe(5);
+    expect(await waiting(stage)).toBe(5);
   });
 
-  const users = `authorization { users: [{ user: all, password: p }
-    { user: mute, password: p, permissions: { publish: { deny: "$JS.ACK.>" } } }] }
-    no_auth_user: all`;
-
-  onOwnServer(
-    "one whose ack was lost is not forwarded again, however late",
-    { config: users },
-    async (stage, { url }) => {
-      const seen: number[] = [];
-      const define = (bus: Bus) => bus.group("g").on(Keyed, ({ n }) => seen.push(n));
-      const mute = await stage.instance(define, { transport: nats({ url, user: "mute", password: "p" }) });
-      const events = `LANEBUS_EVENTS_${stage.namespace}`;
-      await withClient(url, (jsm) => jsm.streams.update(events, { duplicate_window: nanos(100) }));
-      await mute.publish(Keyed, { key: "k", n: 1 }, { delay: 1 });
-      await until(() => seen.includes(1));
-      await mute.stop();
-      await sleep(300);
-      const heir = await stage.instance(define);
-      await heir.publish(Keyed, { key: "k", n: 2 }, { delay: 1 });
-      await untilNoneWaits(stage);
-      await until(() => seen.includes(2));
-      expect(seen).toEqual([1, 2]);
-    },
-  );
+  onOwnServer("a delayed event keeps its place though the server's timer for it is late", {}, async (stage, server) => {
+    const seen: number[] = [];
+    const bus = stage.bus();
+    bus.group("g").on(Keyed, ({ n }) => void seen.push(n));
+    await bus.start();
+    const stream = `LANEBUS_DELAYED_${stage.namespace}`;
+    const nc = await connect({ servers: server.url });
+    const putOff = new Promise<Msg>((resolve) => {
+      nc.subscribe(`$JS.ACK.${stream}.>`, { max: 1, callback: (_, message) => resolve(message) });
+    });
+    await nc.flush();
+    await bus.publish(Keyed, { key: "k", n: 1 }, { delay: 5000 });
+    nc.publish((await putOff).subject, `-NAK {"delay":${nanos(3_600_000)}}`);
+    await nc.drain();
+    await bus.publish(Keyed, { key: "k", n: 2 }, { delay: 5000 });
+    await until(() => seen.includes(2));
+    expect(seen).toEqual([1, 2]);
+    await untilNoneWaits(stage);
+  });
 });

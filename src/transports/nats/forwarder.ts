@@ -1,39 +1,59 @@
+import type { Msg } from "@nats-io/transport-node";
 import { hasCode, LanebusError } from "../../errors.ts";
 import { readOrUnreadable } from "../../event/envelope.ts";
-import { sleep } from "../../support/time.ts";
+import { Bell, ignore, onAbort } from "../../support/async.ts";
+import { DueQueue } from "../../support/due-queue.ts";
+import { idlyAfter, sleep } from "../../support/time.ts";
 import { together } from "../../transport/duty.ts";
 import { FaultSet } from "../../transport/faults.ts";
-import type { Tenure } from "../../transport/port.ts";
+import type { Room, Tenure } from "../../transport/port.ts";
 import { Reopening } from "../../transport/reopening.ts";
-import { DelayScan, type ScanSetup } from "./delay-scan.ts";
+import { DelayConsumer, type DelaySetup, type Expected } from "./delay-consumer.ts";
 import { dueOf } from "./delays.ts";
+import { type Received, type Stamp, stampOf } from "./entry.ts";
 import { Header } from "./names.ts";
-import type { Waiting } from "./timetable.ts";
+import type { Puller } from "./puller.ts";
 import { headersOf, type Message, type Writer } from "./writer.ts";
 
+/** An event waits its last stretch in memory, where events due close together can be put in order. */
+const LAST_STRETCH = 1000;
+const MAX_HELD: Room = { events: 4096, bytes: 16 * 1024 * 1024 };
+const MAX_PULL = 512;
+const MAX_WRITE = 512;
+/** About 25 MB of them. */
+const MAX_EXPECTED = 128 * 1024;
+const TIDYING_INTERVAL = 5000;
 const OUTAGE_PAUSE = 100;
 const REFUSAL_PAUSE = 1000;
+const OVERSIZE_PAUSE = 30_000;
 
-interface ForwarderSetup extends ScanSetup {
+interface ForwarderSetup extends DelaySetup {
   readonly writer: Writer;
   report(error: LanebusError): void;
 }
 
-/** A delayed message, as it goes into the event stream. */
-interface Copy extends Message {
-  readonly waiting: Waiting;
+interface Held {
+  readonly message: Received;
+  readonly reply: string;
+  readonly stamp: Stamp;
+  readonly due: number;
+}
+
+function heldOf(message: Received, reply: string): Held {
+  const stamp = stampOf(reply);
+  return { message, reply, stamp, due: dueOf(stamp.time, message.headers) };
 }
 
 /** The server can refuse one message and take the next, so a round has one of each key. */
-function inRounds(copies: readonly Copy[]): Copy[][] {
-  const rounds: Copy[][] = [];
+function inRounds(batch: readonly Held[]): Held[][] {
+  const rounds: Held[][] = [];
   const counts = new Map<string, number>();
-  for (const copy of copies) {
-    const { key } = readOrUnreadable("", "", copy.body);
+  for (const held of batch) {
+    const { key } = readOrUnreadable("", "", held.message.data);
     const round = key === undefined ? 0 : (counts.get(key) ?? 0);
     if (key !== undefined) counts.set(key, round + 1);
     rounds[round] ??= [];
-    rounds[round].push(copy);
+    rounds[round].push(held);
   }
   return rounds;
 }
@@ -41,10 +61,22 @@ function inRounds(copies: readonly Copy[]): Copy[][] {
 /** Moves delayed events to the event stream as they fall due. */
 export class Forwarder {
   readonly #setup: ForwarderSetup;
+  readonly #consumer: DelayConsumer;
   readonly #faults: FaultSet;
+  readonly #held = new DueQueue<Held>();
+  /** The reply subjects of events that were left to the server's timers, by sequence. */
+  readonly #expected = new Map<number, string>();
+  readonly #expectedByDue = new DueQueue<number>();
+  readonly #changed = new Bell();
+  /** While it is not, the server may have given out earlier events that this has not seen. */
+  #isPulling = false;
+  #largestExpected = 0;
+  #heldEvents = 0;
+  #heldBytes = 0;
 
   constructor(setup: ForwarderSetup) {
     this.#setup = setup;
+    this.#consumer = new DelayConsumer(setup);
     // Publishers and the heartbeat report these.
     this.#faults = new FaultSet((error) => {
       if (error.code !== "UNAVAILABLE" && error.code !== "BROKER_FULL") setup.report(error);
@@ -52,63 +84,146 @@ export class Forwarder {
   }
 
   async run(tenure: Tenure): Promise<void> {
-    const scans = new Reopening(() => DelayScan.open(this.#setup), tenure.draining, this.#faults);
-    while (!tenure.draining.aborted) {
-      await scans.use((scan) =>
-        together(tenure, ({ draining }) => [scan.read(draining), this.#follow(scan, draining)]),
-      );
-      await scans.close();
-    }
-  }
-
-  async #follow(scan: DelayScan, stop: AbortSignal): Promise<void> {
-    for (let batch = await scan.takeDue(stop); batch; batch = await scan.takeDue(stop)) {
-      const copies = await Promise.all(batch.map((waiting) => this.#fetch(scan, waiting)));
-      const refusal = await this.#forward(scan, copies.flat(), stop);
-      if (!refusal) this.#faults.clear(this);
-      else {
-        this.#faults.set(this, refusal);
-        await sleep(refusal.code === "UNAVAILABLE" ? OUTAGE_PAUSE : REFUSAL_PAUSE, stop);
-      }
-    }
-  }
-
-  /** Only now, so that an event which was deleted while it waited stays deleted. */
-  async #fetch(scan: DelayScan, waiting: Waiting): Promise<Copy | []> {
-    const { names, streams } = this.#setup;
-    const { sequence, due } = waiting;
-    const stored = await streams.get("delayed", { seq: sequence });
-    // A stream that was made anew has other messages under the same numbers.
-    if (!stored || Math.abs(dueOf(stored.time.getTime(), stored.header) - due) >= 2) {
-      // The server gives the same answer when it fails to read a message.
-      scan.passOver(waiting);
-      return [];
-    }
-    const { route, to, type } = names.addressOf(stored.subject);
-    const headers = headersOf({
-      // The same each time, so that a copy whose confirmation was lost is not stored twice.
-      [Header.messageId]: `${sequence}@${due}`,
-      [Header.due]: Math.ceil(due),
-      [Header.note]: stored.header.get(Header.note) || undefined,
+    await together(tenure, ({ draining }) => {
+      onAbort(draining, this.#changed.ring);
+      return [this.#collect(draining), this.#release(draining), this.#tidyOften(draining)];
     });
-    return { subject: names.event("events", route, to, type), body: stored.data, headers, waiting };
+    for (const { reply } of this.#held.items()) this.#consumer.putOff(reply, 0);
   }
 
-  /** Goes no further than a round with a refusal, and gives that. */
-  async #forward(scan: DelayScan, copies: readonly Copy[], stop: AbortSignal): Promise<LanebusError | undefined> {
-    const forwarded: Waiting[] = [];
+  async #collect(stop: AbortSignal): Promise<void> {
+    const open = async (): Promise<Pick<Puller, "pull"> & { close(): Promise<void> }> => {
+      const puller = await this.#consumer.open(stop, this.#expect, this.#receive);
+      this.#isPulling = true;
+      this.#changed.ring();
+      const close = (): Promise<void> => {
+        this.#isPulling = false;
+        return puller.close(true);
+      };
+      return { pull: (room) => puller.pull(room), close };
+    };
+    const pullers = new Reopening(open, stop, this.#faults);
+    while (!stop.aborted) {
+      const room = {
+        events: Math.min(MAX_PULL, MAX_HELD.events - this.#heldEvents),
+        bytes: MAX_HELD.bytes - this.#heldBytes,
+      };
+      if (room.events > 0 && room.bytes > 0) await pullers.use((puller) => puller.pull(room));
+      else await this.#changed.wait();
+    }
+    await pullers.close();
+  }
+
+  async #tidyOften(stop: AbortSignal): Promise<void> {
+    const pause = (): Promise<void> => sleep(TIDYING_INTERVAL, stop, idlyAfter);
+    for (await pause(); !stop.aborted; await pause()) await this.#consumer.removeAcked(stop).catch(ignore);
+  }
+
+  readonly #receive = (message: Msg): void => {
+    const held = heldOf(message, message.reply as string);
+    const wait = held.due - this.#setup.now();
+    if (wait <= LAST_STRETCH) {
+      this.#expected.delete(held.stamp.sequence);
+      this.#hold(held);
+    } else {
+      this.#consumer.putOff(held.reply, wait - LAST_STRETCH / 2);
+      this.#expect({ reply: held.reply, due: held.due, size: message.data.length });
+    }
+  };
+
+  readonly #expect = ({ reply, due, size }: Expected): void => {
+    const { sequence } = stampOf(reply);
+    if (this.#expected.size >= MAX_EXPECTED || this.#expected.has(sequence)) return;
+    this.#expected.set(sequence, reply);
+    this.#expectedByDue.add(due, sequence);
+    this.#largestExpected = Math.max(this.#largestExpected, size);
+    this.#changed.ring();
+  };
+
+  #hold(held: Held): void {
+    this.#held.add(held.due, held);
+    this.#heldEvents++;
+    this.#heldBytes += held.message.data.length;
+    this.#changed.ring();
+  }
+
+  async #release(stop: AbortSignal): Promise<void> {
+    const { now } = this.#setup;
+    const expected = this.#expectedByDue;
+    while (!stop.aborted) {
+      const wait = this.#isPulling ? Math.min(this.#held.nextDue, expected.nextDue) - now() : Infinity;
+      if (wait > 0) await this.#changed.waitAtMost(wait, idlyAfter);
+      else if (this.#held.nextDue < expected.nextDue) await this.#forwardDue(stop);
+      else await this.#fetchLate(stop);
+    }
+  }
+
+  /** A busy server's timers are late, and not all alike, so a later event of a key could come back first. */
+  async #fetchLate(stop: AbortSignal): Promise<void> {
+    const expected = this.#expectedByDue;
+    const { nextDue } = expected;
+    const late = expected.takeDue(this.#setup.now(), Math.min(MAX_PULL, MAX_HELD.bytes / this.#largestExpected));
+    const fetch = async (sequence: number): Promise<void> => {
+      const reply = this.#expected.get(sequence);
+      const message = reply && (await this.#lookUp(stampOf(reply)));
+      if (this.#expected.delete(sequence) && message) this.#hold(heldOf(message, reply));
+    };
+    const results = await Promise.allSettled(late.map(fetch));
+    const failed = late.filter((_, index) => results[index]?.status === "rejected");
+    for (const sequence of failed) expected.add(nextDue, sequence);
+    if (failed.length > 0) await sleep(OUTAGE_PAUSE, stop);
+  }
+
+  async #lookUp({ sequence, time }: Stamp): Promise<Received | undefined> {
+    const stored = await this.#setup.streams.get("delayed", { seq: sequence });
+    // A stream that was made anew has other messages under the same numbers.
+    if (!stored || Math.abs(stored.time.getTime() - time) >= 2) return undefined;
+    return { subject: stored.subject, data: stored.data, headers: stored.header };
+  }
+
+  /** Goes no further than a round with a refusal. The rest stay held, since later events could pass them on the server. */
+  async #forwardDue(stop: AbortSignal): Promise<void> {
+    const { now, writer } = this.#setup;
+    const batch = this.#held.takeDue(Math.min(now(), this.#expectedByDue.nextDue), MAX_WRITE);
     let refusal: LanebusError | undefined;
-    for (const round of inRounds(copies)) {
-      const receipts = refusal || stop.aborted ? [] : await this.#setup.writer.write(round);
-      for (const [index, { waiting }] of round.entries()) {
+    for (const round of inRounds(await this.#withoutDeleted(batch))) {
+      const receipts = refusal ? [] : await writer.write(round.map((held) => this.#copyOf(held)));
+      for (const [index, held] of round.entries()) {
         const receipt = receipts[index];
         if (receipt instanceof LanebusError) refusal = receipt;
-        if (receipt && !(receipt instanceof LanebusError)) forwarded.push(waiting);
-        else if (hasCode(receipt, "EVENT_TOO_LARGE")) scan.passOver(waiting);
-        else scan.putBack(waiting);
+        if (hasCode(receipt, "EVENT_TOO_LARGE")) this.#consumer.putOff(held.reply, OVERSIZE_PAUSE);
+        else if (receipt && !(receipt instanceof LanebusError)) this.#consumer.ack(held.reply);
+        else this.#hold(held);
       }
     }
-    scan.settle(forwarded);
-    return refusal;
+    this.#heldEvents -= batch.length;
+    this.#heldBytes -= batch.reduce((sum, { message }) => sum + message.data.length, 0);
+    this.#changed.ring();
+    if (!refusal) return this.#faults.clear(this);
+    this.#faults.set(this, refusal);
+    await sleep(refusal.code === "UNAVAILABLE" ? OUTAGE_PAUSE : REFUSAL_PAUSE, stop);
+  }
+
+  /** Deleting a group deletes what was sent to it. One that is left out by mistake is not acked, and so comes again. */
+  async #withoutDeleted(batch: readonly Held[]): Promise<Held[]> {
+    const isKept = ({ message, stamp }: Held): Promise<unknown> | boolean =>
+      this.#setup.names.addressOf(message.subject).to === undefined || this.#lookUp(stamp).catch(() => true);
+    const kept = await Promise.all(batch.map(isKept));
+    return batch.filter((_, index) => kept[index]);
+  }
+
+  #copyOf({ message, stamp, due }: Held): Message {
+    const { names } = this.#setup;
+    const { route, to, type } = names.addressOf(message.subject);
+    return {
+      subject: names.event("events", route, to, type),
+      body: message.data,
+      headers: headersOf({
+        // The same each time, so that a forward whose ack was lost is not stored twice.
+        [Header.messageId]: `${stamp.sequence}@${stamp.time}`,
+        [Header.due]: Math.ceil(due),
+        [Header.note]: message.headers?.get(Header.note) || undefined,
+      }),
+    };
   }
 }

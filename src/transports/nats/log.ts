@@ -142,7 +142,7 @@ export class NatsLog implements Log {
 
   forwardDelayed(tenure: Tenure): Promise<void> {
     const parts = { session: this.#session, names: this.#names, streams: this.#streams, writer: this.#writer };
-    const forwarder = new Forwarder({ ...parts, ledger: this.ledger, report: this.#settings.report });
+    const forwarder = new Forwarder({ ...parts, now: () => this.ledger.now(), report: this.#settings.report });
     return together(tenure, (duty) => [forwarder.run(duty), this.#reserve.tendOften(duty.draining)]);
   }
 

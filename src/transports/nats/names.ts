@@ -7,8 +7,6 @@ export type StreamKind = "events" | "delayed" | "dead" | "state";
 export const Header = {
   messageId: "Nats-Msg-Id",
   expectedRevision: "Nats-Expected-Last-Subject-Sequence",
-  /** On a message that was delivered without its body: the size of that. */
-  size: "Nats-Msg-Size",
   note: "Lanebus-Note",
   /** On a delayed event: milliseconds from when it was stored. */
   delay: "Lanebus-Delay",

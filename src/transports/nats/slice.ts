@@ -19,7 +19,7 @@ export interface Slice {
 }
 
 /** The server deletes a reader that has not pulled for this long, which clears up after a crash. */
-export const READER_IDLE_LIMIT = 15_000;
+const READER_IDLE_LIMIT = 15_000;
 const PLACEMENT_TIME = 700;
 const MAX_PLACEMENTS = 5;
 
