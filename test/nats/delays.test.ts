@@ -122,6 +122,20 @@ describeWith("nats-server", natsServerPath, "delayed events on NATS", () => {
     expect(seen).toEqual([0, 1, 2]);
   });
 
+  onOwnServer("one that is always refused holds up no other key", {}, async (stage, { url }) => {
+    await setUp(stage);
+    await withClient(url, (jsm) => jsm.streams.update(`LANEBUS_EVENTS_${stage.namespace}`, { max_msg_size: 10_000 }));
+    const others = range(600, 3).map((n) => envelope(n, "other"));
+    await store(
+      stage,
+      [envelope(1, "k", "x".repeat(20_000)), envelope(2, "k"), ...others].map((body) => ({ body, delay: 1 })),
+    );
+    const seen: number[] = [];
+    await stage.instance((bus) => bus.group("g").on(Keyed, ({ n }) => seen.push(n)));
+    await until(() => seen.length >= others.length);
+    expect(seen).toEqual(range(600, 3));
+  });
+
   onOwnServer("one too large to forward is reported and kept", { config: "max_payload: 4096" }, async (stage) => {
     await setUp(stage);
     const bodies = ["x".repeat(4060), envelope(1, "k")];

@@ -44,15 +44,18 @@ export class DelayConsumer {
   /** First tells `expect` of what was given out before, and would come again only by the server's timers. */
   async open(stop: AbortSignal, expect: (message: Expected) => void, receive: (message: Msg) => void): Promise<Puller> {
     const { session, streams, now } = this.#setup;
-    const { ack_floor: floor, delivered, num_ack_pending } = await ensureDurable(session, this.#stream, CONSUMER, {});
+    const { messages } = (await streams.info("delayed")).state;
+    const info = await ensureDurable(session, this.#stream, CONSUMER, {});
+    const { ack_floor: floor, delivered, num_ack_pending } = info;
+    // A server that was killed can bring back messages that were forwarded, and nothing says which they are.
+    const dueAfter = messages > num_ack_pending + info.num_pending ? now() - RECENTLY : -Infinity;
     const deadline = performance.now() + RECALL_TIME;
     const givenOut = num_ack_pending > 0 ? walkDelayed(streams, floor.stream_seq) : [];
     for await (const { seq, timestamp, header, data } of givenOut) {
       if (seq > delivered.stream_seq || performance.now() > deadline || stop.aborted) break;
       const reply = this.#replyOf(seq, timestamp);
       const due = dueOf(stampOf(reply).time, header);
-      // An older one may have been forwarded, and brought back by a server that was killed.
-      if (due > now() - RECENTLY) expect({ reply, due, size: data.length });
+      if (due > dueAfter) expect({ reply, due, size: data.length });
     }
     return new Puller(session, this.#stream, CONSUMER, stop, receive);
   }
@@ -81,7 +84,7 @@ export class DelayConsumer {
     }
   }
 
-  /** As a delivery's would be, in all that an ack or `stampOf` needs. */
+  /** As a delivery's would be, in all that an ack or `stampOf` needs. The server ignores a `putOff` with it. */
   #replyOf(sequence: number, timestamp: string): string {
     const fraction = /\.(\d+)/.exec(timestamp)?.[1] ?? "";
     const seconds = Math.floor(Date.parse(timestamp) / 1000);

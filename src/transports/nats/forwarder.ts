@@ -1,5 +1,5 @@
 import type { Msg } from "@nats-io/transport-node";
-import { hasCode, LanebusError } from "../../errors.ts";
+import { LanebusError } from "../../errors.ts";
 import { readOrUnreadable } from "../../event/envelope.ts";
 import { Bell, ignore, onAbort } from "../../support/async.ts";
 import { DueQueue } from "../../support/due-queue.ts";
@@ -36,22 +36,19 @@ interface Held {
   readonly message: Received;
   readonly reply: string;
   readonly stamp: Stamp;
+  /** The same at each delivery, so that a forward whose ack was lost is not stored twice. */
+  readonly id: string;
+  readonly key: string | undefined;
   readonly due: number;
-}
-
-function heldOf(message: Received, reply: string): Held {
-  const stamp = stampOf(reply);
-  return { message, reply, stamp, due: dueOf(stamp.time, message.headers) };
 }
 
 /** The server can refuse one message and take the next, so a round has one of each key. */
 function inRounds(batch: readonly Held[]): Held[][] {
   const rounds: Held[][] = [];
-  const counts = new Map<string, number>();
+  const counts = new Map<string | undefined, number>();
   for (const held of batch) {
-    const { key } = readOrUnreadable("", "", held.message.data);
-    const round = key === undefined ? 0 : (counts.get(key) ?? 0);
-    if (key !== undefined) counts.set(key, round + 1);
+    const round = counts.get(held.key) ?? 0;
+    if (held.key !== undefined) counts.set(held.key, round + 1);
     rounds[round] ??= [];
     rounds[round].push(held);
   }
@@ -67,11 +64,15 @@ export class Forwarder {
   /** The reply subjects of events that were left to the server's timers, by sequence. */
   readonly #expected = new Map<number, string>();
   readonly #expectedByDue = new DueQueue<number>();
+  /** Of all that are held, the refused included. The server delivers them again every few seconds. */
+  readonly #heldIds = new Set<string>();
+  readonly #refused: Held[] = [];
+  readonly #refusedKeys = new Set<string>();
   readonly #changed = new Bell();
   /** While it is not, the server may have given out earlier events that this has not seen. */
   #isPulling = false;
   #largestExpected = 0;
-  #heldEvents = 0;
+  #retryAt = Infinity;
   #heldBytes = 0;
 
   constructor(setup: ForwarderSetup) {
@@ -88,7 +89,7 @@ export class Forwarder {
       onAbort(draining, this.#changed.ring);
       return [this.#collect(draining), this.#release(draining), this.#tidyOften(draining)];
     });
-    for (const { reply } of this.#held.items()) this.#consumer.putOff(reply, 0);
+    for (const { reply } of [...this.#refused, ...this.#held.items()]) this.#consumer.putOff(reply, 0);
   }
 
   async #collect(stop: AbortSignal): Promise<void> {
@@ -105,7 +106,7 @@ export class Forwarder {
     const pullers = new Reopening(open, stop, this.#faults);
     while (!stop.aborted) {
       const room = {
-        events: Math.min(MAX_PULL, MAX_HELD.events - this.#heldEvents),
+        events: Math.min(MAX_PULL, MAX_HELD.events - this.#heldIds.size),
         bytes: MAX_HELD.bytes - this.#heldBytes,
       };
       if (room.events > 0 && room.bytes > 0) await pullers.use((puller) => puller.pull(room));
@@ -120,14 +121,16 @@ export class Forwarder {
   }
 
   readonly #receive = (message: Msg): void => {
-    const held = heldOf(message, message.reply as string);
-    const wait = held.due - this.#setup.now();
+    const reply = message.reply as string;
+    const { sequence, time } = stampOf(reply);
+    const due = dueOf(time, message.headers);
+    const wait = due - this.#setup.now();
     if (wait <= LAST_STRETCH) {
-      this.#expected.delete(held.stamp.sequence);
-      this.#hold(held);
+      this.#expected.delete(sequence);
+      this.#hold(message, reply);
     } else {
-      this.#consumer.putOff(held.reply, wait - LAST_STRETCH / 2);
-      this.#expect({ reply: held.reply, due: held.due, size: message.data.length });
+      this.#consumer.putOff(reply, wait - LAST_STRETCH / 2);
+      this.#expect({ reply, due, size: message.data.length });
     }
   };
 
@@ -140,10 +143,20 @@ export class Forwarder {
     this.#changed.ring();
   };
 
-  #hold(held: Held): void {
-    this.#held.add(held.due, held);
-    this.#heldEvents++;
-    this.#heldBytes += held.message.data.length;
+  #hold(message: Received, reply: string): void {
+    const stamp = stampOf(reply);
+    const id = `${stamp.sequence}@${stamp.time}`;
+    if (this.#heldIds.has(id)) return;
+    const due = dueOf(stamp.time, message.headers);
+    this.#held.add(due, { message, reply, stamp, id, due, key: readOrUnreadable("", "", message.data).key });
+    this.#heldIds.add(id);
+    this.#heldBytes += message.data.length;
+    this.#changed.ring();
+  }
+
+  #letGo({ id, message }: Held): void {
+    this.#heldIds.delete(id);
+    this.#heldBytes -= message.data.length;
     this.#changed.ring();
   }
 
@@ -151,9 +164,11 @@ export class Forwarder {
     const { now } = this.#setup;
     const expected = this.#expectedByDue;
     while (!stop.aborted) {
-      const wait = this.#isPulling ? Math.min(this.#held.nextDue, expected.nextDue) - now() : Infinity;
+      if (now() >= this.#retryAt) this.#retryRefused();
+      const nextDue = Math.min(this.#held.nextDue, expected.nextDue);
+      const wait = this.#isPulling ? Math.min(nextDue, this.#retryAt) - now() : Infinity;
       if (wait > 0) await this.#changed.waitAtMost(wait, idlyAfter);
-      else if (this.#held.nextDue < expected.nextDue) await this.#forwardDue(stop);
+      else if (this.#held.nextDue < expected.nextDue) await this.#forwardDue();
       else await this.#fetchLate(stop);
     }
   }
@@ -166,7 +181,7 @@ export class Forwarder {
     const fetch = async (sequence: number): Promise<void> => {
       const reply = this.#expected.get(sequence);
       const message = reply && (await this.#lookUp(stampOf(reply)));
-      if (this.#expected.delete(sequence) && message) this.#hold(heldOf(message, reply));
+      if (this.#expected.delete(sequence) && message) this.#hold(message, reply);
     };
     const results = await Promise.allSettled(late.map(fetch));
     const failed = late.filter((_, index) => results[index]?.status === "rejected");
@@ -181,27 +196,44 @@ export class Forwarder {
     return { subject: stored.subject, data: stored.data, headers: stored.header };
   }
 
-  /** Goes no further than a round with a refusal. The rest stay held, since later events could pass them on the server. */
-  async #forwardDue(stop: AbortSignal): Promise<void> {
+  async #forwardDue(): Promise<void> {
     const { now, writer } = this.#setup;
     const batch = this.#held.takeDue(Math.min(now(), this.#expectedByDue.nextDue), MAX_WRITE);
-    let refusal: LanebusError | undefined;
     for (const round of inRounds(await this.#withoutDeleted(batch))) {
-      const receipts = refusal ? [] : await writer.write(round.map((held) => this.#copyOf(held)));
-      for (const [index, held] of round.entries()) {
+      const isBlocked = ({ key }: Held): boolean => key !== undefined && this.#refusedKeys.has(key);
+      this.#refused.push(...round.filter(isBlocked));
+      const sent = round.filter((held) => !isBlocked(held));
+      const receipts = await writer.write(sent.map((held) => this.#copyOf(held)));
+      for (const [index, held] of sent.entries()) {
         const receipt = receipts[index];
-        if (receipt instanceof LanebusError) refusal = receipt;
-        if (hasCode(receipt, "EVENT_TOO_LARGE")) this.#consumer.putOff(held.reply, OVERSIZE_PAUSE);
-        else if (receipt && !(receipt instanceof LanebusError)) this.#consumer.ack(held.reply);
-        else this.#hold(held);
+        if (receipt instanceof LanebusError) this.#refuse(held, receipt);
+        else {
+          this.#consumer.ack(held.reply);
+          this.#letGo(held);
+        }
       }
     }
-    this.#heldEvents -= batch.length;
-    this.#heldBytes -= batch.reduce((sum, { message }) => sum + message.data.length, 0);
-    this.#changed.ring();
-    if (!refusal) return this.#faults.clear(this);
-    this.#faults.set(this, refusal);
-    await sleep(refusal.code === "UNAVAILABLE" ? OUTAGE_PAUSE : REFUSAL_PAUSE, stop);
+    if (this.#refused.length === 0) this.#faults.clear(this);
+  }
+
+  /** It stays here, and its key's later events behind it, since those could pass it on the server. */
+  #refuse(held: Held, error: LanebusError): void {
+    this.#faults.set(this, error);
+    if (error.code === "EVENT_TOO_LARGE") {
+      this.#consumer.putOff(held.reply, OVERSIZE_PAUSE);
+      this.#letGo(held);
+      return;
+    }
+    const pause = error.code === "UNAVAILABLE" ? OUTAGE_PAUSE : REFUSAL_PAUSE;
+    this.#retryAt = Math.min(this.#retryAt, this.#setup.now() + pause);
+    this.#refused.push(held);
+    if (held.key !== undefined) this.#refusedKeys.add(held.key);
+  }
+
+  #retryRefused(): void {
+    for (const held of this.#refused.splice(0)) this.#held.add(held.due, held);
+    this.#refusedKeys.clear();
+    this.#retryAt = Infinity;
   }
 
   /** Deleting a group deletes what was sent to it. One that is left out by mistake is not acked, and so comes again. */
@@ -209,18 +241,18 @@ export class Forwarder {
     const isKept = ({ message, stamp }: Held): Promise<unknown> | boolean =>
       this.#setup.names.addressOf(message.subject).to === undefined || this.#lookUp(stamp).catch(() => true);
     const kept = await Promise.all(batch.map(isKept));
+    for (const [index, held] of batch.entries()) if (!kept[index]) this.#letGo(held);
     return batch.filter((_, index) => kept[index]);
   }
 
-  #copyOf({ message, stamp, due }: Held): Message {
+  #copyOf({ message, id, due }: Held): Message {
     const { names } = this.#setup;
     const { route, to, type } = names.addressOf(message.subject);
     return {
       subject: names.event("events", route, to, type),
       body: message.data,
       headers: headersOf({
-        // The same each time, so that a forward whose ack was lost is not stored twice.
-        [Header.messageId]: `${stamp.sequence}@${stamp.time}`,
+        [Header.messageId]: id,
         [Header.due]: Math.ceil(due),
         [Header.note]: message.headers?.get(Header.note) || undefined,
       }),
