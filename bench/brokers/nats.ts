@@ -75,6 +75,31 @@ const bareMany: Contender = {
   open: (setup) => openBare(withManyQueues(setup), handleAndAck),
 };
 
+/** Asks of the server what partitions do: one stream, read by a filtered consumer for each. */
+const barePartitioned: Contender = {
+  name: "bare-partitioned",
+  label: "bare client, 16 partitions",
+  workloads: ["keyed-latency"],
+  async open(setup) {
+    const { url, name } = setup;
+    const nc = await connect({ servers: url, noAsyncTraces: true });
+    const [js, jsm] = [jetstream(nc), await jetstreamManager(nc)];
+    await jsm.streams.add({ name, subjects: [`${name}.*`] });
+    return {
+      publish: (payload) => js.publish(`${name}.${queueOf(setup, payload)}`, JSON.stringify(payload)),
+      async consume(handle) {
+        for (const partition of queueNames(setup).keys()) {
+          const config = { filter_subject: `${name}.${partition}`, ack_policy: AckPolicy.None, mem_storage: true };
+          const info = await jsm.consumers.add(name, config);
+          const consumer = await js.consumers.get(name, info.name);
+          await consumer.consume({ callback: (message) => void handle(message.json()) });
+        }
+      },
+      close: () => nc.close(),
+    };
+  },
+};
+
 const limit: Contender = {
   name: "limit",
   label: "limit: one queue, one instance",
@@ -138,7 +163,7 @@ export default {
     const server = await NatsServer.launch();
     return { url: server.url, dispose: () => server.dispose() };
   },
-  contenders: [lanebus(nats), moleculer, bare, bareMany, limit, bouncing],
+  contenders: [lanebus(nats), moleculer, bare, barePartitioned, bareMany, limit, bouncing],
   targets: [
     { workload: "ordered", peer: "redis/groupmq", times: 2 },
     { workload: "ordered", peer: "nats/moleculer", times: 10 },
