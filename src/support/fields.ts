@@ -1,12 +1,15 @@
 import { isRecord } from "./options.ts";
 
+export function parseOrUndefined(text: string): unknown {
+  try {
+    return JSON.parse(text);
+  } catch {
+    return undefined;
+  }
+}
+
 /** The members of a JSON object. Any other text has none. */
 export function fieldsOf(text: string | undefined): Record<string, unknown> {
-  if (!text) return {};
-  try {
-    const fields: unknown = JSON.parse(text);
-    return isRecord(fields) ? fields : {};
-  } catch {
-    return {};
-  }
+  const fields = text && parseOrUndefined(text);
+  return isRecord(fields) ? fields : {};
 }

@@ -4,8 +4,7 @@ import { isRecord } from "../../support/options.ts";
 import { type Cancel, idlyAfter } from "../../support/time.ts";
 import { type Duty, ownershipLost } from "../duty.ts";
 import { newToken } from "../token.ts";
-import type { RecordKind } from "./ledger.ts";
-import { type Ledger, parseRecord, readRecord, updateRecord } from "./ledger.ts";
+import { type Ledger, parseRecord, type RecordKind, readRecord, updateRecord } from "./ledger.ts";
 import { floorOf, Progress, type Snapshot, startingAt } from "./progress.ts";
 import { aCount, among, aString, listOf, objectWith, or, type Shape, where } from "./shapes.ts";
 

@@ -1,4 +1,5 @@
 import { LanebusError } from "../../errors.ts";
+import { parseOrUndefined } from "../../support/fields.ts";
 import { sleep } from "../../support/time.ts";
 import { checkFormat } from "../errors.ts";
 import { aCount, objectWith, type Shape } from "./shapes.ts";
@@ -42,14 +43,6 @@ export function inFormat<Value>(namespace: string, format: number, shape: Shape<
       return shape(value);
     },
   };
-}
-
-function parseOrUndefined(text: string): unknown {
-  try {
-    return JSON.parse(text);
-  } catch {
-    return undefined;
-  }
 }
 
 export function parseRecord<Value>(

@@ -1,8 +1,7 @@
 import { partitionsConflict, unknownNamespace } from "../errors.ts";
 import { DEFAULT_PARTITIONS, MAX_PARTITIONS, type OpenSettings } from "../port.ts";
 import { keys } from "./keys.ts";
-import type { RecordKind } from "./ledger.ts";
-import { inFormat, type Ledger, readRecord, updateRecord } from "./ledger.ts";
+import { inFormat, type Ledger, type RecordKind, readRecord, updateRecord } from "./ledger.ts";
 import { aCount, among, aNumber, aString, listOf, objectWith, optional, or, where } from "./shapes.ts";
 
 const FORMAT = 1;

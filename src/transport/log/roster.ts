@@ -1,8 +1,7 @@
 import { Bell, ignore } from "../../support/async.ts";
 import { after } from "../../support/time.ts";
 import { keys } from "./keys.ts";
-import type { RecordKind } from "./ledger.ts";
-import { type Ledger, readRecord, updateRecord } from "./ledger.ts";
+import { type Ledger, type RecordKind, readRecord, updateRecord } from "./ledger.ts";
 import type { Positions } from "./log.ts";
 import { aCount, aFlag, among, aNumber, aString, listOf, objectWith, optional, or, where } from "./shapes.ts";
 

@@ -1,7 +1,6 @@
 import type { StartCounter } from "../port.ts";
 import { keys } from "./keys.ts";
-import type { RecordKind } from "./ledger.ts";
-import { type Ledger, readRecord, updateRecord } from "./ledger.ts";
+import { type Ledger, type RecordKind, readRecord, updateRecord } from "./ledger.ts";
 import { aCount } from "./shapes.ts";
 
 const STARTS: RecordKind<number> = { shape: aCount, dispensable: true };

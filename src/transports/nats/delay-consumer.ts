@@ -5,14 +5,14 @@ import type { Names } from "./names.ts";
 import { Puller } from "./puller.ts";
 import { ensureDurable, findConsumer } from "./queue.ts";
 import type { Session } from "./session.ts";
-import type { Streams } from "./streams.ts";
+import { DUPLICATE_WINDOW, type Streams } from "./streams.ts";
 
 /** It is never replaced: a cluster with a server down is slow to do that, and its replicas can then disagree. */
 const CONSUMER = "LANEBUS_FORWARDER";
 /** Forwarding waits while this goes on. */
 const RECALL_TIME = 2000;
-/** Half of the time for which the event stream drops a second copy. */
-const RECENTLY = 30_000;
+/** The event stream still drops a second copy of what was forwarded this long ago. */
+const RECENTLY = DUPLICATE_WINDOW / 2;
 /** The server reads a duration as 64-bit nanoseconds, so a very long wait is taken in steps. */
 const LONGEST_WAIT = 30 * 86_400_000;
 

@@ -19,7 +19,7 @@ import { type Sequenced, sweep } from "./sweep.ts";
 
 const CLUSTER_REPLICAS = 3;
 /** Covers the resends of a publish that waits out an outage. */
-const DUPLICATE_WINDOW = 60_000;
+export const DUPLICATE_WINDOW = 60_000;
 
 const CONFIGS: Record<StreamKind, Partial<StreamConfig> & { subjects: [string] }> = {
   state: { subjects: [">"], max_msgs_per_subject: 1 },
