@@ -12,9 +12,10 @@ import { type ExternalNote, type Note, readNote } from "./note.ts";
 import type { Route } from "./route.ts";
 import type { ConsumerSettings, ExternalSettings } from "./settings.ts";
 
-export function externalNoteOf({ delivery, note }: Job): ExternalNote | undefined {
+export function externalNoteOf({ delivery, note, event }: Job): ExternalNote | undefined {
   const { external, type } = delivery;
-  return external ? { id: external.id, type, metadata: external.metadata, origin: external.origin() } : note?.external;
+  const message = external ? { ...external, type, origin: external.origin() } : note?.external;
+  return message && { ...message, anonymous: (message.anonymous && event.id === message.id) || undefined };
 }
 
 /** Turns deliveries into jobs. */
@@ -36,8 +37,10 @@ export class Intake {
       job.listener = this.#settings.listeners.match(job.event.type);
       return job;
     } catch (error) {
-      const id = (delivery.external ?? note?.external)?.id ?? newToken();
-      const job = new Job(route, delivery, note, unreadableEvent(id, delivery.type, delivery.body));
+      const external = delivery.external ?? note?.external;
+      const event = unreadableEvent(external?.id || newToken(), note?.external?.type ?? delivery.type, delivery.body);
+      if (external) event.source = this.#settings.external?.source ?? event.source;
+      const job = new Job(route, delivery, note, event);
       job.giveUp("dead-letter", "unreadable", error);
       return job;
     }
@@ -65,7 +68,8 @@ export class Intake {
       const decoded = decode ? decode(this.rawOf(delivery, note)) : {};
       if (!isRecord(decoded) || isThenable(decoded)) throw new Error("decode must return { type, data } at once");
       const event = bareEvent({
-        id: String(decoded.id ?? message.id),
+        // An empty id is no id, and a stored note may hold one too.
+        id: String(decoded.id ?? "") || message.id || newToken(),
         type: String(decoded.type ?? note?.external?.type ?? delivery.type),
         source,
         data: "data" in decoded ? decoded.data : plainData(delivery.body),

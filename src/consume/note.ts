@@ -1,4 +1,5 @@
 import { fieldsOf } from "../support/fields.ts";
+import { parseLossless, stringifyLossless } from "../support/lossless-json.ts";
 import { isRecord } from "../support/options.ts";
 import { isWritable } from "../support/showable.ts";
 import { isTime } from "../support/time.ts";
@@ -24,6 +25,8 @@ export interface Gap {
 /** An external message has no envelope to hold these. */
 export interface ExternalNote {
   readonly id: string;
+  /** `id` was made up for a message that has none. */
+  readonly anonymous?: boolean | undefined;
   readonly type: string;
   readonly metadata: Record<string, unknown>;
   readonly origin: string;
@@ -31,7 +34,7 @@ export interface ExternalNote {
 
 /** JSON in printable ASCII, which fits any broker's header. */
 export function writeNote(note: object): string {
-  return JSON.stringify(note).replace(/[^ -~]/g, (unit) => `\\u${unit.charCodeAt(0).toString(16).padStart(4, "0")}`);
+  return stringifyLossless(note).replace(/[^ -~]/g, (unit) => `\\u${unit.charCodeAt(0).toString(16).padStart(4, "0")}`);
 }
 
 type Check = (value: unknown) => boolean;
@@ -51,7 +54,13 @@ export function shaped<Shape>(checks: Checks<Shape>): Check {
   return (value) => isRecord(value) && entries.every(([name, check]) => check(value[name])) && isWritable(value);
 }
 
-export const EXTERNAL_CHECKS: Checks<ExternalNote> = { id: isText, type: isText, metadata: isRecord, origin: isText };
+export const EXTERNAL_CHECKS: Checks<ExternalNote> = {
+  id: isText,
+  anonymous: optional(isFlag),
+  type: isText,
+  metadata: isRecord,
+  origin: isText,
+};
 
 const NOTE_CHECKS: Checks<Note> = {
   attempts: isCount,
@@ -64,7 +73,7 @@ const NOTE_CHECKS: Checks<Note> = {
 
 /** What other software has garbled is left out, so that a note cannot stop its event. */
 export function readFields<Shape>(text: string, checks: Checks<Shape>): Partial<Shape> {
-  const found = fieldsOf(text);
+  const found = fieldsOf(text, parseLossless);
   const sound = Object.entries<Check>(checks).filter(([name, check]) => check(found[name]));
   return Object.fromEntries(sound.map(([name]) => [name, found[name]])) as Partial<Shape>;
 }

@@ -22,8 +22,9 @@ function isOurs(turn: Turn, jobs: readonly Job[]): boolean {
   return !turn.aborted && jobs.every(({ route }) => route.claim.held());
 }
 
-function idOf({ event, delivery }: Job): string {
-  if (!delivery.external?.anonymous || event.id !== delivery.external.id) return event.id;
+function idOf({ event, delivery, note }: Job): string {
+  const external = delivery.external ?? note?.external;
+  if (!external?.anonymous || event.id !== external.id) return event.id;
   throw new PermanentError("The message has no id, so the inbox cannot know a repeat. Return one from decode().");
 }
 

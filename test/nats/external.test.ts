@@ -55,6 +55,18 @@ describeWith("nats-server", natsServerPath, "external groups on NATS", () => {
     ]);
   });
 
+  scenario("an empty id, from a header or from decode, gives way to the message's next identity", async (stage) => {
+    const { name, external, write } = await foreignStream(stage);
+    const ids: string[] = [];
+    await stage.instance((bus) =>
+      bus.group("g", { external, decode: () => ({ id: "" }) }).on("*", (_, { id }) => ids.push(id)),
+    );
+    await write("paid", ["1", "2"], { "Nats-Msg-Id": "" });
+    await write("paid", ["3"], { "Nats-Msg-Id": "three" });
+    await until(() => ids.length >= 3);
+    expect(ids).toEqual([`${name}:1`, `${name}:2`, "three"]);
+  });
+
   for (const [kind, options] of Object.entries({ "with a key": byKey, "with no key": {} })) {
     scenario(`batches fill, and a bad message takes no other with it (${kind})`, async (stage) => {
       const { external, writeSteps } = await foreignStream(stage);

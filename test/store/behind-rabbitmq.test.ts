@@ -60,20 +60,29 @@ describeWith(
           [1, "one"],
           [1, "one"],
           [2, undefined],
+          [4, ""],
+          [5, "five"],
           [3, undefined],
         ] as const;
         for (const [n, messageId] of messages) channel.sendToQueue("legacy", Buffer.from(`${n}`), { messageId });
       });
       const heard: unknown[] = [];
-      const decode = (raw: unknown) => (String((raw as { content: Buffer }).content) === "3" ? { id: "three" } : {});
+      const decode = (raw: unknown) =>
+        String((raw as { content: Buffer }).content) === "3" ? { id: "three" } : { id: "" };
       const bus = await desk.instance((bus) =>
         bus.group("g", { external: "legacy", inbox: true, decode }).on("*", (n) => heard.push(n)),
       );
       await until(() => heard.includes(3));
-      expect(heard).toEqual([1, 3]);
-      expect(await bus.deadLetters("g").list()).toMatchObject([
-        { event: { data: 2 }, error: { message: expect.stringContaining("has no id") } },
-      ]);
+      expect(heard).toEqual([1, 5, 3]);
+      const letters = bus.deadLetters("g");
+      const refused = [2, 4].map((data) => ({
+        event: { data },
+        error: { message: expect.stringContaining("has no id") },
+      }));
+      expect(await letters.list()).toMatchObject(refused);
+      await letters.replay("all");
+      await until(() => bus.health().groups[0]?.dead === 4 || heard.length > 3);
+      expect(heard).toEqual([1, 5, 3]);
     });
   },
 );

@@ -115,7 +115,7 @@ export class ExternalEntry extends NatsEntry {
       Array.from(message.headers ?? [], ([name, values]) => [name, values.join(", ")]),
     );
     this.external = {
-      id: headers[Header.messageId] ?? `${stream}:${stamp.sequence}`,
+      id: headers[Header.messageId] || `${stream}:${stamp.sequence}`,
       metadata: headers,
       origin: () => JSON.stringify({ subject, seq: stamp.sequence, headers } satisfies Origin),
     };

@@ -1,5 +1,6 @@
 import { createHash } from "node:crypto";
 import type { Message, Options } from "amqplib";
+import { parseLossless, stringifyLossless } from "../../support/lossless-json.ts";
 import { isTime } from "../../support/time.ts";
 import type { Body, Delivery, ExternalMessage } from "../../transport/port.ts";
 import { newToken } from "../../transport/token.ts";
@@ -97,7 +98,7 @@ export class ForeignDelivery implements Delivery {
       id: properties.messageId || (suspect ? digestOf(content) : newToken()),
       anonymous: !properties.messageId,
       metadata: properties.headers ?? {},
-      origin: () => JSON.stringify({ fields, properties }),
+      origin: () => stringifyLossless({ fields, properties }),
     };
   }
 }
@@ -108,7 +109,5 @@ function timeOf(timestamp: number): number {
 }
 
 export function reviveMessage(origin: string, body: Body): Message {
-  const withBuffers = (_: string, value: { type?: unknown; data?: unknown } | null): unknown =>
-    value?.type === "Buffer" && Array.isArray(value.data) ? Buffer.from(value.data) : value;
-  return { ...(JSON.parse(origin, withBuffers) as Message), content: Buffer.from(body) };
+  return { ...(parseLossless(origin) as Message), content: Buffer.from(body) };
 }

@@ -1,6 +1,7 @@
 import type { Message } from "amqplib";
 import { LanebusError } from "../../errors.ts";
 import { ignore } from "../../support/async.ts";
+import { stringifyLossless } from "../../support/lossless-json.ts";
 import { sleep } from "../../support/time.ts";
 import { unavailable } from "../../transport/errors.ts";
 import type { Tenure } from "../../transport/port.ts";
@@ -114,7 +115,7 @@ export class Rescue {
 
   #parcelOf({ content, fields, properties }: Message): Parcel {
     const { access, to } = this.#setup;
-    const origin = Buffer.from(JSON.stringify({ fields, properties }));
+    const origin = Buffer.from(stringifyLossless({ fields, properties }));
     const token = `${this.#token}-${fields.deliveryTag}`;
     const options = { persistent: true, mandatory: true, messageId: token, headers: { [ORIGIN_SIZE]: origin.length } };
     return { exchange: access.names.control, key: to, content: Buffer.concat([origin, content]), options, token };
