@@ -36,6 +36,15 @@ export type ErrorCode =
   | "PERMANENT"
   | "RETRYABLE";
 
+const BRAND = Symbol.for("lanebus.error");
+
+/** A package of shared events may bring its own copy of lanebus, whose errors must count as ours. */
+function isFromAnyCopy(value: unknown): value is LanebusError {
+  if (typeof value !== "object" || value === null || !("code" in value)) return false;
+  // A subclass may change the name, and not every copy has the brand.
+  return BRAND in value || /^(?:Lanebus|Permanent|Retryable)Error$/.test((value as LanebusError).name);
+}
+
 /** Every error that lanebus raises or reports. Branch on `code`; the message says what happened and what to do. */
 export class LanebusError extends Error {
   override name = "LanebusError";
@@ -44,7 +53,17 @@ export class LanebusError extends Error {
   constructor(code: ErrorCode, message: string, options?: ErrorOptions) {
     super(message, options);
     this.code = code;
+    Object.defineProperty(this, BRAND, {});
   }
+
+  // biome-ignore-start lint/complexity/noThisInStatic: it is the class on the right of `instanceof`
+  static override [Symbol.hasInstance](value: unknown): boolean {
+    if (this === LanebusError) return isFromAnyCopy(value);
+    if (this === PermanentError) return hasCode(value, "PERMANENT");
+    if (this === RetryableError) return hasCode(value, "RETRYABLE");
+    return Function.prototype[Symbol.hasInstance].call(this, value);
+  }
+  // biome-ignore-end lint/complexity/noThisInStatic: as above
 }
 
 /** Throw this from a handler to give up on the event at once. */
@@ -68,7 +87,7 @@ export class RetryableError extends LanebusError {
 }
 
 export function hasCode(error: unknown, code: ErrorCode): error is LanebusError {
-  return error instanceof LanebusError && error.code === code;
+  return isFromAnyCopy(error) && error.code === code;
 }
 
 export function busStopped(): LanebusError {

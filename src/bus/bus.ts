@@ -13,7 +13,7 @@ import type { Transport } from "../transport/port.ts";
 import { newToken } from "../transport/token.ts";
 import { type DeadLetters, deadLettersOf } from "./dead-letters.ts";
 import type { BusDescription } from "./description.ts";
-import { type Group, LocalGroup } from "./group.ts";
+import { DEFAULT_DRAIN_TIME, type Group, LocalGroup } from "./group.ts";
 import { checkGroupOptions, type GroupOptions } from "./group-options.ts";
 import { Link } from "./link.ts";
 import {
@@ -24,7 +24,7 @@ import {
   type Middleware,
 } from "./options.ts";
 import type { RefusedEvents } from "./refused.ts";
-import { DEFAULT_STOP_TIMEOUT, shutDown } from "./shutdown.ts";
+import { shutDown } from "./shutdown.ts";
 import { type Health, judgeHealth, type Parts, readStats, type Stats } from "./status.ts";
 import { needsStore, Storage } from "./storage.ts";
 import { openTail, type TailOptions } from "./tail.ts";
@@ -149,7 +149,7 @@ class LaneBus implements Bus {
     this.#stopping ??= shutDown({
       ...this.#parts,
       publisher: this.#publisher,
-      timeout: options.timeout ?? DEFAULT_STOP_TIMEOUT,
+      timeout: options.timeout ?? DEFAULT_DRAIN_TIME,
       refusePublishes: () => {
         this.#acceptsPublishes = false;
       },
@@ -196,9 +196,10 @@ class LaneBus implements Bus {
 
   async deleteGroup(group: GroupRef): Promise<void> {
     const name = nameOf(group);
+    const remove = (): Promise<void> => this.#linkOf(name).use((connection) => connection.deleteGroup(name));
     // Before `start` this only clears the broker, and `start` creates the group afresh.
-    if (this.#starting) await this.#groups.get(name)?.stop();
-    await this.#linkOf(name).use((connection) => connection.deleteGroup(name));
+    const running = this.#starting && this.#groups.get(name);
+    await (running ? running.delete(remove) : remove());
     await this.#storage?.forgetGroup(name);
   }
 

@@ -5,7 +5,9 @@ import { busStopped, hasCode, LanebusError } from "../errors.ts";
 import type { EventDefinition } from "../event/define.ts";
 import { PatternMap } from "../event/patterns.ts";
 import type { Inbox } from "../store/inbox.ts";
-import { Serial } from "../support/async.ts";
+import { ignore, Serial } from "../support/async.ts";
+import { inEmptyContext } from "../support/async-context.ts";
+import { checkOptions, durationFrom } from "../support/options.ts";
 import { after, type Cancel } from "../support/time.ts";
 import type { Connection, GroupSpec, Membership } from "../transport/port.ts";
 import type { GroupDescription } from "./description.ts";
@@ -17,6 +19,8 @@ import type { Middleware } from "./options.ts";
 import { type Identity, reportWriter } from "./report.ts";
 
 const REJOIN_INTERVAL = 1000;
+/** How long a stop, a pause or a deletion waits for running handlers. */
+export const DEFAULT_DRAIN_TIME = 20_000;
 
 let flow: Flow | undefined;
 
@@ -36,8 +40,11 @@ export interface Group<Extra = unknown> {
   onBatch(pattern: string, handler: BatchHandler<unknown, Extra>, options?: BatchOptions): this;
   /** The group as this code defines it. It asks nothing of the broker. */
   describe(): GroupDescription;
-  /** Resolves when the running handlers are done. Events go to other instances, or wait. */
-  pause(): Promise<void>;
+  /**
+   * Starts no more handlers. Events go to other instances, or wait. Resolves when the running handlers are done, or
+   * after `timeout` ms (20,000), and aborts none. Inside a handler, which would wait for itself, pass 0.
+   */
+  pause(options?: { timeout?: number }): Promise<void>;
   /** In an outage it resolves all the same, and the group goes on once the broker is back. */
   resume(): Promise<void>;
 }
@@ -64,6 +71,7 @@ export class LocalGroup implements Group {
   readonly #registrations: Registration[] = [];
   readonly #changes = new Serial();
   #membership: Membership | undefined;
+  #leaving: Promise<void> = Promise.resolve();
   #inbox: Inbox | undefined;
   /** Why a resumed group has not joined again. */
   #rejoinFault: LanebusError | undefined;
@@ -72,6 +80,7 @@ export class LocalGroup implements Group {
   #started = false;
   #paused = false;
   #stopped = false;
+  #deleted = false;
 
   constructor(name: string, options: GroupOptions, link: Link, wiring: Wiring) {
     this.name = name;
@@ -101,9 +110,11 @@ export class LocalGroup implements Group {
     return { name, mode, external, handlers };
   }
 
-  pause(): Promise<void> {
+  async pause(options: { timeout?: number } = {}): Promise<void> {
+    checkOptions("pause()", options, { timeout: durationFrom(0) });
     this.#paused = true;
-    return this.#settleThroughOutage();
+    const paused = this.#settleThroughOutage().then(() => Promise.all([this.#leaving, this.consumer?.idle()]));
+    await this.#within(options.timeout ?? DEFAULT_DRAIN_TIME, paused);
   }
 
   async resume(): Promise<void> {
@@ -136,16 +147,24 @@ export class LocalGroup implements Group {
   retreat(): Promise<void> {
     this.#sealed = false;
     this.#started = false;
-    return this.#settle();
+    return this.#within(DEFAULT_DRAIN_TIME, this.#leave());
   }
 
+  /** Takes as long as the running handlers do. */
   stop(): Promise<void> {
     this.#stopped = true;
-    return this.#settle();
+    return this.#leave();
+  }
+
+  /** `remove` takes the group off the broker, which aborts any handler that is left. */
+  async delete(remove: () => Promise<void>): Promise<void> {
+    await this.#within(DEFAULT_DRAIN_TIME, this.stop());
+    await remove();
+    this.#deleted = true;
   }
 
   problem(): string | undefined {
-    if (this.#stopped) return "it was stopped or deleted";
+    if (this.#stopped) return this.#deleted ? undefined : "it was stopped, and its deletion has not finished";
     if (this.#paused) return "it is paused";
     return this.#membership ? this.#membership.problem() : (this.#rejoinFault?.message ?? "it has not started");
   }
@@ -180,10 +199,22 @@ export class LocalGroup implements Group {
       const wanted = this.#started && !this.#stopped && (!this.#paused || this.options.broadcast);
       if (wanted && !this.#membership) this.#membership = await this.link.use((connection) => this.#join(connection));
       if (!wanted && this.#membership) {
-        await this.#membership.leave();
+        // A handler may be what calls `resume`, so the next join does not wait for this.
+        this.#leaving = Promise.allSettled([this.#leaving, this.#membership.leave()]).then(ignore);
         this.#membership = undefined;
       }
-      if (this.#paused) await this.consumer?.idle();
+    });
+  }
+
+  #leave(): Promise<void> {
+    return this.#settle().then(() => this.#leaving);
+  }
+
+  /** Stops waiting after `ms`, since the caller may be one of the handlers that `work` waits for. */
+  #within(ms: number, work: Promise<unknown>): Promise<void> {
+    return new Promise((resolve, reject) => {
+      const cancel = this.#wiring.clock.after(ms, resolve);
+      work.then(() => resolve(), reject).finally(cancel);
     });
   }
 
@@ -210,7 +241,8 @@ export class LocalGroup implements Group {
     this.consumer ??= new Consumer(this.#settings(connection), connection);
     this.#holdBack();
     const report = reportWriter(this.#wiring.identity, this.consumer, () => connection.now());
-    return connection.join(this.#spec(), this.consumer.consume, report);
+    const { consume } = this.consumer;
+    return inEmptyContext(() => connection.join(this.#spec(), consume, report));
   }
 
   #spec(): GroupSpec {

@@ -1,6 +1,7 @@
 import { busStopped } from "../errors.ts";
 import { Batcher, type Connector } from "../publish/batcher.ts";
 import { ignore, singleFlight } from "../support/async.ts";
+import { inEmptyContext } from "../support/async-context.ts";
 import { asBrokerError, unsupported } from "../transport/errors.ts";
 import type { Connection, OpenSettings, Transport } from "../transport/port.ts";
 
@@ -45,7 +46,7 @@ export class Link implements Connector {
   }
 
   readonly #open = singleFlight(async (): Promise<Connection> => {
-    const connection = await this.transport.open(this.#settings);
+    const connection = await inEmptyContext(() => this.transport.open(this.#settings));
     if ((this.#maxEventSize ?? 0) <= connection.maxEventSize) {
       this.connection = connection;
       return connection;

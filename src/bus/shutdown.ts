@@ -5,8 +5,6 @@ import type { LocalGroup } from "./group.ts";
 import type { Link } from "./link.ts";
 import type { Parts } from "./status.ts";
 
-export const DEFAULT_STOP_TIMEOUT = 20_000;
-
 // Together these stay within the five seconds that `stop` may take once its handlers' time is up.
 const ABORTED_HANDLER_GRACE = 1000;
 const FLUSH_TIME = 3000;

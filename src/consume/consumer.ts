@@ -1,5 +1,6 @@
 import { LanebusError } from "../errors.ts";
 import { type Awaitable, Bell, isThenable, onAbort } from "../support/async.ts";
+import { emptyContext, inEmptyContext } from "../support/async-context.ts";
 import { type Cancel, sleep } from "../support/time.ts";
 import type { Claim, Connection, Room } from "../transport/port.ts";
 import { BREAKER_NEWS, Breaker, type BreakerChange } from "./breaker.ts";
@@ -179,7 +180,7 @@ export class Consumer {
   }
 
   readonly #start = (job: Job): void => {
-    if (!this.#batches?.start(job)) this.#run(job);
+    if (!inEmptyContext(() => this.#batches?.start(job))) this.#run(job);
   };
 
   readonly #release = (job: Job): void => {
@@ -189,6 +190,10 @@ export class Consumer {
   };
 
   #run(job: Job): void {
+    emptyContext().runInAsyncScope(this.#runStage, this, job);
+  }
+
+  #runStage(job: Job): void {
     if (!job.route.claim.held()) this.#take(job, "finish");
     else if (job.stage === "dead-letter") this.#follow(job, this.#bury(job));
     else if (job.stage === "handler" && job.route.claim.keeps?.(job.delivery) === false) this.#take(job, "finish");

@@ -1,5 +1,6 @@
 import { type BusEvent, bareEvent, plainData, readOrUnreadable } from "../event/envelope.ts";
-import { messageOf, redact, redactStack } from "../support/describe.ts";
+import { causesOf, isError, messageOf, redact } from "../support/describe.ts";
+import { isWritable } from "../support/showable.ts";
 import type { ParkedMessage, StoredLetter } from "../transport/port.ts";
 import type { Failure, FailureReason } from "./failure.ts";
 import { externalNoteOf } from "./intake.ts";
@@ -36,7 +37,17 @@ interface StoredError {
   message: string;
   code?: string;
   stack?: string;
+  /** Up to three deep, with no stack. */
+  cause?: StoredError;
 }
+
+const isStoredError: (value: unknown) => boolean = shaped<StoredError>({
+  name: isText,
+  message: isText,
+  code: optional(isText),
+  stack: optional(isText),
+  cause: optional((value) => isWritable(value) && isStoredError(value)),
+});
 
 /** Stored beside a dead letter's bytes. */
 interface LetterNote extends Pick<DeadLetter, "reason" | "error" | "attempts" | "failedAt"> {
@@ -47,7 +58,7 @@ interface LetterNote extends Pick<DeadLetter, "reason" | "error" | "attempts" | 
 
 const LETTER_CHECKS: Checks<LetterNote> = {
   reason: isText,
-  error: shaped<StoredError>({ name: isText, message: isText, code: optional(isText), stack: optional(isText) }),
+  error: isStoredError,
   attempts: isCount,
   failedAt: (value) => typeof value === "string" && !Number.isNaN(Date.parse(value)),
   type: isText,
@@ -62,14 +73,21 @@ function clip(text: string, room: number): string {
   return clipped.length < text.length ? `${clipped}...` : text;
 }
 
-function storedError(thrown: unknown): StoredError {
-  const { name, code, stack }: Partial<Record<keyof StoredError, unknown>> = thrown instanceof Error ? thrown : {};
+function summaryOf(thrown: unknown, room: number): StoredError {
+  const { name, code }: { name?: unknown; code?: unknown } = isError(thrown) ? thrown : {};
   return {
-    name: clip(String(name ?? "Error"), 200),
-    message: clip(redact(messageOf(thrown)), 4000),
-    ...(typeof code === "string" && { code: clip(code, 200) }),
-    ...(typeof stack === "string" && { stack: clip(redactStack(stack), 4000) }),
+    name: clip(String(name ?? "Error"), 100),
+    message: clip(redact(messageOf(thrown)), room),
+    ...(typeof code === "string" && { code: clip(code, 100) }),
   };
+}
+
+function storedError(thrown: unknown): StoredError {
+  const error = summaryOf(thrown, 4000);
+  if (isError(thrown) && typeof thrown.stack === "string") error.stack = clip(redact(thrown.stack), 4000);
+  let outer = error;
+  for (const cause of causesOf(thrown)) outer = outer.cause = summaryOf(cause, 500);
+  return error;
 }
 
 export function writeLetterNote(job: Job, { reason, error, attempts }: Failure, now: number): string {

@@ -1,7 +1,7 @@
 import { LanebusError } from "../errors.ts";
 import type { BusEvent } from "../event/envelope.ts";
 import { isThenable } from "../support/async.ts";
-import { messageOf, printable, redact } from "../support/describe.ts";
+import { explain, printable } from "../support/describe.ts";
 import type { Failure } from "./failure.ts";
 
 /** Hooks only watch: they are not awaited, and one that throws changes nothing. */
@@ -88,7 +88,7 @@ export class Reporter {
   }
 
   #hookFailed(name: keyof Hooks, cause: unknown): void {
-    const message = `The ${name} hook threw: ${redact(messageOf(cause))}. Fix the hook.`;
+    const message = `The ${name} hook threw: ${explain(cause)}. Fix the hook.`;
     const error = new LanebusError("HOOK_FAILED", message, { cause });
     if (name === "onError") this.log("error", error.message, undefined, error);
     else this.report("error", error);

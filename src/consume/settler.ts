@@ -1,6 +1,6 @@
 import { type ErrorCode, LanebusError } from "../errors.ts";
 import type { Awaitable } from "../support/async.ts";
-import { messageOf, redact } from "../support/describe.ts";
+import { explain } from "../support/describe.ts";
 import type { Connection } from "../transport/port.ts";
 import { type Breaker, PROBE_INTERVAL } from "./breaker.ts";
 import type { Failure } from "./failure.ts";
@@ -210,7 +210,7 @@ export class Settler {
 
   #report(level: "warn" | "error", code: ErrorCode, job: Job, what: string, cause: unknown): void {
     const { group, reporter } = this.#settings;
-    const error = new LanebusError(code, `${label(job.event, group)} ${what}: ${redact(messageOf(cause))}`, { cause });
+    const error = new LanebusError(code, `${label(job.event, group)} ${what}: ${explain(cause)}`, { cause });
     reporter.report(level, error, job.event);
   }
 }

@@ -1,4 +1,4 @@
-import { messageOf, redact } from "../support/describe.ts";
+import { explain } from "../support/describe.ts";
 import type { Batches } from "./flow/index.ts";
 import type { Job } from "./job.ts";
 
@@ -70,7 +70,7 @@ function describeFinding({ job, state, since }: Finding): StuckKey {
     attempts: job.attempts,
     behind: held - 1,
     ...(waits && { missingVersion: job.gap?.missing }),
-    ...(setback && !waits && { error: redact(messageOf(setback.error)).slice(0, MAX_ERROR_LENGTH) }),
+    ...(setback && !waits && { error: explain(setback.error).slice(0, MAX_ERROR_LENGTH) }),
     ...(setback && state === "retrying" && { nextTry: new Date(setback.nextTry).toISOString() }),
   };
 }

@@ -1,5 +1,6 @@
 import type { LanebusError } from "../errors.ts";
 import type { AbortListener } from "../support/abort-watch.ts";
+import { inEmptyContext } from "../support/async-context.ts";
 import type { Clock } from "../support/clock.ts";
 import type { Cancel } from "../support/time.ts";
 import type { Job } from "./job.ts";
@@ -99,7 +100,7 @@ export class Turn {
     this.#verdict ??= verdict;
     this.#abortReason ??= reason;
     for (const listener of this.#abortListeners?.splice(0) ?? []) listener(reason);
-    this.#controller?.abort(reason);
+    inEmptyContext(() => this.#controller?.abort(reason));
     this.#cancelGrace?.();
     if (this.#awaitsAck || grace === 0) this.#end(verdict);
     else this.#cancelGrace = this.#clock.after(grace, () => this.#end(verdict));

@@ -78,6 +78,37 @@ function within(found: Flaw, owner: object, step: string | number): Flaw {
   return found;
 }
 
+/**
+ * Copies plain objects, arrays and dates, so that a caller may go on changing its own. Other values are shared. So is
+ * all of a value that is too deep for JSON, as a cycle is.
+ */
+export function snapshot<T>(value: T): T {
+  const copied = copy(value, 0);
+  return copied === TOO_DEEP_TO_COPY ? value : (copied as T);
+}
+
+const TOO_DEEP_TO_COPY = Symbol();
+
+function copy(value: unknown, depth: number): unknown {
+  if (typeof value !== "object" || value === null) return value;
+  if (depth > MAX_DEPTH) return TOO_DEEP_TO_COPY;
+  if (value instanceof Date) return new Date(value.getTime());
+  const isArray = Array.isArray(value);
+  if (!isArray && !isPlain(value)) return value;
+  const members = (isArray ? value.slice() : { ...value }) as Record<PropertyKey, unknown>;
+  for (const key of isArray ? value.keys() : Object.keys(members)) {
+    if (typeof members[key] !== "object") continue;
+    members[key] = copy(members[key], depth + 1);
+    if (members[key] === TOO_DEEP_TO_COPY) return TOO_DEEP_TO_COPY;
+  }
+  return members;
+}
+
+export function isPlain(value: object): value is Record<string, unknown> {
+  const prototype: unknown = Object.getPrototypeOf(value);
+  return prototype === Object.prototype || prototype === null;
+}
+
 export function formatPath(root: string, path: readonly PropertyKey[]): string {
   const step = (key: PropertyKey): string =>
     typeof key === "string" && /^[A-Za-z_$][\w$]*$/.test(key) ? `.${key}` : `[${JSON.stringify(key)}]`;

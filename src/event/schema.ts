@@ -2,9 +2,9 @@ import { isDeepStrictEqual } from "node:util";
 import type { StandardSchemaV1 } from "@standard-schema/spec";
 import { LanebusError } from "../errors.ts";
 import { type Awaitable, andThen, isThenable } from "../support/async.ts";
-import { messageOf, redact } from "../support/describe.ts";
+import { explain } from "../support/describe.ts";
 import type { EventDefinition } from "./define.ts";
-import { formatPath, toJson } from "./json.ts";
+import { formatPath, isPlain, snapshot, toJson } from "./json.ts";
 
 export interface EncodedData {
   readonly value: unknown;
@@ -28,11 +28,6 @@ export function schemaMismatch(type: string, issues: readonly StandardSchemaV1.I
     `The data of "${type}" does not fit its schema (${listIssues(issues)}). Correct the data or the schema.`,
     { cause: issues },
   );
-}
-
-function isPlain(value: object): value is Record<string, unknown> {
-  const prototype: unknown = Object.getPrototypeOf(value);
-  return prototype === Object.prototype || prototype === null;
 }
 
 /** Deep equality where a missing property equals an undefined one. `sameInstance` judges all that is not plain. */
@@ -75,13 +70,15 @@ function refuse({ type }: EventDefinition, cause: unknown): never {
   if (cause instanceof LanebusError) throw cause;
   throw new LanebusError(
     "INVALID_DATA",
-    `The schema of "${type}", or a getter or toJSON in its data, threw: ${redact(messageOf(cause))}. Correct the data or that code.`,
+    `The schema of "${type}", or a getter or toJSON in its data, threw: ${explain(cause)}. Correct the data or that code.`,
     { cause },
   );
 }
 
-function encode({ type, schema }: EventDefinition, input: unknown): Awaitable<EncodedData> {
-  if (!schema) return { value: input, json: toJson(input, "data", type) };
+function encode({ type, schema }: EventDefinition, data: unknown): Awaitable<EncodedData> {
+  if (!schema) return { value: data, json: toJson(data, "data", type) };
+  // Nothing tells beforehand whether the schema will read it after the call has returned.
+  const input = snapshot(data);
   return andThen(schema["~standard"].validate(input), (result) => {
     if (result.issues) throw schemaMismatch(type, result.issues);
     const encoded = { value: result.value, json: toJson(result.value, "data", type) };

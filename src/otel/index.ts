@@ -13,7 +13,7 @@ import {
 } from "@opentelemetry/api";
 import type { Context, Middleware, OutgoingEvent } from "../index.ts";
 import { type Abortable, watchAbort } from "../support/abort-watch.ts";
-import { messageOf, redact, redactStack } from "../support/describe.ts";
+import { explain, redact } from "../support/describe.ts";
 import { aBoolean, anObject, checkOptions } from "../support/options.ts";
 import { attributesOf, deadLetterAttributes } from "./attributes.ts";
 import { createInstruments, type Instruments } from "./instruments.ts";
@@ -38,8 +38,8 @@ function errorTypeOf(error: unknown): string {
 
 function markFailed(span: Span, error: unknown): Attributes {
   const type = errorTypeOf(error);
-  const message = redact(messageOf(error));
-  const stack = error instanceof Error && typeof error.stack === "string" && redactStack(error.stack);
+  const message = explain(error);
+  const stack = error instanceof Error && typeof error.stack === "string" && redact(error.stack);
   span.recordException({ name: type, message, ...(stack && { stack }) });
   span.setStatus({ code: SpanStatusCode.ERROR, message }).setAttribute("error.type", type);
   return { "error.type": type };

@@ -7,7 +7,7 @@ import { after, type Cancel, idlyAfter } from "../support/time.ts";
 import { asBrokerError } from "../transport/errors.ts";
 import type { Body, Connection } from "../transport/port.ts";
 import { findOversize } from "./size.ts";
-import { type Address, Ticket } from "./ticket.ts";
+import { type Address, type MiddlewareCall, Ticket } from "./ticket.ts";
 
 const MAX_BATCH_BYTES = 1024 * 1024;
 const MAX_EVENTS_IN_OUTAGE = 100_000;
@@ -60,15 +60,19 @@ export class Batcher {
   }
 
   /** Takes a place in the key's order, to `fill` or `withdraw`. */
-  reserve(address: Address, answer: (error?: unknown) => void): Ticket {
+  reserve(address: Address, answer: (error?: unknown) => void, call?: MiddlewareCall): Ticket {
     if (this.#outage) this.#refuseIfFull(this.#outage);
     const ticket = new Ticket(address, answer);
+    ticket.call = call;
     this.#unanswered.add(ticket);
     if (ticket.key !== undefined) {
       const last = this.#lastOfKey.get(ticket.key);
-      if (last) last.successor = ticket;
-      ticket.behindAnother = last !== undefined;
-      this.#lastOfKey.set(ticket.key, ticket);
+      const next = last && call?.parent && this.#firstToPass(last, call);
+      ticket.predecessor = next ? next.predecessor : last;
+      ticket.successor = next;
+      if (ticket.predecessor) ticket.predecessor.successor = ticket;
+      if (next) next.predecessor = ticket;
+      else this.#lastOfKey.set(ticket.key, ticket);
     }
     this.#cancelExpiry ??= idlyAfter(this.#timeout, this.#expire);
     return ticket;
@@ -102,6 +106,23 @@ export class Batcher {
     this.#cancelExpiry?.();
   }
 
+  /**
+   * A publish that middleware makes stands where the outer call stands, just ahead of it. Behind that call, or behind a
+   * later one that is still in its middleware, it could wait for ever.
+   */
+  #firstToPass(last: Ticket, { order, parent }: MiddlewareCall): Ticket | undefined {
+    for (let outer = parent; outer; outer = outer.parent) {
+      const own = outer.tickets.find((ticket) => ticket.key === last.key && this.#unanswered.has(ticket));
+      if (own) return own;
+    }
+    let first: Ticket | undefined;
+    for (let ticket: Ticket | undefined = last; ticket; ticket = ticket.predecessor) {
+      if (ticket.call && ticket.call.order <= order) break;
+      if (!ticket.filled) first = ticket;
+    }
+    return first;
+  }
+
   #refuseIfFull(cause: LanebusError): void {
     if (this.#unanswered.size < MAX_EVENTS_IN_OUTAGE && this.#unansweredBytes < MAX_BYTES_IN_OUTAGE) return;
     throw new LanebusError(
@@ -112,7 +133,7 @@ export class Batcher {
   }
 
   #offer(ticket: Ticket): void {
-    if (!ticket.filled || ticket.behindAnother || ticket.inFlight) return;
+    if (!ticket.filled || ticket.predecessor || ticket.inFlight) return;
     this.#ready.push(ticket);
     this.#flushSoon();
   }
@@ -245,7 +266,7 @@ export class Batcher {
     if (successor) {
       // A dead ticket in the old heap would keep a busy key's whole chain alive.
       ticket.successor = undefined;
-      successor.behindAnother = false;
+      successor.predecessor = undefined;
       this.#offer(successor);
     } else if (key !== undefined) this.#lastOfKey.delete(key);
   }

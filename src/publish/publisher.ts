@@ -1,3 +1,4 @@
+import { AsyncLocalStorage } from "node:async_hooks";
 import { LanebusError } from "../errors.ts";
 import type { EventDefinition } from "../event/define.ts";
 import { type BusEvent, writeEnvelope } from "../event/envelope.ts";
@@ -9,7 +10,7 @@ import { endsWithin } from "../support/time.ts";
 import type { Batcher } from "./batcher.ts";
 import { addressOf, type Destination, eventOf, type PublishOptions, type Request, requestOf } from "./request.ts";
 import { findOversize } from "./size.ts";
-import type { Address } from "./ticket.ts";
+import type { Address, MiddlewareCall } from "./ticket.ts";
 
 export interface Published {
   id: string;
@@ -29,6 +30,10 @@ interface PublisherSettings {
   readonly timeout: number;
   readonly middleware: readonly Layer<OutgoingEvent>[];
 }
+
+/** Only a bus with publish middleware enters it, so no other pays for the promise hooks that it turns on. */
+const inMiddleware = new AsyncLocalStorage<MiddlewareCall>();
+let middlewareCalls = 0;
 
 /** Turns a call to `publish` into bytes, and queues them in call order. */
 export class Publisher {
@@ -137,16 +142,25 @@ export class Publisher {
     event: BusEvent,
     json: string | undefined,
   ): Promise<Published> {
+    const { middleware } = this.#settings;
+    const outer = inMiddleware.getStore();
+    const parent = outer?.tickets.length ? outer : undefined;
+    const call: MiddlewareCall = { order: parent?.order ?? ++middlewareCalls, parent, tickets: [] };
     const places: Place[] = [];
+    const send = async (): Promise<void> => {
+      call.tickets = [];
+      const body = this.#seal(event, json);
+      for (const place of places) await place.fill(body);
+    };
     try {
       // Places are taken now, so that slow middleware cannot change the order.
-      for (const batcher of batchers) places.push(reservePlace(batcher, address));
-      await runLayers(this.#settings.middleware, event, async () => {
-        const body = this.#seal(event, json);
-        for (const place of places) await place.fill(body);
-      });
+      for (const batcher of batchers) places.push(reservePlace(batcher, address, call));
+      await (middleware.length === 0
+        ? send()
+        : inMiddleware.run(call, runLayers<OutgoingEvent>, middleware, event, send));
       return { id: event.id };
     } finally {
+      call.tickets = [];
       for (const place of places) place.giveUp();
     }
   }
@@ -157,12 +171,13 @@ interface Place {
   giveUp(): void;
 }
 
-function reservePlace(batcher: Batcher, address: Address): Place {
+function reservePlace(batcher: Batcher, address: Address, call: MiddlewareCall): Place {
   let answer: (error?: unknown) => void = ignore;
   const answered = new Promise<unknown>((resolve) => {
     answer = resolve;
   });
-  const ticket = batcher.reserve(address, answer);
+  const ticket = batcher.reserve(address, answer, call);
+  call.tickets.push(ticket);
   return {
     async fill(body: string): Promise<void> {
       batcher.fill(ticket, body);

@@ -2,6 +2,7 @@
 import { randomUUID } from "node:crypto";
 import { anEvent, derive, type EventDefinition, versionOf } from "../event/define.ts";
 import type { BusEvent, Metadata } from "../event/envelope.ts";
+import { snapshot } from "../event/json.ts";
 import { toKey } from "../event/names.ts";
 import type { Transaction } from "../store/port.ts";
 import { checkOptions, checkValue, durationFrom, isRecord, type Rules, rule } from "../support/options.ts";
@@ -66,8 +67,11 @@ export function requestOf(
   cause: BusEvent | undefined,
 ): Request {
   checkValue("The event to publish", definition, anEvent);
-  if (options !== undefined) checkOptions("publish()", options, RULES);
-  return { destination, definition, options: options ?? NO_OPTIONS, cause };
+  if (options === undefined) return { destination, definition, options: NO_OPTIONS, cause };
+  checkOptions("publish()", options, RULES);
+  // The event may be built after the call has returned, and the caller may reuse its options by then.
+  const { id, key, delay, ttl, metadata } = options;
+  return { destination, definition, options: { id, key, delay, ttl, metadata: snapshot({ ...metadata }) }, cause };
 }
 
 export function addressOf({ destination, options }: Request, { type, key }: BusEvent): Address {
@@ -83,7 +87,7 @@ export function eventOf({ definition, options, cause }: Request, data: unknown, 
     key: keyed ? toKey(options.key ?? derive(definition, "key", data), definition.type) : undefined,
     version: versionOf(definition, data),
     data,
-    metadata: { ...options.metadata },
+    metadata: options.metadata ?? {},
     time: isoTime(now),
     source,
     correlationId: cause?.correlationId ?? id,

@@ -9,6 +9,16 @@ export interface Address {
   readonly note?: string | undefined;
 }
 
+/** A publish on its way through middleware, which may publish too, and wait for that. */
+export interface MiddlewareCall {
+  /** Rises from one of the application's calls to the next. Those that middleware makes share their parent's. */
+  readonly order: number;
+  /** The publish whose middleware made this one. */
+  readonly parent: MiddlewareCall | undefined;
+  /** Its places, until the middleware calls `next`. */
+  tickets: Ticket[];
+}
+
 /** One publish, with its place in its key's order. */
 export class Ticket implements Outgoing {
   readonly type: string;
@@ -20,9 +30,11 @@ export class Ticket implements Outgoing {
   readonly issuedAt: number = performance.now();
   body: Body = "";
   partition: number | undefined = undefined;
-  /** The next publish of the same key. */
+  /** The publishes of the same key before and after it. */
+  predecessor: Ticket | undefined = undefined;
   successor: Ticket | undefined = undefined;
-  behindAnother = false;
+  /** Set if it goes through middleware. */
+  call: MiddlewareCall | undefined = undefined;
   filled = false;
   inFlight = false;
   refusedAt: number | undefined = undefined;

@@ -1,22 +1,30 @@
 import { inspect } from "node:util";
 
-const PASSWORD_PARAMETER = /(password=)[^\s&'"]+/gi;
+const PASSWORD_PARAMETER = /(password=)(?:'[^']*'|"[^"]*"|[^\s&'"]+)/gi;
+/** A URL ends at a space, at the next URL, or at a quote that closes it. */
+const AFTER_SCHEME = /(?<=([a-z+]{0,16}):\/\/)(?:(?!:\/\/|["'][,;)\]}])\S)+/gi;
+/** People leave "/", "?" and "#" unescaped in the passwords of these. */
+const CONNECTION_SCHEME = /^(?:postgres|amqp|nats|tls|redis|mysql|mongodb|esdb)/i;
+/** With these, a user name that has no password is a token. */
+const TOKEN_SCHEME = /^(?:nats|tls|https?|wss?)$/i;
 /** What could steer a terminal, forge a line, or make one read backwards. */
 const UNSAFE = /[\p{Cc}\p{Bidi_Control}\p{Zl}\p{Zp}]/gu;
+const MAX_CAUSES = 3;
 
-/** Hides the credentials of any URL or connection string in `text`. */
+/** Hides the password of any URL or connection string in `text`. */
 export function redact(text: string): string {
-  return text.replace(/:\/\/\S*/g, hideCredentials).replace(PASSWORD_PARAMETER, "$1***");
+  const plain = text.includes("://") ? text.replace(AFTER_SCHEME, hidePassword) : text;
+  return plain.replace(PASSWORD_PARAMETER, "$1***");
 }
 
-/** As `redact`, but it spares `file:///` URLs, whose "@" belongs to a package's scope. */
-export function redactStack(stack: string): string {
-  return stack.replace(/(?<!file(?=:\/\/\/)):\/\/\S*/g, hideCredentials).replace(PASSWORD_PARAMETER, "$1***");
-}
-
-/** A second step, since one pattern would take quadratic time on a long text full of URLs. */
-function hideCredentials(afterScheme: string): string {
-  return afterScheme.replace(/^.*@/, "://***@");
+function hidePassword(rest: string, scheme: string): string {
+  const [authority = ""] = rest.split(/[/?#]/, 1);
+  const [beforeQuery = ""] = rest.split(/\?[\w.-]+=/, 1);
+  const isWellFormed = !CONNECTION_SCHEME.test(scheme) && URL.canParse(`http://${authority}`);
+  const end = (isWellFormed ? authority : beforeQuery).lastIndexOf("@");
+  const colon = authority.indexOf(":");
+  if (colon >= 0 && colon < end) return `${rest.slice(0, colon)}:***${rest.slice(end)}`;
+  return end > 0 && end < authority.length && TOKEN_SCHEME.test(scheme) ? `***${rest.slice(end)}` : rest;
 }
 
 /** Names a value for an error message. Objects are never opened: they may hold a password. */
@@ -27,11 +35,34 @@ export function describe(value: unknown): string {
   return typeof value === "object" && value !== null ? "an object" : String(value);
 }
 
+/** By shape, since an error may come from another realm, or from a dead letter. */
+export function isError(value: unknown): value is Error {
+  return value instanceof Error || typeof (value as Error | null | undefined)?.message === "string";
+}
+
 /** The message of anything that can be thrown. */
 export function messageOf(thrown: unknown): string {
   if (typeof thrown === "string") return thrown;
   if (thrown instanceof AggregateError && !thrown.message) return thrown.errors.map(messageOf).join("; ");
-  return thrown instanceof Error ? String(thrown.message) : inspect(thrown, { depth: 1, breakLength: Infinity });
+  return isError(thrown) ? String(thrown.message) : inspect(thrown, { depth: 1, breakLength: Infinity });
+}
+
+/** The first few of an error's causes, outermost first. A chain may be a cycle. */
+export function causesOf(thrown: unknown): unknown[] {
+  const chain = [thrown];
+  while (chain.length <= MAX_CAUSES) {
+    const cause = (chain.at(-1) as { cause?: unknown } | null | undefined)?.cause;
+    if (cause === undefined || cause === null || chain.includes(cause)) break;
+    chain.push(cause);
+  }
+  return chain.slice(1);
+}
+
+/** What user code threw and why, with no password: "fetch failed: connect ECONNREFUSED 127.0.0.1:80". */
+export function explain(thrown: unknown): string {
+  // Ours give their cause in their own words.
+  const causes = isError(thrown) && thrown.name === "LanebusError" ? [] : causesOf(thrown).map(messageOf);
+  return redact(causes.reduce((text, cause) => (text.includes(cause) ? text : `${text}: ${cause}`), messageOf(thrown)));
 }
 
 /** Makes users' text safe for a log or a terminal. The escapes are JSON's, so JSON text keeps its meaning. */

@@ -38,7 +38,7 @@ describe.concurrent("with no broker", () => {
     [["refused", "drop"], "either their ids or --all"],
     [["publish", "a", "--file", "no-such-file"], "Could not read no-such-file"],
     [[NASTY], "unknown command"],
-    [["groups", "--uri=nats://me:secret@host?password=secret"], "'--uri=nats://***@host?password=***'"],
+    [["groups", "--uri=nats://me:secret@host?password=secret"], "'--uri=nats://me:***@host?password=***'"],
   ])("refuses bad usage %# with exit code 2", async (args, message) => {
     const { code, stdout, stderr } = await run(...args);
     expect([code, stdout, stderr]).toEqual([2, "", expect.stringContaining(message)]);

@@ -122,7 +122,7 @@ describe("logging", () => {
     const printed = [...warn.mock.calls, ...error.mock.calls].map((call) => call.join(" "));
     expect(printed).toHaveLength(2);
     for (const text of printed) {
-      expect(text).toContain("no postgres://***@db\\u000a\\u001b[2J\\u2028\\u202eforged");
+      expect(text).toContain("no postgres://me:***@db\\u000a\\u001b[2J\\u2028\\u202eforged");
       expect(text).toMatch(/\n +at .*observing\.test/);
       expect(text).not.toContain("s3cret");
       expect(text).not.toContain("\u001b");

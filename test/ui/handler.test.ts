@@ -131,7 +131,7 @@ describe("dead letters", () => {
     await until(() => bus.deadLetters("orders").count());
     const shown = await mount(bus).read("api=letters&group=orders");
     for (const letters of [await bus.deadLetters("orders").list(), shown.letters])
-      expect(letters[0].error.stack).toBe(stackWith("***"));
+      expect(letters[0].error.stack).toBe(stackWith("app:***"));
   });
 
   it("drops nothing when there are more letters than were confirmed", async () => {
@@ -155,7 +155,7 @@ describe("dead letters", () => {
     expect(page.letters[0].event.data.clipped).toBe(true);
     const letter = await read(`api=letter&group=orders&id=${page.letters[0].id}`);
     expect(JSON.parse(letter.event.data.text)).toEqual(data);
-    expect(letter.error.message).toBe("postgres://***@db is down");
+    expect(letter.error.message).toBe("postgres://app:***@db is down");
     expect(JSON.stringify([page, letter])).not.toContain("hunter2");
   });
 });

@@ -1,5 +1,5 @@
 import { LanebusError } from "../../errors.ts";
-import { messageOf, redact } from "../../support/describe.ts";
+import { explain } from "../../support/describe.ts";
 import type { Breaker } from "../breaker.ts";
 import type { CrashGuard } from "../crash-guard.ts";
 import type { Job } from "../job.ts";
@@ -154,7 +154,7 @@ export class Batches {
     const suspects = called ?? jobs;
     // Filtered events and duplicates go along, since a key's run ends where the size changes.
     for (const job of [...suspects, ...outcomes.keys()]) this.#reducedSizes.set(job, halfOf(suspects.length));
-    const message = `A batch of ${suspects.length} in group "${group}" failed, and is tried again in parts: ${redact(messageOf(cause))}`;
+    const message = `A batch of ${suspects.length} in group "${group}" failed, and is tried again in parts: ${explain(cause)}`;
     reporter.report("warn", new LanebusError("HANDLER_FAILED", message, { cause }));
   }
 }

@@ -1,4 +1,5 @@
 import assert from "node:assert/strict";
+import { partitionOf } from "../../event/partition.ts";
 import { type Bus, defineEvent, type Group } from "../../index.ts";
 import { sleep } from "../../support/time.ts";
 import { History } from "./history.ts";
@@ -301,6 +302,39 @@ export const delivery: Cases = {
     await untilBalanced(buses);
     assert.equal(buses[0].health().ok, true);
     history.assertExact(keysNamed(40), 2);
+  },
+
+  async "a handler can pause and resume its own group, and other keys go on before it ends"(rig) {
+    const history = new History();
+    const resumed = latch();
+    const mayEnd = latch();
+    const bus = rig.bus();
+    const group = bus.group("g").on(Keyed, (step) =>
+      history.run(step, async () => {
+        if (step.key !== "limited" || step.n > 1) return;
+        await group.pause({ timeout: 50 });
+        await group.resume();
+        resumed.open();
+        await mayEnd.opened;
+      }),
+    );
+    await bus.start();
+    await publishSteps(bus, ["limited"], 3);
+    await resumed.opened;
+    const others = keysNamed(20).filter((key) => partitionOf(key, 16) !== partitionOf("limited", 16));
+    await publishSteps(bus, others, 3);
+    await until(() => others.every((key) => history.steps.get(key)?.length === 3));
+    mayEnd.open();
+    await untilSettled(bus, "g");
+    history.assertExact(["limited", ...others], 3);
+    await untilBalanced([bus]);
+    assert.deepEqual(bus.health().problems, []);
+  },
+
+  async "a bus is healthy once it has deleted one of its own groups"(rig) {
+    const bus = await rig.instance((bus) => ["g", "old"].map((name) => bus.group(name).on(Keyed, () => {})));
+    await bus.deleteGroup("old");
+    assert.deepEqual(bus.health().problems, []);
   },
 
   async "the largest event arrives whole, and fits as a dead letter"(rig) {

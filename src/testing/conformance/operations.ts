@@ -120,7 +120,10 @@ export const operations: Cases = {
     const stuck = async (key: string) => (await reportsOf(tool))[0]?.stuck.find((each) => each.key === key);
     await until(async () => (await stuck("failing"))?.behind === 2 && (await stuck("early"))?.version === 7);
     const [failing, early] = [await stuck("failing"), await stuck("early")];
-    assert.deepEqual([failing?.state, failing?.attempts, failing?.error], ["retrying", 1, "postgres://***@db is down"]);
+    assert.deepEqual(
+      [failing?.state, failing?.attempts, failing?.error],
+      ["retrying", 1, "postgres://app:***@db is down"],
+    );
     assert.ok(Date.parse(failing?.nextTry ?? "") - Date.parse(failing?.since ?? "") >= 3_000_000);
     assert.deepEqual([early?.state, early?.missingVersion, early?.behind], ["waiting-for-version", 5, 1]);
   },

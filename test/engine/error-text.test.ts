@@ -1,0 +1,50 @@
+import { expect, it } from "vitest";
+import { redact } from "../../src/support/describe.ts";
+import { Keyed, lettersOf, publishSteps, rig, started, tick, useRig } from "./rig.ts";
+
+useRig();
+
+it.each([
+  "404 from https://shop.example/c?email=a@mail.example",
+  "https://shop.example:8443/users/@me#a@b",
+  "http://[::1]:8080/a@b",
+  "at run (file:///app/node_modules/@acme/db/index.js:1:2)",
+  "file:///C:/app/node_modules/@acme/db/index.js",
+  "s3://bucket/logo@2x.png",
+  "ssh://git@code.example/shop.git",
+  "postgres://app@db:5432/shop?application_name=a@b",
+  '{"url":"postgres://db:5432/shop","to":"a@mail.example"}',
+])("leaves %s as it is", (text) => {
+  expect(redact(text)).toBe(text);
+});
+
+it.each([
+  ["https://me:SECRET@shop.example/c?email=a@mail.example", "SECRET"],
+  ["https://me:SECRET@shop.example/users/@me", "SECRET"],
+  ["https://me:SECRET@shop.example", "a/b#c"],
+  ["postgres://me:SECRET@db/shop?application_name=a@b", "12/p@ss?word"],
+  ["postgres://me@server:SECRET@db/shop", "word"],
+  ["redis://:SECRET@cache", "word"],
+  ["nats://a:4222,nats://me:SECRET@b:4222,nats://SECRET@c", "word"],
+  ["host=db password=SECRET user=me", "'two words'"],
+])("hides only the secret in %s, when that is %s", (text, secret) => {
+  expect(redact(text.replaceAll("SECRET", secret))).toBe(text.replaceAll("SECRET", "***"));
+});
+
+it("keeps an error's causes in its report, its stuck key and its dead letter", async () => {
+  const refused = Object.assign(new Error("connect ECONNREFUSED amqp://me:s3cret@host"), { code: "ECONNREFUSED" });
+  const error = new TypeError("fetch failed", { cause: refused });
+  refused.cause = error;
+  const bus = await started((bus) =>
+    bus.group("g", { retry: { attempts: 2, delay: 1000 } }).on(Keyed, () => Promise.reject(error)),
+  );
+  await publishSteps(bus, ["a"], 1);
+  await tick(10);
+  const text = "fetch failed: connect ECONNREFUSED amqp://me:***@host";
+  expect((await bus.stats()).groups[0].reports[0].stuck[0].error).toBe(text);
+  await tick(2000);
+  expect(rig.errors.map(({ message }) => message.endsWith(text))).toEqual([true, true]);
+  const [letter] = await lettersOf(bus);
+  expect(letter.error).toMatchObject({ name: "TypeError", message: "fetch failed" });
+  expect(letter.error.cause).toEqual({ name: "Error", code: "ECONNREFUSED", message: text.slice(14) });
+});
