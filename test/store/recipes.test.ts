@@ -100,6 +100,25 @@ const RECIPES: Record<string, (desk: Desk) => Recipe> = {
 describeWith("postgres", postgresPath, "query builders", () => {
   const db = usePostgres();
 
+  it("tells a transaction from none through an adapter that prepares its statements, in any order", async () => {
+    await using desk = await Desk.on(db.server);
+    const heard = await desk.listen();
+    const bus = desk.bus();
+    await bus.setup();
+    const preparing = (client: pg.Pool | pg.PoolClient) => ({
+      query: (text: string) => client.query({ text, queryMode: "extended" } as pg.QueryConfig),
+    });
+    const publish = (n: number, tx: Transaction) => bus.publish(Keyed, { key: "a", n }, { tx });
+    await expect(publish(1, preparing(desk.pool))).rejects.toThrow("not in a transaction");
+    await desk.commit((tx) => publish(2, preparing(tx)));
+    await desk.commit((tx) => {
+      let calls = 0;
+      return publish(3, { query: async (text) => tx.query(calls++ === 0 ? await text : text) });
+    });
+    await until(() => heard.length === 2);
+    expect(numbers(heard)).toEqual([2, 3]);
+  });
+
   it.each(Object.entries(RECIPES))("%s shares its transaction with the outbox and the inbox", async (_, recipeFor) => {
     await using desk = await Desk.on(db.server);
     await desk.rows("CREATE TABLE notes (n integer)");

@@ -16,6 +16,10 @@ const DRAFT_COLUMNS = "type, key, recipient, token, body, delayed, due_at";
  */
 const IN_TRANSACTION = "statement_timestamp() <> transaction_timestamp()";
 
+/** An adapter may send a statement as several messages, as Prisma does. Only a transaction keeps a local setting. */
+const MARK = "SELECT set_config('lanebus.in_transaction', 'yes', true)";
+const IS_MARKED = "current_setting('lanebus.in_transaction', true) = 'yes'";
+
 const TABLE_POLL_SECONDS = 0.02;
 const POLLS_WHILE_MIGRATING = 500;
 const POLLS_WHILE_CROWDED = 25;
@@ -63,14 +67,18 @@ export class Writer {
     }
     const { namespace, isReady, fault } = this.#database;
     if (hasCode(fault, "NEWER_FORMAT")) throw fault;
+    const isAdapter = !("getTypeParser" in tx);
     const text = `INSERT INTO ${this.#table} (namespace, target, ${columns})
       SELECT ${textLiteral(namespace)}, target, ${values} FROM unnest(ARRAY[${targets.map(textLiteral).join(", ")}]) target
-      WHERE ${IN_TRANSACTION} RETURNING id::text`;
-    const [, rows] = await Promise.all([isReady || this.#awaitTables(tx), run(tx, text)]).catch((error) => {
+      WHERE ${isAdapter ? IS_MARKED : IN_TRANSACTION} RETURNING id::text`;
+    const sent = [isReady || this.#awaitTables(tx), isAdapter && run(tx, MARK), run(tx, text)] as const;
+    let [, , rows] = await Promise.all(sent).catch((error) => {
       if (!hasCode(error, "RESOURCE_LOST")) throw error;
       const message = `The database of "tx" has no table ${this.#table}. Use a client of the store's database.`;
       throw this.#database.fault ?? new LanebusError("INVALID_OPTION", message, { cause: error });
     });
+    // An adapter need not keep the order of statements that it is given at once.
+    if (isAdapter && rows.length === 0) rows = await run(tx, text);
     if (rows.length > 0) return rows.map((row) => BigInt((row as { id: string }).id));
     throw invalidOption(
       `"tx" is not in a transaction, so nothing was written. Run BEGIN on it first, and await publish() before COMMIT.`,
