@@ -242,7 +242,7 @@ export class LocalGroup implements Group {
     this.#holdBack();
     const report = reportWriter(this.#wiring.identity, this.consumer, () => connection.now());
     const { consume } = this.consumer;
-    return inEmptyContext(() => connection.join(this.#spec(), consume, report));
+    return inEmptyContext(() => connection.join(this.#spec(), consume, report, this.#inbox?.enter));
   }
 
   #spec(): GroupSpec {

@@ -6,7 +6,7 @@ import { hasCode, PermanentError, RetryableError } from "../errors.ts";
 import { type Awaitable, onAbort } from "../support/async.ts";
 import { idlyAfter, sleep } from "../support/time.ts";
 import { asBrokerError } from "../transport/errors.ts";
-import type { InboxTable } from "./port.ts";
+import type { EventIdentity, InboxOwner, InboxTable } from "./port.ts";
 import { Publishes } from "./publishes.ts";
 import { Slots } from "./slots.ts";
 
@@ -22,28 +22,22 @@ function isOurs(turn: Turn, jobs: readonly Job[]): boolean {
   return !turn.aborted && jobs.every(({ route }) => route.claim.held());
 }
 
-function idOf({ event, delivery, note }: Job): string {
+function identityOf({ event, delivery, note }: Job): EventIdentity {
   const external = delivery.external ?? note?.external;
-  if (!external?.anonymous || event.id !== external.id) return event.id;
+  if (!external?.anonymous || event.id !== external.id) return event;
   throw new PermanentError("The message has no id, so the inbox cannot know a repeat. Return one from decode().");
-}
-
-/** A repeat inside a batch is a duplicate too. */
-function firstOfEach(ids: ReadonlySet<string>, jobs: readonly Job[]): Job[] {
-  const left = new Set(ids);
-  return jobs.filter(({ event }) => left.delete(event.id));
 }
 
 /** Runs a group's handlers, each in a transaction that also records the ids of its events. */
 export class Inbox {
   readonly #table: InboxTable;
-  readonly #group: string;
   readonly #outlet: Outlet;
   readonly #slots: Slots;
+  #owner: InboxOwner;
 
   private constructor(table: InboxTable, group: string, outlet: Outlet, slots: Slots) {
     this.#table = table;
-    this.#group = group;
+    this.#owner = { group, incarnation: "" };
     this.#outlet = outlet;
     this.#slots = slots;
   }
@@ -56,6 +50,11 @@ export class Inbox {
   get size(): number {
     return this.#slots.size;
   }
+
+  /** Call at each join: a group that was paused may have been deleted and created again meanwhile. */
+  readonly enter = async (incarnation: string | undefined): Promise<void> => {
+    this.#owner = await this.#table.enter(this.#owner.group, incarnation);
+  };
 
   /** Goes round the whole turn, so that neither `timeout` nor the version gate's reading starts before its wait ends. */
   async inSlot(turn: Turn, work: () => Promise<void>): Promise<void> {
@@ -71,7 +70,7 @@ export class Inbox {
     jobs: readonly Job[],
     call: (fresh: readonly Job[], scope: Scope) => Awaitable<unknown>,
   ): Promise<Outcome> {
-    const receipt = await this.#table.begin(this.#group, jobs.map(idOf), turn.signal).catch(retryIfUnavailable);
+    const receipt = await this.#table.begin(this.#owner, jobs.map(identityOf), turn.signal).catch(retryIfUnavailable);
     if (!receipt) return DUPLICATE;
     const publishes = new Publishes(this.#outlet, receipt.tx);
     let threw = false;
@@ -82,7 +81,8 @@ export class Inbox {
     };
     try {
       if (!isOurs(turn, jobs)) return INTERRUPTED;
-      await call(firstOfEach(receipt.recorded, jobs), { tx: receipt.tx, outlet: publishes.outlet, watch });
+      const fresh = jobs.filter((_, index) => receipt.recorded.has(index));
+      await call(fresh, { tx: receipt.tx, outlet: publishes.outlet, watch });
       if (!threw) await publishes.written().catch(retryIfUnavailable);
       publishes.close();
       if (!isOurs(turn, jobs)) return INTERRUPTED;

@@ -121,11 +121,24 @@ export interface Capacity {
   readonly connections: number;
 }
 
-/** An open transaction that has recorded event ids. The database ends it if this process falls silent. */
+/** Two events are the same if all of these are. */
+export interface EventIdentity {
+  readonly source: string;
+  readonly type: string;
+  readonly id: string;
+}
+
+/** A group, as distinct from deleted ones of its name. */
+export interface InboxOwner {
+  readonly group: string;
+  readonly incarnation: string;
+}
+
+/** An open transaction that has recorded events. The database ends it if this process falls silent. */
 export interface Receipt {
-  /** The ids that the group had not handled before. */
-  readonly recorded: ReadonlySet<string>;
-  /** Stops working at `commit` or `discard`. */
+  /** The indexes of the events that the group had not handled before. A repeat among them is left out too. */
+  readonly recorded: ReadonlySet<number>;
+  /** Transactions that are begun on it nest. Stops working at `commit` or `discard`. */
   readonly tx: HandlerTransaction;
   /** Rejects unless the transaction that `begin` opened is what was committed. */
   commit(): Promise<void>;
@@ -138,10 +151,15 @@ export interface InboxTable {
   readonly retention: number;
   capacity(): Promise<Capacity>;
   /**
+   * An `incarnation` that is new to the store starts with no ids. Without one the group goes on as it last was, since a
+   * broker that has lost its records, as `memory()` does at each start, has deleted no group.
+   */
+  enter(group: string, incarnation: string | undefined): Promise<InboxOwner>;
+  /**
    * Undefined if the group has handled all the events. Waits for other transactions that are handling any of them.
    * When `signal` aborts, now or later, the transaction is undone at once.
    */
-  begin(group: string, ids: readonly string[], signal: AbortSignal): Promise<Receipt | undefined>;
+  begin(owner: InboxOwner, events: readonly EventIdentity[], signal: AbortSignal): Promise<Receipt | undefined>;
   /** Deletes some of the ids that are past their time, and tells whether more are left. */
   sweep(): Promise<boolean>;
   forget(group: string): Promise<void>;

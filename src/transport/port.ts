@@ -93,6 +93,12 @@ export interface GroupSpec {
   readonly handlerTime?: number | undefined;
 }
 
+/**
+ * `join` awaits this before it consumes. It gives a token, the same for every instance, if the group was created in
+ * place of a deleted one. A group that is new, or that the broker lost, has none.
+ */
+export type Prepare = (incarnation: string | undefined) => Promise<void>;
+
 export interface GroupStats {
   name: string;
   /** Events that the group has not settled, those being handled or waiting for a retry included. */
@@ -127,7 +133,12 @@ export interface Connection {
    * acks are flushed and its other deliveries go back to the broker, in order. `report` gives the engine's own text,
    * for the `stats` of every connection.
    */
-  join(group: GroupSpec, consume: (claim: Claim) => Promise<void>, report: () => string): Promise<Membership>;
+  join(
+    group: GroupSpec,
+    consume: (claim: Claim) => Promise<void>,
+    report: () => string,
+    prepare?: Prepare,
+  ): Promise<Membership>;
   /**
    * Copies of the events that are appended from now on with no `to`. No group is touched, and no publisher waits.
    * A broker that keeps none through an outage calls `onGap` once the tap is back.

@@ -5,6 +5,7 @@ import { Keyed, keysNamed, latch, range, type Step, until } from "../../src/test
 import type { Broker } from "../support/broker.ts";
 import { Child } from "../support/child.ts";
 import type { PostgresServer } from "../support/postgres-server.ts";
+import { expectDeletedGroupsIdsDoNotCount } from "./deleted-group.ts";
 import { Desk, firstArrivals, numbers } from "./desk.ts";
 import { expectTicketingPasses } from "./run-ticketing.ts";
 import { type Append, eventIn, tap } from "./tap.ts";
@@ -35,6 +36,11 @@ export function itRelaysTo(launch: () => Promise<Broker>, db: { server: Postgres
     broker = await launch();
   });
   afterAll(() => broker?.dispose());
+
+  it.concurrent("counts no inbox id of a deleted group", async () => {
+    await using desk = await Desk.on(db.server, broker.transport());
+    await expectDeletedGroupsIdsDoNotCount(desk);
+  });
 
   it.concurrent.each(["SIGKILL", "SIGSTOP"])(
     "keeps order when a send fails, and a relay gets %s before it deletes",

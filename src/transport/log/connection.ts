@@ -12,6 +12,7 @@ import type {
   Membership,
   OpenSettings,
   Outgoing,
+  Prepare,
   StartCounter,
   Tap,
 } from "../port.ts";
@@ -88,11 +89,17 @@ class LogConnection implements Connection {
     return this.#registry.declare(spec);
   }
 
-  async join(spec: GroupSpec, consume: (claim: Claim) => Promise<void>, report: () => string): Promise<Membership> {
+  async join(
+    spec: GroupSpec,
+    consume: (claim: Claim) => Promise<void>,
+    report: () => string,
+    prepare?: Prepare,
+  ): Promise<Membership> {
     this.#standByAsKeeper();
     const log = this.#log;
     const registry = this.#registry;
     const [definition, source] = await Promise.all([registry.get(spec.name), registry.sourceOf(spec)]);
+    await prepare?.(definition.record.successor ? definition.record.incarnation : undefined);
     const heads = spec.mode === "broadcast" ? await log.heads(this.partitions + 1) : [];
     const broadcastFrom = heads.map((head) => (spec.from === "now" ? head : 0));
     const shared = { checkpoints: this.#checkpoints, report: this.#report };

@@ -18,6 +18,8 @@ export interface GroupRecord extends Pick<GroupSpec, "name" | "mode" | "external
   version: number;
   /** The version at which this incarnation began. Absent for the first, and after the broker lost its data. */
   rebornAt?: number | undefined;
+  /** It took the place of a deleted group, whose inbox ids do not count for it. 0.1.0 never sets this. */
+  successor?: boolean | undefined;
   /** The first one's `after` is where the group starts. */
   changes: [BindingChange, ...BindingChange[]];
   /** Where it starts in its external source. */
@@ -40,6 +42,7 @@ export function groupRecord(name: string, routes: number): RecordKind<GroupRecor
       incarnation: aString,
       version: aCount,
       rebornAt: optional(aCount),
+      successor: optional(aFlag),
       changes: where(listOf(change), ({ length }) => length > 0) as Shape<GroupRecord["changes"]>,
       sourceStart: optional(aCount),
       deleted: optional(aFlag),

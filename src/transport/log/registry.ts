@@ -177,6 +177,7 @@ export class Registry {
       incarnation: newToken(),
       version,
       rebornAt: version > 1 ? version : undefined,
+      successor: version > 1 || undefined,
       changes,
       sourceStart,
     };

@@ -14,6 +14,7 @@ import type {
   Membership,
   OpenSettings,
   Outgoing,
+  Prepare,
   StartCounter,
 } from "../../transport/port.ts";
 import { Letters } from "./dead-letters.ts";
@@ -88,9 +89,15 @@ export class EventStoreConnection implements Connection {
     return this.#groups.declare(spec);
   }
 
-  async join(spec: GroupSpec, consume: (claim: Claim) => Promise<void>, report: () => string): Promise<Membership> {
+  async join(
+    spec: GroupSpec,
+    consume: (claim: Claim) => Promise<void>,
+    report: () => string,
+    prepare?: Prepare,
+  ): Promise<Membership> {
     const session = this.#session;
     const setup = { session, spec, consume, composeReport: report, record: await session.registry.get(spec.name) };
+    await prepare?.(setup.record.successor ? setup.record.incarnation : undefined);
     if (this.#closed) throw busStopped();
     const member = spec.mode === "ordered" ? new StreamMember(setup) : new SubscriptionMember(setup);
     const leave = (): Promise<void> => member.leave().finally(() => this.#members.delete(member));

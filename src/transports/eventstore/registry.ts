@@ -19,6 +19,8 @@ export interface GroupRecord extends Pick<GroupSpec, "name" | "mode"> {
   subscription: string | undefined;
   /** Tells the group's streams from those of a deleted group of the same name. */
   incarnation: string;
+  /** It took the place of a deleted group, whose inbox ids do not count for it. 0.1.0 never sets this. */
+  successor?: boolean | undefined;
   /** Every event of the source below this number is settled, or was never wanted. */
   start: number;
   bindings: string[];
@@ -37,6 +39,7 @@ const aGroup = objectWith<GroupRecord>({
   external: aString,
   subscription: optional(aString),
   incarnation: aString,
+  successor: optional(aFlag),
   // -1 is the end of a stream that cannot be read.
   start: or(aCount, among(-1)),
   bindings: listOf(aString),
@@ -79,7 +82,8 @@ export class Registry {
   async declare(spec: GroupSpec, wanted: NewGroup): Promise<GroupRecord> {
     let gained = false;
     const record = await this.#update(spec.name, (stored) => {
-      if (!stored || stored.deleted) return { ...wanted, incarnation: randomBytes(4).toString("hex") };
+      if (!stored || stored.deleted)
+        return { ...wanted, incarnation: randomBytes(4).toString("hex"), successor: stored?.deleted };
       checkSameShape(stored, spec);
       if (stored.subscription !== wanted.subscription) throw otherSubscription(stored, wanted);
       const bindings = [...new Set([...stored.bindings, ...wanted.bindings])].sort();

@@ -14,6 +14,7 @@ import type {
   Membership,
   OpenSettings,
   Outgoing,
+  Prepare,
   StartCounter,
   Tap,
 } from "../../transport/port.ts";
@@ -117,11 +118,17 @@ export class RabbitConnection implements Connection {
     await this.#registry.declare(spec);
   }
 
-  async join(spec: GroupSpec, consume: (claim: Claim) => Promise<void>, report: () => string): Promise<Membership> {
+  async join(
+    spec: GroupSpec,
+    consume: (claim: Claim) => Promise<void>,
+    report: () => string,
+    prepare?: Prepare,
+  ): Promise<Membership> {
     await this.#control.open();
-    if (this.#closed.signal.aborted) throw busStopped();
     const group = findGroup(this.#registry.latest, spec.name);
     if (!group) throw unknownGroup(spec.name);
+    await prepare?.(group.successor ? group.incarnation : undefined);
+    if (this.#closed.signal.aborted) throw busStopped();
     const member = new RabbitMembership({
       access: this.#access,
       registry: this.#registry,

@@ -21,6 +21,8 @@ export interface GroupRecord extends Shape {
   readonly bindings: readonly string[];
   /** Tells this group from a deleted one of the same name. See `isEarlier`. */
   readonly incarnation: string;
+  /** It took the place of a deleted group, whose inbox ids do not count for it. 0.1.0 never sets this. */
+  readonly successor?: boolean | undefined;
   /** Its first declaration has not ended, so a queue that it lacks was never there. */
   readonly unfinished?: boolean | undefined;
   /** Its deletion has begun. */
@@ -34,6 +36,8 @@ export interface Layout extends Versioned {
   readonly id: string;
   readonly partitions: number;
   readonly groups: readonly GroupRecord[];
+  /** The names of groups that were deleted, and not created again. */
+  readonly deletedNames?: readonly string[];
   /** The top rung of the delay ladder. */
   readonly longestWait?: number;
 }
@@ -50,7 +54,9 @@ export function isEarlier(incarnation: string, than: string): boolean {
 
 function storeGroup(held: Held<Layout>, name: string, group: GroupRecord | undefined): Promise<void> {
   const others = held.value.groups.filter((other) => other.name !== name);
-  return held.write({ ...held.value, groups: group ? [...others, group] : others });
+  const deletedNames = (held.value.deletedNames ?? []).filter((other) => other !== name);
+  if (!group) deletedNames.push(name);
+  return held.write({ ...held.value, groups: group ? [...others, group] : others, deletedNames });
 }
 
 /** Creates, changes and deletes the groups of a namespace. */
@@ -153,7 +159,8 @@ export class Registry {
       const unfinished = !stored || stored.unfinished;
       if (!unfinished && stored.bindings.length === bindings.length) return [stored, false];
       const incarnation = stored?.incarnation ?? `${held.value.id}/${held.value.version}`;
-      const next = { name, mode, external, bindings, incarnation, unfinished };
+      const successor = stored ? stored.successor : held.value.deletedNames?.includes(name) || undefined;
+      const next = { name, mode, external, bindings, incarnation, successor, unfinished };
       if (!unfinished) await this.#rebind(stored);
       // Stored first, so that no queue collects without a record that names it.
       await storeGroup(held, name, next);

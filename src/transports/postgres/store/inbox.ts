@@ -1,5 +1,5 @@
 import { createHash } from "node:crypto";
-import type { Capacity, InboxTable, Receipt } from "../../../store/port.ts";
+import type { Capacity, EventIdentity, InboxOwner, InboxTable, Receipt } from "../../../store/port.ts";
 import { ignore } from "../../../support/async.ts";
 import { endsWithin } from "../../../support/time.ts";
 import { unavailable } from "../../../transport/errors.ts";
@@ -13,6 +13,14 @@ import { PostgresReceipt } from "./receipt.ts";
 const DEFAULT_POOL_SIZE = 10;
 const IDS_PER_DELETE = 5000;
 
+/** A group's incarnations are rows too, under a name that no group can have. The latest expires last, and none soon. */
+const incarnationsOf = (group: string): string => `${group} incarnations`;
+const OF_GROUP = "namespace = $1 AND group_name = $2";
+
+function sha256(text: string): string {
+  return createHash("sha256").update(text).digest("hex");
+}
+
 async function checkOut(pool: PostgresPool): Promise<PostgresPoolClient> {
   const connecting = pool.connect();
   if (await endsWithin(QUERY_TIMEOUT, connecting)) return connecting.catch((error) => Promise.reject(translate(error)));
@@ -20,15 +28,22 @@ async function checkOut(pool: PostgresPool): Promise<PostgresPoolClient> {
   throw unavailable(`PostgreSQL gave no connection within ${QUERY_TIMEOUT} ms`);
 }
 
+/**
+ * An event has two rows. Its full key is the hash of its id, followed by that of all that identifies it. Its bare key is
+ * the first half alone, which is all that 0.1.0 reads and writes. So a bare key with no full key after it is from
+ * 0.1.0, and stands for every event with that id.
+ */
 export class PostgresInbox implements InboxTable {
   readonly retention: number;
   readonly #database: Database;
   readonly #table: string;
+  readonly #insert: string;
 
   constructor(database: Database, retention: number) {
     this.retention = retention;
     this.#database = database;
     this.#table = `${database.schema}.inbox`;
+    this.#insert = `INSERT INTO ${this.#table} (namespace, group_name, id_hash, expires_at)`;
   }
 
   async capacity(): Promise<Capacity> {
@@ -36,18 +51,32 @@ export class PostgresInbox implements InboxTable {
     return { pool, connections: pool.options?.max ?? DEFAULT_POOL_SIZE };
   }
 
-  async begin(group: string, ids: readonly string[], signal: AbortSignal): Promise<Receipt | undefined> {
-    const idsByHash = new Map(ids.map((id) => [createHash("sha256").update(id).digest("hex"), id]));
-    const owner = `${textLiteral(this.#database.namespace)}, ${textLiteral(group)}`;
-    const expiry = this.retention === Infinity ? "'infinity'" : `now() + ${millisecondsLiteral(this.retention)}`;
-    // Sorted, so that two batches with ids in common cannot deadlock.
-    const rows = [...idsByHash.keys()].sort().map((hash) => `(${owner}, decode('${hash}', 'hex'), ${expiry})`);
-    const record = `INSERT INTO ${this.#table} (namespace, group_name, id_hash, expires_at) VALUES ${rows.join(", ")}
-      ON CONFLICT DO NOTHING RETURNING txid_current()::text AS transaction, encode(id_hash, 'hex') AS hash`;
+  async enter(group: string, incarnation: string | undefined): Promise<InboxOwner> {
+    const database = this.#database;
+    const list = [database.namespace, incarnationsOf(group)];
+    const read = `SELECT convert_from(id_hash, 'UTF8') FROM ${this.#table} WHERE ${OF_GROUP} ORDER BY expires_at`;
+    const known = (await database.query(read, list)).flat();
+    if (incarnation !== undefined && !known.includes(incarnation)) {
+      // Bare keys name no incarnation, so they must go. Once another instance has seen to that, the rows are new ones.
+      const entered = `SELECT FROM ${this.#table} WHERE namespace = $1 AND group_name = $3 AND id_hash = $4`;
+      await this.#deleteAll(group, `AND NOT EXISTS (${entered})`, [incarnationsOf(group), Buffer.from(incarnation)]);
+      const add = `${this.#insert} VALUES ($1, $2, $3, now() + interval '1000 years') ON CONFLICT DO NOTHING`;
+      await database.query(add, [...list, Buffer.from(incarnation)]);
+    }
+    return { group, incarnation: incarnation ?? known.at(-1) ?? "" };
+  }
+
+  async begin(owner: InboxOwner, events: readonly EventIdentity[], signal: AbortSignal): Promise<Receipt | undefined> {
+    const places = new Map<string, number>();
+    for (const [place, { source, type, id }] of events.entries()) {
+      const key = sha256(id) + sha256(JSON.stringify([owner.incarnation, source, type, id]));
+      if (!places.has(key)) places.set(key, place);
+    }
     const receipt = new PostgresReceipt(await checkOut(await this.#database.ready()), signal);
     let isNew = false;
     try {
-      isNew = await receipt.begin(record, idsByHash);
+      await receipt.begin(this.#records(owner.group, places), places.size);
+      isNew = receipt.recorded.size > 0;
       return isNew ? receipt : undefined;
     } finally {
       if (!isNew) await receipt.discard();
@@ -55,19 +84,50 @@ export class PostgresInbox implements InboxTable {
   }
 
   sweep(): Promise<boolean> {
-    return this.#deleteSome("expires_at < now() ORDER BY expires_at", []);
+    return this.#deleteSome("expires_at < now() ORDER BY expires_at", [], "SKIP LOCKED");
   }
 
   async forget(group: string): Promise<void> {
-    let more = true;
-    while (more) more = await this.#deleteSome("namespace = $1 AND group_name = $2", [this.#database.namespace, group]);
+    for (const name of [group, incarnationsOf(group)]) await this.#deleteAll(name);
   }
 
-  async #deleteSome(chosen: string, values: unknown[]): Promise<boolean> {
+  /**
+   * The first records the events whose id is new. The second, seldom needed, records those that only share an id. It is
+   * a statement of its own so that it sees the rows of a transaction that the first has waited for.
+   */
+  #records(group: string, places: ReadonlyMap<string, number>): [string, string] {
+    const owner = `${textLiteral(this.#database.namespace)}, ${textLiteral(group)}`;
+    const expiry = this.retention === Infinity ? "'infinity'" : `now() + ${millisecondsLiteral(this.retention)}`;
+    const rows = [...places].map(
+      ([key, place]) => `('${place}', decode('${key.slice(0, 64)}', 'hex'), decode('${key}', 'hex'))`,
+    );
+    const events = `events (place, bare, key) AS (VALUES ${rows.join(", ")})`;
+    // Sorted, so that two batches with ids in common cannot deadlock.
+    const add = (key: string, condition: string): string => `${this.#insert} SELECT ${owner}, ${key}, ${expiry}
+      FROM events WHERE ${condition} ORDER BY key ON CONFLICT DO NOTHING RETURNING id_hash`;
+    const record = (condition: string): string =>
+      `added AS (${add("key", condition)}) SELECT place FROM events WHERE key IN (TABLE added)`;
+    const stored = `SELECT FROM ${this.#table} WHERE (namespace, group_name) = (${owner}) AND id_hash`;
+    const hasFullKey = `EXISTS (${stored} > bare AND id_hash < bare || decode(repeat('ff', 33), 'hex'))`;
+    // An expired one may have lost its full key to the sweep.
+    const hasBareKey = `EXISTS (${stored} = bare AND expires_at > clock_timestamp())`;
+    return [
+      `WITH ${events}, unseen AS (${add("bare", "true")}), ${record("bare IN (TABLE unseen)")}`,
+      `WITH ${events}, ${record(`${hasFullKey} OR NOT ${hasBareKey}`)}`,
+    ];
+  }
+
+  async #deleteAll(group: string, condition = "", values: unknown[] = []): Promise<void> {
+    const chosen = `${OF_GROUP} ${condition} ORDER BY id_hash`;
+    let more = true;
+    while (more) more = await this.#deleteSome(chosen, [this.#database.namespace, group, ...values]);
+  }
+
+  async #deleteSome(chosen: string, values: unknown[], ifLocked = ""): Promise<boolean> {
     const text = `
       WITH gone AS (
         DELETE FROM ${this.#table} WHERE ctid = ANY(ARRAY(
-          SELECT ctid FROM ${this.#table} WHERE ${chosen} LIMIT ${IDS_PER_DELETE} FOR UPDATE SKIP LOCKED
+          SELECT ctid FROM ${this.#table} WHERE ${chosen} LIMIT ${IDS_PER_DELETE} FOR UPDATE ${ifLocked}
         )) RETURNING 1
       ) SELECT count(*) FROM gone`;
     return Number((await this.#database.query(text, values))[0]?.[0]) === IDS_PER_DELETE;

@@ -6,6 +6,7 @@ import { unavailable } from "../../../transport/errors.ts";
 import { sqlStateOf, translate } from "../errors.ts";
 import type { PostgresPoolClient } from "../pool.ts";
 import { QUERY_TIMEOUT } from "./database.ts";
+import { Nesting, type Query } from "./nesting.ts";
 
 /** The database ends the transaction of a process that is frozen or cut off, so that its successor gets the locks. */
 const SILENCE_LIMIT = 10_000;
@@ -22,6 +23,15 @@ const WATCH_CLIENT = `DO $$ BEGIN
 EXCEPTION WHEN undefined_object OR invalid_parameter_value THEN
 END $$`;
 
+/**
+ * A commit runs every held cursor that is still open, and this one fails, having no such setting to read. So whatever
+ * way a statement finds to the connection, only the commit that closes it first can succeed.
+ */
+const GUARD = "lanebus_guard";
+const OPEN_GUARD = `DECLARE ${GUARD} CURSOR WITH HOLD FOR SELECT current_setting('only the inbox may commit ctx.tx')`;
+
+const OPEN = `BEGIN; SET LOCAL idle_in_transaction_session_timeout = ${SILENCE_LIMIT}; ${WATCH_CLIENT}; ${OPEN_GUARD}`;
+
 const SAVED_NOTHING = "so the inbox did not commit it";
 
 function transactionOver(): LanebusError {
@@ -33,11 +43,11 @@ function transactionOver(): LanebusError {
 
 /** One handler's transaction, on a client that this gives back. */
 export class PostgresReceipt implements Receipt {
-  readonly recorded: Set<string> = new Set();
+  readonly recorded: Set<number> = new Set();
   readonly tx: HandlerTransaction;
   readonly #signal: AbortSignal;
   readonly #client: PostgresPoolClient;
-  #transactionId = "";
+  readonly #nesting: Nesting;
   #inUse = true;
   #released = false;
   #loss: unknown;
@@ -46,29 +56,29 @@ export class PostgresReceipt implements Receipt {
   constructor(client: PostgresPoolClient, signal: AbortSignal) {
     this.#client = client;
     this.#signal = signal;
+    this.#nesting = new Nesting(client.query.bind(client) as Query);
     this.tx = this.#lend(client);
     client.on("error", this.#lost);
     signal.addEventListener("abort", this.#aborted);
     if (signal.aborted) this.#aborted();
   }
 
-  /** `record` inserts the ids, and returns `transaction` and `hash` for each that was new. False if none was. */
-  async begin(record: string, idsByHash: ReadonlyMap<string, string>): Promise<boolean> {
-    const text = `BEGIN; SET LOCAL idle_in_transaction_session_timeout = ${SILENCE_LIMIT}; ${WATCH_CLIENT}; ${record}`;
-    const results = (await this.#run(text, BEGIN_TIMEOUT)) as { rows: { transaction: string; hash: string }[] }[];
-    const rows = results.at(-1)?.rows ?? [];
-    if (!rows[0]) return false;
-    this.#transactionId = rows[0].transaction;
-    for (const { hash } of rows) this.recorded.add(idsByHash.get(hash) as string);
+  /** Opens the transaction. Each of `records` returns the `place` of the events that it finds new, until all are. */
+  async begin(records: readonly [string, ...string[]], events: number): Promise<void> {
+    for (const text of records.with(0, `${OPEN}; ${records[0]}`)) {
+      const results = [await this.#run(text, BEGIN_TIMEOUT)].flat() as { rows: { place: string }[] }[];
+      for (const { place } of results.at(-1)?.rows ?? []) this.recorded.add(Number(place));
+      if (this.recorded.size === events) break;
+    }
     this.#beatLater();
-    return true;
   }
 
   async commit(): Promise<void> {
     this.#endUse();
+    if (this.#nesting.misuse) throw this.#nesting.misuse;
     try {
-      // COMMIT alone succeeds after a failed statement, or a handler's own ROLLBACK, having saved nothing.
-      await this.#run(`SELECT 1 / (txid_current() = ${BigInt(this.#transactionId)})::integer; COMMIT`, BEGIN_TIMEOUT);
+      // COMMIT alone succeeds after a failed statement, or a ROLLBACK, having saved nothing.
+      await this.#run(`CLOSE ${GUARD}; COMMIT`, BEGIN_TIMEOUT);
     } catch (error) {
       throw explainFailedCommit(error as LanebusError);
     }
@@ -84,10 +94,10 @@ export class PostgresReceipt implements Receipt {
     );
   }
 
-  /** The client itself, as query builders expect, except that it cannot outlive the transaction or be given back. */
+  /** The client itself, as query builders expect, but it cannot end or outlive the transaction, or be given back. */
   #lend(client: PostgresPoolClient): HandlerTransaction {
     const query = (...args: Parameters<PostgresPoolClient["query"]>): unknown => {
-      if (this.#inUse) return client.query(...args);
+      if (this.#inUse) return this.#nesting.query(...args);
       const callback: unknown = args.at(-1);
       const error = this.#loss === undefined ? transactionOver() : translate(this.#loss);
       return typeof callback === "function" ? process.nextTick(callback, error) : Promise.reject(error);
@@ -146,8 +156,8 @@ function explainFailedCommit(cause: LanebusError): unknown {
       `A statement on ctx.tx failed and the handler went on, ${SAVED_NOTHING}. Let the error through, or use a savepoint.`,
     );
   }
-  if (state === "22012") {
-    return misuse(`The handler ended ctx.tx itself, ${SAVED_NOTHING}. Leave BEGIN, COMMIT and ROLLBACK to lanebus.`);
+  if (state === "34000") {
+    return misuse(`The handler ended ctx.tx itself, ${SAVED_NOTHING}. Use only its query(), and no CLOSE ALL.`);
   }
   // A deferred constraint is the handler's own failure, for `retry.when` to judge as pg gave it.
   return cause.code === "BROKER_REFUSED" ? cause.cause : cause;
