@@ -40,7 +40,7 @@ async function natsCluster(): Promise<Broker> {
       if (!leader) throw new Error(`${stream} has no leader`);
       return leader;
     },
-    isWhole: async () => Boolean(await isReplicated(urls, "default")),
+    isWhole: () => isReplicated(nodes, "default"),
   };
 }
 

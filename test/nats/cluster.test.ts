@@ -129,7 +129,7 @@ describeWith("nats-server", natsServerPath, "a NATS cluster of three", () => {
       await until(() => loose.has(afterKill));
       await caughtUpWith(afterKill);
       await leader.start();
-      await until(async () => (await isReplicated(urls(), rig.namespace)) || sleep(200));
+      await until(async () => (await isReplicated(nodes, rig.namespace)) || sleep(200));
     }
     await finish();
     await Promise.all(publishes);

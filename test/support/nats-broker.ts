@@ -1,4 +1,4 @@
-import { type JetStreamManager, jetstreamManager } from "@nats-io/jetstream";
+import { type ClusterInfo, type JetStreamManager, jetstreamManager } from "@nats-io/jetstream";
 import { connect, type NatsConnection } from "@nats-io/transport-node";
 import { routeOf } from "../../src/transport/log/log.ts";
 import { nats } from "../../src/transports/nats/index.ts";
@@ -20,15 +20,30 @@ export async function withClient<T>(
 }
 
 /**
- * Whether a cluster could lose another node. A server's healthz does not tell: it answers for throwaway consumers too,
- * and can stay bad for good.
+ * Whether a cluster could lose another node. The metadata, each stream and each durable consumer is a Raft group of its
+ * own, and a restarted node catches up with them one by one. While it is behind in one, it cannot win that election,
+ * and on 2.9 each of its tries restarts the timer of the node that could, so the election can take any length of time.
+ * A server's healthz does not tell: it answers for throwaway consumers too, and can stay bad for good.
  */
-export async function isReplicated(urls: string[], namespace: string) {
+export async function isReplicated(nodes: NatsServer[], namespace: string) {
   const names = new Names(namespace);
-  const infos = await withClient(urls, (jsm) =>
-    Promise.all((["events", "state"] as const).map((kind) => jsm.streams.info(names.stream(kind)))),
-  ).catch(() => undefined);
-  return infos?.every(({ cluster }) => cluster?.replicas?.filter(({ current }) => current).length === urls.length - 1);
+  const isWhole = (group?: ClusterInfo) =>
+    group?.replicas?.filter(({ current }) => current).length === nodes.length - 1;
+  const ask = async (jsm: JetStreamManager) => {
+    const pages = await Promise.all(nodes.map((node) => node.monitor<{ meta_cluster?: ClusterInfo }>("jsz")));
+    const views = pages.map((page) => page.meta_cluster);
+    // Only the leader lists the replicas.
+    if (!views.some(isWhole) || views.some((view) => view?.leader !== views[0]?.leader)) return false;
+    const streams = await Promise.all(
+      (["events", "state"] as const).map((kind) => jsm.streams.info(names.stream(kind))),
+    );
+    const consumers = await jsm.consumers.list(names.stream("events")).next();
+    return [...streams, ...consumers.filter(({ config }) => config.durable_name)].every(({ cluster }) =>
+      isWhole(cluster),
+    );
+  };
+  const urls = nodes.map(({ url }) => url);
+  return withClient(urls, ask).catch(() => false);
 }
 
 export async function launchNats() {
