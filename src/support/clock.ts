@@ -12,6 +12,17 @@ export interface Clock {
 
 export const systemClock: Clock = { now: () => Date.now(), elapsed: () => performance.now(), after };
 
+/** The system's time less the monotonic clock's. It changes when the system's clock steps. */
+export function hostOffset(): number {
+  return Date.now() - performance.now();
+}
+
+/** The system's clock as it is set now, whatever steps it takes later. */
+export function steadyClock(): Clock {
+  const offset = hostOffset();
+  return { ...systemClock, now: () => Math.round(performance.now() + offset) };
+}
+
 export const aClock: Rule = rule(
   "an object with now, elapsed and after functions",
   (value) => isRecord(value) && [value.now, value.elapsed, value.after].every((each) => typeof each === "function"),

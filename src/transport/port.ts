@@ -120,6 +120,8 @@ export interface Connection {
   readonly maxHandlerTime?: number;
   /** The broker's time in epoch milliseconds, as near as is known. */
   now(): number;
+  /** For a broker whose clock can step: how long ago a `Delivery.time` was, without the steps. */
+  ageOf?(time: number): number;
   /** Why the broker cannot be used just now. */
   problem(): string | undefined;
   /** Stores events durably, with a result for each. A rejection fails them all. */

@@ -19,6 +19,23 @@ it("starts, handles and stops under fake timers that never advance", async () =>
   await bus.stop();
 });
 
+it.each([3_600_000, -3_600_000])("a step of the system's clock by %d ms changes no age or delay", async (by) => {
+  const lags: unknown[] = [];
+  const bus = newBus();
+  const group = bus.group("g", { ttl: 600_000 }).on(Keyed, (_, { lag }) => lags.push(lag));
+  await bus.start();
+  await group.pause();
+  await bus.publish(Keyed, step);
+  await bus.publish(Keyed, step, { delay: 60_000 });
+  vi.setSystemTime(Date.now() + by);
+  await tick(1000);
+  await group.resume();
+  await tick(58_999);
+  expect(lags).toEqual([1000]);
+  await tick(1);
+  expect(lags).toEqual([1000, 0]);
+});
+
 it("delivers a delayed event when fake timers reach it", async () => {
   const bus = await counting();
   await bus.publish(Keyed, step, { delay: 900_000 });

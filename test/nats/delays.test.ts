@@ -3,7 +3,11 @@ import { connect, type Msg, nanos } from "@nats-io/transport-node";
 import { expect } from "vitest";
 import { sleep } from "../../src/support/time.ts";
 import { Keyed, range, until } from "../../src/testing/conformance/rig.ts";
+import { connectLog } from "../../src/transport/log/connection.ts";
+import type { OpenSettings } from "../../src/transport/port.ts";
 import { type NatsMessage, nats } from "../../src/transports/nats/index.ts";
+import { NatsLog } from "../../src/transports/nats/log.ts";
+import { resolveOptions } from "../../src/transports/nats/options.ts";
 import { headersOf } from "../../src/transports/nats/writer.ts";
 import type { Stage } from "../scenarios/stage.ts";
 import { withClient } from "../support/nats-broker.ts";
@@ -50,6 +54,28 @@ function untilNoneWaits(stage: Stage) {
 }
 
 describeWith("nats-server", natsServerPath, "delayed events on NATS", () => {
+  for (const by of [3_600_000, -3_600_000]) {
+    onOwnServer(`a step of the server's clock by ${by} ms neither fires nor stalls one`, {}, async (stage) => {
+      const logs: NatsLog[] = [];
+      const open = async (settings: OpenSettings) => {
+        logs.push(await NatsLog.open(resolveOptions(stage.broker.url), settings));
+        return connectLog(logs[0] as NatsLog, settings);
+      };
+      const handledAt: number[] = [];
+      const bus = await stage.instance((bus) => bus.group("g").on(Keyed, () => handledAt.push(performance.now())), {
+        transport: { name: "NATS", open },
+      });
+      const publishedAt = performance.now();
+      await bus.publish(Keyed, { key: "k", n: 2 }, { delay: 3000 });
+      // Once this one has come, the forwarder has seen the other.
+      await bus.publish(Keyed, { key: "k", n: 1 }, { delay: 1 });
+      await until(() => handledAt.length > 0);
+      for (const { ledger } of logs) ledger.clock.set(ledger.now() + by);
+      await until(() => handledAt.length === 2);
+      expect(Number(handledAt[1]) - publishedAt).toBeGreaterThan(2990);
+    });
+  }
+
   onOwnServer("more than the forwarder can hold come once and in order, through cuts", {}, async (stage) => {
     await setUp(stage);
     const count = 6000;

@@ -146,6 +146,22 @@ export function crashScenarios(launch: Launch) {
     expect(await statsOf(stage.bus(), "g")).toMatchObject({ dead: 0, instances: 2 });
   });
 
+  scenario("a step of a consumer's or a publisher's clock expires no fresh event", async (stage) => {
+    const group = { ttl: 600_000 };
+    const seen: number[] = [];
+    const bus = await stage.instance((bus) => bus.group("h", group).on(Loose, ({ n }) => seen.push(n)));
+    const worker = await stage.worker({ group });
+    for (const [index, skew] of [3_600_000, -7_200_000].entries()) {
+      const n = index + 1;
+      worker.tell({ skew });
+      worker.tell({ publish: { key: "loose", n } });
+      await until(() => seen.includes(n));
+      await bus.publish(Keyed, { key: "k", n });
+      await worker.until(() => worker.said("end").length === 2 * n);
+    }
+    expect([seen, worker.said("error")]).toEqual([[1, 2], []]);
+  });
+
   scenario("a process exits by itself after stop", (stage) => expectCleanExit(stage, stage.broker.url, () => {}));
 
   scenario("a process exits by itself after stop, though its traffic is swallowed", async (stage) => {

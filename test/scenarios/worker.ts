@@ -24,7 +24,7 @@ export interface Plan {
   skew?: number;
 }
 
-export type Command = { publish: Step; options?: PublishOptions } | { stop: number };
+export type Command = { publish: Step; options?: PublishOptions } | { stop: number } | { skew: number };
 
 export interface Report extends Partial<Step> {
   what: "started" | "begin" | "end" | "aborted" | "error" | "publishing" | "published" | "stopping" | "stopped";
@@ -44,7 +44,7 @@ function skewClock(skew: number) {
   globalThis.Date = new Proxy(Date, {
     construct: (target, args) => Reflect.construct(target, args.length > 0 ? args : [Date.now()]),
   });
-  Object.defineProperty(performance, "timeOrigin", { value: performance.timeOrigin + skew });
+  Object.defineProperty(performance, "timeOrigin", { value: performance.timeOrigin + skew, configurable: true });
 }
 
 /** Its timer is the first due after a freeze, so it resolves before the bus has had a turn. */
@@ -82,6 +82,7 @@ if (plan.batched) group.onBatch("step.*", handleEach);
 else group.on("step.*", handle);
 
 async function obey(command: Command) {
+  if ("skew" in command) return skewClock(command.skew);
   if ("stop" in command) {
     say("stopping");
     await bus.stop({ timeout: command.stop });

@@ -76,6 +76,10 @@ class LogConnection implements Connection {
     return this.#log.ledger.now();
   }
 
+  ageOf(time: number): number {
+    return this.#log.ledger.clock?.ageOf(time) ?? this.now() - time;
+  }
+
   problem(): string | undefined {
     return this.#log.problem();
   }

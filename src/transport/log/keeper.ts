@@ -62,7 +62,7 @@ async function trim({ log, namespace, survey }: KeeperSetup): Promise<number> {
   const { retention: stored } = await namespace.read();
   const retention = stored === "forever" ? Infinity : (stored ?? DEFAULT_RETENTION);
   const floors = await survey.floors(namespace.routes);
-  const olderThan = log.ledger.now() - retention;
+  const olderThan = log.ledger.clock?.ago(retention) ?? log.ledger.now() - retention;
   if (retention !== Infinity) await log.trim({ floors, olderThan, chosen: stored !== undefined });
   return retention;
 }

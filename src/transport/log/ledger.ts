@@ -1,6 +1,7 @@
 import { LanebusError } from "../../errors.ts";
 import { parseOrUndefined } from "../../support/fields.ts";
 import { sleep } from "../../support/time.ts";
+import type { BrokerClock } from "../broker-clock.ts";
 import { checkFormat } from "../errors.ts";
 import { aCount, objectWith, type Shape } from "./shapes.ts";
 
@@ -15,6 +16,8 @@ export interface Ledger {
   readonly leaseTime: number;
   /** The broker's time in epoch milliseconds. Leases never rely on it. */
   now(): number;
+  /** What `now` reads, if the broker's clock can step. */
+  readonly clock?: BrokerClock;
   get(key: string): Promise<Stored | undefined>;
   /**
    * Gives the new revision; or undefined, changing nothing, if the record is not at `revision`. 0 means absent.

@@ -69,6 +69,10 @@ export class EventStoreConnection implements Connection {
     return this.#session.client.now();
   }
 
+  ageOf(time: number): number {
+    return this.#session.client.clock.ageOf(time);
+  }
+
   problem(): string | undefined {
     return this.#session.client.problem();
   }

@@ -4,6 +4,7 @@ import { busStopped, hasCode, LanebusError } from "../../errors.ts";
 import { ignore } from "../../support/async.ts";
 import { messageOf } from "../../support/describe.ts";
 import { idlyAfter, sleep } from "../../support/time.ts";
+import { BrokerClock } from "../../transport/broker-clock.ts";
 import { refusal, Unanswered } from "./errors.ts";
 import type { ResolvedOptions } from "./options.ts";
 
@@ -46,6 +47,7 @@ export function jsonOf<Shape>({ body }: Answer): Shape {
 
 /** Requests to one origin over kept-alive sockets, and what they show of the server's health and clock. */
 export class Client {
+  readonly clock: BrokerClock = new BrokerClock();
   readonly #options: ResolvedOptions;
   readonly #protocol: typeof http | typeof https;
   readonly #agent: http.Agent;
@@ -56,7 +58,6 @@ export class Client {
   #outage: LanebusError | undefined;
   #probing = false;
   #lastDate: string | undefined;
-  #clockOffset = Date.now() - performance.now();
 
   constructor(options: ResolvedOptions) {
     const { url, tls } = options;
@@ -81,7 +82,7 @@ export class Client {
   }
 
   now(): number {
-    return performance.now() + this.#clockOffset;
+    return this.clock.now();
   }
 
   async call(call: Call): Promise<Answer> {
@@ -172,8 +173,8 @@ export class Client {
     if (date === this.#lastDate) return;
     this.#lastDate = date;
     const stamp = Date.parse(date ?? "");
-    if (this.now() < stamp) this.#clockOffset = stamp - performance.now();
-    else if (sentAt + this.#clockOffset > stamp + 2000) this.#clockOffset = stamp + 1000 - sentAt;
+    const [now, took] = [this.now(), performance.now() - sentAt];
+    if (!Number.isNaN(stamp)) this.clock.set(now - took > stamp + 2000 ? stamp + 1000 + took : Math.max(now, stamp));
   }
 
   #noteOutage(error: LanebusError): void {

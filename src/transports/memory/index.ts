@@ -6,7 +6,7 @@ import type { Transport } from "../../transport/port.ts";
 import { MemoryLog } from "./log.ts";
 
 export interface MemoryOptions {
-  /** For tests: what delays and ages go by. Default: the system's. */
+  /** For tests: what delays and ages go by. Default: the system's, without its steps. */
   clock?: Clock;
 }
 

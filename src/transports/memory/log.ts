@@ -1,5 +1,5 @@
 import { Bell, onAbort } from "../../support/async.ts";
-import { type Clock, systemClock } from "../../support/clock.ts";
+import { type Clock, steadyClock } from "../../support/clock.ts";
 import { DueQueue } from "../../support/due-queue.ts";
 import { unsupported } from "../../transport/errors.ts";
 import type { Ledger } from "../../transport/log/ledger.ts";
@@ -36,7 +36,7 @@ export class MemoryLog implements Log {
   readonly #delayedSooner = new Bell();
   readonly #clock: Clock;
 
-  constructor(clock: Clock = systemClock) {
+  constructor(clock: Clock = steadyClock()) {
     this.#clock = clock;
     this.ledger = new MemoryLedger(clock);
   }

@@ -1,5 +1,6 @@
 import { type Msg, nanos } from "@nats-io/transport-node";
-import { dueOf, walkDelayed } from "./delays.ts";
+import type { BrokerClock } from "../../transport/broker-clock.ts";
+import { dueOf, steadyNow, walkDelayed } from "./delays.ts";
 import { stampOf } from "./entry.ts";
 import type { Names } from "./names.ts";
 import { Puller } from "./puller.ts";
@@ -20,8 +21,7 @@ export interface DelaySetup {
   readonly session: Session;
   readonly names: Names;
   readonly streams: Streams;
-  /** The broker's time. */
-  now(): number;
+  readonly clock: BrokerClock;
 }
 
 /** A message that waits on the server. */
@@ -43,18 +43,18 @@ export class DelayConsumer {
 
   /** First tells `expect` of what was given out before, and would come again only by the server's timers. */
   async open(stop: AbortSignal, expect: (message: Expected) => void, receive: (message: Msg) => void): Promise<Puller> {
-    const { session, streams, now } = this.#setup;
+    const { session, streams, clock } = this.#setup;
     const { messages } = (await streams.info("delayed")).state;
     const info = await ensureDurable(session, this.#stream, CONSUMER, {});
     const { ack_floor: floor, delivered, num_ack_pending } = info;
     // A server that was killed can bring back messages that were forwarded, and nothing says which they are.
-    const dueAfter = messages > num_ack_pending + info.num_pending ? now() - RECENTLY : -Infinity;
+    const dueAfter = messages > num_ack_pending + info.num_pending ? steadyNow(clock) - RECENTLY : -Infinity;
     const deadline = performance.now() + RECALL_TIME;
     const givenOut = num_ack_pending > 0 ? walkDelayed(streams, floor.stream_seq) : [];
     for await (const { seq, timestamp, header, data } of givenOut) {
       if (seq > delivered.stream_seq || performance.now() > deadline || stop.aborted) break;
       const reply = this.#replyOf(seq, timestamp);
-      const due = dueOf(stampOf(reply).time, header);
+      const due = dueOf(clock, stampOf(reply).time, header);
       if (due > dueAfter) expect({ reply, due, size: data.length });
     }
     return new Puller(session, this.#stream, CONSUMER, stop, receive);
@@ -72,8 +72,8 @@ export class DelayConsumer {
 
   /** A server that was killed can bring back messages that it knows to be acked, and would keep them for ever. */
   async removeAcked(stop: AbortSignal): Promise<void> {
-    const { session, streams, now } = this.#setup;
-    const askedAt = now();
+    const { session, streams, clock } = this.#setup;
+    const askedAt = clock.now();
     const floor = (await findConsumer(session, this.#stream, CONSUMER))?.ack_floor.stream_seq;
     if (!floor) return;
     for await (const { seq, time } of walkDelayed(streams, 0)) {

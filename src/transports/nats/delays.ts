@@ -1,12 +1,18 @@
 /** Reading and tidying the stream of delayed events. */
 import type { StoredMsg } from "@nats-io/jetstream";
 import type { MsgHdrs } from "@nats-io/transport-node";
+import type { BrokerClock } from "../../transport/broker-clock.ts";
 import { Header, type Names } from "./names.ts";
 import type { Streams } from "./streams.ts";
 
+/** The time that due times are in. No step of the server's clock moves it. */
+export function steadyNow(clock: BrokerClock): number {
+  return clock.now() - clock.stepped;
+}
+
 /** `storedAt` is the message's time in the delayed stream. */
-export function dueOf(storedAt: number, headers: MsgHdrs | undefined): number {
-  return storedAt + (Number(headers?.get(Header.delay)) || 0);
+export function dueOf(clock: BrokerClock, storedAt: number, headers: MsgHdrs | undefined): number {
+  return clock.restate(storedAt) - clock.stepped + (Number(headers?.get(Header.delay)) || 0);
 }
 
 /** The messages after a sequence. Any `filter` but ">" can miss some: see `Streams.filtersCanMiss`. */

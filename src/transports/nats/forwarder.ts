@@ -9,7 +9,7 @@ import { FaultSet } from "../../transport/faults.ts";
 import type { Room, Tenure } from "../../transport/port.ts";
 import { Reopening } from "../../transport/reopening.ts";
 import { DelayConsumer, type DelaySetup, type Expected } from "./delay-consumer.ts";
-import { dueOf } from "./delays.ts";
+import { dueOf, steadyNow } from "./delays.ts";
 import { type Received, type Stamp, stampOf } from "./entry.ts";
 import { Header } from "./names.ts";
 import type { Puller } from "./puller.ts";
@@ -20,7 +20,7 @@ const LAST_STRETCH = 1000;
 const MAX_HELD: Room = { events: 4096, bytes: 16 * 1024 * 1024 };
 const MAX_PULL = 512;
 const MAX_WRITE = 512;
-/** About 25 MB of them. */
+/** About 30 MB of them. */
 const MAX_EXPECTED = 128 * 1024;
 const TIDYING_INTERVAL = 5000;
 const OUTAGE_PAUSE = 100;
@@ -61,8 +61,8 @@ export class Forwarder {
   readonly #consumer: DelayConsumer;
   readonly #faults: FaultSet;
   readonly #held = new DueQueue<Held>();
-  /** The reply subjects of events that were left to the server's timers, by sequence. */
-  readonly #expected = new Map<number, string>();
+  /** The events that were left to the server's timers, by sequence. */
+  readonly #expected = new Map<number, Omit<Expected, "size">>();
   readonly #expectedByDue = new DueQueue<number>();
   /** Of all that are held, the refused included. The server delivers them again every few seconds. */
   readonly #heldIds = new Set<string>();
@@ -90,6 +90,10 @@ export class Forwarder {
       return [this.#collect(draining), this.#release(draining), this.#tidyOften(draining)];
     });
     for (const { reply } of [...this.#refused, ...this.#held.items()]) this.#consumer.putOff(reply, 0);
+  }
+
+  #now(): number {
+    return steadyNow(this.#setup.clock);
   }
 
   async #collect(stop: AbortSignal): Promise<void> {
@@ -122,12 +126,15 @@ export class Forwarder {
 
   readonly #receive = (message: Msg): void => {
     const reply = message.reply as string;
-    const { sequence, time } = stampOf(reply);
-    const due = dueOf(time, message.headers);
-    const wait = due - this.#setup.now();
+    const stamp = stampOf(reply);
+    const known = this.#expected.get(stamp.sequence);
+    // Once the server's clock has gone back, a stamp no longer tells how long its event has waited.
+    const isKnown = known !== undefined && stampOf(known.reply).time === stamp.time;
+    const due = isKnown ? known.due : dueOf(this.#setup.clock, stamp.time, message.headers);
+    const wait = due - this.#now();
     if (wait <= LAST_STRETCH) {
-      this.#expected.delete(sequence);
-      this.#hold(message, reply);
+      this.#expected.delete(stamp.sequence);
+      this.#hold(message, reply, due);
     } else {
       this.#consumer.putOff(reply, wait - LAST_STRETCH / 2);
       this.#expect({ reply, due, size: message.data.length });
@@ -137,17 +144,16 @@ export class Forwarder {
   readonly #expect = ({ reply, due, size }: Expected): void => {
     const { sequence } = stampOf(reply);
     if (this.#expected.size >= MAX_EXPECTED || this.#expected.has(sequence)) return;
-    this.#expected.set(sequence, reply);
+    this.#expected.set(sequence, { reply, due });
     this.#expectedByDue.add(due, sequence);
     this.#largestExpected = Math.max(this.#largestExpected, size);
     this.#changed.ring();
   };
 
-  #hold(message: Received, reply: string): void {
+  #hold(message: Received, reply: string, due: number): void {
     const stamp = stampOf(reply);
     const id = `${stamp.sequence}@${stamp.time}`;
     if (this.#heldIds.has(id)) return;
-    const due = dueOf(stamp.time, message.headers);
     this.#held.add(due, { message, reply, stamp, id, due, key: readOrUnreadable("", "", message.data).key });
     this.#heldIds.add(id);
     this.#heldBytes += message.data.length;
@@ -161,12 +167,11 @@ export class Forwarder {
   }
 
   async #release(stop: AbortSignal): Promise<void> {
-    const { now } = this.#setup;
     const expected = this.#expectedByDue;
     while (!stop.aborted) {
-      if (now() >= this.#retryAt) this.#retryRefused();
+      if (this.#now() >= this.#retryAt) this.#retryRefused();
       const nextDue = Math.min(this.#held.nextDue, expected.nextDue);
-      const wait = this.#isPulling ? Math.min(nextDue, this.#retryAt) - now() : Infinity;
+      const wait = this.#isPulling ? Math.min(nextDue, this.#retryAt) - this.#now() : Infinity;
       if (wait > 0) await this.#changed.waitAtMost(wait, idlyAfter);
       else if (this.#held.nextDue < expected.nextDue) await this.#forwardDue();
       else await this.#fetchLate(stop);
@@ -177,11 +182,11 @@ export class Forwarder {
   async #fetchLate(stop: AbortSignal): Promise<void> {
     const expected = this.#expectedByDue;
     const { nextDue } = expected;
-    const late = expected.takeDue(this.#setup.now(), Math.min(MAX_PULL, MAX_HELD.bytes / this.#largestExpected));
+    const late = expected.takeDue(this.#now(), Math.min(MAX_PULL, MAX_HELD.bytes / this.#largestExpected));
     const fetch = async (sequence: number): Promise<void> => {
-      const reply = this.#expected.get(sequence);
-      const message = reply && (await this.#lookUp(stampOf(reply)));
-      if (this.#expected.delete(sequence) && message) this.#hold(message, reply);
+      const known = this.#expected.get(sequence);
+      const message = known && (await this.#lookUp(stampOf(known.reply)));
+      if (this.#expected.delete(sequence) && message) this.#hold(message, known.reply, known.due);
     };
     const results = await Promise.allSettled(late.map(fetch));
     const failed = late.filter((_, index) => results[index]?.status === "rejected");
@@ -197,8 +202,8 @@ export class Forwarder {
   }
 
   async #forwardDue(): Promise<void> {
-    const { now, writer } = this.#setup;
-    const batch = this.#held.takeDue(Math.min(now(), this.#expectedByDue.nextDue), MAX_WRITE);
+    const { writer } = this.#setup;
+    const batch = this.#held.takeDue(Math.min(this.#now(), this.#expectedByDue.nextDue), MAX_WRITE);
     for (const round of inRounds(await this.#withoutDeleted(batch))) {
       const isBlocked = ({ key }: Held): boolean => key !== undefined && this.#refusedKeys.has(key);
       this.#refused.push(...round.filter(isBlocked));
@@ -225,7 +230,7 @@ export class Forwarder {
       return;
     }
     const pause = error.code === "UNAVAILABLE" ? OUTAGE_PAUSE : REFUSAL_PAUSE;
-    this.#retryAt = Math.min(this.#retryAt, this.#setup.now() + pause);
+    this.#retryAt = Math.min(this.#retryAt, this.#now() + pause);
     this.#refused.push(held);
     if (held.key !== undefined) this.#refusedKeys.add(held.key);
   }
@@ -246,14 +251,14 @@ export class Forwarder {
   }
 
   #copyOf({ message, id, due }: Held): Message {
-    const { names } = this.#setup;
+    const { names, clock } = this.#setup;
     const { route, to, type } = names.addressOf(message.subject);
     return {
       subject: names.event("events", route, to, type),
       body: message.data,
       headers: headersOf({
         [Header.messageId]: id,
-        [Header.due]: Math.ceil(due),
+        [Header.due]: Math.ceil(due + clock.stepped),
         [Header.note]: message.headers?.get(Header.note) || undefined,
       }),
     };

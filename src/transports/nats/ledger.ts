@@ -1,5 +1,6 @@
 import type { PubAck } from "@nats-io/jetstream";
 import { ignore } from "../../support/async.ts";
+import { BrokerClock } from "../../transport/broker-clock.ts";
 import type { Ledger, Stored } from "../../transport/log/ledger.ts";
 import { ApiCode, hasApiCode, tolerate } from "./errors.ts";
 import { Header, type Names } from "./names.ts";
@@ -18,12 +19,12 @@ const WITH_RACY_REVISIONS = /^2\.9\.(1?\d|20)\b/;
 /** Each record is the one message on its subject, and its revision is that message's sequence. */
 export class NatsLedger implements Ledger {
   readonly leaseTime: number = 6000;
+  readonly clock: BrokerClock = new BrokerClock();
   readonly #session: Session;
   readonly #names: Names;
   readonly #streams: Streams;
   readonly #writer: Writer;
   readonly #reserve: Reserve;
-  #clockOffset = Date.now() - performance.now();
 
   constructor(session: Session, names: Names, streams: Streams, writer: Writer, reserve: Reserve) {
     this.#session = session;
@@ -34,16 +35,17 @@ export class NatsLedger implements Ledger {
   }
 
   now(): number {
-    return performance.now() + this.#clockOffset;
+    return this.clock.now();
   }
 
   /** Before 2.10, the only way to ask a server the time is to have it stamp a message. */
   async setClock(): Promise<void> {
     const subject = this.#subject(CLOCK_KEY);
+    const sentAt = performance.now();
     await this.#reserve.drawnOnBy(() => this.#writer.writeOne({ subject, body: "", headers: undefined }));
     const stamped = await this.#streams.get("state", { last_by_subj: subject });
     // The stamp is a little old by now, so this clock errs late, and nothing falls due or expires early.
-    if (stamped) this.#clockOffset = stamped.time.getTime() - performance.now();
+    if (stamped) this.clock.observe(stamped.time.getTime(), sentAt);
   }
 
   async get(key: string): Promise<Stored | undefined> {

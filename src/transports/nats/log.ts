@@ -1,6 +1,5 @@
 import { LanebusError } from "../../errors.ts";
 import { ignore, singleFlight } from "../../support/async.ts";
-import { type Cancel, idlyAfter } from "../../support/time.ts";
 import { together } from "../../transport/duty.ts";
 import {
   type Census,
@@ -58,7 +57,7 @@ export class NatsLog implements Log {
   readonly #settings: OpenSettings;
   readonly #parts: Parts;
   readonly #reserve: Reserve;
-  #cancelClockCheck: Cancel = ignore;
+  readonly #closed = new AbortController();
 
   private constructor(session: Session, options: ResolvedOptions, settings: OpenSettings) {
     this.#session = session;
@@ -142,12 +141,12 @@ export class NatsLog implements Log {
 
   forwardDelayed(tenure: Tenure): Promise<void> {
     const parts = { session: this.#session, names: this.#names, streams: this.#streams, writer: this.#writer };
-    const forwarder = new Forwarder({ ...parts, now: () => this.ledger.now(), report: this.#settings.report });
+    const forwarder = new Forwarder({ ...parts, clock: this.ledger.clock, report: this.#settings.report });
     return together(tenure, (duty) => [forwarder.run(duty), this.#reserve.tendOften(duty.draining)]);
   }
 
   async close(): Promise<void> {
-    this.#cancelClockCheck();
+    this.#closed.abort();
     await this.#session.close();
     this.#writer.close();
   }
@@ -157,19 +156,12 @@ export class NatsLog implements Log {
       await this.#streams.ensure();
       await this.ledger.setClock();
     });
-    this.#watchClock();
+    void this.ledger.clock.keep(() => this.ledger.setClock(), CLOCK_CHECK_INTERVAL, this.#closed.signal);
   }
 
   async #brokerTime(): Promise<number> {
     await this.ledger.setClock();
     return this.ledger.now();
-  }
-
-  #watchClock(): void {
-    this.#cancelClockCheck = idlyAfter(CLOCK_CHECK_INTERVAL, () => {
-      this.#watchClock();
-      this.ledger.setClock().catch(ignore);
-    });
   }
 
   #messageOf({ type, body, partition, to, delay, due, note, token }: Outgoing): Message {

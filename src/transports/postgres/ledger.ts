@@ -1,3 +1,4 @@
+import type { BrokerClock } from "../../transport/broker-clock.ts";
 import type { Ledger, Stored } from "../../transport/log/ledger.ts";
 import { coalesce } from "./coalesce.ts";
 import type { Database } from "./database.ts";
@@ -14,16 +15,18 @@ interface Put {
 /** A row for each record. Heartbeats and checkpoints that fall together share a query and a commit. */
 export class PostgresLedger implements Ledger {
   readonly leaseTime: number = LEASE_TIME;
+  readonly clock: BrokerClock;
   readonly #database: Database;
   readonly #watch: Watch;
 
   constructor(database: Database, watch: Watch) {
     this.#database = database;
     this.#watch = watch;
+    this.clock = watch.clock;
   }
 
   now(): number {
-    return this.#watch.now();
+    return this.clock.now();
   }
 
   readonly get: Ledger["get"] = coalesce(async (keys: string[]) => {

@@ -39,7 +39,7 @@ export class PostgresLog implements Log {
     this.#database = new Database(options, settings);
     this.#watch = new Watch(this.#database, options);
     this.#tracks = new Tracks(this.#database, this.#watch);
-    this.#appender = new Appender(this.#database, () => this.#watch.now());
+    this.#appender = new Appender(this.#database, () => this.#watch.clock.now());
     this.ledger = new PostgresLedger(this.#database, this.#watch);
   }
 

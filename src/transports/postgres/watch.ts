@@ -2,6 +2,7 @@ import type pg from "pg";
 import type { LanebusError } from "../../errors.ts";
 import { Bell, ignore } from "../../support/async.ts";
 import { sleep } from "../../support/time.ts";
+import { BrokerClock } from "../../transport/broker-clock.ts";
 import { coalesce } from "./coalesce.ts";
 import type { Database } from "./database.ts";
 import type { ResolvedOptions } from "./options.ts";
@@ -25,6 +26,8 @@ export const topics = {
  * has changed. It checks the connection and reads the server's clock as well. Without LISTEN, it beats faster.
  */
 export class Watch {
+  /** The server's. It errs late, so nothing expires early. */
+  readonly clock: BrokerClock = new BrokerClock();
   readonly #database: Database;
   readonly #options: ResolvedOptions;
   readonly #listeners = new Map<string, Set<() => void>>();
@@ -32,7 +35,6 @@ export class Watch {
   #states = new Map<string, string>();
   #listening = false;
   #pollInterval = SHORTEST_POLL;
-  #clockOffset = Number.NEGATIVE_INFINITY;
   #closed = false;
 
   constructor(database: Database, options: ResolvedOptions) {
@@ -44,11 +46,6 @@ export class Watch {
   async start(): Promise<void> {
     await this.#pulse();
     void this.#run();
-  }
-
-  /** The server's time in epoch milliseconds. It errs late, so nothing expires early. */
-  now(): number {
-    return performance.now() + this.#clockOffset;
   }
 
   listen(topic: string, listener: () => void): () => void {
@@ -121,18 +118,12 @@ export class Watch {
     const sentAt = performance.now();
     const text = `SELECT * FROM ${this.#database.schema}.pulse($1, $2)`;
     const states = new Map(await this.#database.control<[string, string]>(text, [routes]));
-    this.#setClock(Number(states.get("clock")) / 1000, sentAt);
+    this.clock.observe(Number(states.get("clock")) / 1000, sentAt);
     const changed = [...states.keys()].filter((topic) => states.get(topic) !== this.#states.get(topic));
     const busy = changed.some((topic) => routes.includes(topic));
     const shortest = Math.max(SHORTEST_POLL, REST_PER_POLL * (performance.now() - sentAt));
     this.#pollInterval = Math.min(Math.max(shortest, busy ? 0 : 1.5 * this.#pollInterval), this.#options.pollInterval);
     this.#states = states;
     for (const topic of changed) this.#tell(topic);
-  }
-
-  /** A slow answer says little, so it moves the clock only if it proves it wrong. */
-  #setClock(time: number, sentAt: number): void {
-    const least = time - performance.now();
-    if (this.#clockOffset < least || this.#clockOffset > time - sentAt) this.#clockOffset = least;
   }
 }

@@ -1,6 +1,7 @@
 import type { Message } from "amqplib";
 import { ignore } from "../../support/async.ts";
-import { endsWithin, idlyAfter, sleep } from "../../support/time.ts";
+import { endsWithin } from "../../support/time.ts";
+import { BrokerClock } from "../../transport/broker-clock.ts";
 import { newToken } from "../../transport/token.ts";
 import type { Access } from "./record-queue.ts";
 import { PRIVATE } from "./topology.ts";
@@ -10,36 +11,36 @@ const READING_TIME = 3000;
 const READING_INTERVAL = 10 * 60_000;
 /** The broker gives whole seconds, so a smaller difference says nothing. */
 const TOLERANCE = 1000;
+/** The most that an envelope's time may be out, if it is to stand for the broker's. */
+const ENVELOPE_TOLERANCE = 100;
 
-/** This host's clock, corrected if it is far from the broker's. The broker shows its time when a message expires. */
-export class Clock {
+/** This host's clock as at the last reading, unless that was far from the broker's, which shows when a message expires. */
+export class Clock extends BrokerClock {
   readonly #access: Access;
-  #offset = 0;
+  #corrects = false;
 
   constructor(access: Access) {
+    super();
     this.#access = access;
   }
 
-  readonly now = (): number => Date.now() + this.#offset;
+  override now(): number {
+    return Math.round(super.now());
+  }
 
-  /** Whether this host's clock is far from the broker's. */
+  /** Whether this host's clock has ever been wrong. An envelope that was written then may be sent after it is put right. */
   get corrects(): boolean {
-    return this.#offset !== 0;
+    this.#corrects ||= Math.abs(Date.now() - this.now()) > ENVELOPE_TOLERANCE;
+    return this.#corrects;
   }
 
   /** Without an answer, as during an alarm, the clock stays as it was. */
-  set(): Promise<void> {
+  read(): Promise<void> {
     return this.#access.line.use((wire) => this.#read(wire)).catch(ignore);
   }
 
-  async keep(stop: AbortSignal): Promise<void> {
-    for (
-      await sleep(READING_INTERVAL, stop, idlyAfter);
-      !stop.aborted;
-      await sleep(READING_INTERVAL, stop, idlyAfter)
-    ) {
-      await this.set();
-    }
+  follow(stop: AbortSignal): Promise<void> {
+    return this.keep(() => this.read(), READING_INTERVAL, stop);
   }
 
   async #read(wire: Wire): Promise<void> {
@@ -55,12 +56,14 @@ export class Clock {
       wire.onDelivery = resolve;
     });
     await wire.subscribe(names.own(back), 1);
-    const sentAt = Date.now();
+    const sentAt = performance.now();
     await outlet.sendJson(names.control, there, null, { persistent: false });
     if (await endsWithin(READING_TIME, wire.race(expired))) {
       const time = Number((await expired).properties.headers?.["x-death"]?.[0]?.time.value) * 1000 + 500;
-      const far = time < sentAt - TOLERANCE || time > Date.now() + TOLERANCE;
-      this.#offset = far ? Math.round(time - (sentAt + Date.now()) / 2) : 0;
+      const [host, took] = [Date.now(), performance.now() - sentAt];
+      const far = time < host - took - TOLERANCE || time > host + TOLERANCE;
+      this.#corrects = this.corrects || far;
+      this.set(far ? time + took / 2 : host);
     }
     await channel.deleteQueue(names.own(there));
   }

@@ -100,6 +100,10 @@ export class RabbitConnection implements Connection {
     return this.#clock.now();
   }
 
+  ageOf(time: number): number {
+    return this.#clock.ageOf(time);
+  }
+
   problem(): string | undefined {
     return this.#lines.find((line) => line.problem)?.problem?.message;
   }
@@ -192,8 +196,8 @@ export class RabbitConnection implements Connection {
     void this.#lease.keep(this.#closed.signal);
     await this.#registry.ensure();
     await this.#registry.read();
-    await this.#clock.set();
-    void this.#clock.keep(this.#closed.signal);
+    await this.#clock.read();
+    void this.#clock.follow(this.#closed.signal);
   }
 
   async #checkSource(queue: string): Promise<void> {
