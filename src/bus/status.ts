@@ -51,7 +51,9 @@ export async function readStats({ groups, links, storage }: Parts, home: Link): 
 function problemsOf({ groups, links, storage }: Parts): string[] {
   const problems: string[] = [];
   for (const { transport, connection } of links) {
-    const problem = connection ? connection.problem() : `Not yet connected to ${transport.name}.`;
+    const problem = connection
+      ? (connection.problem() ?? connection.stall?.())
+      : `Not yet connected to ${transport.name}.`;
     if (problem) problems.push(problem);
   }
   for (const group of groups) {

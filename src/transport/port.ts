@@ -124,6 +124,8 @@ export interface Connection {
   ageOf?(time: number): number;
   /** Why the broker cannot be used just now. */
   problem(): string | undefined;
+  /** What the broker is holding up, though it can be used. */
+  stall?(): string | undefined;
   /** Stores events durably, with a result for each. A rejection fails them all. */
   append(batch: readonly Outgoing[]): Promise<readonly (LanebusError | undefined)[]>;
   /** Once it resolves, no append under these terms is stored any more, whichever connection has sent it. */

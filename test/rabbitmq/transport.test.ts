@@ -24,6 +24,7 @@ import { describeDeadLetters } from "./dead-letters.ts";
 import { describeDeletions } from "./deletions.ts";
 import { describeExternalQueue } from "./external-queue.ts";
 import { connectWith, FEW } from "./rig.ts";
+import { describeUpkeep } from "./upkeep.ts";
 
 describeWith("rabbitmq-server", rabbitServerPath, "the RabbitMQ transport", () => {
   // How long a rung waits to try again with a message that reached no queue. The default is three minutes.
@@ -207,6 +208,7 @@ describeWith("rabbitmq-server", rabbitServerPath, "the RabbitMQ transport", () =
     });
   });
 
+  describeUpkeep({ scenario, server });
   describeDeletions({ scenario, server });
 
   describe("an existing connection", () => {

@@ -29,6 +29,7 @@ import { reviveMessage } from "./message.ts";
 import { MAX_NAME_BYTES, Names } from "./names.ts";
 import type { ResolvedOptions } from "./options.ts";
 import { Outlet } from "./outlet.ts";
+import { Probes } from "./probes.ts";
 import type { Access } from "./record-queue.ts";
 import { findGroup, Registry } from "./registry.ts";
 import { Starts } from "./starts.ts";
@@ -50,6 +51,7 @@ export class RabbitConnection implements Connection {
   readonly #clock: Clock;
   readonly #lease: Lease;
   readonly #writer: Writer;
+  readonly #probes: Probes;
   readonly #starts: Starts;
   readonly #control: ControlListener;
   readonly #members = new Set<RabbitMembership>();
@@ -71,6 +73,7 @@ export class RabbitConnection implements Connection {
     this.#clock = new Clock(access);
     this.#lease = new Lease(line, names);
     this.#writer = new Writer(access, this.#registry, this.#clock);
+    this.#probes = new Probes(access, this.#registry, this.#writer.delays, options.checkInterval);
     this.#starts = new Starts(access, this.#registry, this.#clock);
     this.#control = new ControlListener(access, this.#registry, handlers, this.#closed.signal);
   }
@@ -81,6 +84,8 @@ export class RabbitConnection implements Connection {
     const connection = new RabbitConnection(options, settings);
     try {
       await connection.#open();
+      // A bus that only inspects declares nothing.
+      if (!settings.mustExist) void connection.#registry.keep(options.checkInterval, connection.#closed.signal);
       return connection;
     } catch (error) {
       await connection.close();
@@ -106,6 +111,10 @@ export class RabbitConnection implements Connection {
 
   problem(): string | undefined {
     return this.#lines.find((line) => line.problem)?.problem?.message;
+  }
+
+  stall(): string | undefined {
+    return this.#probes.problem;
   }
 
   append(batch: readonly Outgoing[]): Promise<readonly (LanebusError | undefined)[]> {
@@ -148,6 +157,7 @@ export class RabbitConnection implements Connection {
     const leave = (): Promise<void> => member.leave().finally(() => this.#members.delete(member));
     this.#members.add(member);
     void this.#writer.delays.keep(this.#closed.signal);
+    void this.#probes.keep(this.#closed.signal);
     try {
       await member.join();
     } catch (error) {

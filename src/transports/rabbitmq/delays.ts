@@ -36,6 +36,11 @@ export function waitsOf(delay: number): number[] {
   return bits.flatMap((bit, index) => (bit === "1" ? STEP * 2 ** (bits.length - 1 - index) : []));
 }
 
+/** The wait of each rung, from the foot of the ladder. */
+export function rungsTo(top: number): number[] {
+  return Array.from({ length: RUNGS }, (_, rung) => STEP * 2 ** rung).filter((wait) => wait <= top);
+}
+
 export function headerOf(wait: number): string {
   return `lanebus-wait-${wait}`;
 }
@@ -93,7 +98,7 @@ export class Delays {
 
   async #isWholeTo(top: number): Promise<boolean> {
     const checks = this.#access.line.use(async ({ channel }) => {
-      for (let wait = STEP; wait <= top; wait *= 2) await channel.checkQueue(this.nameOf(wait));
+      for (const wait of rungsTo(top)) await channel.checkQueue(this.nameOf(wait));
     });
     return (await checks.then(() => true, tolerate(Reply.notFound))) ?? false;
   }

@@ -34,11 +34,14 @@ export interface ResolvedOptions {
   readonly connection: AmqpConnection | undefined;
   /** How long a delivery may wait for its turn, and again how long its handler may run. */
   readonly holdTime: number;
+  /** How often each rung of the delays is probed, and a group's queues are looked for. */
+  readonly checkInterval: number;
 }
 
 /** In seconds. The broker drops a silent client after two or three of them. */
 export const HEARTBEAT = 3;
 const CONSUMER_TIMEOUT = 30 * 60_000;
+const CHECK_INTERVAL = 15_000;
 
 const RULES: Rules<RabbitMQOptions> = {
   url: someUrls,
@@ -105,5 +108,6 @@ export function resolveOptions(urlOrOptions: string | RabbitMQOptions = {}): Res
   const { connection, consumerTimeout = CONSUMER_TIMEOUT } = options;
   refuseBeside("rabbitmq()", options, "connection", DIALLING_OPTIONS);
   if (options.password && !options.user) throw invalidOption(`"password" of rabbitmq() needs a user.`);
-  return { connection, nodes: connection ? [] : nodesOf(options), holdTime: Math.floor(consumerTimeout / 3) };
+  const nodes = connection ? [] : nodesOf(options);
+  return { connection, nodes, holdTime: Math.floor(consumerTimeout / 3), checkInterval: CHECK_INTERVAL };
 }

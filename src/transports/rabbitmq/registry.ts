@@ -1,7 +1,7 @@
 import { unknownGroup } from "../../errors.ts";
 import { matcherOf } from "../../event/patterns.ts";
 import { ignore, singleFlight } from "../../support/async.ts";
-import { sleep } from "../../support/time.ts";
+import { idlyAfter, sleep } from "../../support/time.ts";
 import { checkFormat, checkSameShape, notBound, partitionsConflict } from "../../transport/errors.ts";
 import { DEFAULT_PARTITIONS, type GroupSpec, type OpenSettings } from "../../transport/port.ts";
 import { newToken } from "../../transport/token.ts";
@@ -12,6 +12,7 @@ import { type Access, type Held, RecordQueue, type Versioned } from "./record-qu
 import { GroupTopology, type Shape } from "./topology.ts";
 
 const FORMAT = 1;
+const INSPECTIONS_PER_READING = 20;
 export const LAYOUT_KEY = "layout";
 export const STARTS_KEY = "starts";
 /** A deletion takes at least this long, so a group that was seen this recently has no successor yet. */
@@ -192,6 +193,31 @@ export class Registry {
       const group = findGroup(held.value, name);
       if (group) await this.#build(held, group);
       return group !== undefined;
+    });
+  }
+
+  /**
+   * The broker confirms an event whose queue is gone, and a group that is not running cannot notice. So every bus looks
+   * for the queues of one group after another.
+   */
+  async keep(interval: number, stop: AbortSignal): Promise<void> {
+    const pause = (): Promise<void> => sleep(interval, stop, idlyAfter);
+    let turn = Math.floor(Math.random() * 2 ** 16);
+    for (await pause(); !stop.aborted; await pause()) await this.#inspect(turn++).catch(ignore);
+  }
+
+  async #inspect(turn: number): Promise<void> {
+    // A bus that only publishes hears of no new group. Reading takes a lock, so it is done seldom.
+    const { groups } = turn % INSPECTIONS_PER_READING === 0 ? await this.read() : this.latest;
+    const known = groups[turn % groups.length];
+    if (!known) return;
+    const checks = this.#access.line.use(async ({ channel }) => {
+      for (const queue of this.topologyOf(known).queues) await channel.checkQueue(queue);
+    });
+    if (await checks.then(() => true, tolerate(Reply.notFound))) return;
+    await this.hold(async (held) => {
+      const group = findGroup(held.value, known.name);
+      if (group && !group.unfinished && !(await this.#rebind(group))) await this.#build(held, group);
     });
   }
 
