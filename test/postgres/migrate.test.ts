@@ -5,10 +5,11 @@ import { launchPgBouncer, pgBouncerPath } from "../support/pgbouncer.ts";
 import { PostgresServer, postgresPath, sql } from "../support/postgres-server.ts";
 import { describeWith } from "../support/requires.ts";
 
-const steps = [
-  (schema: string) => `CREATE TABLE ${schema}.notes (n integer);`,
-  (schema: string) => `INSERT INTO ${schema}.notes VALUES (1);`,
-];
+const step = (text: string, breaking = false) => ({
+  breaking,
+  sql: (schema: string) => text.replace("$schema", schema),
+});
+const steps = [step("CREATE TABLE $schema.notes (n integer);", true), step("INSERT INTO $schema.notes VALUES (1);")];
 const set = { name: "notes", steps };
 
 function poolOn(connectionString: string) {
@@ -26,7 +27,7 @@ describeWith("postgres and pgbouncer", postgresPath && pgBouncerPath, "PostgreSQ
 
   async function race(url: string, schema: string) {
     const pool = poolOn(url);
-    const other = { name: "other", steps: [(quoted: string) => `CREATE TABLE ${quoted}.other ();`] };
+    const other = { name: "other", steps: [step("CREATE TABLE $schema.other ();")] };
     await Promise.all(Array.from({ length: 10 }, (_, n) => migrate(pool, schema, n % 3 ? set : other)));
     expect(await sql(url, `SELECT n FROM "${schema}".notes`)).toEqual([{ n: 1 }]);
     expect(await sql(url, `SELECT FROM "${schema}".other`)).toEqual([]);
@@ -44,17 +45,35 @@ describeWith("postgres and pgbouncer", postgresPath && pgBouncerPath, "PostgreSQ
   });
 
   it("leave nothing of a step that fails, and keep the steps before it", async () => {
-    const broken = { name: "notes", steps: [steps[0], (schema: string) => `${steps[1](schema)} PERFORM 1 / 0;`] };
+    const broken = { name: "notes", steps: [steps[0], step("INSERT INTO $schema.notes VALUES (1); PERFORM 1 / 0;")] };
     await expect(migrate(poolOn(server.url), "broken", broken)).rejects.toThrow(/division by zero/);
     expect(await sql(server.url, "SELECT n FROM broken.notes")).toEqual([]);
     await migrate(poolOn(server.url), "broken", set);
     expect(await sql(server.url, "SELECT n FROM broken.notes")).toEqual([{ n: 1 }]);
   });
 
-  it("refuse a newer schema", async () => {
-    await migrate(poolOn(server.url), "newer", set);
-    const older = migrate(poolOn(server.url), "newer", { name: "notes", steps: steps.slice(0, 1) });
-    await expect(older).rejects.toMatchObject({ code: "NEWER_FORMAT" });
+  it.each(["bus", "script"])("applied by a newer %s stop older code only past a breaking one", async (schema) => {
+    const pool = poolOn(server.url);
+    const all = [
+      ...steps,
+      step("ALTER TABLE $schema.notes RENAME n TO m;", true),
+      step("CREATE TABLE $schema.more ();"),
+    ];
+    const release = (known: number) => ({ name: "notes", steps: all.slice(0, known) });
+    const upgrade = (known: number) =>
+      schema === "bus"
+        ? migrate(pool, schema, release(known))
+        : sql(server.url, printMigrations(schema, release(known)));
+    const connect = (known: number) =>
+      migrate(pool, schema, release(known)).then(
+        () => "ok",
+        ({ code }) => code,
+      );
+    await upgrade(2);
+    expect(await connect(1)).toBe("ok");
+    await upgrade(4);
+    expect(await Promise.all([1, 2, 3, 4].map(connect))).toEqual(["NEWER_FORMAT", "NEWER_FORMAT", "ok", "ok"]);
+    expect(await sql(server.url, `SELECT m FROM ${schema}.notes`)).toEqual([{ m: 1 }]);
   });
 
   it("need no right to create once the printed script has been applied, which may be done twice", async () => {

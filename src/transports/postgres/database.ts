@@ -3,7 +3,7 @@ import { LanebusError } from "../../errors.ts";
 import { unavailable } from "../../transport/errors.ts";
 import type { OpenSettings } from "../../transport/port.ts";
 import { sqlStateOf, translate } from "./errors.ts";
-import { appliedVersion, migrate, quoteSchema } from "./migrate.ts";
+import { isInstalled, migrate, quoteSchema } from "./migrate.ts";
 import { TRANSPORT_MIGRATIONS } from "./migrations.ts";
 import type { ResolvedOptions } from "./options.ts";
 import { CONNECT_TIMEOUT, OwnPool } from "./own-pool.ts";
@@ -59,8 +59,8 @@ export class Database {
     return new LanebusError("UNAVAILABLE", "The pool given to postgres() was ended. Stop the bus before the pool.");
   }
 
-  async isInstalled(): Promise<boolean> {
-    return (await appliedVersion(this.#pool, this.#options.schema, TRANSPORT_MIGRATIONS)) > 0;
+  isInstalled(): Promise<boolean> {
+    return isInstalled(this.#pool, this.#options.schema, TRANSPORT_MIGRATIONS);
   }
 
   migrate(): Promise<void> {

@@ -1,7 +1,7 @@
 import { createHash } from "node:crypto";
 import { LanebusError } from "../../errors.ts";
 import { type Rule, rule } from "../../support/options.ts";
-import { type PostgresClient, type PostgresPool, queryText, withClient } from "./pool.ts";
+import { type PostgresPool, queryText, withClient } from "./pool.ts";
 
 export const DEFAULT_SCHEMA = "lanebus";
 
@@ -11,12 +11,19 @@ export const aSchemaName: Rule = rule(
   (value) => typeof value === "string" && /^(?!pg_)[a-z_][a-z\d_]{0,62}$/.test(value),
 );
 
+export interface Migration {
+  /** Whether a release that does not know it would misread or damage the schema, and so must refuse to connect. */
+  readonly breaking: boolean;
+  /** Statements that end in semicolons. `schema` is already quoted. */
+  sql(schema: string): string;
+}
+
 /** Several sets can share a schema, each with its own version. */
 export interface MigrationSet {
   /** Lower-case letters. */
   readonly name: string;
-  /** Version 1 comes first. Each gives statements that end in semicolons. `schema` is already quoted. */
-  readonly steps: readonly ((schema: string) => string)[];
+  /** Version 1 comes first. Databases hold them as they were released, so a change, even to a function, is a new step. */
+  readonly steps: readonly Migration[];
 }
 
 const CHECK_TIMEOUT = 5000;
@@ -30,11 +37,17 @@ function hasVersionTable(schema: string): string {
   return `EXISTS (SELECT FROM pg_catalog.pg_tables WHERE schemaname = '${schema}' AND tablename = 'migrations')`;
 }
 
+/** The mark is in the row's name, since 0.1.0 refuses any unknown version under the set's own name and reads no other. */
+function rowName({ name }: MigrationSet, breaking: boolean): string {
+  return breaking ? name : `${name} compatible`;
+}
+
 /**
  * One statement, so one transaction, which a client that hangs cannot keep open. It looks before it creates, since
  * `IF NOT EXISTS` needs the right to create even when there is nothing to do.
  */
 function stepSql(schema: string, set: MigrationSet, version: number): string {
+  const step = set.steps[version - 1] as Migration;
   const quoted = quoteSchema(schema);
   const lock = createHash("sha256").update(`lanebus migrations ${schema}`).digest().readBigUInt64BE() >> 1n;
   return `-- lanebus ${set.name}, migration ${version}
@@ -51,10 +64,10 @@ IF NOT ${hasVersionTable(schema)} THEN
     PRIMARY KEY (name, version)
   );
 END IF;
-INSERT INTO ${quoted}.migrations (name, version) VALUES ('${set.name}', ${version}) ON CONFLICT DO NOTHING;
+INSERT INTO ${quoted}.migrations (name, version) VALUES ('${rowName(set, step.breaking)}', ${version}) ON CONFLICT DO NOTHING;
 IF NOT FOUND THEN RETURN; END IF;
 
-${set.steps[version - 1]?.(quoted).trim()}
+${step.sql(quoted).trim()}
 
 END $migration$;
 `;
@@ -65,24 +78,28 @@ export function printMigrations(schema: string, set: MigrationSet): string {
   return set.steps.map((_, index) => stepSql(schema, set, index + 1)).join("\n");
 }
 
-async function storedVersion(client: PostgresClient, schema: string, set: MigrationSet): Promise<number> {
-  if ((await queryText(client, `SELECT WHERE ${hasVersionTable(schema)}`)).length === 0) return 0;
-  const text = `SELECT max(version) FROM ${quoteSchema(schema)}.migrations WHERE name = $1`;
-  return Number((await queryText(client, text, [set.name]))[0]?.[0]);
+/** The last migration that was applied, and the last breaking one. 0 for none. */
+function storedVersions(pool: PostgresPool, schema: string, set: MigrationSet): Promise<[number, number]> {
+  return withClient(pool, CHECK_TIMEOUT, async (client) => {
+    if ((await queryText(client, `SELECT WHERE ${hasVersionTable(schema)}`)).length === 0) return [0, 0];
+    const text = `SELECT max(version) AS last, max(version) FILTER (WHERE name = $1) AS breaking
+      FROM ${quoteSchema(schema)}.migrations WHERE name IN ($1, $2)`;
+    const [row] = await queryText(client, text, [rowName(set, true), rowName(set, false)]);
+    return [Number(row?.[0]), Number(row?.[1])];
+  });
 }
 
-/** 0 if the set was never applied. */
-export function appliedVersion(pool: PostgresPool, schema: string, set: MigrationSet): Promise<number> {
-  return withClient(pool, CHECK_TIMEOUT, (client) => storedVersion(client, schema, set));
+export async function isInstalled(pool: PostgresPool, schema: string, set: MigrationSet): Promise<boolean> {
+  return (await storedVersions(pool, schema, set))[0] > 0;
 }
 
 /** Applies what is missing. Any number of processes may call it at once; with nothing missing, it only reads. */
 export async function migrate(pool: PostgresPool, schema: string, set: MigrationSet): Promise<void> {
-  const stored = await appliedVersion(pool, schema, set);
-  if (stored > set.steps.length) {
+  const [stored, breaking] = await storedVersions(pool, schema, set);
+  if (breaking > set.steps.length) {
     throw new LanebusError(
       "NEWER_FORMAT",
-      `Schema "${schema}" has ${set.name} migration ${stored}, and this lanebus knows up to ${set.steps.length}. Upgrade lanebus.`,
+      `Schema "${schema}" has ${set.name} migration ${breaking}, which is breaking, and this lanebus knows up to ${set.steps.length}. Upgrade lanebus.`,
     );
   }
   for (let version = stored + 1; version <= set.steps.length; version++) {

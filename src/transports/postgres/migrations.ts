@@ -6,10 +6,11 @@ import { tables } from "./sql/tables.ts";
 import { writing } from "./sql/writing.ts";
 import { STORE_MIGRATIONS } from "./store/migrations.ts";
 
-/** Databases hold these as they were released, so a change, even to a function, is a new step. */
 export const TRANSPORT_MIGRATIONS: MigrationSet = {
   name: "transport",
-  steps: [(schema) => [tables, writing, reading, claiming].map((part) => part(schema)).join("\n")],
+  steps: [
+    { breaking: true, sql: (schema) => [tables, writing, reading, claiming].map((part) => part(schema)).join("\n") },
+  ],
 };
 
 /** The SQL that creates or upgrades the schema, for teams that apply it themselves. It can be run more than once. */

@@ -1,7 +1,7 @@
 import { busStopped, LanebusError } from "../../../errors.ts";
 import { type Awaitable, ignore, isThenable, singleFlight } from "../../../support/async.ts";
 import { sqlStateOf, translate } from "../errors.ts";
-import { appliedVersion, migrate, quoteSchema } from "../migrate.ts";
+import { isInstalled, migrate, quoteSchema } from "../migrate.ts";
 import { guard, type PostgresPool, queryText, type TextRow, withClient } from "../pool.ts";
 import { STORE_MIGRATIONS } from "./migrations.ts";
 
@@ -90,7 +90,7 @@ export class Database {
   readonly #migrate = singleFlight(async (): Promise<void> => {
     try {
       const { pool } = await this.#currentLoan();
-      if (this.#mustExist && !(await appliedVersion(pool, this.schemaName, STORE_MIGRATIONS))) {
+      if (this.#mustExist && !(await isInstalled(pool, this.schemaName, STORE_MIGRATIONS))) {
         const message = `The store's database has no outbox in schema "${this.schemaName}". Check its URL and the schema.`;
         throw new LanebusError("UNKNOWN_NAMESPACE", message);
       }

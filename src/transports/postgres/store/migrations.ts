@@ -3,7 +3,9 @@ import type { MigrationSet } from "../migrate.ts";
 export const STORE_MIGRATIONS: MigrationSet = {
   name: "store",
   steps: [
-    (schema) => `
+    {
+      breaking: true,
+      sql: (schema) => `
 -- A row with no body is a reservation. Keys and bodies are bytes, since text cannot hold U+0000.
 CREATE TABLE ${schema}.outbox (
   id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
@@ -50,6 +52,10 @@ CREATE TABLE ${schema}.inbox (
 );
 CREATE INDEX inbox_expiry ON ${schema}.inbox (expires_at);
 `,
-    (schema) => `ALTER TABLE ${schema}.outbox_leases ADD COLUMN terms text[] NOT NULL DEFAULT '{}';`,
+    },
+    {
+      breaking: true,
+      sql: (schema) => `ALTER TABLE ${schema}.outbox_leases ADD COLUMN terms text[] NOT NULL DEFAULT '{}';`,
+    },
   ],
 };
