@@ -16,8 +16,8 @@ const Event = defineEvent<Payload>("bench.event", process.argv[2] === "unkeyed" 
 const server = await PostgresServer.launch("autovacuum_naptime = 5s\nautovacuum_vacuum_cost_delay = 0");
 const urls = { small: await server.createDatabase(), large: await server.createDatabase() };
 
-function busOn(url: string, handler: () => void, retention?: number) {
-  const bus = createBus({ transport: postgres(url), retention });
+function busOn(url: string, handler: () => void) {
+  const bus = createBus({ transport: postgres(url) });
   bus.group("bench", { concurrency: IN_FLIGHT }).on(Event, handler);
   return bus;
 }
@@ -70,7 +70,8 @@ try {
       `Consumed, events/s, ${size} backlog: median ${Math.round(median(list))} of`,
       list.map(Math.round).join(),
     );
-  const keeper = busOn(urls.large, () => {}, 0);
+  const keeper = busOn(urls.large, () => {});
+  await keeper.setRetention(0);
   await keeper.start();
   const start = performance.now();
   while ((await megabytes()).table > 10) await sleep(500);

@@ -9,7 +9,8 @@ import { type Published, Publisher } from "../publish/publisher.ts";
 import type { Destination, PublishOptions } from "../publish/request.ts";
 import { systemClock } from "../support/clock.ts";
 import { checkOptions, checkValue, durationFrom } from "../support/options.ts";
-import type { Transport } from "../transport/port.ts";
+import { unsupported } from "../transport/errors.ts";
+import type { Retention, Transport } from "../transport/port.ts";
 import { newToken } from "../transport/token.ts";
 import { type DeadLetters, deadLettersOf } from "./dead-letters.ts";
 import type { BusDescription } from "./description.ts";
@@ -17,6 +18,7 @@ import { DEFAULT_DRAIN_TIME, type Group, LocalGroup } from "./group.ts";
 import { checkGroupOptions, type GroupOptions } from "./group-options.ts";
 import { Link } from "./link.ts";
 import {
+  aRetention,
   type BusOptions,
   checkBusOptions,
   DEFAULT_MAX_EVENT_SIZE,
@@ -51,6 +53,10 @@ export interface Bus extends Publishing, AsyncDisposable {
   unbind(group: GroupRef, type: EventDefinition | string): Promise<void>;
   /** Removes a group, with its backlog and its dead letters. */
   deleteGroup(group: GroupRef): Promise<void>;
+  /** The age in milliseconds at which the namespace's settled events are deleted, or `Infinity`. */
+  retention(): Promise<number>;
+  /** Sets that for every service in the namespace. Unlike the option it can shorten it, which deletes history. */
+  setRetention(ms: number): Promise<void>;
   health(): Health;
   /** The bus and its groups as this code defines them. It asks nothing of the broker. */
   describe(): BusDescription;
@@ -203,6 +209,15 @@ class LaneBus implements Bus {
     await this.#storage?.forgetGroup(name);
   }
 
+  retention(): Promise<number> {
+    return this.#useRetention((retention) => retention.get());
+  }
+
+  async setRetention(ms: number): Promise<void> {
+    checkValue("The retention", ms, aRetention);
+    await this.#useRetention((retention) => retention.set(ms));
+  }
+
   health(): Health {
     return judgeHealth(this.#parts, this.#stopping !== undefined);
   }
@@ -256,6 +271,13 @@ class LaneBus implements Bus {
   #storageFor(what: string): Storage {
     if (this.#storage) return this.#storage;
     throw needsStore(what);
+  }
+
+  #useRetention<T>(action: (retention: Retention) => Promise<T>): Promise<T> {
+    return this.#home.use(({ retention }) => {
+      if (retention) return action(retention);
+      throw unsupported(this.#home.transport.name, "retention", "lanebus keeps no settled events there.");
+    });
   }
 
   #linkOf(group: string): Link {

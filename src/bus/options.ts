@@ -46,7 +46,7 @@ export interface BusOptions {
   service?: string;
   /** How many instances of a group can share its keyed events. Fixed when the namespace is created. Default 16. */
   partitions?: number;
-  /** How long settled events are kept. Stored with the namespace; the last bus to set it wins. Default 7 days. */
+  /** How long settled events are kept. Connecting never shortens it: `setRetention` does. A new namespace has 7 days. */
   retention?: number;
   /** How long `publish` waits for a broker that confirms nothing. Default 30,000. */
   publishTimeout?: number;
@@ -86,6 +86,8 @@ const MIDDLEWARE_RULES: Rules<Middleware> = {
 
 const checkedLater: Rule = rule("anything", () => true);
 
+export const aRetention: Rule = either(durationFrom(0), oneOf(Infinity));
+
 const RULES: Rules<BusOptions> = {
   transport: aTransport,
   store: rule(
@@ -99,7 +101,7 @@ const RULES: Rules<BusOptions> = {
     (value) => typeof value === "string" && /^[\w.:/@+~%#?=&-]{1,200}$/.test(value),
   ),
   partitions: integerFrom(1, MAX_PARTITIONS),
-  retention: either(durationFrom(0), oneOf(Infinity)),
+  retention: aRetention,
   publishTimeout: durationFrom(1),
   maxEventSize: integerFrom(256),
   logger: rule(

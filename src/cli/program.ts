@@ -161,6 +161,12 @@ export function createProgram(): Command {
     .addOption(yes())
     .action(async (group, _, command) => (await import("./remove.ts")).deleteGroup(group, command.optsWithGlobals()));
   program
+    .command("retention")
+    .description("show how long settled events are kept, or set it")
+    .argument("[age]", "such as 30d, 12h or forever")
+    .addOption(yes())
+    .action(async (age, _, command) => (await import("./retention.ts")).retention(age, command.optsWithGlobals()));
+  program
     .command("ui")
     .description("serve the dashboard")
     .option("-p, --port <port>", "0 picks a free one (default: 4747)", wholeNumberFrom(0))

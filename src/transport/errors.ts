@@ -51,6 +51,14 @@ export function checkFormat(namespace: string, stored: number, known: number): v
   );
 }
 
+/** Other services may rely on a shared setting, so merely connecting never lowers it. */
+export function notLowered(owner: string, option: string, kept: number, wish: number, remedy: string): LanebusError {
+  return new LanebusError(
+    "CONFLICT",
+    `${owner} keeps ${option}: ${kept}, though this bus asks for ${wish}, since connecting never lowers it. Match or remove the option. To lower it for every service, ${remedy}.`,
+  );
+}
+
 type Shape = Pick<GroupSpec, "mode" | "external">;
 
 function describeShape({ mode, external }: Shape): string {

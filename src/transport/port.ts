@@ -118,6 +118,8 @@ export interface Connection {
   readonly batching: Batching;
   /** For a broker that takes old deliveries back: the default and the limit of a group's `timeout` and `ackWait`. */
   readonly maxHandlerTime?: number;
+  /** For a broker on which lanebus keeps settled events. */
+  readonly retention?: Retention;
   /** The broker's time in epoch milliseconds, as near as is known. */
   now(): number;
   /** For a broker whose clock can step: how long ago a `Delivery.time` was, without the steps. */
@@ -158,6 +160,12 @@ export interface Connection {
   revive?(origin: string, body: Body): unknown;
   /** Leaves nothing that keeps the process alive, even if a membership is still open. */
   close(): Promise<void>;
+}
+
+/** The namespace's, in milliseconds or `Infinity`. Opening a connection may lengthen it, and only `set` shortens it. */
+export interface Retention {
+  get(): Promise<number>;
+  set(ms: number): Promise<void>;
 }
 
 /** It holds a bounded amount for a slow reader, and may miss events rather than hold more. */

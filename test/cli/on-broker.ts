@@ -75,6 +75,23 @@ export function itServesOperators(url: () => string, contents: () => Promise<unk
     expect(stderr).not.toContain("lease");
   });
 
+  it.concurrent("shows and lengthens the retention, and shortens it only when told to go ahead", async () => {
+    await using s = scene();
+    const bus = s.bus(small);
+    await bus.setup();
+    const shown = await s.run("retention");
+    if (url().startsWith("amqp"))
+      return expect([shown.code, shown.stderr]).toEqual([1, expect.stringMatching(/retention/)]);
+    expect(shown.stdout).toBe(`Namespace "${s.namespace}" keeps settled events for 7d.\n`);
+    expect((await s.run("retention", "forever", "--json")).stdout).toBe('{"retention":"forever"}\n');
+    const [unasked, bare] = await Promise.all([s.run("retention", "36h"), s.run("retention", "30", "--yes")]);
+    expect(unasked).toMatchObject({ code: 2, stderr: expect.stringMatching(/for ever.*for 36h deletes.*--yes/) });
+    expect(bare).toMatchObject({ code: 2, stderr: expect.stringContaining("such as 30d") });
+    expect(await bus.retention()).toBe(Infinity);
+    expect((await s.run("retention", "36h", "--yes")).code).toBe(0);
+    expect(await bus.retention()).toBe(36 * 3_600_000);
+  });
+
   it.concurrent("lists, shows, replays and drops dead letters", async () => {
     await using s = scene();
     const seen: string[] = [];

@@ -80,7 +80,7 @@ describeWith("nats-server", natsServerPath, "a NATS cluster of three", () => {
     expect([await replicasOf(rig), rig.errors]).toEqual([[3, 3, 3, 3], []]);
   });
 
-  it("replicas is honoured, kept by a bus that leaves it out, and refused if it cannot be met", async () => {
+  it("replicas is honoured, kept by a bus that leaves it out or wants fewer, and refused if it cannot be met", async () => {
     const rig = rigOn(nats({ url: urls() }));
     const startWith = (replicas?: number) => rig.bus({ transport: nats({ url: urls(), replicas }) }).start();
     await expect(startWith(5)).rejects.toThrow(/lower "replicas"/);
@@ -88,7 +88,9 @@ describeWith("nats-server", natsServerPath, "a NATS cluster of three", () => {
     await startWith();
     expect(await replicasOf(rig)).toEqual([1, 1, 1, 1]);
     await startWith(3);
+    await startWith(1);
     expect(await replicasOf(rig)).toEqual([3, 3, 3, 3]);
+    expect(rig.errors.join()).toMatch(/keeps replicas: 3, though this bus asks for 1/);
   });
 
   it("killing a stream's leader under load loses nothing, and keeps each key's order", async () => {

@@ -140,8 +140,8 @@ describeWith("nats-server", natsServerPath, "delayed events on NATS", () => {
       bodies.map((body) => ({ body, delay: 1 })),
     );
     const seen: number[] = [];
-    const transport = nats({ url, maxBytes: 10_000 });
-    await stage.instance((bus) => bus.group("g").on(Keyed, ({ n }) => seen.push(n)), { transport });
+    await withClient(url, (jsm) => jsm.streams.update(`LANEBUS_EVENTS_${stage.namespace}`, { max_bytes: 10_000 }));
+    await stage.instance((bus) => bus.group("g").on(Keyed, ({ n }) => seen.push(n)));
     await until(() => seen.includes(0));
     await withClient(url, (jsm) => jsm.streams.update(`LANEBUS_EVENTS_${stage.namespace}`, { max_bytes: -1 }));
     await until(() => seen.length === 3);

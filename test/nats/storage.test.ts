@@ -241,12 +241,34 @@ describeWith("nats-server", natsServerPath, "storage on NATS", () => {
     expect(await fill(bus)).toMatchObject({ code: "BROKER_FULL", message: expect.stringMatching(/maximum bytes/) });
     const { messages } = await stateOf(stage);
     await bus.publish(Loose, { key: "x".repeat(1000), n: 1 }, { delay: 1 });
-    await expect(stage.bus({ transport: nats({ url, maxBytes: 1000 }) }).start()).rejects.toThrow(/delete the oldest/);
+    await stage.bus({ transport: nats({ url, maxBytes: 1000 }) }).start();
     await sleep(1500);
     await bus.start();
     await until(() => seen.includes(Loose.type));
     expect(seen).toHaveLength(messages + 1);
   });
+
+  onOwnServer(
+    "a smaller maxBytes or retention is reported, and not even applied after a loss",
+    {},
+    async (stage, { url }) => {
+      const events = `LANEBUS_EVENTS_${stage.namespace}`;
+      const limit = () => withClient(url, async (jsm) => (await jsm.streams.info(events)).config.max_bytes);
+      for (const maxBytes of [2e6, 3e6]) {
+        await using bus = stage.bus({ transport: nats({ url, maxBytes }), retention: Infinity });
+        await bus.setup();
+      }
+      const modest = stage.bus({ transport: nats({ url, maxBytes: 1e6 }), retention: 1000 });
+      await modest.setup();
+      expect([await limit(), stage.codes()]).toEqual([3e6, ["CONFLICT", "CONFLICT"]]);
+      await withClient(url, async (jsm) => {
+        await jsm.streams.purge(`LANEBUS_STATE_${stage.namespace}`);
+        await jsm.streams.delete(events);
+      });
+      await modest.publish(Loose, { key: "a", n: 1 });
+      expect([await limit(), await modest.retention()]).toEqual([3e6, Infinity]);
+    },
+  );
 
   const SMALL = {
     server: { jetstream: "max_file_store: 8MB" },

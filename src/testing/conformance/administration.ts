@@ -227,6 +227,26 @@ export const retention: Cases = {
     history.assertExact(keysNamed(5), 4);
   },
 
+  async "connecting lengthens retention and never shortens it, and setRetention does both"(rig) {
+    const week = 7 * 86_400_000;
+    const connect = (retention?: number): Promise<number> => rig.bus({ retention }).retention();
+    const kept = [];
+    for (const wish of [undefined, 1000, week + 1, Infinity, week, undefined]) kept.push(await connect(wish));
+    assert.deepEqual(kept, [week, week, week + 1, Infinity, Infinity, Infinity]);
+    assert.equal(rig.errors.length, 2);
+    assert.match(String(rig.errors[1]), /keeps retention: Infinity, though this bus asks for 604800000/);
+    await assert.rejects(rig.bus().setRetention(-1), { code: "INVALID_OPTION" });
+    for (const retention of [1000, Infinity]) {
+      await rig.bus().setRetention(retention);
+      assert.equal(await connect(), retention);
+    }
+  },
+
+  async "of buses that connect together, the longest retention holds"(rig) {
+    await Promise.all([1000, 2000, 9000, 3000, 0].map((retention) => rig.bus({ retention }).setup()));
+    assert.equal(await rig.bus().retention(), 9000);
+  },
+
   async "retention deletes what is settled, and never a backlog"(rig) {
     const history = new History();
     const keys = keysNamed(10);
@@ -261,6 +281,7 @@ export const retention: Cases = {
 export const noRetention: Cases = {
   async "retention and starting from the beginning are refused"(rig) {
     await assert.rejects(rig.bus({ retention: 1000 }).start(), { code: "UNSUPPORTED" });
+    await assert.rejects(rig.bus().setRetention(1000), { code: "UNSUPPORTED" });
     await assert.rejects(
       rig.instance((bus) => bus.group("g", { from: "beginning" }).on("*", () => {})),
       { code: "UNSUPPORTED" },

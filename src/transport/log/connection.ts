@@ -13,6 +13,7 @@ import type {
   OpenSettings,
   Outgoing,
   Prepare,
+  Retention,
   StartCounter,
   Tap,
 } from "../port.ts";
@@ -21,7 +22,7 @@ import type { Checkpoint } from "./checkpoint.ts";
 import { keeperSeat } from "./keeper.ts";
 import type { Log } from "./log.ts";
 import { LogMembership } from "./membership.ts";
-import { Namespace } from "./namespace.ts";
+import { Namespace, retentionOf } from "./namespace.ts";
 import { Registry } from "./registry.ts";
 import type { Seat } from "./seat.ts";
 import { startCounter } from "./starts.ts";
@@ -46,6 +47,7 @@ class LogConnection implements Connection {
   readonly partitions: number;
   readonly maxEventSize: number;
   readonly batching: Batching;
+  readonly retention: Retention;
   readonly #log: Log;
   readonly #settings: OpenSettings;
   readonly #registry: Registry;
@@ -62,6 +64,7 @@ class LogConnection implements Connection {
     this.partitions = namespace.partitions;
     this.maxEventSize = log.maxEventSize;
     this.batching = log.batching;
+    this.retention = { get: () => namespace.read().then(retentionOf), set: (ms) => namespace.setRetention(ms) };
     this.#log = log;
     this.#settings = settings;
     this.#registry = new Registry(log, namespace);

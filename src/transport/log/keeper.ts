@@ -6,11 +6,10 @@ import { asBrokerError } from "../errors.ts";
 import type { Tenure } from "../port.ts";
 import { keys } from "./keys.ts";
 import type { Log } from "./log.ts";
-import type { Namespace } from "./namespace.ts";
+import { type Namespace, retentionOf } from "./namespace.ts";
 import { Seat } from "./seat.ts";
 import type { Survey } from "./survey.ts";
 
-const DEFAULT_RETENTION = 7 * 86_400_000;
 const SHORTEST_TRIM_INTERVAL = 1000;
 const LONGEST_TRIM_INTERVAL = 15_000;
 const RESCUE_INTERVAL = 5000;
@@ -59,10 +58,10 @@ async function trimOften(setup: KeeperSetup, { draining }: Tenure): Promise<void
 
 /** Gives the retention. Any number of connections may run it at once. */
 async function trim({ log, namespace, survey }: KeeperSetup): Promise<number> {
-  const { retention: stored } = await namespace.read();
-  const retention = stored === "forever" ? Infinity : (stored ?? DEFAULT_RETENTION);
+  const record = await namespace.read();
+  const retention = retentionOf(record);
   const floors = await survey.floors(namespace.routes);
   const olderThan = log.ledger.clock?.ago(retention) ?? log.ledger.now() - retention;
-  if (retention !== Infinity) await log.trim({ floors, olderThan, chosen: stored !== undefined });
+  if (retention !== Infinity) await log.trim({ floors, olderThan, chosen: record.retention !== undefined });
   return retention;
 }

@@ -1,16 +1,17 @@
-import { partitionsConflict, unknownNamespace } from "../errors.ts";
+import { notLowered, partitionsConflict, unknownNamespace } from "../errors.ts";
 import { DEFAULT_PARTITIONS, MAX_PARTITIONS, type OpenSettings } from "../port.ts";
 import { keys } from "./keys.ts";
 import { inFormat, type Ledger, type RecordKind, readRecord, updateRecord } from "./ledger.ts";
 import { aCount, among, aNumber, aString, listOf, objectWith, optional, or, where } from "./shapes.ts";
 
 const FORMAT = 1;
+const DEFAULT_RETENTION = 7 * 86_400_000;
 
 interface NamespaceRecord {
   format: number;
   partitions: number;
   /** Absent until a bus sets it. */
-  retention?: number | "forever";
+  retention?: number | "forever" | undefined;
   groups: string[];
 }
 
@@ -26,18 +27,29 @@ const isOfThisFormat = objectWith<NamespaceRecord>({
   groups: listOf(aString),
 });
 
+export function retentionOf({ retention = DEFAULT_RETENTION }: NamespaceRecord): number {
+  return retention === "forever" ? Infinity : retention;
+}
+
+function toStored(retention: number | undefined): NamespaceRecord["retention"] {
+  return retention === Infinity ? "forever" : retention;
+}
+
 /** The record that the buses of a namespace share. */
 export class Namespace {
   readonly #ledger: Ledger;
   readonly #settings: OpenSettings;
   readonly #kind: RecordKind<NamespaceRecord>;
   #partitions: number | undefined;
+  /** As last seen. A record that the broker has lost comes back with it, and not with this bus's own wish. */
+  #retention: NamespaceRecord["retention"];
 
   constructor(ledger: Ledger, settings: OpenSettings) {
     this.#ledger = ledger;
     this.#settings = settings;
     this.#kind = inFormat(settings.namespace, FORMAT, isOfThisFormat);
     this.#partitions = settings.partitions;
+    this.#retention = toStored(settings.retention);
   }
 
   get partitions(): number {
@@ -48,14 +60,23 @@ export class Namespace {
     return this.partitions + 1;
   }
 
-  /** Creates the record, or adopts the one that is there. */
+  /** Creates the record, or adopts the one that is there. Others may rely on its retention, so that only grows. */
   async open(): Promise<void> {
-    const { partitions } = await this.#update((record) => this.#setRetention(record));
-    this.#partitions = partitions;
+    const { namespace, retention: wish } = this.#settings;
+    const record = await this.#update((record) => {
+      if (wish !== undefined && wish >= retentionOf(record)) record.retention = toStored(wish);
+    });
+    const kept = retentionOf(record);
+    this.#partitions = record.partitions;
+    if (wish === undefined || wish === kept) return;
+    const remedy = "call setRetention() or run lanebus retention";
+    this.#settings.report(notLowered(`Namespace "${namespace}"`, "retention", kept, wish, remedy));
   }
 
   async read(): Promise<NamespaceRecord> {
-    return (await readRecord(this.#ledger, keys.namespace, this.#kind)) ?? this.#update(() => {});
+    const record = (await readRecord(this.#ledger, keys.namespace, this.#kind)) ?? (await this.#update(() => {}));
+    this.#retention = record.retention;
+    return record;
   }
 
   async list(group: string, listed: boolean): Promise<void> {
@@ -65,23 +86,24 @@ export class Namespace {
     });
   }
 
-  #setRetention(record: NamespaceRecord): NamespaceRecord {
-    const { retention } = this.#settings;
-    if (retention !== undefined) record.retention = retention === Infinity ? "forever" : retention;
-    return record;
+  async setRetention(retention: number): Promise<void> {
+    await this.#update((record) => {
+      record.retention = toStored(retention);
+    });
   }
 
   async #update(change: (record: NamespaceRecord) => void): Promise<NamespaceRecord> {
     const { namespace, mustExist } = this.#settings;
     const { record } = await updateRecord(this.#ledger, keys.namespace, this.#kind, (stored) => {
       if (!stored && mustExist) throw unknownNamespace(namespace);
-      const next = stored ?? this.#setRetention({ format: FORMAT, partitions: this.partitions, groups: [] });
+      const next = stored ?? { format: FORMAT, partitions: this.partitions, groups: [], retention: this.#retention };
       if (this.#partitions !== undefined && next.partitions !== this.#partitions) {
         throw partitionsConflict(namespace, next.partitions, this.#partitions);
       }
       change(next);
       return next;
     });
+    this.#retention = record.retention;
     return record;
   }
 }

@@ -35,9 +35,9 @@ export interface NatsOptions {
   inboxPrefix?: string;
   /** In place of all the above: a connection that stays yours, and is never closed. */
   connection?: NatsConnection;
-  /** Copies of each stream. Default: what the streams have; for new ones, 3 on a cluster and otherwise 1. */
+  /** Copies of each stream. Default: what the streams have; for new ones, 3 on a cluster and otherwise 1. Never lowered. */
   replicas?: number;
-  /** The most that the event stream may hold. When it is full, publishes are refused. Default: no limit. */
+  /** The most that the event stream may hold. When it is full, publishes are refused. Default: no limit. Never lowered. */
   maxBytes?: number;
   /** The JetStream domain, behind a leaf node. */
   domain?: string;

@@ -9,7 +9,7 @@ import {
 import { nanos } from "@nats-io/transport-node";
 import { LanebusError } from "../../errors.ts";
 import { singleFlight } from "../../support/async.ts";
-import { unavailable, unknownNamespace } from "../../transport/errors.ts";
+import { notLowered, unavailable, unknownNamespace } from "../../transport/errors.ts";
 import type { OpenSettings } from "../../transport/port.ts";
 import { ApiCode, hasApiCode, tolerate } from "./errors.ts";
 import type { Names, StreamKind } from "./names.ts";
@@ -66,6 +66,8 @@ export class Streams {
   readonly #settings: OpenSettings;
   /** Needs the state stream. */
   readonly #brokerTime: () => Promise<number>;
+  /** A stream that is lost comes back as this bus found it, and not with a smaller wish of its own. */
+  readonly #adopted: Partial<Record<StreamKind, { replicas: number; maxBytes: number }>> = {};
   #opened = false;
   #healedAt = 0;
 
@@ -148,21 +150,24 @@ export class Streams {
     if (this.#opened) return;
     if (info.cluster && !info.cluster.leader) throw unavailable(`Stream ${name} has no leader`);
     const { num_replicas, max_bytes } = info.config;
-    const wanted = {
-      num_replicas: this.#options.replicas ?? num_replicas,
-      max_bytes: (kind === "events" ? this.#options.maxBytes : undefined) ?? max_bytes,
+    const raised = (option: "replicas" | "maxBytes", kept: number): number => {
+      const wish = this.#options[option] ?? kept;
+      const limit = kept < 0 ? Infinity : kept;
+      if (wish === kept || wish > limit) return wish;
+      const remedy = "use nats stream edit";
+      if (kind === "events") this.#settings.report(notLowered(`Stream ${name}`, option, limit, wish, remedy));
+      return kept;
     };
-    if (wanted.max_bytes !== max_bytes && wanted.max_bytes < info.state.bytes) {
-      throw new LanebusError(
-        "CONFLICT",
-        `Stream ${name} holds ${info.state.bytes} bytes, and maxBytes: ${wanted.max_bytes} would make NATS delete the oldest. Raise it, or lower the retention first.`,
-      );
-    }
+    const wanted = {
+      num_replicas: raised("replicas", num_replicas),
+      max_bytes: kind === "events" ? raised("maxBytes", max_bytes) : max_bytes,
+    };
     if (wanted.num_replicas !== num_replicas || wanted.max_bytes !== max_bytes) await streams.update(name, wanted);
+    this.#adopted[kind] = { replicas: wanted.num_replicas, maxBytes: wanted.max_bytes };
   }
 
   async #create(kind: StreamKind): Promise<void> {
-    const { replicas, maxBytes } = this.#options;
+    const { replicas, maxBytes } = this.#adopted[kind] ?? this.#options;
     const name = this.#names.stream(kind);
     const config = {
       ...CONFIGS[kind],

@@ -1,0 +1,34 @@
+import { type GlobalOptions, withBus } from "./connect.ts";
+import { Failure } from "./failure.ts";
+import { confirm, printResult } from "./terminal.ts";
+
+const UNITS = Object.entries({ d: 86_400_000, h: 3_600_000, m: 60_000, s: 1000, ms: 1 });
+
+/** A bare number is refused, since 30 meant as days and read as milliseconds would delete the history. */
+function parseAge(text: string): number {
+  if (text === "forever") return Infinity;
+  const [, count, unit] = /^(\d+)([a-z]+)$/.exec(text) ?? [];
+  const ms = Number(count) * (UNITS.find(([name]) => name === unit)?.[1] ?? NaN);
+  if (Number.isSafeInteger(ms)) return ms;
+  throw new Failure("USAGE", "Give the age as a whole number with d, h, m, s or ms, such as 30d, or as forever.");
+}
+
+function describeAge(ms: number): string {
+  if (ms === Infinity) return "for ever";
+  const [unit, size] = UNITS.find(([, size]) => ms >= size && ms % size === 0) ?? ["ms", 1];
+  return `for ${ms / size}${unit}`;
+}
+
+export function retention(age: string | undefined, options: GlobalOptions & { yes?: boolean }): Promise<void> {
+  const wish = age === undefined ? undefined : parseAge(age);
+  const keeps = (ms: number): string => `Namespace "${options.namespace}" keeps settled events ${describeAge(ms)}.`;
+  return withBus(options, async (bus) => {
+    const current = await bus.retention();
+    const next = wish ?? current;
+    if (next < current) {
+      await confirm(options, () => `${keeps(current)} Keeping them ${describeAge(next)} deletes the older ones.`);
+    }
+    if (wish !== undefined) await bus.setRetention(wish);
+    await printResult(options, { retention: next === Infinity ? "forever" : next }, keeps(next));
+  });
+}
