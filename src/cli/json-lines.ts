@@ -3,15 +3,13 @@ import { type FileHandle, open, unlink } from "node:fs/promises";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { messageOf } from "../support/describe.ts";
+import { readJson, readText } from "../support/exact-json.ts";
 import { Failure } from "./failure.ts";
 
 const CHUNK_SIZE = 64 * 1024;
 /** Far more than any event, and a bound on memory for a file with no line breaks. */
 const MAX_LINE_BYTES = 16 * 1024 * 1024;
 const NEWLINE = 0x0a;
-const STRINGS_AND_NUMBERS = /"[^"\\]*(?:\\.[^"\\]*)*"|-?\d[\d.eE+-]*/g;
-
-const utf8 = new TextDecoder("utf-8", { fatal: true });
 
 export interface Line {
   /** From 1. */
@@ -22,18 +20,11 @@ export interface Line {
 }
 
 export function parseJson(text: string): unknown {
-  let value: unknown;
   try {
-    value = JSON.parse(text);
+    return readJson(text);
   } catch (error) {
     throw new Failure("INVALID_DATA", `This is not JSON: ${messageOf(error)}.`);
   }
-  // JSON.parse would round a long id without a word.
-  for (const [token] of /\d{16}/.test(text) ? text.matchAll(STRINGS_AND_NUMBERS) : []) {
-    if (!/^-?\d{16,}$/.test(token) || String(Number(token)) === token) continue;
-    throw new Failure("INVALID_DATA", `The number ${token.slice(0, 40)} would be rounded. Write it as a string.`);
-  }
-  return value;
 }
 
 /** Undefined for a blank line. */
@@ -42,7 +33,7 @@ export function parseLine({ bytes }: Line): unknown {
     throw new Failure("EVENT_TOO_LARGE", "It is over 16 MiB. Put each event on a line.");
   let text: string;
   try {
-    text = utf8.decode(bytes).trim();
+    text = readText(bytes).trim();
   } catch {
     throw new Failure("INVALID_DATA", "This is not UTF-8. Save the file in that encoding.");
   }

@@ -1,5 +1,6 @@
 import { LanebusError } from "../errors.ts";
 import { messageOf } from "../support/describe.ts";
+import { readJson } from "../support/exact-json.ts";
 import { isRecord } from "../support/options.ts";
 import { toJson } from "./json.ts";
 
@@ -54,12 +55,6 @@ export function writeEnvelope(event: BusEvent, dataJson: string | undefined): st
   );
 }
 
-const utf8 = new TextDecoder("utf-8", { fatal: true });
-
-function parseJson(body: string | Uint8Array): unknown {
-  return JSON.parse(typeof body === "string" ? body : utf8.decode(body));
-}
-
 function text(value: unknown, name: string): string | undefined {
   if (typeof value === "string") return value;
   if (value === undefined || value === null) return undefined;
@@ -96,14 +91,14 @@ function readBase64(encoded: string): Buffer {
 
 function readMetadata(json: string | undefined): Metadata {
   if (json === undefined) return {};
-  const metadata: unknown = JSON.parse(json);
+  const metadata = readJson(json);
   if (!isRecord(metadata)) throw new Error(`"metadata" does not hold a JSON object`);
   return metadata;
 }
 
 export function readEnvelope(body: string | Uint8Array): BusEvent {
   try {
-    const wire = parseJson(body);
+    const wire = readJson(body);
     if (!isRecord(wire)) throw new Error("it is not a JSON object");
     if (wire.specversion !== "1.0") throw new Error(`"specversion" is not "1.0"`);
     const id = required(wire.id, "id");
@@ -152,7 +147,7 @@ export function bareEvent(fields: Pick<BusEvent, "id" | "type" | "source" | "dat
 /** JSON if that is what it is, else the bytes. */
 export function plainData(body: string | Uint8Array): unknown {
   try {
-    return parseJson(body);
+    return readJson(body);
   } catch {
     return Buffer.from(body);
   }

@@ -250,6 +250,7 @@ export interface ExternalMessage {
   readonly id: string;
   /** The message has no identity, so `id` may change between deliveries, or be shared with an equal message. */
   readonly anonymous?: boolean;
+  /** Objects inside it are new at each reading, so that what a handler does to them does not reach a retry. */
   readonly metadata: Record<string, unknown>;
   /** What `Connection.revive` needs besides the body. */
   origin(): string;

@@ -111,6 +111,20 @@ describeWith("nats-server", natsServerPath, "the command", () => {
     expect(s.seen.map((event) => event.data)).toEqual(data);
   });
 
+  it.concurrent("keeps every digit of a long whole number, however it is spelt", async () => {
+    await using s = await scene();
+    const lines = ["1800000000000000001", "1800000000000000002.0", "1.800000000000000003e18"].map(
+      (id) => `{"id":${id}}`,
+    );
+    const args = ["publish", "a", "--key-field", "id", "--metadata", '{"by":9007199254740993}'];
+    expect((await new Run(args, s.env).finish(lines.join("\n"))).code).toBe(0);
+    await until(() => s.seen.length === 3);
+    const ids = [1, 2, 3].map((last) => `180000000000000000${last}`);
+    expect(s.seen.toSorted((a, b) => String(a.key).localeCompare(String(b.key)))).toMatchObject(
+      ids.map((id) => ({ key: id, data: { id }, metadata: { by: "9007199254740993" } })),
+    );
+  });
+
   it.concurrent("says that a version in quotes is no number", async () => {
     await using s = await scene();
     const { code, stderr } = await s.run("publish", "a", '{"v":"1"}', "--version-field", "v");
@@ -124,7 +138,6 @@ describeWith("nats-server", natsServerPath, "the command", () => {
     ["is no JSON", "{oops}", "not JSON"],
     ["lacks its key", "{}", 'no string or number at "id"'],
     ["has an empty key", '{"id":""}', "non-empty"],
-    ["has a number that would be rounded", '{"id":12345678901234567890}', "would be rounded"],
     ["is too large", JSON.stringify({ id: 1, text: "x".repeat(1_000_000) }), "maxEventSize"],
     ["is not UTF-8", Buffer.from('{"id":"é"}', "latin1"), "not UTF-8"],
     ["ends in CR alone", '{"id":1}\r{"id":2}', "CR alone"],

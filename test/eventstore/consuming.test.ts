@@ -1,10 +1,12 @@
+import { randomUUID } from "node:crypto";
 import { setTimeout as sleep } from "node:timers/promises";
 import { describe, expect, it } from "vitest";
 import { createBus, memory } from "../../src/index.ts";
 import { Keyed, latch, range, statsOf, until, untilSettled } from "../../src/testing/conformance/rig.ts";
 import { type EventStoreEntry, eventStore } from "../../src/transports/eventstore/index.ts";
 import { fromUrl } from "../../src/url.ts";
-import { ascending, GROUP, MODES, PULL, Scene, Stepped } from "./scene.ts";
+import { BODIES, expectSameReadings } from "../scenarios/readings.ts";
+import { ascending, GROUP, MODES, onRealServer, PULL, Scene, Stepped } from "./scene.ts";
 
 describe.concurrent("a subscription", () => {
   it("is not read before start(), nor at concurrency 1 until the last event is acked", async () => {
@@ -154,6 +156,21 @@ describe.concurrent.each(MODES)("consuming %s", (_, mode) => {
     );
     await until(() => got.length > 0);
     expect(got).toEqual([bytes, bytes]);
+  });
+
+  it.skipIf(onRealServer)("reads the same on a retry, in the dead letters and on a replay", async () => {
+    await using scene = await Scene.set();
+    // The HTTP API would rewrite these bytes, which the server's other clients store as they are.
+    const metadata = '\uFEFF{"by":9007199254740993,"list":[1],"lookalike":{"type":"Buffer","data":[1]}}';
+    const events = BODIES.map((data) => ({ id: randomUUID(), type: "Odd", data, metadata, isJson: true }));
+    scene.standIn?.store.append(scene.stream, events);
+    const options = { ...mode, key: mode.key && (() => "k"), external: scene.stream, from: "beginning" } as const;
+    const [first] = await expectSameReadings(
+      (define) => scene.rig.instance(define),
+      options,
+      ({ raw }) => raw,
+    );
+    expect(first?.event.metadata).toMatchObject({ by: "9007199254740993", list: [1] });
   });
 
   it("passes over types that nobody handles, and keeps those that a newer instance has bound", async () => {

@@ -6,6 +6,7 @@ import { sleep } from "../../src/support/time.ts";
 import { History } from "../../src/testing/conformance/history.ts";
 import { keysNamed, range, type Step, statsOf, until, untilSettled } from "../../src/testing/conformance/rig.ts";
 import type { NatsMessage } from "../../src/transports/nats/index.ts";
+import { BODIES, DATA, expectSameReadings } from "../scenarios/readings.ts";
 import { expectNoSkips, type Stage, scenariosOn } from "../scenarios/stage.ts";
 import { launchNats, withClient } from "../support/nats-broker.ts";
 import { natsServerPath } from "../support/nats-server.ts";
@@ -53,6 +54,35 @@ describeWith("nats-server", natsServerPath, "external groups on NATS", () => {
       [`${name}.paid`, { sum: 5 }, { Tenant: "acme" }, 2],
       [`${name}.scan`, Buffer.from([0xff, 0]), {}, 3],
     ]);
+  });
+
+  scenario("a message reads the same by default, through raw, in the dead letters and on a replay", async (stage) => {
+    const { name, external } = await foreignStream(stage);
+    const tags = headers();
+    for (const tag of ["a, b", "c"]) tags.append("Tag", tag);
+    await withClient(stage.broker.url, async (jsm) => {
+      for (const body of BODIES)
+        await jsm.jetstream().publish(`${name}.a`, body, body === BODIES[0] ? { headers: tags } : {});
+    });
+    const attempt = (read: () => unknown) => {
+      try {
+        return read();
+      } catch {
+        return "throws";
+      }
+    };
+    const firsts = await expectSameReadings(
+      (define) => stage.instance(define),
+      { external, from: "beginning" },
+      ({ raw }) => {
+        const { data, headers, seq, json, string } = raw as NatsMessage;
+        return { seq, text: String(data), tags: headers?.values("Tag"), json: attempt(json), string: attempt(string) };
+      },
+    );
+    const looks = firsts.map(({ look }) => look);
+    expect(looks.map(({ json }) => json)).toEqual(DATA.map((data) => (Buffer.isBuffer(data) ? "throws" : data)));
+    expect(looks.slice(3).map(({ string }) => string)).toEqual(["throws", "plain", ""]);
+    expect(looks.slice(0, 2).map(({ tags }) => tags)).toEqual([["a, b", "c"], undefined]);
   });
 
   scenario("an empty id, from a header or from decode, gives way to the message's next identity", async (stage) => {

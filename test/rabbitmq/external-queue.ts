@@ -5,6 +5,7 @@ import { sleep } from "../../src/support/time.ts";
 import { History } from "../../src/testing/conformance/history.ts";
 import { keysNamed, latch, range, type Step, statsOf, until, untilSettled } from "../../src/testing/conformance/rig.ts";
 import { type RabbitMQMessage, rabbitmq } from "../../src/transports/rabbitmq/index.ts";
+import { BODIES, expectSameReadings } from "../scenarios/readings.ts";
 import type { Stage } from "../scenarios/stage.ts";
 import { connectWith, type OnRabbit } from "./rig.ts";
 
@@ -49,6 +50,20 @@ export function describeExternalQueue({ scenario, server }: OnRabbit) {
       await bus.deleteGroup("g");
       // Declaring it as its owner does would fail if lanebus had changed it.
       await fill(stage, "classic", []);
+    });
+
+    scenario("reads the same on a retry, in the dead letters and on a replay", async (stage) => {
+      const lookalike = { type: "Buffer", data: [1] };
+      const headers = { bytes: Buffer.from([0xff]), list: [Buffer.from([1]), null], lookalike };
+      const zero = { "!": "double", value: -0 };
+      const properties = { headers: { ...headers, zero }, correlationId: "c", timestamp: 1_800_000_000 };
+      const external = await fill(stage, "classic", BODIES, properties);
+      const [first] = await expectSameReadings(
+        (define) => stage.instance(define),
+        { external },
+        ({ raw }) => raw,
+      );
+      expect(first?.event.metadata).toEqual({ ...headers, zero: -0 });
     });
 
     for (const type of ["classic", "quorum"]) {

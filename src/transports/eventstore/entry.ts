@@ -1,4 +1,5 @@
 import type { BusEvent } from "../../event/envelope.ts";
+import { readJson } from "../../support/exact-json.ts";
 import { fieldsOf } from "../../support/fields.ts";
 import { invalidOption } from "../../support/options.ts";
 import { showable } from "../../support/showable.ts";
@@ -50,7 +51,7 @@ export function streamOf(event: Pick<BusEvent, "metadata">): string {
 
 /** A dead letter's note holds the metadata, and could never be stored with a member that JSON cannot write again. */
 function metadataOf({ metaData }: EventStoreEntry): Record<string, unknown> {
-  const fields = fieldsOf(metaData);
+  const fields = fieldsOf(metaData, readJson);
   // Each level takes two characters, so a short text needs no search.
   if ((metaData?.length ?? 0) < 1000) return fields;
   return Object.fromEntries(Object.entries(fields).map(([name, value]) => [name, showable(value)]));
@@ -59,7 +60,9 @@ function metadataOf({ metaData }: EventStoreEntry): Record<string, unknown> {
 export function externalOf(entry: EventStoreEntry): ExternalMessage {
   return {
     id: entry.eventId,
-    metadata: { ...metadataOf(entry), $streamId: entry.streamId, $eventNumber: entry.eventNumber },
+    get metadata(): Record<string, unknown> {
+      return { ...metadataOf(entry), $streamId: entry.streamId, $eventNumber: entry.eventNumber };
+    },
     // The body is stored beside the origin, so `data` and `bytes` only mark that they were there.
     origin: () => JSON.stringify({ ...entry, data: entry.data && "", bytes: entry.bytes && [] }),
   };

@@ -1,10 +1,10 @@
 import type { StoredMsg } from "@nats-io/jetstream";
-import type { MsgHdrs } from "@nats-io/transport-node";
+import { type MsgHdrs, MsgHdrsImpl } from "@nats-io/transport-node";
+import { readJson, readText } from "../../support/exact-json.ts";
 import { isTime } from "../../support/time.ts";
 import type { Entry } from "../../transport/log/log.ts";
 import type { Body, ExternalMessage } from "../../transport/port.ts";
 import { type Address, Header } from "./names.ts";
-import { headersOf } from "./writer.ts";
 
 /** What `ctx.raw` and `decode` get on NATS. */
 export interface NatsMessage {
@@ -13,7 +13,9 @@ export interface NatsMessage {
   readonly headers: MsgHdrs | undefined;
   /** In its stream. */
   readonly seq: number;
+  /** Throws if the body is not UTF-8. */
   string(): string;
+  /** What a handler gets by default. Throws where that would be bytes. */
   json<T = unknown>(): T;
 }
 
@@ -60,9 +62,16 @@ export function fromStored(stored: StoredMsg): [Received, Stamp] {
   ];
 }
 
+/** The same whether the message was pulled, fetched or replayed. */
 function rawMessage({ subject, data, headers }: Received, seq: number): NatsMessage {
-  const string = (): string => Buffer.from(data).toString();
-  return { subject, data, headers, seq, string, json: () => JSON.parse(string()) };
+  return {
+    subject,
+    data: Buffer.from(data.buffer, data.byteOffset, data.length),
+    headers: headers?.keys().length ? headers : undefined,
+    seq,
+    string: () => readText(data),
+    json: <T>() => readJson(data) as T,
+  };
 }
 
 /** Decoding headers is slow, so only the getters that need them do it. */
@@ -102,7 +111,10 @@ export class NatsEntry implements Entry {
 interface Origin {
   subject: string;
   seq: number;
+  /** Each one's values, joined. */
   headers: Record<string, string>;
+  /** The headers that have several values. */
+  lists?: [string, string[]][];
 }
 
 export class ExternalEntry extends NatsEntry {
@@ -111,18 +123,25 @@ export class ExternalEntry extends NatsEntry {
   constructor(message: Received, stamp: Stamp, base: number, stream: string) {
     const { subject } = message;
     super(message, stamp, base, { route: 0, to: undefined, type: subject });
-    const headers = Object.fromEntries(
-      Array.from(message.headers ?? [], ([name, values]) => [name, values.join(", ")]),
-    );
+    const all = [...(message.headers ?? [])];
+    const headers = Object.fromEntries(all.map(([name, values]) => [name, values.join(", ")]));
     this.external = {
       id: headers[Header.messageId] || `${stream}:${stamp.sequence}`,
       metadata: headers,
-      origin: () => JSON.stringify({ subject, seq: stamp.sequence, headers } satisfies Origin),
+      origin(): string {
+        const lists = all.filter(([, values]) => values.length > 1);
+        return JSON.stringify({ subject, seq: stamp.sequence, headers, lists } satisfies Origin);
+      },
     };
   }
 }
 
 export function reviveMessage(origin: string, body: Body): NatsMessage {
-  const { subject, seq, headers } = JSON.parse(origin) as Origin;
-  return rawMessage({ subject, data: Buffer.from(body), headers: headersOf(headers) }, seq);
+  const { subject, seq, headers: joined, lists } = JSON.parse(origin) as Origin;
+  const several = new Map(lists);
+  const headers = new MsgHdrsImpl();
+  for (const [name, text] of Object.entries(joined)) {
+    for (const value of several.get(name) ?? [text]) headers.append(name, value);
+  }
+  return rawMessage({ subject, data: Buffer.from(body), headers }, seq);
 }

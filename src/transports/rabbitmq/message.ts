@@ -97,7 +97,11 @@ export class ForeignDelivery implements Delivery {
     this.external = {
       id: properties.messageId || (suspect ? digestOf(content) : newToken()),
       anonymous: !properties.messageId,
-      metadata: properties.headers ?? {},
+      get metadata(): Record<string, unknown> {
+        const { headers = {} } = properties;
+        const nests = Object.values(headers).some((value) => typeof value === "object");
+        return nests ? (parseLossless(stringifyLossless(headers)) as typeof headers) : headers;
+      },
       origin: () => stringifyLossless({ fields, properties }),
     };
   }
