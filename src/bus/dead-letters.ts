@@ -16,8 +16,8 @@ import {
   rule,
   someText,
 } from "../support/options.ts";
-import type { LetterTest, StoredLetter } from "../transport/port.ts";
-import { FILTER_RULES, type LetterFilter, testOf } from "./letter-filter.ts";
+import type { DeadLetterStore, LetterQuery, Snapshot, StoredLetter } from "../transport/port.ts";
+import { FILTER_RULES, type LetterFilter, queryOf } from "./letter-filter.ts";
 import type { Link } from "./link.ts";
 
 export interface ListOptions {
@@ -33,7 +33,7 @@ export type LetterChoice = readonly string[] | "all" | LetterFilter;
 export interface TakeOptions {
   /** Called after each page, with the count so far. */
   onProgress?(done: number): void;
-  /** Stops before the next page. The call then gives the count so far. */
+  /** Stops the wait for another replay or drop, or the work before its next page. The call then gives the count so far. */
   signal?: AbortSignal;
 }
 
@@ -43,13 +43,13 @@ export interface DeadLetters {
   get(id: string): Promise<DeadLetter | undefined>;
   /** With a filter, it reads every letter. */
   count(filter?: LetterFilter): Promise<number>;
+  /** Counts for a question. With its `asOf` in their filter, `replay` and `drop` take no letter that came later. */
+  snapshot(filter?: LetterFilter): Promise<Snapshot>;
   /** Sends letters to this group alone, oldest first, with fresh attempts and no ttl. Gives the count. */
   replay(choice: LetterChoice, options?: TakeOptions): Promise<number>;
   /** Deletes letters for good. Gives the count. */
   drop(choice: LetterChoice, options?: TakeOptions): Promise<number>;
 }
-
-type Ids = readonly string[] | "all";
 
 export const LIST_RULES: Rules<ListOptions> = { limit: integerFrom(1, 10_000), after: someText };
 const TAKE_RULES: Rules<TakeOptions> = { onProgress: aFunction, signal: aSignal };
@@ -59,53 +59,40 @@ export const aSelection: Rule = rule(
   (value) => value === "all" || (Array.isArray(value) && value.every((id) => typeof id === "string")),
 );
 
-function resolveChoice(choice: LetterChoice): [Ids, LetterTest | undefined] {
+function resolveChoice(choice: LetterChoice): LetterQuery {
   checkValue("The choice of dead letters", choice, either(aSelection, rule("a filter", isRecord)));
-  if (choice === "all") return [choice, undefined];
-  if (Array.isArray(choice)) return [[...new Set(choice)], undefined];
+  if (choice === "all") return {};
+  if (Array.isArray(choice)) return { ids: [...new Set(choice)] };
   checkOptions("a filter of dead letters", choice as LetterFilter, FILTER_RULES);
-  const test = testOf(choice as LetterFilter);
+  const query = queryOf(choice as LetterFilter);
   // An unset variable must not choose everything.
-  if (!test) throw invalidOption(`The filter of dead letters has no condition. Give one, or pass "all".`);
-  return ["all", test];
+  if (query.only || query.asOf) return query;
+  throw invalidOption(`The filter of dead letters has no condition. Give one, or pass "all".`);
 }
 
-async function nothing(): Promise<void> {}
-
 export function deadLettersOf(link: Link, group: string): DeadLetters {
+  const withStore = <T>(action: (store: DeadLetterStore) => Promise<T>): Promise<T> =>
+    link.use((connection) => action(connection.deadLetters(group)));
+
+  const list = async (query: LetterQuery, limit: number): Promise<DeadLetter[]> =>
+    (await withStore((store) => store.list(query, limit))).map((stored) => readLetter(stored).letter);
+
   const take = async (
     choice: LetterChoice,
     options: TakeOptions,
-    use: (page: StoredLetter[]) => Promise<unknown>,
+    use?: (letter: StoredLetter) => Promise<void>,
   ): Promise<number> => {
-    const [ids, test] = resolveChoice(choice);
+    const query = resolveChoice(choice);
     checkOptions("replay() or drop()", options, TAKE_RULES);
     const { onProgress, signal } = options;
     let done = 0;
-    let stopped = false;
     const usePage = async (page: StoredLetter[]): Promise<void> => {
-      stopped = signal?.aborted ?? false;
-      signal?.throwIfAborted();
-      await use(page);
+      if (use) await Promise.all(page.map(use));
       done += page.length;
       onProgress?.(done);
     };
-    return link.use((connection) =>
-      connection
-        .deadLetters(group)
-        .take(ids, usePage, test)
-        .catch((error: unknown) => (stopped ? done : Promise.reject(error))),
-    );
+    return withStore((store) => store.take(query, usePage, signal));
   };
-
-  /** A `take` that chooses nothing. Unlike a listing, it goes straight to an id, and ends while letters keep coming. */
-  const visit = (ids: Ids, see: (letter: StoredLetter) => void): Promise<number> =>
-    link.use((connection) =>
-      connection.deadLetters(group).take(ids, nothing, (letter) => {
-        see(letter);
-        return false;
-      }),
-    );
 
   const resend = (stored: StoredLetter): Promise<void> => {
     const { letter, note } = readLetter(stored);
@@ -126,35 +113,27 @@ export function deadLettersOf(link: Link, group: string): DeadLetters {
   return {
     async list(options: ListOptions & LetterFilter = {}): Promise<DeadLetter[]> {
       checkOptions("list()", options, { ...LIST_RULES, ...FILTER_RULES });
-      const test = testOf(options);
-      const page = await link.use((connection) =>
-        connection.deadLetters(group).list(options.limit ?? 100, options.after, test),
-      );
-      return page.map((stored) => readLetter(stored).letter);
+      return list({ ...queryOf(options), after: options.after }, options.limit ?? 100);
     },
     async get(id: string): Promise<DeadLetter | undefined> {
       checkValue("The id of a dead letter", id, someText);
-      let found: DeadLetter | undefined;
-      await visit([id], (stored) => {
-        found = readLetter(stored).letter;
-      });
-      return found;
+      return (await list({ ids: [id] }, 1))[0];
     },
     async count(filter: LetterFilter = {}): Promise<number> {
       checkOptions("count()", filter, FILTER_RULES);
-      const test = testOf(filter);
-      if (!test) {
-        const stats = (await link.use((connection) => connection.stats())).find(({ name }) => name === group);
-        if (!stats) throw unknownGroup(group);
-        return stats.dead;
-      }
-      let count = 0;
-      await visit("all", (stored) => {
-        if (test(stored)) count++;
-      });
-      return count;
+      const query = queryOf(filter);
+      if (query.only || query.asOf) return (await withStore((store) => store.snapshot(query))).count;
+      // A snapshot may have to read every letter.
+      const stats = (await link.use((connection) => connection.stats())).find(({ name }) => name === group);
+      if (!stats) throw unknownGroup(group);
+      return stats.dead;
     },
-    replay: (choice, options = {}) => take(choice, options, (page) => Promise.all(page.map(resend))),
-    drop: (choice, options = {}) => take(choice, options, nothing),
+    async snapshot(filter: LetterFilter = {}): Promise<Snapshot> {
+      checkOptions("snapshot()", filter, FILTER_RULES);
+      const query = queryOf(filter);
+      return withStore((store) => store.snapshot(query));
+    },
+    replay: (choice, options = {}) => take(choice, options, resend),
+    drop: (choice, options = {}) => take(choice, options),
   };
 }

@@ -2,7 +2,7 @@ import { readLetter } from "../consume/letter.ts";
 import { checkPattern } from "../event/names.ts";
 import { matcherOf } from "../event/patterns.ts";
 import { anInteger, either, type Rules, someText } from "../support/options.ts";
-import type { LetterTest } from "../transport/port.ts";
+import type { LetterQuery } from "../transport/port.ts";
 
 /** A letter must meet every condition that is set. */
 export interface LetterFilter {
@@ -11,12 +11,22 @@ export interface LetterFilter {
   key?: string | number;
   /** Text in the letter's reason, or in its error's name, code or message. Case is ignored. */
   error?: string;
+  /** From `snapshot()`: the letter was there then. */
+  asOf?: string;
 }
 
-export const FILTER_RULES: Rules<LetterFilter> = { type: someText, key: either(someText, anInteger), error: someText };
+export const FILTER_RULES: Rules<LetterFilter> = {
+  type: someText,
+  key: either(someText, anInteger),
+  error: someText,
+  asOf: someText,
+};
 
-/** Undefined for a filter with no condition. */
-export function testOf({ type, key, error }: LetterFilter): LetterTest | undefined {
+export function queryOf(filter: LetterFilter): LetterQuery {
+  return { asOf: filter.asOf, only: testOf(filter) };
+}
+
+function testOf({ type, key, error }: LetterFilter): LetterQuery["only"] {
   if (type === undefined && key === undefined && error === undefined) return undefined;
   if (type !== undefined) checkPattern(type);
   const matches = matcherOf([type ?? "*"]);

@@ -1,6 +1,7 @@
 import { type BusEvent, readOrUnreadable } from "../event/envelope.ts";
-import type { OutboxTable, Refusal } from "../store/port.ts";
-import { checkOptions, checkValue } from "../support/options.ts";
+import type { OutboxTable, Refusal, RefusedChoice } from "../store/port.ts";
+import { checkOptions, checkValue, either, isRecord, rule } from "../support/options.ts";
+import type { Snapshot } from "../transport/port.ts";
 import { aSelection, LIST_RULES, type ListOptions } from "./dead-letters.ts";
 
 export interface RefusedEvent {
@@ -17,11 +18,18 @@ export interface RefusedEvent {
 export interface RefusedEvents {
   /** Oldest first. A page also ends once it holds 8 MiB, so only an empty one is the last. */
   list(options?: ListOptions): Promise<RefusedEvent[]>;
+  /** Counts for a question. Given its `asOf`, `replay` and `drop` take no event that was refused later. */
+  snapshot(): Promise<Snapshot>;
   /** Offers them to the broker again, behind the events that have passed them. Gives the count. */
-  replay(ids: readonly string[] | "all"): Promise<number>;
+  replay(choice: RefusedChoice): Promise<number>;
   /** Deletes them for good. Gives the count. */
-  drop(ids: readonly string[] | "all"): Promise<number>;
+  drop(choice: RefusedChoice): Promise<number>;
 }
+
+const aChoice = either(
+  aSelection,
+  rule("{ asOf } from snapshot()", (value) => isRecord(value) && typeof (value as Partial<Snapshot>).asOf === "string"),
+);
 
 export function refusedEventsOf(table: OutboxTable): RefusedEvents {
   return {
@@ -36,13 +44,14 @@ export function refusedEventsOf(table: OutboxTable): RefusedEvents {
         refusedAt: row.refusedAt,
       }));
     },
-    async replay(ids: readonly string[] | "all"): Promise<number> {
-      checkValue("The choice of refused events", ids, aSelection);
-      return table.replayRefused(ids);
+    snapshot: () => table.snapshotRefused(),
+    async replay(choice: RefusedChoice): Promise<number> {
+      checkValue("The choice of refused events", choice, aChoice);
+      return table.replayRefused(choice);
     },
-    async drop(ids: readonly string[] | "all"): Promise<number> {
-      checkValue("The choice of refused events", ids, aSelection);
-      return table.dropRefused(ids);
+    async drop(choice: RefusedChoice): Promise<number> {
+      checkValue("The choice of refused events", choice, aChoice);
+      return table.dropRefused(choice);
     },
   };
 }

@@ -1,4 +1,4 @@
-import type { DeadLetter, DeadLetters, LetterChoice, LetterFilter } from "../index.ts";
+import type { DeadLetter, LetterChoice, LetterFilter } from "../index.ts";
 import { showable } from "../support/showable.ts";
 import { type GlobalOptions, withBus } from "./connect.ts";
 import { dataAsText, eventAsJson } from "./event.ts";
@@ -86,16 +86,6 @@ function choiceOf(ids: readonly string[], options: DeadOptions): LetterChoice {
   throw new Failure("USAGE", "Choose the letters: give their ids, --all, or any of --type, --key and --error.");
 }
 
-/** Counts on first use only, since a filter reads every letter. */
-function counterOf(letters: DeadLetters, choice: LetterChoice): () => Promise<number> {
-  let count: Promise<number> | undefined;
-  return async () => {
-    if (Array.isArray(choice)) return choice.length;
-    count ??= letters.count(choice === "all" ? undefined : (choice as LetterFilter));
-    return count;
-  };
-}
-
 const WORDS = { replay: ["Replaying", "Replayed"], drop: ["Dropping", "Dropped"] } as const;
 
 function take(action: keyof typeof WORDS, group: string, ids: readonly string[], options: DeadOptions): Promise<void> {
@@ -104,13 +94,19 @@ function take(action: keyof typeof WORDS, group: string, ids: readonly string[],
   const outcome = (count: number): string => `${did} ${counted(count, "dead letter")} of group "${group}".`;
   return withBus(options, async (bus) => {
     const letters = bus.deadLetters(group);
-    const total = counterOf(letters, choice);
+    let chosen = choice;
+    let size = Array.isArray(choice) ? choice.length : undefined;
+    /** Fixes the choice to the letters that it counts. Only for a question or a bar, since it may read every letter. */
+    const total = async (): Promise<number> => {
+      if (size !== undefined) return size;
+      const filter = filterOf(options);
+      const { count, asOf } = await letters.snapshot(filter);
+      [size, chosen] = [count, { ...filter, asOf }];
+      return count;
+    };
     if (action === "drop") {
       const whose = `of group "${group}" in namespace "${options.namespace}"`;
       await confirm(options, async () => `${counted(await total(), "dead letter")} ${whose} will be deleted for good.`);
-      // Letters may have arrived while the question was open.
-      if (!options.yes && (await counterOf(letters, choice)()) > (await total()))
-        throw new Failure("FAILED", "More dead letters have arrived since the question. Nothing was changed.");
     }
     let done = 0;
     const run = async (advance: (done: number) => void, signal: AbortSignal): Promise<number> => {
@@ -118,7 +114,7 @@ function take(action: keyof typeof WORDS, group: string, ids: readonly string[],
         done = count;
         advance(count);
       };
-      const count = await letters[action](choice, { onProgress, signal });
+      const count = await letters[action](chosen, { onProgress, signal });
       if (signal.aborted) throw new Failure("INTERRUPTED", "Interrupted.");
       return count;
     };

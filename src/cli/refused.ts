@@ -14,9 +14,8 @@ interface RefusedOptions extends GlobalOptions {
 type Choice = string[] | "all";
 
 /** It asks the broker first, so a mistyped namespace is an error and not an empty outbox. */
-async function countRefused(bus: Bus): Promise<number> {
-  const { outbox } = await bus.stats();
-  if (outbox) return outbox.refused;
+async function requireOutbox(bus: Bus): Promise<void> {
+  if ((await bus.stats()).outbox) return;
   throw new Failure("USAGE", "Name the outbox's PostgreSQL database with --store or LANEBUS_STORE_URL.");
 }
 
@@ -26,7 +25,7 @@ function rowOf({ id, refusedAt, event, group = "-", error }: RefusedEvent): stri
 
 export function list(options: ListingOptions): Promise<void> {
   return withBus(options, async (bus) => {
-    await countRefused(bus);
+    await requireOutbox(bus);
     await printListing(options, {
       read: (page) => bus.refused().list(page),
       hasShortPages: true,
@@ -51,7 +50,7 @@ function checkFound(choice: Choice, count: number): void {
 export function replay(ids: readonly string[], options: RefusedOptions): Promise<void> {
   const choice = choiceOf(ids, options);
   return withBus(options, async (bus) => {
-    await countRefused(bus);
+    await requireOutbox(bus);
     const replayed = await bus.refused().replay(choice);
     const outcome = `Put ${counted(replayed, "refused event")} back in the outbox, for a running service to relay.`;
     await printResult(options, { replayed }, outcome);
@@ -62,12 +61,11 @@ export function replay(ids: readonly string[], options: RefusedOptions): Promise
 export function drop(ids: readonly string[], options: RefusedOptions): Promise<void> {
   const choice = choiceOf(ids, options);
   return withBus(options, async (bus) => {
-    const total = await countRefused(bus);
-    const chosen = counted(choice === "all" ? total : choice.length, "refused event");
+    await requireOutbox(bus);
+    const snapshot = choice === "all" ? await bus.refused().snapshot() : undefined;
+    const chosen = counted(snapshot?.count ?? choice.length, "refused event");
     await confirm(options, () => `${chosen} in namespace "${options.namespace}" will be deleted for good.`);
-    if (choice === "all" && !options.yes && (await countRefused(bus)) > total)
-      throw new Failure("FAILED", "More events have been refused since the question. Nothing was changed.");
-    const dropped = await bus.refused().drop(choice);
+    const dropped = await bus.refused().drop(snapshot ?? choice);
     await printResult(options, { dropped }, `Dropped ${counted(dropped, "refused event")}.`);
     checkFound(choice, dropped);
   });

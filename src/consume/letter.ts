@@ -1,7 +1,7 @@
 import { type BusEvent, bareEvent, plainData, readOrUnreadable } from "../event/envelope.ts";
 import { causesOf, isError, messageOf, redact } from "../support/describe.ts";
 import { isWritable } from "../support/showable.ts";
-import type { ParkedMessage, StoredLetter } from "../transport/port.ts";
+import type { RejectedMessage, StoredLetter } from "../transport/port.ts";
 import type { Failure, FailureReason } from "./failure.ts";
 import { externalNoteOf } from "./intake.ts";
 import type { Job } from "./job.ts";
@@ -113,7 +113,7 @@ function eventOf({ id, body }: StoredLetter, { type = "unknown", external }: Par
   return readOrUnreadable(id, type, body);
 }
 
-function parkedNote({ type, source, external, reason, time }: ParkedMessage): LetterNote {
+function rejectedNote({ type, source, external, reason, time }: RejectedMessage): LetterNote {
   return {
     reason: "failed",
     error: { name: "Parked", message: reason },
@@ -126,7 +126,7 @@ function parkedNote({ type, source, external, reason, time }: ParkedMessage): Le
 }
 
 export function readLetter(stored: StoredLetter): { letter: DeadLetter; note: Partial<LetterNote> } {
-  const note = stored.parked ? parkedNote(stored.parked) : readFields(stored.note, LETTER_CHECKS);
+  const note = stored.rejected ? rejectedNote(stored.rejected) : readFields(stored.note, LETTER_CHECKS);
   const letter: DeadLetter = {
     id: stored.id,
     event: eventOf(stored, note),

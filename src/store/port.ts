@@ -56,6 +56,9 @@ export interface Refusal {
   readonly message: string;
 }
 
+/** Ids, all, or those that a snapshot counted. */
+export type RefusedChoice = readonly string[] | "all" | { readonly asOf: string };
+
 export interface RefusedRow extends OutboxRow {
   readonly refusal: Refusal;
   readonly refusedAt: string;
@@ -110,8 +113,9 @@ export interface OutboxTable {
   refuse(id: string, refusal: Refusal): Promise<boolean>;
   /** Oldest first. Large rows make it stop short of `limit`. */
   listRefused(limit: number, after: string | undefined): Promise<RefusedRow[]>;
-  replayRefused(ids: readonly string[] | "all"): Promise<number>;
-  dropRefused(ids: readonly string[] | "all"): Promise<number>;
+  snapshotRefused(): Promise<{ count: number; asOf: string }>;
+  replayRefused(choice: RefusedChoice): Promise<number>;
+  dropRefused(choice: RefusedChoice): Promise<number>;
   stats(): Promise<OutboxStats>;
 }
 

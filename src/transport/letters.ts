@@ -1,36 +1,92 @@
-/** `DeadLetterStore`'s filter, limit and pages, for a broker that can read its letters in order. */
-import type { LetterTest, StoredLetter } from "./port.ts";
+/** Filters, pages and counts dead letters, for any broker that can read them in order. */
+import type { LanebusError } from "../errors.ts";
+import { describe } from "../support/describe.ts";
+import { invalidOption } from "../support/options.ts";
+import { keys } from "./log/keys.ts";
+import type { Ledger } from "./log/ledger.ts";
+import { exclusively } from "./log/mutex.ts";
+import type { DeadLetterStore, LetterQuery, Snapshot, StoredLetter } from "./port.ts";
 
-const PAGE_SIZE = 256;
+export const PAGE_SIZE = 256;
 const PAGE_BYTES = 8 * 1024 * 1024;
 
 type Letters<Letter> = AsyncIterable<Letter> | Iterable<Letter>;
 
-export async function listFrom(
-  letters: Letters<StoredLetter>,
-  limit: number,
-  only: LetterTest | undefined,
-): Promise<StoredLetter[]> {
-  const found: StoredLetter[] = [];
-  for await (const letter of letters) if ((!only || only(letter)) && found.push(letter) === limit) break;
-  return found;
+/** What a broker supplies of a group's dead letters. */
+export interface DeadLetterTable extends Pick<DeadLetterStore, "add"> {
+  /** Oldest first, in bounded memory. It ends even while letters keep coming. `wanted` is a hint for reading ahead. */
+  scan(range: Omit<LetterQuery, "only">, wanted?: number): Letters<StoredLetter>;
+  /** Gets the very objects that `scan` gave, in order. Gives the number that were still there. */
+  remove(letters: readonly StoredLetter[]): Promise<number>;
+  /** Of all the letters. */
+  snapshot(): Promise<Snapshot>;
 }
 
-/** `settle` uses a page and then removes it, and gives the number removed. */
-export async function takeFrom<Letter extends StoredLetter>(
-  letters: Letters<Letter>,
-  only: LetterTest | undefined,
-  settle: (page: Letter[]) => Promise<number>,
-): Promise<number> {
-  let page: Letter[] = [];
+export function invalidAsOf(asOf: string): LanebusError {
+  return invalidOption(`asOf must come from snapshot(), but it is ${describe(asOf)}.`);
+}
+
+/** For an `asOf` that is the last number given out. */
+export function lastNumber(asOf: string): string {
+  if (!/^\d{1,18}$/.test(asOf)) throw invalidAsOf(asOf);
+  return asOf;
+}
+
+export function sizeOf({ body, note }: StoredLetter): number {
+  return body.length + note.length;
+}
+
+export async function* pagesOf<Item>(items: Letters<Item>, size: (item: Item) => number): AsyncGenerator<Item[]> {
+  let page: Item[] = [];
   let bytes = 0;
-  let count = 0;
-  for await (const letter of letters) {
-    if (only && !only(letter)) continue;
-    bytes += letter.body.length + letter.note.length;
-    if (page.push(letter) < PAGE_SIZE && bytes < PAGE_BYTES) continue;
-    count += await settle(page);
+  for await (const item of items) {
+    bytes += size(item);
+    if (page.push(item) < PAGE_SIZE && bytes < PAGE_BYTES) continue;
+    yield page;
     [page, bytes] = [[], 0];
   }
-  return page.length > 0 ? count + (await settle(page)) : count;
+  if (page.length > 0) yield page;
+}
+
+async function* choose(table: DeadLetterTable, query: LetterQuery, wanted?: number): AsyncGenerator<StoredLetter> {
+  const { only } = query;
+  for await (const letter of table.scan(query, only ? undefined : wanted)) if (!only || only(letter)) yield letter;
+}
+
+/** `open` refuses an unknown group. */
+export function letterStore(
+  ledger: Ledger,
+  group: string,
+  open: () => Promise<DeadLetterTable>,
+): Omit<DeadLetterStore, "add"> {
+  return {
+    async list(query, limit): Promise<StoredLetter[]> {
+      const found: StoredLetter[] = [];
+      for await (const letter of choose(await open(), query, limit)) if (found.push(letter) === limit) break;
+      return found;
+    },
+    async snapshot(query): Promise<Snapshot> {
+      const table = await open();
+      if (!query.only && query.asOf === undefined) return table.snapshot();
+      const asOf = query.asOf ?? (await table.snapshot()).asOf;
+      let count = 0;
+      for await (const _ of choose(table, { ...query, asOf })) count++;
+      return { count, asOf };
+    },
+    async take(query, use, stop): Promise<number> {
+      const table = await open();
+      // Before the wait, or this call would take the letters that another has replayed and that have failed again.
+      const asOf = query.asOf ?? (query.ids ? undefined : (await table.snapshot()).asOf);
+      let count = 0;
+      await exclusively(ledger, keys.letters(group), stop, async (checkLease) => {
+        for await (const page of pagesOf(choose(table, { ...query, asOf }), sizeOf)) {
+          if (stop?.aborted) return;
+          checkLease();
+          await use(page);
+          count += await table.remove(page);
+        }
+      });
+      return count;
+    },
+  };
 }

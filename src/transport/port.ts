@@ -261,10 +261,10 @@ export interface StoredLetter {
   readonly body: Body;
   readonly note: string;
   /** In place of the note, for an external message that the broker or other software gave up on. */
-  readonly parked?: ParkedMessage | undefined;
+  readonly rejected?: RejectedMessage | undefined;
 }
 
-export interface ParkedMessage {
+export interface RejectedMessage {
   readonly type: string;
   readonly source: string;
   readonly external: ExternalMessage;
@@ -274,23 +274,35 @@ export interface ParkedMessage {
   readonly time: number;
 }
 
-/** A letter that fails it is passed over, and stays where it is. It never throws. */
-export type LetterTest = (letter: StoredLetter) => boolean;
+/** Chooses the letters that meet every condition, among those that are there at the call. */
+export interface LetterQuery {
+  readonly ids?: readonly string[] | undefined;
+  /** The id of a letter, which need not be there any more. */
+  readonly after?: string | undefined;
+  /** From a snapshot: leaves out the letters that came later. Any other text is `INVALID_OPTION`. */
+  readonly asOf?: string | undefined;
+  /** It never throws. */
+  readonly only?: ((letter: StoredLetter) => boolean) | undefined;
+}
 
+export interface Snapshot {
+  readonly count: number;
+  /** Opaque text that tells what was counted from what comes later. It is good in any process. */
+  readonly asOf: string;
+}
+
+/** An unknown group is `UNKNOWN_GROUP`. Calls that read take as long as they need. */
 export interface DeadLetterStore {
-  /** `delivery` is acked next. A broker that can only park it must see to that instead. */
+  /** `delivery` is acked next. A broker that can only set it aside itself must see to that instead. */
   add(body: Body, note: string, delivery?: Delivery): Promise<void>;
-  /** Oldest first. Changes nothing. An unknown group is `UNKNOWN_GROUP`, here and in `take`. */
-  list(limit: number, after: string | undefined, only?: LetterTest): Promise<StoredLetter[]>;
+  /** Oldest first. */
+  list(query: LetterQuery, limit: number): Promise<StoredLetter[]>;
+  snapshot(query: Pick<LetterQuery, "asOf" | "only">): Promise<Snapshot>;
   /**
-   * Passes the chosen letters to `use` in pages, oldest first, and removes each page once `use` has resolved.
-   * "all" means those that are there at the call. Takes as long as it needs, and gives the count.
+   * Passes letters to `use` in pages, oldest first, removes each page once `use` has resolved, and gives the count.
+   * A group's takes run one at a time, across processes. `stop` ends the wait for that, or the work between two pages.
    */
-  take(
-    ids: readonly string[] | "all",
-    use: (page: StoredLetter[]) => Promise<void>,
-    only?: LetterTest,
-  ): Promise<number>;
+  take(query: LetterQuery, use: (page: StoredLetter[]) => Promise<void>, stop?: AbortSignal): Promise<number>;
 }
 
 /** Durable counts of handler calls that began and never ended. Used only after repeated crashes, so it may be slow. */

@@ -1,8 +1,7 @@
-import { type Bus, type DeadLetters, LanebusError, type LetterChoice, type LetterFilter } from "../index.ts";
-import type { Awaitable } from "../support/async.ts";
+import type { Bus, LetterChoice, LetterFilter } from "../index.ts";
 import { invalidOption } from "../support/options.ts";
 import { presentLetter } from "./present.ts";
-import type { Counted, LetterPage, LetterView, Snapshot } from "./protocol.ts";
+import type { Counted, LetterPage, LetterView, Matches, Snapshot } from "./protocol.ts";
 import { answerWithin, SharedReads } from "./shared-reads.ts";
 
 const STATS_TIME = 5000;
@@ -21,30 +20,15 @@ function filterOf(query: URLSearchParams): LetterFilter {
   return { type, key, error };
 }
 
-/** The bus refuses a filter with no condition, so a request that chooses nothing never takes everything. */
+/** An action takes only what the page has shown or counted. */
 function choiceOf(query: URLSearchParams): LetterChoice {
-  if (query.has("id")) return query.getAll("id");
-  return query.get("all") === "true" ? "all" : filterOf(query);
-}
-
-function countOf(letters: DeadLetters, choice: LetterChoice): Awaitable<number> {
-  return Array.isArray(choice) ? choice.length : letters.count(choice === "all" ? undefined : (choice as LetterFilter));
-}
-
-/** Letters may have arrived while the question was open. */
-async function refuseMoreThan(confirmed: string, letters: DeadLetters, choice: LetterChoice): Promise<void> {
-  if (!/^\d+$/.test(confirmed)) throw invalidOption(`The request's "confirmed" must be a whole number.`);
-  const count = await countOf(letters, choice);
-  if (count <= Number(confirmed)) return;
-  const message = `There are now ${count} ${choice === "all" ? "dead letters" : "matches"}, not ${confirmed}. Nothing was dropped. Look at the new ones first.`;
-  throw new LanebusError("INVALID_STATE", message);
+  return query.has("id") ? query.getAll("id") : { ...filterOf(query), asOf: required(query, "asOf") };
 }
 
 /** What the page asks of the bus. */
 export class Api {
   readonly #bus: Bus;
   readonly #reads = new SharedReads();
-  readonly #changing = new Set<string>();
 
   constructor(bus: Bus) {
     this.#bus = bus;
@@ -66,8 +50,8 @@ export class Api {
     });
   }
 
-  async count(query: URLSearchParams): Promise<Counted> {
-    return { count: await countOf(this.#bus.deadLetters(required(query, "group")), choiceOf(query)) };
+  count(query: URLSearchParams): Promise<Matches> {
+    return this.#bus.deadLetters(required(query, "group")).snapshot(filterOf(query));
   }
 
   async letter(query: URLSearchParams): Promise<LetterView | undefined> {
@@ -76,21 +60,7 @@ export class Api {
   }
 
   async take(action: "replay" | "drop", query: URLSearchParams): Promise<Counted> {
-    const group = required(query, "group");
-    // Two replays at once would each send the same letters.
-    if (this.#changing.has(group)) {
-      throw new LanebusError("INVALID_STATE", `A replay or drop is under way in "${group}". Wait for it to end.`);
-    }
-    this.#changing.add(group);
-    try {
-      const letters = this.#bus.deadLetters(group);
-      const choice = choiceOf(query);
-      const confirmed = query.get("confirmed");
-      if (action === "drop" && confirmed !== null) await refuseMoreThan(confirmed, letters, choice);
-      return { count: await letters[action](choice) };
-    } finally {
-      this.#changing.delete(group);
-      this.#reads.forget();
-    }
+    const letters = this.#bus.deadLetters(required(query, "group"));
+    return { count: await letters[action](choiceOf(query)).finally(() => this.#reads.forget()) };
   }
 }

@@ -34,9 +34,14 @@ export interface LetterPage {
   more: boolean;
 }
 
-/** How many letters match, or were replayed or dropped. */
+/** How many letters were replayed or dropped. */
 export interface Counted {
   count: number;
+}
+
+/** The letters that a question is about. */
+export interface Matches extends Counted {
+  asOf: string;
 }
 
 /** One line of a tail. The first comes once the tail is open. */

@@ -265,13 +265,13 @@ describeWith("nats-server", natsServerPath, "the command", () => {
     };
     expect(await Promise.all([answer("\n"), answer("")])).toEqual([1, 1]);
     expect((await s.service.stats()).groups).toMatchObject([{ dead: 2, bindings: ["*"] }]);
-    expect(await answer("y\n")).toBe(0);
-    await s.untilDead(0);
 
     const asking = await new Run(dropAll, env).untilSays("Go ahead?");
-    await publishSteps(s.service, ["late"], 1);
-    await s.untilDead(1);
-    expect(await asking.finish("y\n")).toMatchObject({ code: 1, stderr: expect.stringContaining("have arrived") });
-    expect(await s.service.deadLetters("g").count()).toBe(1);
+    const letters = s.service.deadLetters("g");
+    await letters.drop((await letters.list({ limit: 1 })).map(({ id }) => id));
+    await publishSteps(s.service, ["late"], 2);
+    await s.untilDead(3);
+    expect(await asking.finish("y\n")).toMatchObject({ code: 0, stdout: 'Dropped 1 dead letter of group "g".\n' });
+    expect((await letters.list()).map(({ event }) => event.key)).toEqual(["late", "late"]);
   });
 });

@@ -4,7 +4,7 @@ import { postgres } from "../../src/transports/postgres/index.ts";
 import { Desk, numbers, usePostgres } from "../store/desk.ts";
 import { postgresPath, sql } from "../support/postgres-server.ts";
 import { describeWith } from "../support/requires.ts";
-import { commandOn, jsonLines } from "./run.ts";
+import { commandOn, jsonLines, Run } from "./run.ts";
 
 describeWith("postgres", postgresPath, "the command and the outbox", () => {
   const db = usePostgres();
@@ -41,6 +41,21 @@ describeWith("postgres", postgresPath, "the command and the outbox", () => {
     await until(() => heard.length === 2);
     expect(numbers(heard)).toEqual([1, 3]);
     expect(await sql(url, "SELECT FROM pg_namespace WHERE nspname = 'lanebus'")).toEqual([]);
+  });
+
+  it.concurrent("drops the refused events that it asked about, and none that was refused later", async () => {
+    const url = await db.server.createDatabase();
+    await using desk = new Desk(url, postgres(url));
+    await refuseThree(desk, { store: undefined });
+    const { env } = commandOn(url, desk.namespace);
+    const terminal = { ...env, NODE_OPTIONS: "--import=data:text/javascript,process.stdin.isTTY=true" };
+    const asking = await new Run(["refused", "drop", "--all"], terminal).untilSays("3 refused events");
+    const refused = desk.bus({ store: undefined }).refused();
+    const [{ id = "" } = {}] = await refused.list();
+    await refused.replay([id]);
+    await until(async () => (await refused.list()).length === 3);
+    expect(await asking.finish("y\n")).toMatchObject({ code: 0, stdout: "Dropped 2 refused events.\n" });
+    expect(await refused.list()).toMatchObject([{ id }]);
   });
 
   it.concurrent("reads large refused events a few at a time, and lists them all", async () => {

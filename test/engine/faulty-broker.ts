@@ -138,8 +138,9 @@ export class Line implements Transport {
         const store = log.deadLetters(group);
         return {
           add: (body, note) => call(() => store.add(body, note)),
-          list: (limit, after) => call(() => store.list(limit, after)),
-          take: (ids, use) => call(() => store.take(ids, use)),
+          snapshot: () => call(() => store.snapshot()),
+          remove: (letters) => call(() => store.remove(letters)),
+          scan: (range) => store.scan(range),
         };
       },
     };

@@ -32,6 +32,22 @@ describe.concurrent.each(MODES)("dead letters of a group that consumes %s", (_, 
     expect([await dead.list(), (await statsOf(bus, GROUP)).dead]).toEqual([[], 0]);
   });
 
+  it("are replayed once by two calls at a time, and dropped only as far as a snapshot", async () => {
+    await using scene = await Scene.set();
+    await scene.write(range(5));
+    const bus = await scene.start(mode, ({ n }) => scene.seen.push(n) && fail());
+    await scene.letters(bus, 5);
+    const dead = bus.deadLetters(GROUP);
+    const counts = await Promise.all([dead.replay("all"), dead.replay("all")]);
+    expect(counts.sort()).toEqual([0, 5]);
+    await scene.letters(bus, 5);
+    expect(scene.seen).toHaveLength(10);
+    const { count, asOf } = await dead.snapshot();
+    await scene.write([5]);
+    await scene.letters(bus, 6);
+    expect([count, await dead.drop({ asOf }), numbersOf(await dead.list())]).toEqual([5, 5, [5]]);
+  });
+
   it("keep the exact text, the metadata and the raw entry, after the original is deleted", async () => {
     await using scene = await Scene.set();
     const text = '{"$type":"T","key":"k","n":1,"price":1.10,"big":12345678901234567890}';

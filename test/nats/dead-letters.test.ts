@@ -1,10 +1,18 @@
 import { expect } from "vitest";
 import { range } from "../../src/testing/conformance/rig.ts";
+import type { DeadLetterTable } from "../../src/transport/letters.ts";
+import type { LetterQuery } from "../../src/transport/port.ts";
 import { NatsLog } from "../../src/transports/nats/log.ts";
 import { resolveOptions } from "../../src/transports/nats/options.ts";
 import { natsServerPath } from "../support/nats-server.ts";
 import { describeWith } from "../support/requires.ts";
 import { onOwnServer } from "./own-server.ts";
+
+async function read(table: DeadLetterTable, range: LetterQuery = {}) {
+  const found = [];
+  for await (const letter of table.scan(range)) found.push(letter);
+  return found;
+}
 
 describeWith("nats-server", natsServerPath, "dead letters on NATS", () => {
   for (const others of [5, 1500]) {
@@ -15,7 +23,7 @@ describeWith("nats-server", natsServerPath, "dead letters on NATS", () => {
         const settings = { namespace: "n", service: "test", partitions: undefined, retention: undefined, report() {} };
         const log = await NatsLog.open(resolveOptions(url), settings);
         const [letters, otherLetters] = [log.deadLetters("g"), log.deadLetters("other")];
-        const ids = async (after?: string) => (await letters.list(10, after)).map(({ id }) => id);
+        const ids = async (after?: string) => (await read(letters, { after })).map(({ id }) => id);
         try {
           for (const n of range(3)) await letters.add(`${n}`, "{}");
           await Promise.all(range(others).map((n) => otherLetters.add(`${n}`, "{}")));
@@ -23,10 +31,10 @@ describeWith("nats-server", natsServerPath, "dead letters on NATS", () => {
             ["1", "2", "3"],
             ["2", "3"],
           ]);
-          for (const id of ["3", "1"]) await letters.take([id], async () => {});
+          for (const id of ["3", "1"]) await letters.remove(await read(letters, { ids: [id] }));
           expect(await ids()).toEqual(["2"]);
-          expect(await letters.take("all", async () => {})).toBe(1);
-          expect(await otherLetters.list(others + 1, undefined)).toHaveLength(others);
+          expect(await letters.remove(await read(letters))).toBe(1);
+          expect(await read(otherLetters)).toHaveLength(others);
         } finally {
           await log.close();
         }

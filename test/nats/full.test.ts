@@ -52,6 +52,17 @@ function fillUntilShut(stage: Stage, publisher: Bus, delay?: number) {
 
 describeWith("nats-server", natsServerPath, "a full NATS server", () => {
   for (const [what, setup] of Object.entries(SMALL)) {
+    onOwnServer(`dead letters that have filled its ${what} can be dropped`, setup, async (stage) => {
+      const letters = (await publisherOn(stage)).deadLetters("g");
+      let count = 0;
+      await withClient(stage.broker.url, async (jsm) => {
+        const add = (size: number) => jsm.jetstream().publish(`lanebus.${stage.namespace}.dead.g`, "x".repeat(size));
+        for (const size of [100_000, 1000, 0]) while (await add(size).catch(() => false)) count++;
+      });
+      expect(count).toBeGreaterThan(50);
+      expect(await letters.drop("all")).toBe(count);
+    });
+
     onOwnServer(`a dead letter at the head of a backlog does not keep its ${what} full`, setup, async (stage) => {
       const publisher = await publisherOn(stage);
       await publisher.publish(Keyed, { key: "k", n: 1 });

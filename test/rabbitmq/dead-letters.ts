@@ -71,6 +71,23 @@ export function describeDeadLetters({ scenario, server }: OnRabbit) {
       expect(await bus.deadLetters("g").list()).toEqual([]);
     });
 
+    scenario("a snapshot leaves out a later dead letter from a host whose clock is behind", async (stage) => {
+      const define = (bus: Bus) => bus.group("g").on(Keyed, () => Promise.reject(new PermanentError("No")));
+      const bus = await stage.instance(define, FEW);
+      await publishSteps(bus, ["k"], 3);
+      await until(async () => (await statsOf(bus, "g")).dead === 3);
+      const letters = bus.deadLetters("g");
+      const { asOf } = await letters.snapshot();
+      const messageId = `${((Date.now() - 60_000) * 1000).toString(36).padStart(11, "0")}-another-host`;
+      await server().withChannel(async (channel) => {
+        const options = { messageId, headers: { "lanebus-note": "{}" } };
+        channel.sendToQueue(new Names(stage.namespace).ofGroup("g", "dead"), Buffer.from("{}"), options);
+        await until(async () => (await letters.count()) === 4);
+      });
+      expect(await letters.drop({ asOf })).toBe(3);
+      expect(await letters.list()).toMatchObject([{ id: messageId }]);
+    });
+
     scenario("the layout and the dead letters are found though the broker counts them as none", async (stage) => {
       const define = (bus: Bus) => bus.group("g").on(Keyed, () => Promise.reject(new PermanentError("No")));
       const consumer = await stage.instance(define, FEW);

@@ -1,5 +1,6 @@
 import { expect } from "vitest";
 import { partitionOf } from "../../src/event/partition.ts";
+import { PermanentError } from "../../src/index.ts";
 import { sleep } from "../../src/support/time.ts";
 import { History } from "../../src/testing/conformance/history.ts";
 import {
@@ -56,6 +57,23 @@ export function crashScenarios(launch: Launch) {
       expect(new Set(workers.slice(0, -1).map((worker) => worker.exit))).toEqual(new Set(["SIGKILL"]));
     });
   }
+
+  scenario("a replay that is killed midway loses nothing, and the next one goes ahead", async (stage) => {
+    const seen = new Set<number>();
+    let broken = true;
+    const bus = await stage.instance((bus) =>
+      bus.group("failing").on(Keyed, ({ n }) => (broken ? Promise.reject(new PermanentError("No")) : seen.add(n))),
+    );
+    await publishSteps(bus, ["k"], 300);
+    await until(async () => (await statsOf(bus, "failing")).dead === 300);
+    broken = false;
+    const worker = await stage.worker();
+    worker.tell({ dieReplaying: "failing" });
+    await worker.until(() => worker.exit === "SIGKILL");
+    const signal = AbortSignal.timeout(TAKEOVER_TIME + SLACK);
+    expect(await bus.deadLetters("failing").replay("all", { signal })).toBe(300);
+    await until(() => seen.size === 300);
+  });
 
   for (const [when, pause] of Object.entries({ "at once": 0, "after the lease": TAKEOVER_TIME })) {
     scenario(`a killed instance's key resumes at its first unfinished event, replaced ${when}`, async (stage) => {

@@ -24,7 +24,8 @@ export interface Plan {
   skew?: number;
 }
 
-export type Command = { publish: Step; options?: PublishOptions } | { stop: number } | { skew: number };
+export type Command =
+  { publish: Step; options?: PublishOptions } | { stop: number } | { skew: number } | { dieReplaying: string };
 
 export interface Report extends Partial<Step> {
   what: "started" | "begin" | "end" | "aborted" | "error" | "publishing" | "published" | "stopping" | "stopped";
@@ -87,6 +88,11 @@ async function obey(command: Command) {
     say("stopping");
     await bus.stop({ timeout: command.stop });
     return say("stopped");
+  }
+  if ("dieReplaying" in command) {
+    // After the first page is sent, and before it is removed.
+    const onProgress = () => process.kill(process.pid, "SIGKILL");
+    return void (await bus.deadLetters(command.dieReplaying).replay("all", { onProgress }));
   }
   const step = command.publish;
   say("publishing", step);

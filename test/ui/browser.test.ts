@@ -148,14 +148,15 @@ describeWith("chromium", chromiumPath, "the dashboard in a browser", () => {
     await until(dead);
     const page = await show(bus, "dead");
     await click(page, "Drop all");
+    await see(page, "Drop all 1 dead letter?");
     await bus.publish(Ticket, { id: "t2" });
     await until(async () => (await dead()) === 2);
     await click(page, "Drop from orders");
-    await see(page, "Nothing was dropped");
-    expect(await dead()).toBe(2);
+    await see(page, "Dropped 1 dead letter.");
+    expect(await bus.deadLetters("orders").list()).toMatchObject([{ event: { key: "t2" } }]);
   });
 
-  it("drops no matches if more have come since it asked", async () => {
+  it("drops only the matches that it asked about", async () => {
     const bus = newBus();
     bus.group("orders").on(Ticket, ({ note }) => Promise.reject(new PermanentError(String(note))));
     await bus.start();
@@ -170,13 +171,8 @@ describeWith("chromium", chromiumPath, "the dashboard in a browser", () => {
     await see(page, "Drop 1 matching dead letter?");
     await add("declined", 2);
     await click(page, "Drop from orders");
-    await see(page, "There are now 2 matches, not 1. Nothing was dropped.");
-    await click(page, "Drop matches");
-    await see(page, "Drop 2 matching dead letters?");
-    await add("sold out", 3);
-    await click(page, "Drop from orders");
-    await see(page, "Dropped 2 dead letters.");
-    expect(await dead()).toBe(1);
+    await see(page, "Dropped 1 dead letter.");
+    expect(await bus.deadLetters("orders").list()).toMatchObject([{ id: "2" }]);
   });
 
   it("pages and searches dead letters, and asks before it drops or replays in bulk", async () => {

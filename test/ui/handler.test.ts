@@ -41,7 +41,7 @@ describe("access", () => {
     const { bus, dead } = await withDeadLetters(1);
     const { get, post } = mount(bus, { authorize: async () => verdict as never });
     const calls = ["", "api=state", "api=tail", "api=letters&group=orders"].map((query) => get(query));
-    const responses = await Promise.all([...calls, post("api=drop&group=orders&all=true")]);
+    const responses = await Promise.all([...calls, post("api=drop&group=orders&asOf=20")]);
     expect(responses.map(({ status }) => status)).toEqual([403, 403, 403, 403, 403]);
     expect(await dead()).toBe(1);
   });
@@ -58,7 +58,7 @@ describe("access", () => {
     const { post, read } = mount(bus, options);
     expect(await read("api=state")).toMatchObject({ readOnly: true, groups: [{ name: "orders", dead: 1 }] });
     for (const action of ["replay", "drop"])
-      expect((await post(`api=${action}&group=orders&all=true`)).status).toBe(403);
+      expect((await post(`api=${action}&group=orders&asOf=20`)).status).toBe(403);
     expect(await dead()).toBe(1);
   });
 
@@ -75,7 +75,7 @@ describe("access", () => {
   ])("answers a drop that has %j with %i", async (headers, status) => {
     const { bus, dead } = await withDeadLetters(1);
     const { post } = mount(bus, { origins: ["http://proxy.test"] });
-    expect((await post("api=drop&group=orders&all=true", headers)).status).toBe(status);
+    expect((await post("api=drop&group=orders&asOf=20", headers)).status).toBe(status);
     expect(await dead()).toBe(status === 200 ? 0 : 1);
   });
 
@@ -93,11 +93,12 @@ describe("access", () => {
 describe("dead letters", () => {
   it.each([
     ["api=drop&group=orders", 400],
-    ["api=drop&group=orders&all=false", 400],
-    ["api=drop&group=orders&key=&error=sold", 400],
-    ["api=drop&group=orders&type=a*b", 400],
-    ["api=drop&all=true", 400],
-    ["api=drop&group=ordres&all=true", 404],
+    ["api=drop&group=orders&error=sold", 400],
+    ["api=drop&group=orders&asOf=now", 400],
+    ["api=drop&group=orders&key=&error=sold&asOf=20", 400],
+    ["api=drop&group=orders&type=a*b&asOf=20", 400],
+    ["api=drop&asOf=20", 400],
+    ["api=drop&group=ordres&asOf=20", 404],
     ["api=constructor", 404],
   ])("drops nothing for %s", async (query, status) => {
     const { bus, dead } = await withDeadLetters(2);
@@ -107,15 +108,15 @@ describe("dead letters", () => {
 
   it("changes nothing on a GET", async () => {
     const { bus, dead } = await withDeadLetters(1);
-    expect((await mount(bus).get("api=drop&group=orders&all=true")).status).toBe(405);
+    expect((await mount(bus).get("api=drop&group=orders&asOf=20")).status).toBe(405);
     expect(await dead()).toBe(1);
   });
 
   it("replays each once when two people ask together", async () => {
     const { bus, handled } = await withDeadLetters(20);
     const { post } = mount(bus);
-    const responses = await Promise.all([0, 1].map(() => post("api=replay&group=orders&all=true")));
-    expect(responses.map(({ status }) => status)).toEqual([200, 409]);
+    const responses = await Promise.all([0, 1].map(() => post("api=replay&group=orders&asOf=20")));
+    expect(await Promise.all(responses.map((each) => each.json()))).toEqual([{ count: 20 }, { count: 0 }]);
     await until(async () => (await bus.stats()).groups[0]?.backlog === 0);
     expect(handled).toHaveLength(20);
   });
@@ -134,12 +135,24 @@ describe("dead letters", () => {
       expect(letters[0].error.stack).toBe(stackWith("app:***"));
   });
 
-  it("drops nothing when there are more letters than were confirmed", async () => {
-    const { bus, dead } = await withDeadLetters(3);
-    const drop = async (confirmed: string) =>
-      (await mount(bus).post(`api=drop&group=orders&all=true&confirmed=${confirmed}`)).status;
-    expect([await drop("2"), await drop("many"), await dead()]).toEqual([409, 400, 3]);
-    expect([await drop("3"), await dead()]).toEqual([200, 0]);
+  it.each(["drop", "replay"])("takes in a %s only what is left of the letters that it counted", async (action) => {
+    const bus = newBus();
+    bus.group("orders").on(Ticket, () => Promise.reject(new PermanentError("sold out")));
+    await bus.start();
+    const letters = bus.deadLetters("orders");
+    const add = async (id: string, total: number) => {
+      await bus.publish(Ticket, { id });
+      await until(async () => (await letters.count()) === total);
+    };
+    const { read, post } = mount(bus);
+    await add("gone", 1);
+    await add("asked", 2);
+    const { count, asOf } = await read("api=count&group=orders");
+    await letters.drop({ key: "gone" });
+    await add("late", 2);
+    const [, late] = await letters.list();
+    expect([count, await (await post(`api=${action}&group=orders&asOf=${asOf}`)).json()]).toEqual([2, { count: 1 }]);
+    expect((await letters.list())[0]).toEqual(late);
   });
 
   it("lists the start of large data, opens all of it, and hides a password in the error", async () => {

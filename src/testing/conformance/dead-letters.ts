@@ -7,6 +7,15 @@ function untilDead(bus: Bus, group: string, count: number): Promise<void> {
   return until(async () => (await statsOf(bus, group)).dead === count);
 }
 
+/** Group "g" fails every event, and notes each that it is given. */
+function failing(seen: number[] = []): (bus: Bus) => unknown {
+  return (bus) =>
+    bus.group("g").on(Keyed, ({ n }) => {
+      seen.push(n);
+      throw new PermanentError(n % 2 ? "odd" : "even");
+    });
+}
+
 export const deadLetters: Cases = {
   async "spent attempts make a dead letter, and the key goes on"(rig) {
     const seen: string[] = [];
@@ -118,5 +127,62 @@ export const deadLetters: Cases = {
     assert.equal(await bus.deadLetters("g").replay("all"), 300);
     await until(() => bus.health().groups[0]?.dead === 600);
     await untilDead(bus, "g", 300);
+  },
+
+  async "an action takes what is left of its snapshot, and no later letter"(rig) {
+    const bus = await rig.instance(failing());
+    const [letters, elsewhere] = [bus.deadLetters("g"), rig.bus().deadLetters("g")];
+    const none = await letters.snapshot();
+    await publishSteps(bus, ["early"], 6);
+    await untilDead(bus, "g", 6);
+    const [all, odd] = [await letters.snapshot(), await letters.snapshot({ error: "odd" })];
+    assert.deepEqual([none.count, all.count, odd.count], [0, 6, 3]);
+    assert.equal(await letters.replay((await letters.list({ limit: 2 })).map(({ id }) => id)), 2);
+    await publishSteps(bus, ["late"], 3);
+    await untilDead(bus, "g", 9);
+    assert.equal(await elsewhere.count({ asOf: all.asOf }), 4);
+    assert.equal(await elsewhere.drop({ asOf: none.asOf }), 0);
+    assert.equal(await elsewhere.replay({ error: "odd", asOf: odd.asOf }), 2);
+    await untilDead(bus, "g", 9);
+    assert.equal(await elsewhere.drop({ asOf: all.asOf }), 2);
+    const left = (await letters.list()).map(({ event }) => `${event.key} ${(event.data as Step).n}`);
+    assert.deepEqual(left.sort(), ["early 1", "early 2", "early 3", "early 5", "late 1", "late 2", "late 3"]);
+    await assert.rejects(letters.drop({ asOf: "yesterday" }), { code: "INVALID_OPTION" });
+  },
+
+  async "replays and drops at once take each letter once between them, though it fails again"(rig) {
+    const seen: number[] = [];
+    const bus = await rig.instance(failing(seen));
+    const other = rig.bus();
+    await publishSteps(bus, ["k"], 300);
+    await untilDead(other, "g", 300);
+    const [here, there] = [bus.deadLetters("g"), other.deadLetters("g")];
+    const sum = (counts: number[]): number => counts.reduce((a, b) => a + b);
+    assert.equal(sum(await Promise.all([here.replay("all"), here.replay("all"), there.replay("all")])), 300);
+    await until(() => seen.length >= 600);
+    await Promise.all([untilSettled(bus, "g"), untilDead(bus, "g", 300)]);
+    assert.deepEqual(seen.slice(300), range(300, 1));
+    const [replayed, dropped] = await Promise.all([here.replay({ error: "odd" }), there.drop("all")]);
+    assert.equal(replayed + dropped, 300);
+    await until(() => seen.length >= 600 + replayed);
+    await Promise.all([untilSettled(bus, "g"), untilDead(bus, "g", replayed)]);
+    assert.equal(seen.length, 600 + replayed);
+  },
+
+  async "the count of dead letters is right while another bus lists them"(rig) {
+    const bus = await rig.instance(failing());
+    await publishSteps(bus, ["a", "b", "c", "d"], 100);
+    await untilDead(bus, "g", 400);
+    const letters = rig.bus().deadLetters("g");
+    const counts = new Set<number>();
+    let lists = 0;
+    const listing = async (): Promise<void> => {
+      for (; lists < 8; lists++) await letters.list({ error: "neither" });
+    };
+    const counting = async (): Promise<void> => {
+      while (lists < 8) counts.add(await bus.deadLetters("g").count()).add((await statsOf(bus, "g")).dead);
+    };
+    await Promise.all([listing().finally(() => (lists = 8)), counting()]);
+    assert.deepEqual([...counts], [400]);
   },
 };

@@ -1,6 +1,7 @@
 import { busStopped, type LanebusError } from "../../errors.ts";
 import { ignore } from "../../support/async.ts";
 import { endsWithin } from "../../support/time.ts";
+import { letterStore } from "../letters.ts";
 import type {
   Batching,
   Body,
@@ -144,12 +145,9 @@ class LogConnection implements Connection {
   }
 
   deadLetters(group: string): DeadLetterStore {
-    const store = this.#log.deadLetters(group);
-    return {
-      add: (body, note) => store.add(body, note),
-      list: (limit, after, only) => this.#registry.get(group).then(() => store.list(limit, after, only)),
-      take: (ids, use, only) => this.#registry.get(group).then(() => store.take(ids, use, only)),
-    };
+    const table = this.#log.deadLetters(group);
+    const store = letterStore(this.#log.ledger, group, () => this.#registry.get(group).then(() => table));
+    return { ...store, add: (body, note) => table.add(body, note) };
   }
 
   starts(group: string): StartCounter {

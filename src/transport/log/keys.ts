@@ -9,5 +9,6 @@ export const keys = {
   report: (roster: string, member: string): string => `${roster}.${escapeName(member)}`,
   checkpoint: (group: string, route: number | "source"): string => `checkpoint.${escapeName(group)}.${route}`,
   floors: (group: string): string => `floors.${escapeName(group)}`,
+  letters: (group: string): string => `letters.${escapeName(group)}`,
   starts: (group: string, id: string): string => `starts.${escapeName(group)}.${id}`,
 };

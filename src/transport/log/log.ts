@@ -2,7 +2,8 @@
  * What a broker that is a log provides. `connectLog` builds the whole transport port on it: groups, leases,
  * rebalancing, checkpoints and retention. The port's rules on errors and waiting hold here too.
  */
-import type { Connection, DeadLetterStore, Delivery, Room, Tenure } from "../port.ts";
+import type { DeadLetterTable } from "../letters.ts";
+import type { Connection, Delivery, Room, Tenure } from "../port.ts";
 import type { Ledger } from "./ledger.ts";
 
 /** Route 0 is the shared one, and route `n + 1` is partition `n`. */
@@ -106,7 +107,7 @@ export interface Log extends Pick<Connection, "maxEventSize" | "batching" | "pro
   /** Refuses a source that does not exist, or that cannot be read in order if `ordered`. */
   source(group: string, name: string, ordered: boolean): Promise<Source>;
   /** Needs no check that the group exists. */
-  deadLetters(group: string): DeadLetterStore;
+  deadLetters(group: string): DeadLetterTable;
   /** Deletes the delayed entries that are addressed to the group. */
   dropDelayed(group: string): Promise<void>;
   census(): Promise<Census>;

@@ -1,5 +1,6 @@
 import { unknownGroup } from "../../errors.ts";
 import { checkSameShape, notBound } from "../errors.ts";
+import { pagesOf, sizeOf } from "../letters.ts";
 import type { GroupSpec } from "../port.ts";
 import { newToken } from "../token.ts";
 import { Definition, type GroupRecord, groupRecord } from "./definition.ts";
@@ -133,9 +134,10 @@ export class Registry {
       await this.queueOf(definition).delete();
       await (await this.sourceOf(record).catch(() => undefined))?.queue.delete();
       await this.#log.dropDelayed(group);
-      await this.#log.deadLetters(group).take("all", async () => {});
+      const letters = this.#log.deadLetters(group);
+      for await (const page of pagesOf(letters.scan({}), sizeOf)) await letters.remove(page);
       const checkpoints = ["source" as const, ...definition.start.keys()].map((route) => keys.checkpoint(group, route));
-      await Promise.all([keys.floors(group), ...checkpoints].map((key) => ledger.remove(key)));
+      await Promise.all([keys.floors(group), keys.letters(group), ...checkpoints].map((key) => ledger.remove(key)));
     }
     await this.#namespace.list(group, false);
     // An instance that started meanwhile has created it again, and found it listed.

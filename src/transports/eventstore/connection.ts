@@ -2,6 +2,7 @@ import { busStopped, LanebusError } from "../../errors.ts";
 import { ignore } from "../../support/async.ts";
 import { after, type Cancel, sleep } from "../../support/time.ts";
 import { asBrokerError, unknownNamespace } from "../../transport/errors.ts";
+import { letterStore } from "../../transport/letters.ts";
 import { startCounter } from "../../transport/log/starts.ts";
 import type {
   Batching,
@@ -143,16 +144,11 @@ export class EventStoreConnection implements Connection {
       return this.#lettersOf(await session.registry.get(group));
     };
     return {
+      ...letterStore(session.ledger, group, letters),
       async add(body, note, delivery): Promise<void> {
-        if (!session.keepsRecords) {
-          (delivery as Pulled).receipt.verdict = "Park";
-          return;
-        }
-        const stream = session.streamOf("dead", await session.registry.get(group));
-        await session.streams.append(stream, [await session.parcels.pack({ type: delivery?.type ?? "", body, note })]);
+        if (session.keepsRecords) return (await letters()).add(body, note, delivery);
+        (delivery as Pulled).receipt.verdict = "Park";
       },
-      list: async (limit, after, only) => (await letters()).list(limit, after, only),
-      take: async (ids, use, only) => (await letters()).take(ids, use, only),
     };
   }
 

@@ -1,9 +1,9 @@
 import { hasCode, type LanebusError } from "../../errors.ts";
 import { fieldsOf } from "../../support/fields.ts";
-import { listFrom, takeFrom } from "../../transport/letters.ts";
+import { type DeadLetterTable, invalidAsOf } from "../../transport/letters.ts";
 import { type RecordKind, readRecord, updateRecord } from "../../transport/log/ledger.ts";
 import { aCount, listOf, objectWith, optional, type Shape, where } from "../../transport/log/shapes.ts";
-import type { LetterTest, StoredLetter } from "../../transport/port.ts";
+import type { Body, Delivery, LetterQuery, Snapshot, StoredLetter } from "../../transport/port.ts";
 import { withBodies } from "./bodies.ts";
 import { externalOf, type FeedEntry, isEvent, LINK_TYPE } from "./entry.ts";
 import { parkedStream } from "./names.ts";
@@ -42,6 +42,10 @@ interface Found extends Place {
   readonly entry: FeedEntry;
 }
 
+interface Letter extends StoredLetter {
+  readonly place: Found;
+}
+
 /** An id holds the time, so that it marks a place among the letters of every shelf. */
 function idOf({ time, shelf, number }: Place): string {
   return `${time}-${shelf}-${number}`;
@@ -65,7 +69,7 @@ function found(shelf: ShelfName, number: number, entry: FeedEntry): Found {
 }
 
 /** A group's dead letters. The server's `replayParked` is never called: it takes all or none, and can lose an event. */
-export class Letters {
+export class Letters implements DeadLetterTable {
   readonly #session: Session;
   readonly #record: GroupRecord;
   readonly #onHidden: (error: LanebusError) => void;
@@ -77,33 +81,50 @@ export class Letters {
     this.#onHidden = onHidden;
   }
 
-  async count(): Promise<number> {
-    let count = 0;
-    for (const shelf of await this.#shelves())
-      count += countOutside(shelf.removed, await this.#first(shelf), shelf.end);
-    return count;
+  async add(body: Body, note: string, delivery?: Delivery): Promise<void> {
+    const session = this.#session;
+    const event = await session.parcels.pack({ type: delivery?.type ?? "", body, note });
+    await session.streams.append(session.streamOf("dead", this.#record), [event]);
   }
 
-  async list(limit: number, afterId: string | undefined, only?: LetterTest): Promise<StoredLetter[]> {
+  async *scan({ ids, after: afterId, asOf }: LetterQuery): AsyncGenerator<Letter> {
     const after = afterId === undefined ? undefined : placeOf(afterId);
-    if (afterId !== undefined && !after) return [];
-    return listFrom(this.#openAll(this.#merge(await this.#shelves(), after)), limit, only);
+    if (afterId !== undefined && !after) return;
+    const shelves = (await this.#shelves()).map((shelf) => ({
+      ...shelf,
+      end: asOf === undefined ? shelf.end : Math.min(shelf.end, this.#endIn(asOf, shelf.name)),
+    }));
+    for await (const place of ids ? this.#pick(shelves, ids) : this.#merge(shelves, after))
+      yield { ...(await this.#open(place)), place };
   }
 
-  async take(
-    ids: readonly string[] | "all",
-    use: (page: StoredLetter[]) => Promise<void>,
-    only?: LetterTest,
-  ): Promise<number> {
-    const shelves = await this.#shelves();
-    const chosen = ids === "all" ? this.#merge(shelves, undefined) : this.#pick(shelves, ids);
-    const count = await takeFrom(this.#openAll(chosen), only, async (page) => {
-      await use(page);
-      await this.#remove(page.map(({ place }) => place));
-      return page.length;
+  async remove(letters: readonly Letter[]): Promise<number> {
+    const { ledger, parcels } = this.#session;
+    const places = letters.map(({ place }) => place);
+    await updateRecord(ledger, this.#session.keyOf("removed", this.#record), REMOVED, (removed = {}) => {
+      for (const { shelf, number } of places) removed[shelf] = union(removed[shelf] ?? [], [[number, number + 1]]);
+      return removed;
     });
-    if (count > 0) await this.#trim();
-    return count;
+    for (const { shelf, entry } of places) if (shelf !== "parked") await parcels.discard(entry);
+    await this.#trim();
+    return letters.length;
+  }
+
+  async snapshot(): Promise<Snapshot> {
+    const asOf = new URLSearchParams({ of: this.#record.incarnation });
+    let count = 0;
+    for (const shelf of await this.#shelves()) {
+      count += countOutside(shelf.removed, await this.#first(shelf), shelf.end);
+      asOf.set(shelf.name, String(shelf.end));
+    }
+    return { count, asOf: String(asOf) };
+  }
+
+  /** A group that was deleted and created again numbers its letters anew. */
+  #endIn(asOf: string, shelf: ShelfName): number {
+    const ends = new URLSearchParams(asOf);
+    if (!ends.has("of")) throw invalidAsOf(asOf);
+    return (ends.get("of") === this.#record.incarnation && Number(ends.get(shelf))) || 0;
   }
 
   async #shelves(): Promise<Shelf[]> {
@@ -169,10 +190,6 @@ export class Letters {
     }
   }
 
-  async *#openAll(places: AsyncIterable<Found>): AsyncGenerator<StoredLetter & { place: Found }> {
-    for await (const place of places) yield { ...(await this.#open(place)), place };
-  }
-
   async #open(letter: Found): Promise<StoredLetter> {
     const { parcels, streams } = this.#session;
     const { entry, time } = letter;
@@ -181,24 +198,15 @@ export class Letters {
       const { body, note = "" } = await parcels.unpack(entry);
       return { id, body, note };
     }
-    const parked = { source: this.#record.external, time, reason: String(parkingOf(entry).reason ?? "Parked") };
+    const rejected = { source: this.#record.external, time, reason: String(parkingOf(entry).reason ?? "Parked") };
     const [event] = await withBodies(streams, [entry]);
     if (event) {
       const body = event.bytes ?? event.data ?? "";
-      return { id, body, note: "", parked: { ...parked, type: event.eventType, external: externalOf(event) } };
+      return { id, body, note: "", rejected: { ...rejected, type: event.eventType, external: externalOf(event) } };
     }
     const external = { id: entry.title, metadata: {}, origin: () => JSON.stringify(entry) };
     const reason = "The parked event has since been deleted.";
-    return { id, body: "", note: "", parked: { ...parked, reason, type: LINK_TYPE, external } };
-  }
-
-  async #remove(letters: readonly Found[]): Promise<void> {
-    const { ledger, parcels } = this.#session;
-    await updateRecord(ledger, this.#session.keyOf("removed", this.#record), REMOVED, (removed = {}) => {
-      for (const { shelf, number } of letters) removed[shelf] = union(removed[shelf] ?? [], [[number, number + 1]]);
-      return removed;
-    });
-    for (const { shelf, entry } of letters) if (shelf !== "parked") await parcels.discard(entry);
+    return { id, body: "", note: "", rejected: { ...rejected, reason, type: LINK_TYPE, external } };
   }
 
   /** Lets the server forget the removed letters at the start of each shelf, so that its own tools agree. */

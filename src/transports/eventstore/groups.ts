@@ -1,6 +1,7 @@
 import { hasCode, LanebusError } from "../../errors.ts";
 import { unsupported } from "../../transport/errors.ts";
 import { type CheckpointPlace, readCheckpoint } from "../../transport/log/checkpoint.ts";
+import { keys } from "../../transport/log/keys.ts";
 import { readInstances } from "../../transport/log/report-poster.ts";
 import type { GroupSpec, GroupStats } from "../../transport/port.ts";
 import type { Letters } from "./dead-letters.ts";
@@ -66,7 +67,7 @@ export class Groups {
       await session.parcels.discardIn(session.streamOf(what, record));
       await session.streams.delete(session.streamOf(what, record));
     }
-    await session.ledger.remove(session.keyOf("removed", record));
+    for (const key of [session.keyOf("removed", record), keys.letters(name)]) await session.ledger.remove(key);
     for (const route of ["source", 0] as const) await session.ledger.remove(session.checkpointOf(record, route).key);
   }
 
@@ -76,7 +77,9 @@ export class Groups {
     const { source, replays } = session.subscriptionsOf(record);
     const [{ instances, reports }, dead, ...backlogs] = await Promise.all([
       readInstances(session.reportStore, session.rosterLedger(record), name),
-      session.keepsRecords ? letters.count() : source?.info().then((info) => info?.parkedMessageCount),
+      session.keepsRecords
+        ? letters.snapshot().then(({ count }) => count)
+        : source?.info().then((info) => info?.parkedMessageCount),
       ...(source
         ? [this.#unsettled(source, record.start), replays ? this.#unsettled(replays, 0) : 0]
         : [

@@ -1,7 +1,7 @@
-import { listFrom, takeFrom } from "../../transport/letters.ts";
-import type { Body, DeadLetterStore, LetterTest, StoredLetter } from "../../transport/port.ts";
+import { type DeadLetterTable, lastNumber } from "../../transport/letters.ts";
+import type { Body, LetterQuery, Snapshot, StoredLetter } from "../../transport/port.ts";
 
-export class MemoryDeadLetters implements DeadLetterStore {
+export class MemoryDeadLetters implements DeadLetterTable {
   readonly #letters = new Map<string, StoredLetter>();
   #added = 0;
 
@@ -14,26 +14,20 @@ export class MemoryDeadLetters implements DeadLetterStore {
     this.#letters.set(id, { id, body, note });
   }
 
-  list(limit: number, after: string | undefined, only?: LetterTest): Promise<StoredLetter[]> {
-    return listFrom(this.#pick([...this.#letters.keys()].filter((id) => Number(id) > Number(after ?? 0))), limit, only);
-  }
-
-  take(
-    ids: readonly string[] | "all",
-    use: (page: StoredLetter[]) => Promise<void>,
-    only?: LetterTest,
-  ): Promise<number> {
-    const chosen = ids === "all" ? [...this.#letters.keys()] : ids.toSorted((a, b) => Number(a) - Number(b));
-    return takeFrom(this.#pick(chosen), only, async (page) => {
-      await use(page);
-      return page.filter(({ id }) => this.#letters.delete(id)).length;
-    });
-  }
-
-  *#pick(ids: readonly string[]): Generator<StoredLetter> {
-    for (const id of ids) {
+  *scan({ ids, after = "0", asOf = String(this.#added) }: LetterQuery): Generator<StoredLetter> {
+    const last = Number(lastNumber(asOf));
+    for (const id of ids?.toSorted((a, b) => Number(a) - Number(b)) ?? this.#letters.keys()) {
       const letter = this.#letters.get(id);
-      if (letter) yield letter;
+      if (letter && Number(id) > last) return;
+      if (letter && Number(id) > Number(after)) yield letter;
     }
+  }
+
+  async remove(letters: readonly StoredLetter[]): Promise<number> {
+    return letters.filter(({ id }) => this.#letters.delete(id)).length;
+  }
+
+  async snapshot(): Promise<Snapshot> {
+    return { count: this.size, asOf: String(this.#added) };
   }
 }

@@ -1,7 +1,7 @@
 import type { StoredMsg } from "@nats-io/jetstream";
-import { listFrom, takeFrom } from "../../transport/letters.ts";
+import { type DeadLetterTable, lastNumber } from "../../transport/letters.ts";
 import { escapeName } from "../../transport/names.ts";
-import type { Body, DeadLetterStore, LetterTest, StoredLetter } from "../../transport/port.ts";
+import type { Body, LetterQuery, Snapshot, StoredLetter } from "../../transport/port.ts";
 import { fromStored } from "./entry.ts";
 import { Header, type Names } from "./names.ts";
 import { type Head, isSplit, type Parts } from "./parts.ts";
@@ -21,7 +21,7 @@ interface Letter extends StoredLetter {
 }
 
 /** A group's dead letters are the messages on its subject, and a letter's id is its sequence. */
-export class NatsDeadLetters implements DeadLetterStore {
+export class NatsDeadLetters implements DeadLetterTable {
   readonly #streams: Streams;
   readonly #writer: Writer;
   readonly #subject: string;
@@ -45,21 +45,32 @@ export class NatsDeadLetters implements DeadLetterStore {
     });
   }
 
-  list(limit: number, after: string | undefined, only?: LetterTest): Promise<StoredLetter[]> {
+  /** Passes over a split letter that another call has taken meanwhile. */
+  async *scan({ ids, after, asOf }: LetterQuery): AsyncGenerator<Letter> {
     const start = after === undefined ? 0 : (sequenceOf(after) ?? Infinity);
-    return listFrom(this.#open(this.#scan(start)), limit, only);
+    const last = asOf === undefined ? Infinity : Number(lastNumber(asOf));
+    const messages = ids ? this.#pick(ids.flatMap((id) => sequenceOf(id) ?? [])) : this.#scan(start);
+    for await (const { sequence, message: head } of messages) {
+      if (sequence > last) return;
+      const whole = isSplit(head)
+        ? await this.#parts.join(head)
+        : { body: head.data, note: head.headers?.get(Header.note) ?? "" };
+      if (whole) yield { id: String(sequence), ...whole, head };
+    }
   }
 
-  async take(
-    ids: readonly string[] | "all",
-    use: (page: StoredLetter[]) => Promise<void>,
-    only?: LetterTest,
-  ): Promise<number> {
-    const messages = ids === "all" ? this.#scan(0) : this.#pick(ids.flatMap((id) => sequenceOf(id) ?? []));
-    return takeFrom(this.#open(messages), only, async (page) => {
-      await use(page);
-      return (await Promise.all(page.map((letter) => this.#remove(letter)))).filter(Boolean).length;
-    });
+  async remove(letters: readonly Letter[]): Promise<number> {
+    const remove = async ({ id, head }: Letter): Promise<boolean> => {
+      const removed = await this.#streams.delete("dead", Number(id));
+      await this.#parts.removeRest(head);
+      return removed;
+    };
+    return (await Promise.all(letters.map(remove))).filter(Boolean).length;
+  }
+
+  async snapshot(): Promise<Snapshot> {
+    const { subjects, last_seq } = (await this.#streams.info("dead", this.#subject)).state;
+    return { count: subjects?.[this.#subject] ?? 0, asOf: String(last_seq) };
   }
 
   /** The group's letters after a sequence, as far as those that are there now. */
@@ -97,22 +108,6 @@ export class NatsDeadLetters implements DeadLetterStore {
       const stored = await this.#streams.get("dead", { seq });
       if (stored?.subject === this.#subject) yield sequenced(stored);
     }
-  }
-
-  /** Passes over a split letter that another call has taken meanwhile. */
-  async *#open(messages: AsyncIterable<Sequenced>): AsyncGenerator<Letter> {
-    for await (const { sequence, message: head } of messages) {
-      const whole = isSplit(head)
-        ? await this.#parts.join(head)
-        : { body: head.data, note: head.headers?.get(Header.note) ?? "" };
-      if (whole) yield { id: String(sequence), ...whole, head };
-    }
-  }
-
-  async #remove({ id, head }: Letter): Promise<boolean> {
-    const removed = await this.#streams.delete("dead", Number(id));
-    await this.#parts.removeRest(head);
-    return removed;
   }
 }
 

@@ -1,6 +1,7 @@
 import { LanebusError } from "../../errors.ts";
 import { ignore, singleFlight } from "../../support/async.ts";
 import { together } from "../../transport/duty.ts";
+import type { DeadLetterTable } from "../../transport/letters.ts";
 import {
   type Census,
   type Log,
@@ -12,14 +13,7 @@ import {
   type Track,
   type TrimPolicy,
 } from "../../transport/log/log.ts";
-import {
-  type Batching,
-  type DeadLetterStore,
-  MAX_NOTE_SIZE,
-  type OpenSettings,
-  type Outgoing,
-  type Tenure,
-} from "../../transport/port.ts";
+import { type Batching, MAX_NOTE_SIZE, type OpenSettings, type Outgoing, type Tenure } from "../../transport/port.ts";
 import { takeCensus } from "./census.ts";
 import { NatsDeadLetters } from "./dead-letters.ts";
 import { dropDelayed } from "./delays.ts";
@@ -123,7 +117,7 @@ export class NatsLog implements Log {
     return NatsSource.find(this.#session, subject, this.#names.consumer(group), ordered);
   }
 
-  deadLetters(group: string): DeadLetterStore {
+  deadLetters(group: string): DeadLetterTable {
     return new NatsDeadLetters(this.#names, this.#streams, this.#writer, this.#parts, this.#reserve, group);
   }
 

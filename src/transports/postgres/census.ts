@@ -3,7 +3,7 @@ import type { Census } from "../../transport/log/log.ts";
 import type { Database } from "./database.ts";
 
 /** Counting a backlog reads all of it. */
-const COUNT_TIMEOUT = 60_000;
+export const COUNT_TIMEOUT = 60_000;
 
 type Tally = [type: string, recipient: string | null, count: string];
 

@@ -1,17 +1,19 @@
-import { listFrom, takeFrom } from "../../transport/letters.ts";
-import type { Body, DeadLetterStore, LetterTest, StoredLetter } from "../../transport/port.ts";
+import { type DeadLetterTable, lastNumber, PAGE_SIZE } from "../../transport/letters.ts";
+import type { Body, LetterQuery, Snapshot, StoredLetter } from "../../transport/port.ts";
+import { COUNT_TIMEOUT } from "./census.ts";
 import type { Database } from "./database.ts";
 import { MAX_READ_BYTES } from "./entry.ts";
 
-const PAGE_SIZE = 256;
 const OF_GROUP = "namespace = $1 AND group_name = $2";
+/** Ids can commit out of order. Inserts share this lock, so that a snapshot can wait for those below its last id. */
+const LOCK = "hashtext('lanebus.dead_letters'), hashtext($1::text || '/' || $2::text)";
 
 /** Anything else is no letter's id, and would be an error as a `bigint`. */
 function isId(text: string): boolean {
   return /^\d{1,18}$/.test(text);
 }
 
-export class PostgresDeadLetters implements DeadLetterStore {
+export class PostgresDeadLetters implements DeadLetterTable {
   readonly #database: Database;
   readonly #table: string;
   readonly #group: string;
@@ -23,44 +25,42 @@ export class PostgresDeadLetters implements DeadLetterStore {
   }
 
   async add(body: Body, note: string): Promise<void> {
-    const text = `INSERT INTO ${this.#table} (namespace, group_name, note, body) VALUES ($1, $2, $3, $4)`;
+    const text = `INSERT INTO ${this.#table} (namespace, group_name, note, body)
+      SELECT $1::text, $2::text, $3::text, $4::bytea FROM pg_advisory_xact_lock_shared(${LOCK})`;
     await this.#database.query(text, [this.#group, note, Buffer.from(body)]);
   }
 
-  async list(limit: number, after = "0", only?: LetterTest): Promise<StoredLetter[]> {
-    return isId(after) ? listFrom(this.#scan(after, only ? PAGE_SIZE : limit, "true", []), limit, only) : [];
-  }
-
-  async take(
-    ids: readonly string[] | "all",
-    use: (page: StoredLetter[]) => Promise<void>,
-    only?: LetterTest,
-  ): Promise<number> {
-    const [chosen, value] = ids === "all" ? ["id <= $5", await this.#lastId()] : ["id = ANY ($5)", ids.filter(isId)];
-    return takeFrom(this.#scan("0", PAGE_SIZE, chosen, [value]), only, async (page) => {
-      const taken = page.map(({ id }) => id);
-      await use(page);
-      // After a burst the statistics are stale, and without the range each page would scan all the group's letters.
-      const text = `DELETE FROM ${this.#table} WHERE ${OF_GROUP} AND id = ANY ($3) AND id BETWEEN $4 AND $5`;
-      await this.#database.query(text, [this.#group, taken, taken[0], taken.at(-1)]);
-      return taken.length;
-    });
-  }
-
-  async #lastId(): Promise<string | undefined> {
-    return (await this.#database.query(`SELECT max(id) FROM ${this.#table} WHERE ${OF_GROUP}`, [this.#group]))[0]?.[0];
-  }
-
-  async *#scan(start: string, pageSize: number, chosen: string, values: unknown[]): AsyncGenerator<StoredLetter> {
+  async *scan({ ids, after = "0", asOf }: LetterQuery, wanted: number = PAGE_SIZE): AsyncGenerator<StoredLetter> {
+    const last = lastNumber(asOf ?? (await this.#lastId()));
     const text = `SELECT id, note, encode(body, 'hex') FROM (
         SELECT *, sum(length(body)) OVER (ORDER BY id ROWS UNBOUNDED PRECEDING) - length(body) AS before
-        FROM ${this.#table} WHERE ${OF_GROUP} AND id > $3 AND ${chosen} ORDER BY id LIMIT $4
+        FROM ${this.#table} WHERE ${OF_GROUP} AND id > $3 AND id <= $4 ${ids ? "AND id = ANY ($6)" : ""}
+        ORDER BY id LIMIT $5
       ) page WHERE before < ${MAX_READ_BYTES} ORDER BY id`;
-    for (let after: string | undefined = start; after !== undefined; ) {
-      const all: unknown[] = [this.#group, after, Math.min(pageSize, PAGE_SIZE), ...values];
-      const rows = await this.#database.query<[string, string, string]>(text, all);
+    const values = [last, Math.min(wanted, PAGE_SIZE), ...(ids ? [ids.filter(isId)] : [])];
+    for (let from = after; isId(from); ) {
+      const rows = await this.#database.query<[string, string, string]>(text, [this.#group, from, ...values]);
       for (const [id, note, body] of rows) yield { id, note, body: Buffer.from(body, "hex") };
-      after = rows.at(-1)?.[0];
+      from = rows.at(-1)?.[0] ?? "";
     }
+  }
+
+  async remove(letters: readonly StoredLetter[]): Promise<number> {
+    const ids = letters.map(({ id }) => id);
+    // After a burst the statistics are stale, and without the range each page would scan all the group's letters.
+    const text = `DELETE FROM ${this.#table} WHERE ${OF_GROUP} AND id = ANY ($3) AND id BETWEEN $4 AND $5 RETURNING id`;
+    return (await this.#database.query(text, [this.#group, ids, ids[0], ids.at(-1)])).length;
+  }
+
+  async snapshot(): Promise<Snapshot> {
+    const asOf = await this.#lastId();
+    await this.#database.query(`SELECT pg_advisory_xact_lock(${LOCK})`, [this.#group]);
+    const text = `SELECT count(*) FROM ${this.#table} WHERE ${OF_GROUP} AND id <= $3`;
+    return { count: Number((await this.#database.query(text, [this.#group, asOf], COUNT_TIMEOUT))[0]?.[0]), asOf };
+  }
+
+  async #lastId(): Promise<string> {
+    const text = `SELECT max(id) FROM ${this.#table} WHERE ${OF_GROUP}`;
+    return (await this.#database.query(text, [this.#group]))[0]?.[0] ?? "0";
   }
 }

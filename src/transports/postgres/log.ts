@@ -1,5 +1,6 @@
 import { after, type Cancel } from "../../support/time.ts";
 import { unknownNamespace, unsupported } from "../../transport/errors.ts";
+import type { DeadLetterTable } from "../../transport/letters.ts";
 import {
   type Census,
   type Log,
@@ -9,7 +10,7 @@ import {
   type Track,
   type TrimPolicy,
 } from "../../transport/log/log.ts";
-import type { Batching, DeadLetterStore, OpenSettings, Outgoing, Tenure } from "../../transport/port.ts";
+import type { Batching, OpenSettings, Outgoing, Tenure } from "../../transport/port.ts";
 import { Appender } from "./appender.ts";
 import { censusOf } from "./census.ts";
 import { Database } from "./database.ts";
@@ -84,7 +85,7 @@ export class PostgresLog implements Log {
     throw unsupported("PostgreSQL", "external groups", "Give the group the transport that the other software uses.");
   }
 
-  deadLetters(group: string): DeadLetterStore {
+  deadLetters(group: string): DeadLetterTable {
     return new PostgresDeadLetters(this.#database, group);
   }
 

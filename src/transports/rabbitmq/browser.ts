@@ -29,6 +29,10 @@ export class Browser {
   readonly #wires: Wire[] = [];
   readonly #acked = new Set<Wire>();
   #onDelivery: (message: Message, handle: Handle) => void = ignore;
+  /** The queue's length when the visit began. */
+  #total: Promise<number> | undefined;
+  #held = 0;
+  #removed = 0;
 
   private constructor(line: Line, main: Wire, queue: string) {
     this.#line = line;
@@ -44,9 +48,17 @@ export class Browser {
     });
   }
 
+  /** With the messages that it holds. Until it has them all, some are on their way, so it counts as at the start. */
+  async count(): Promise<number> {
+    const total = await this.#length();
+    if (this.#held + this.#removed < total) return total - this.#removed;
+    const { messageCount } = await this.#main.race(this.#main.channel.checkQueue(this.#queue));
+    return this.#wires.length > 0 ? messageCount + this.#held : total - this.#removed;
+  }
+
   /** Shows every message that is there now, in no known order. */
   async visitAll(visit: (message: Message, handle: Handle) => void): Promise<void> {
-    const total = (await awaitVacancy(this.#main, this.#queue)) || (await this.#recount());
+    const total = await this.#length();
     const share = Math.min(Math.max(Math.ceil(total / CHANNELS), LEAST_PER_CHANNEL), MAX_PREFETCH);
     for (let left = total; left > 0; left -= share) {
       const wire = await this.#addWire();
@@ -64,13 +76,24 @@ export class Browser {
    */
   fetch(handles: readonly Handle[], accept: (message: Message, handle: Handle) => boolean): Promise<void> {
     for (const handle of handles) this.#wireOf(handle).channel.nack(tagged(handle % TAGS));
-    return this.#receive(handles.length, (message, handle) => message.fields.redelivered && accept(message, handle));
+    return this.#receive(handles.length, (message, handle) => {
+      const isBack = message.fields.redelivered && accept(message, handle);
+      if (isBack) this.#held--;
+      return isBack;
+    });
   }
 
   remove(handle: Handle): void {
     const wire = this.#wireOf(handle);
     wire.channel.ack(tagged(handle % TAGS));
     this.#acked.add(wire);
+    this.#held--;
+    this.#removed++;
+  }
+
+  #length(): Promise<number> {
+    this.#total ??= awaitVacancy(this.#main, this.#queue).then((length) => length || this.#recount());
+    return this.#total;
   }
 
   #wireOf(handle: Handle): Wire {
@@ -81,7 +104,10 @@ export class Browser {
   async #addWire(): Promise<Wire> {
     const wire = await this.#line.open();
     const base = (this.#wires.push(wire) - 1) * TAGS;
-    wire.onDelivery = (message): void => this.#onDelivery(message, base + message.fields.deliveryTag);
+    wire.onDelivery = (message): void => {
+      this.#held++;
+      this.#onDelivery(message, base + message.fields.deliveryTag);
+    };
     onAbort(this.#main.ended, () => void wire.close());
     onAbort(wire.ended, () => {
       if (this.#wires.length > 0) void this.#main.close(wire.ended.reason as LanebusError);

@@ -1,6 +1,6 @@
 import type { Message } from "amqplib";
 import type { LanebusError } from "../../errors.ts";
-import { ignore, onAbort } from "../../support/async.ts";
+import { Bell, ignore, onAbort } from "../../support/async.ts";
 import { endsWithin, sleep } from "../../support/time.ts";
 import { newToken } from "../../transport/token.ts";
 import { translate } from "./errors.ts";
@@ -25,6 +25,45 @@ export async function listenTo({ names }: Access, { channel }: Wire, keys: reado
 /** For news that only saves time, so its loss is no fault. */
 export async function tell({ names, outlet }: Access, key: string, value: unknown): Promise<void> {
   await endsWithin(TELLING_TIME, outlet.sendJson(names.control, key, value, { persistent: false }));
+}
+
+/** Puts a question to whoever listens on `key`, and passes on the answers until `hear` is true or the time is up. */
+export function ask<Answer>(
+  access: Access,
+  key: string,
+  time: number,
+  hear: (answer: Answer) => boolean,
+): Promise<void> {
+  const asking = access.line.use(async (wire) => {
+    const replyKey = `census/${newToken()}`;
+    const complete = new Bell();
+    wire.onDelivery = ({ content }): void => {
+      if (hear(JSON.parse(content.toString()))) complete.ring();
+    };
+    await listenTo(access, wire, [replyKey]);
+    const answered = wire.race(complete.wait()).catch(ignore);
+    await access.outlet.sendJson(access.names.control, key, replyKey, { persistent: false });
+    await endsWithin(time, answered);
+  });
+  return asking.catch(ignore);
+}
+
+/** Answers `ask` on `key`, through a private queue that the wire consumes already. */
+export async function answer(
+  access: Access,
+  wire: Wire,
+  queue: string,
+  key: string,
+  compose: () => Promise<unknown>,
+): Promise<void> {
+  wire.onDelivery = (message): void => {
+    if (wire.ended.aborted) return;
+    wire.channel.ack(message);
+    compose()
+      .then((value) => tell(access, JSON.parse(message.content.toString()), value))
+      .catch(ignore);
+  };
+  await wire.channel.bindQueue(queue, access.names.control, key);
 }
 
 interface ControlHandlers {

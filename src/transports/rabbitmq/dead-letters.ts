@@ -1,32 +1,22 @@
 import type { Message } from "amqplib";
 import { type LanebusError, unknownGroup } from "../../errors.ts";
-import type { Body, DeadLetterStore, LetterTest, StoredLetter } from "../../transport/port.ts";
-import { newToken } from "../../transport/token.ts";
+import { pagesOf, sizeOf } from "../../transport/letters.ts";
+import type { Body, DeadLetterStore, LetterQuery, Snapshot, StoredLetter } from "../../transport/port.ts";
 import { Browser, type Handle } from "./browser.ts";
 import type { Clock } from "./clock.ts";
+import { answer } from "./control.ts";
 import { hasReply, Reply, resourceLost } from "./errors.ts";
-import { withLock } from "./lock.ts";
+import { newId, stampOf, Watermark } from "./letter-ids.ts";
+import { awaitLock, unlock, withLock } from "./lock.ts";
 import { digestOf, OwnDelivery, pack } from "./message.ts";
 import { groupKey } from "./names.ts";
 import type { Access } from "./record-queue.ts";
 import type { Registry } from "./registry.ts";
 
-const PAGE_SIZE = 512;
-const PAGE_BYTES = 8 * 1024 * 1024;
+/** The most letters that one reading of the queue puts in order. Each costs about 150 bytes meanwhile. */
+const ROUND_SIZE = 200_000;
 
-let lastStamp = 0;
-
-/** Ids sort by age, since the queue itself does not keep its order. */
-function newId(now: number): string {
-  lastStamp = Math.max(lastStamp + 1, Math.floor(now) * 1000);
-  return `${lastStamp.toString(36).padStart(11, "0")}-${newToken()}`;
-}
-
-function stampOf({ id }: StoredLetter): number {
-  return Number.parseInt(id, 36) || 0;
-}
-
-function byAge(a: StoredLetter, b: StoredLetter): number {
+function byAge(a: { id: string }, b: { id: string }): number {
   return a.id < b.id ? -1 : a.id > b.id ? 1 : 0;
 }
 
@@ -35,36 +25,31 @@ function letterOf(message: Message): StoredLetter {
   return { id: (note && message.properties.messageId) || `00-${digestOf(body)}`, body, note };
 }
 
-/** A small body is a view of a whole chunk that was read from the socket. */
-function copyOf(letter: StoredLetter): StoredLetter {
-  return { ...letter, body: Buffer.from(letter.body) };
+function testOf({ ids, after = "", asOf, only }: LetterQuery): (letter: StoredLetter) => boolean {
+  const named = ids && new Set(ids);
+  const mark = asOf === undefined ? undefined : Watermark.parse(asOf);
+  return (letter) =>
+    letter.id > after &&
+    named?.has(letter.id) !== false &&
+    mark?.covers(letter.id) !== false &&
+    only?.(letter) !== false;
 }
 
-/** Three numbers for each chosen letter: all that is needed to fetch them in pages, oldest first. */
-class Catalogue {
-  readonly #stamps: number[] = [];
-  readonly #sizes: number[] = [];
-  readonly #handles: Handle[] = [];
-
-  add(letter: StoredLetter, handle: Handle): void {
-    this.#stamps.push(stampOf(letter));
-    this.#sizes.push(letter.body.length + letter.note.length);
-    this.#handles.push(handle);
-  }
-
-  *pages(): Generator<Handle[]> {
-    const stamps = this.#stamps;
-    const order = Uint32Array.from(stamps.keys()).sort((a, b) => (stamps[a] as number) - (stamps[b] as number));
-    let page: Handle[] = [];
-    let bytes = 0;
-    for (const index of order) {
-      bytes += this.#sizes[index] as number;
-      if (page.push(this.#handles[index] as Handle) < PAGE_SIZE && bytes < PAGE_BYTES) continue;
-      yield page;
-      [page, bytes] = [[], 0];
-    }
-    if (page.length > 0) yield page;
-  }
+/** Reads the whole queue, and keeps the oldest of what `pick` gives. */
+async function oldestOf<Item extends { id: string }>(
+  browser: Browser,
+  limit: number,
+  pick: (letter: StoredLetter, handle: Handle) => Item | false,
+): Promise<Item[]> {
+  const oldest: Item[] = [];
+  /** The oldest that was left out. */
+  let cut: string | undefined;
+  await browser.visitAll((message, handle) => {
+    const item = pick(letterOf(message), handle);
+    if (!item || (cut !== undefined && item.id >= cut)) return;
+    if (oldest.push(item) > 1.25 * limit) cut = oldest.sort(byAge).splice(limit)[0]?.id;
+  });
+  return oldest.sort(byAge).slice(0, limit);
 }
 
 /** A group's dead letters, in a queue of their own. */
@@ -87,7 +72,7 @@ export class RabbitDeadLetters implements DeadLetterStore {
 
   async add(body: Body, note: string): Promise<void> {
     const { names, outlet } = this.#access;
-    const token = newId(this.#clock.now());
+    const token = newId(this.#clock);
     const packed = pack(body, undefined, this.#clock.now(), note);
     const options = { ...packed.options, mandatory: true, messageId: token };
     const key = groupKey(this.#group, "dead");
@@ -98,43 +83,54 @@ export class RabbitDeadLetters implements DeadLetterStore {
     if (receipt) throw receipt;
   }
 
-  list(limit: number, after = "", only?: LetterTest): Promise<StoredLetter[]> {
+  list(query: LetterQuery, limit: number): Promise<StoredLetter[]> {
+    const isChosen = testOf(query);
+    // A small body is a view of a whole chunk that was read from the socket.
+    return this.#alone((browser) =>
+      oldestOf(browser, limit, (letter) => isChosen(letter) && { ...letter, body: Buffer.from(letter.body) }),
+    );
+  }
+
+  snapshot(query: LetterQuery): Promise<Snapshot> {
+    const isChosen = testOf(query);
     return this.#alone(async (browser) => {
-      const oldest: StoredLetter[] = [];
-      /** The oldest that was left out. */
-      let cut: string | undefined;
+      const mark = new Watermark();
+      let count = 0;
       await browser.visitAll((message) => {
         const letter = letterOf(message);
-        if (letter.id <= after || (cut !== undefined && letter.id >= cut) || only?.(letter) === false) return;
-        if (oldest.push(copyOf(letter)) > 1.25 * limit) cut = oldest.sort(byAge).splice(limit)[0]?.id;
+        mark.add(letter.id);
+        if (isChosen(letter)) count++;
       });
-      return oldest.sort(byAge).slice(0, limit);
+      return { count, asOf: query.asOf ?? String(mark) };
     });
   }
 
-  async take(
-    ids: readonly string[] | "all",
-    use: (page: StoredLetter[]) => Promise<void>,
-    only?: LetterTest,
-  ): Promise<number> {
-    const named = ids === "all" ? undefined : new Set(ids);
-    let newest: number | undefined;
+  async take(query: LetterQuery, use: (page: StoredLetter[]) => Promise<void>, stop?: AbortSignal): Promise<number> {
+    const calledAt = this.#clock.now();
+    const matches = testOf(query);
+    const name = `${this.#queue}/taker`;
+    const turn = await awaitLock(this.#access.line, name, Infinity, stop);
+    if (!turn) return 0;
+    // Another call held the queue, so only the clock tells which letters came since, such as its replays that failed.
+    const last = turn.waited && !query.ids && query.asOf === undefined ? (calledAt + 1) * 1000 : Infinity;
+    /** What the first reading saw. */
+    let first: Watermark | undefined;
     let count = 0;
     const isChosen = (letter: StoredLetter): boolean =>
-      (named ? named.has(letter.id) : stampOf(letter) <= (newest ?? Infinity)) && (only?.(letter) ?? true);
-    /** False if it had to stop, before the broker's time limit on what it holds. */
+      stampOf(letter.id) < last && first?.covers(letter.id) !== false && matches(letter);
+    /** False if more may be left. It stops before the broker's time limit on what it holds. */
     const round = async (browser: Browser): Promise<boolean> => {
       const deadline = performance.now() + this.#holdTime;
-      const catalogue = new Catalogue();
-      let top = 0;
-      await browser.visitAll((message, handle) => {
-        const letter = letterOf(message);
-        top = Math.max(top, stampOf(letter));
-        if (isChosen(letter)) catalogue.add(letter, handle);
+      const seen = new Watermark();
+      const chosen = await oldestOf(browser, ROUND_SIZE, (letter, handle) => {
+        seen.add(letter.id);
+        return isChosen(letter) && { id: letter.id, size: sizeOf(letter), handle };
       });
-      newest ??= top;
-      for (const handles of catalogue.pages()) {
+      first ??= seen;
+      for await (const held of pagesOf(chosen, ({ size }) => size)) {
+        if (stop?.aborted) return true;
         const page = new Map<StoredLetter, Handle>();
+        const handles = held.map(({ handle }) => handle);
         await browser.fetch(handles, (message, handle) => {
           const letter = letterOf(message);
           return isChosen(letter) && Boolean(page.set(letter, handle));
@@ -144,20 +140,31 @@ export class RabbitDeadLetters implements DeadLetterStore {
         count += page.size;
         if (performance.now() > deadline) return false;
       }
-      return true;
+      return chosen.length < ROUND_SIZE;
     };
-    while (!(await this.#alone(round)));
-    return count;
+    try {
+      while (!(await this.#alone(round)));
+      return count;
+    } finally {
+      await unlock(turn.lock, name);
+    }
   }
 
   #lost(): LanebusError {
     return resourceLost(`The queue "${this.#queue}" was gone`);
   }
 
-  /** What one reading holds is hidden from another, so they take turns. */
+  /** What one reading holds is hidden from another, so they take turns. It is hidden from `stats` too, which asks. */
   async #alone<T>(work: (browser: Browser) => Promise<T>): Promise<T> {
     const { line, report } = this.#access;
-    const read = (): Promise<T> => withLock(line, `${this.#queue}/reader`, () => Browser.use(line, this.#queue, work));
+    const name = `${this.#queue}/reader`;
+    const read = (): Promise<T> =>
+      withLock(line, name, (lock) =>
+        Browser.use(line, this.#queue, async (browser) => {
+          await answer(this.#access, lock, name, this.#queue, () => browser.count());
+          return work(browser);
+        }),
+      );
     const { unfinished } = await this.#registry.get(this.#group);
     try {
       return await read();

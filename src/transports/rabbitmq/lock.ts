@@ -37,19 +37,31 @@ export async function unlock(lock: Wire, name: string): Promise<void> {
   await lock.close();
 }
 
+/** Undefined if another still has the lock after `patience`, or at `stop`. */
+export async function awaitLock(
+  line: Line,
+  name: string,
+  patience: number,
+  stop?: AbortSignal,
+): Promise<{ lock: Wire; waited: boolean } | undefined> {
+  const deadline = performance.now() + patience;
+  for (let tries = 0; performance.now() < deadline && !stop?.aborted; tries++) {
+    const lock = await tryLock(line, name);
+    if (lock) return { lock, waited: tries > 0 };
+    await sleep(Math.min(20 * 2 ** tries, LONGEST_PAUSE) * (0.5 + Math.random()), stop);
+  }
+  return undefined;
+}
+
 export async function withLock<T>(
   line: Line,
   name: string,
   work: (lock: Wire) => Promise<T>,
   stop?: AbortSignal,
 ): Promise<T> {
-  const deadline = performance.now() + LOCK_WAIT;
-  for (let pause = 20; performance.now() < deadline && !stop?.aborted; pause = Math.min(2 * pause, LONGEST_PAUSE)) {
-    const lock = await tryLock(line, name);
-    if (lock) return work(lock).finally(() => unlock(lock, name));
-    await sleep(pause * (0.5 + Math.random()), stop);
-  }
-  throw unavailable(`Another client has held "${name}" for a minute`);
+  const lock = (await awaitLock(line, name, LOCK_WAIT, stop))?.lock;
+  if (!lock) throw unavailable(`Another client has held "${name}" for a minute`);
+  return work(lock).finally(() => unlock(lock, name));
 }
 
 /**

@@ -1,14 +1,15 @@
-import { Bell, ignore } from "../../support/async.ts";
-import { endsWithin } from "../../support/time.ts";
+import { Bell } from "../../support/async.ts";
 import type { GroupStats } from "../../transport/port.ts";
-import { newToken } from "../../transport/token.ts";
-import { CENSUS_KEY, listenTo } from "./control.ts";
+import { ask, CENSUS_KEY } from "./control.ts";
 import { Reply, tolerate } from "./errors.ts";
 import { Headcount } from "./headcount.ts";
 import type { Access } from "./record-queue.ts";
 import type { GroupRecord, Registry } from "./registry.ts";
 
 const CENSUS_TIME = 2000;
+const READER_TIME = 4000;
+/** A reading may end before it answers, and then the broker or the next reader knows. */
+const READER_INTERVAL = 250;
 
 /** One bus's answer: for each group that it consumes, the events that it holds, and its report. */
 export type Holdings = [group: string, held: number, report: string | null][];
@@ -41,10 +42,30 @@ export class Survey {
   async #count(group: GroupRecord): Promise<GroupStats> {
     const [backlog, dead, instances] = await Promise.all([
       this.#ready(group),
-      this.#length([this.#registry.topologyOf(group).dead]),
+      this.#dead(this.#registry.topologyOf(group).dead),
       new Headcount(this.#access, group.name).total(),
     ]);
     return { name: group.name, backlog, dead, instances, bindings: [...group.bindings], reports: [] };
+  }
+
+  /** Whoever is reading the dead letters holds them, and is asked for their number. */
+  async #dead(queue: string): Promise<number> {
+    const { line } = this.#access;
+    const answered = new Bell();
+    let answer: number | undefined;
+    const hear = (count: number): boolean => {
+      answer = count;
+      answered.ring();
+      return true;
+    };
+    for (const deadline = performance.now() + READER_TIME; answer === undefined; ) {
+      const found = await line.use(({ channel }) => channel.checkQueue(queue)).catch(tolerate(Reply.notFound));
+      const left = deadline - performance.now();
+      if (!found?.consumerCount || left <= 0) return found?.messageCount ?? 0;
+      void ask(this.#access, queue, left, hear);
+      if (answer === undefined) await answered.waitAtMost(READER_INTERVAL);
+    }
+    return answer;
   }
 
   #ready(group: GroupRecord): Promise<number> {
@@ -67,24 +88,14 @@ export class Survey {
 
   /** Makes do with the answers that come in time: none does during an alarm. */
   async #census(groups: readonly GroupStats[]): Promise<Holdings> {
-    const { line, names, outlet } = this.#access;
     const holdings: Holdings = [];
     const isComplete = (): boolean =>
       groups.every(({ name, instances }) => holdings.filter(([group]) => group === name).length >= instances);
     if (isComplete()) return holdings;
-    const asking = line.use(async (wire) => {
-      const key = `census/${newToken()}`;
-      const complete = new Bell();
-      wire.onDelivery = ({ content }): void => {
-        holdings.push(...(JSON.parse(content.toString()) as Holdings));
-        if (isComplete()) complete.ring();
-      };
-      await listenTo(this.#access, wire, [key]);
-      const answered = wire.race(complete.wait()).catch(ignore);
-      await outlet.sendJson(names.control, CENSUS_KEY, key, { persistent: false });
-      await endsWithin(CENSUS_TIME, answered);
+    await ask<Holdings>(this.#access, CENSUS_KEY, CENSUS_TIME, (answer) => {
+      holdings.push(...answer);
+      return isComplete();
     });
-    await asking.catch(ignore);
     return holdings;
   }
 }

@@ -1,8 +1,23 @@
-import type { Lease, OutboxRow, OutboxStats, OutboxTable, Refusal, RefusedRow, Skip } from "../../../store/port.ts";
+import type {
+  Lease,
+  OutboxRow,
+  OutboxStats,
+  OutboxTable,
+  Refusal,
+  RefusedChoice,
+  RefusedRow,
+  Skip,
+} from "../../../store/port.ts";
+import { lastNumber } from "../../../transport/letters.ts";
+import type { Snapshot } from "../../../transport/port.ts";
 import type { Database } from "./database.ts";
 import { Writer } from "./writer.ts";
 
 const MAX_BYTES_PER_READ = 8 * 1024 * 1024;
+
+/** Refusals share this lock, so that a snapshot can wait for those that have their time but have not committed. */
+const REFUSAL_LOCK = "hashtext('lanebus.refused'), hashtext($1::text)";
+const REFUSED_MICROS = "round(extract(epoch FROM refused_at) * 1000000)::bigint";
 
 const ROW_COLUMNS = `id, type, encode(key, 'hex'), recipient, token, encode(body, 'base64'),
   date_part('epoch', now() - due_at) * 1000`;
@@ -93,7 +108,8 @@ export class PostgresOutbox extends Writer implements OutboxTable {
   }
 
   async refuse(id: string, { code, message }: Refusal): Promise<boolean> {
-    const text = `UPDATE ${this.#rows} SET refused_at = now(), refusal = $3
+    const text = `UPDATE ${this.#rows} SET refused_at = clock_timestamp(), refusal = $3
+      FROM pg_advisory_xact_lock_shared(${REFUSAL_LOCK})
       WHERE namespace = $1 AND id = $2 AND refused_at IS NULL RETURNING id`;
     return (await this.#query(text, id, JSON.stringify({ code, message }))).length > 0;
   }
@@ -109,12 +125,21 @@ export class PostgresOutbox extends Writer implements OutboxTable {
     }));
   }
 
-  replayRefused(ids: readonly string[] | "all"): Promise<number> {
-    return this.#changeRefused(`UPDATE ${this.#rows} SET refused_at = NULL, refusal = NULL`, ids);
+  /** By the time of refusal, since an old row can be refused late, or again after a replay. */
+  async snapshotRefused(): Promise<Snapshot> {
+    const refused = `FROM ${this.#rows} WHERE namespace = $1 AND refused_at IS NOT NULL`;
+    const asOf = (await this.#query(`SELECT max(${REFUSED_MICROS}) ${refused}`))[0]?.[0] ?? "0";
+    await this.#query(`SELECT pg_advisory_xact_lock(${REFUSAL_LOCK})`);
+    const counted = await this.#query(`SELECT count(*) ${refused} AND ${REFUSED_MICROS} <= $2`, asOf);
+    return { count: Number(counted[0]?.[0]), asOf };
   }
 
-  dropRefused(ids: readonly string[] | "all"): Promise<number> {
-    return this.#changeRefused(`DELETE FROM ${this.#rows}`, ids);
+  replayRefused(choice: RefusedChoice): Promise<number> {
+    return this.#changeRefused(`UPDATE ${this.#rows} SET refused_at = NULL, refusal = NULL`, choice);
+  }
+
+  dropRefused(choice: RefusedChoice): Promise<number> {
+    return this.#changeRefused(`DELETE FROM ${this.#rows}`, choice);
   }
 
   async stats(): Promise<OutboxStats> {
@@ -145,12 +170,15 @@ export class PostgresOutbox extends Writer implements OutboxTable {
       ) found`;
   }
 
-  async #changeRefused(statement: string, ids: readonly string[] | "all"): Promise<number> {
+  async #changeRefused(statement: string, choice: RefusedChoice): Promise<number> {
     const text = `
       WITH changed AS (
-        ${statement} WHERE namespace = $1 AND refused_at IS NOT NULL AND ($2::bigint[] IS NULL OR id = ANY($2)) RETURNING id
+        ${statement} WHERE namespace = $1 AND refused_at IS NOT NULL AND ($2::bigint[] IS NULL OR id = ANY($2))
+          AND ($3::bigint IS NULL OR ${REFUSED_MICROS} <= $3) RETURNING id
       ) SELECT count(*) FROM changed`;
-    return Number((await this.#query(text, ids === "all" ? null : ids.filter(isRowId)))[0]?.[0]);
+    const ids = Array.isArray(choice) ? choice.filter(isRowId) : null;
+    const last = choice !== "all" && "asOf" in choice ? lastNumber(choice.asOf) : null;
+    return Number((await this.#query(text, ids, last))[0]?.[0]);
   }
 
   #query<Columns extends readonly (string | null)[] = string[]>(

@@ -1,6 +1,6 @@
 import type { VNode } from "preact";
 import { useState } from "preact/hooks";
-import type { Counted } from "../../protocol.ts";
+import type { Counted, Matches } from "../../protocol.ts";
 import { call, explain, type Query, Refused } from "../client.ts";
 import type { Tone } from "../condition.ts";
 import { plural } from "../format.ts";
@@ -11,7 +11,7 @@ type Action = "replay" | "drop";
 
 export interface Choice {
   query: Query;
-  /** Such as "all 12 dead letters". Undefined for a search, whose matches have yet to be counted. */
+  /** Such as "12 dead letters". Undefined for a search or for all, which have yet to be counted. */
   description: string | undefined;
 }
 
@@ -59,13 +59,14 @@ export function useLetterActions(group: string, onChanged: () => void): LetterAc
   };
 
   const askAboutMatches = async (action: Action, filter: Query): Promise<void> => {
-    setOutcome({ tone: "plain", text: "Counting the matches…" });
+    const searching = Object.values(filter).some(Boolean);
+    setOutcome({ tone: "plain", text: `Counting the ${searching ? "matches" : "dead letters"}…` });
     try {
-      const { count } = await call<Counted>("count", { group, ...filter }, {});
-      const query = { ...filter, confirmed: String(count) };
+      const { count, asOf } = await call<Matches>("count", { group, ...filter }, {});
+      const description = searching ? plural(count, "matching dead letter") : `all ${plural(count, "dead letter")}`;
       setOutcome(undefined);
       if (count === 0) onChanged();
-      else setQuestion({ action, query, description: plural(count, "matching dead letter") });
+      else setQuestion({ action, query: { ...filter, asOf }, description });
     } catch (error) {
       setOutcome({ tone: "bad", text: explain(error) });
     }

@@ -6,7 +6,7 @@ import { count, duration, plural } from "../format.ts";
 import { Empty } from "../parts/basics.tsx";
 import { Key } from "../parts/event-details.tsx";
 import { useAnswer } from "../use-answer.ts";
-import { type Choice, choiceOfIds, useLetterActions } from "./letter-actions.tsx";
+import { choiceOfIds, useLetterActions } from "./letter-actions.tsx";
 import { LetterDrawer } from "./letter-drawer.tsx";
 
 export type Filter = Partial<Record<"error" | "type" | "key", string>>;
@@ -102,12 +102,6 @@ export function LetterList({ group, filter, readOnly, refresh }: ListProps): VNo
     reload();
     refresh();
   });
-  const everything: Choice = searching
-    ? { query: filter, description: undefined }
-    : {
-        query: { all: "true", confirmed: String(group.dead) },
-        description: `all ${plural(group.dead, "dead letter")}`,
-      };
   const paged = page?.more || cursors.length > 0;
   const found = searching
     ? `${count(letters.length)} found${paged ? " on this page" : ""}`
@@ -154,7 +148,7 @@ export function LetterList({ group, filter, readOnly, refresh }: ListProps): VNo
             letters.length > 0 &&
             (selected.length > 0
               ? buttons(choiceOfIds(selected), "selected")
-              : buttons(everything, searching ? "matches" : "all"))}
+              : buttons({ query: filter, description: undefined }, searching ? "matches" : "all"))}
           {problem && (
             <button type="button" onClick={reload}>
               Try again
