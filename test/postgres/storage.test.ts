@@ -1,4 +1,5 @@
 import { join } from "node:path";
+import pg from "pg";
 import { afterAll, beforeAll, expect, it, onTestFinished } from "vitest";
 import { type Bus, defineEvent, PermanentError } from "../../src/index.ts";
 import { History } from "../../src/testing/conformance/history.ts";
@@ -8,6 +9,7 @@ import {
   Loose,
   latch,
   publishSteps,
+  Rig,
   range,
   type Step,
   statsOf,
@@ -17,6 +19,7 @@ import {
 import { postgres } from "../../src/transports/postgres/index.ts";
 import { expectDemoPasses } from "../demo/run-demo.ts";
 import { PostgresServer, postgresPath, runTool, sql } from "../support/postgres-server.ts";
+import { TcpProxy } from "../support/proxy.ts";
 import { describeWith } from "../support/requires.ts";
 import { clientOn, expectWorks, rigOn } from "./helpers.ts";
 
@@ -63,6 +66,37 @@ describeWith("postgres", postgresPath, "events in PostgreSQL", () => {
     await later;
     await until(() => history.steps.get("k")?.includes(2));
     history.assertExact(["k"], 2);
+  });
+
+  it.concurrent.for(["answer", "request"])("are stored once when the %s of their append is lost", async (lost) => {
+    const url = await server.createDatabase();
+    await using proxy = await TcpProxy.to({ url, port: server.port });
+    await using rig = new Rig(postgres(proxy.url));
+    const bus = rig.bus();
+    bus.group("g").on(Text, () => {});
+    await bus.setup();
+    await bus.publish(Text, "connected");
+    const blocker = new pg.Client(url);
+    await blocker.connect();
+    await blocker.query("BEGIN");
+    await blocker.query("SELECT lanebus.begin_append($1, '{0}')", [rig.namespace]);
+    const published = Promise.all([
+      bus.publish(Text, "keyed", { key: "k" }),
+      bus.publish(Text, "delayed", { delay: 3_600_000 }),
+      bus.publish(Text, "soon due", { delay: 1 }),
+      bus.send("g", Text, "sent"),
+    ]);
+    const appends = "FROM pg_stat_activity WHERE datname = current_database() AND wait_event = 'advisory'";
+    await until(async () => (await sql(url, `SELECT ${appends}`)).length > 0);
+    proxy.swallow();
+    if (lost === "request") await sql(url, `SELECT pg_terminate_backend(pid, 10000) ${appends}`);
+    await blocker.end();
+    await until(async () => (await sql(url, `SELECT ${appends}`)).length === 0);
+    proxy.cut();
+    await published;
+    const rows = await sql(url, "SELECT body FROM lanebus.events UNION ALL SELECT body FROM lanebus.delayed");
+    const stored = rows.map(({ body }) => JSON.parse(body).data);
+    expect(stored.sort()).toEqual(["connected", "delayed", "keyed", "sent", "soon due"]);
   });
 
   it("are refused when their append arrives after the client has given up", async () => {
