@@ -59,6 +59,7 @@ describe.concurrent("a subscription", () => {
     await untilSettled(bus, GROUP);
     expect(ascending(scene.seen)).toEqual(range(200));
     expect(await statsOf(bus, GROUP)).toEqual({ backlog: 0, dead: 0, instances: 2 });
+    expect(scene.rig.errors).toEqual([]);
   });
 
   it("is created if missing, with links resolved and room for the timeout", async () => {

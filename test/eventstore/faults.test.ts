@@ -7,8 +7,56 @@ import { makeCertificates, opensslPath } from "../support/certificates.ts";
 import { freePort } from "../support/programs.ts";
 import { describeWith } from "../support/requires.ts";
 import { Front } from "./front.ts";
-import { ascending, byKey, GROUP, MODES, PULL, Scene } from "./scene.ts";
+import { ascending, byKey, GROUP, MODES, PULL, Scene, Stepped } from "./scene.ts";
 import { json, NOT_FOUND } from "./stand-in/reply.ts";
+
+/** A feed as KurrentDB 26 writes it, going by its source. */
+function withNulls(body: string) {
+  if (!body.includes('"entries":')) return body;
+  const feed = JSON.parse(body);
+  const unset = { eventId: "00000000-0000-0000-0000-000000000000", eventType: null, eventNumber: 0, streamId: null };
+  const entries = feed.entries.map((entry: object) => ({ ...unset, data: null, metaData: null, ...entry }));
+  return JSON.stringify({ ...feed, entries });
+}
+
+describe.concurrent("a subscribed stream that is deleted for good", () => {
+  const startOther = (scene: Scene) =>
+    scene.rig.instance((bus) =>
+      bus.group("other", { external: `${scene.stream}-b` }).on(Stepped, ({ n }) => scene.seen.push(n)),
+    );
+
+  it("stops only its own group, which can then be deleted", async () => {
+    await using scene = await Scene.set();
+    const other = await startOther(scene);
+    const bus = await scene.start();
+    await scene.writer.deleteStream(scene.stream, "hard");
+    await until(async () => (await scene.info()).lastProcessedEventNumber > Number.MAX_SAFE_INTEGER);
+    await until(() => /deleted for good/.test(bus.health().problems.join()));
+    await bus.stop();
+    await scene.write([1], "k", `${scene.stream}-b`);
+    await scene.untilSeen(1);
+    expect((await other.stats()).groups).toMatchObject([{ dead: 0 }, { dead: 0 }]);
+    await other.deleteGroup(GROUP);
+    expect(scene.rig.errors.filter(({ message }) => !/deleted for good/.test(message))).toEqual([]);
+  });
+
+  it("leaves a namespace that opens, if 0.1.0 stored the tombstone's number", async () => {
+    await using scene = await Scene.set();
+    await scene.define().setup();
+    const stream = `lanebus-${scene.rig.namespace}.namespace`;
+    const stored = async () => {
+      const headers = { accept: "application/vnd.eventstore.atom+json" };
+      const { body } = await scene.writer.call("GET", `/streams/${stream}/head/backward/1?embed=body`, headers);
+      return JSON.parse(JSON.parse(String(body)).entries[0].data).value as string;
+    };
+    const value = (await stored()).replace('"start":0', '"start":9223372036854776000');
+    await scene.writer.append(stream, [{ eventType: "lanebus.record", data: { value } }]);
+    const other = await startOther(scene);
+    expect((await other.stats()).groups.map(({ name }) => name)).toEqual([GROUP, "other"]);
+    // So 0.1.0 can read it again too.
+    expect(await stored()).toContain('"start":-1');
+  });
+});
 
 describe.concurrent.each(MODES)("consuming %s", (_, mode) => {
   it.each([
@@ -91,6 +139,36 @@ describe.concurrent.each(MODES)("consuming %s", (_, mode) => {
     await expect(scene.start(mode)).rejects.toMatchObject({ code: "RESOURCE_LOST" });
   });
 
+  it("reports events that are trimmed before it has read any, but not those from before it was made", async () => {
+    await using scene = await Scene.set();
+    await scene.define(mode).setup();
+    await scene.write(range(5));
+    await scene.writer.truncate(scene.stream, 3);
+    const later = await scene.rig.instance((bus) =>
+      bus.group("later", { ...mode, external: scene.stream, from: "beginning" }).on("*", () => {}),
+    );
+    await until(() => later.health().groups[0]?.handled === 2);
+    expect(scene.rig.errors).toEqual([]);
+    await scene.start(mode);
+    await scene.untilSeen(2);
+    expect(scene.seen).toEqual([3, 4]);
+    await scene.untilError("RESOURCE_LOST", /Skipped 3 of the events/);
+  });
+
+  it("reads the nulls of later versions: a binary event, and a link whose target is gone", async () => {
+    await using scene = await Scene.set();
+    const front = await scene.front();
+    front.rewrite = withNulls;
+    const target = `${scene.stream}-a`;
+    await scene.writer.appendRaw(target, "Stepped", '{"key":"k","n":1}');
+    await scene.write([2], "k", target);
+    await scene.writer.link(scene.stream, [`9@${target}`, `0@${target}`, `1@${target}`]);
+    await scene.start(mode, undefined, front.options);
+    await scene.untilSeen(2);
+    expect(scene.seen).toEqual([1, 2]);
+    await scene.untilError("RESOURCE_LOST", new RegExp(`Skipped 1 .*"9@${target}"`));
+  });
+
   it("gets past a link whose target is gone, though it hangs a subscription's read", async () => {
     await using scene = await Scene.set();
     const target = `${scene.stream}-a`;
@@ -164,6 +242,7 @@ describe.concurrent("start()", () => {
 describe.concurrent("a server with AtomPub off", () => {
   async function withoutAtomPub(scene: Scene) {
     const front = await scene.front();
+    front.rewrite = withNulls;
     front.intercept = (request) => {
       if (request === "GET /info") return json({ esVersion: "23.10.0", features: { atomPub: false } });
       return request.includes(" /streams/") ? NOT_FOUND : undefined;
@@ -196,6 +275,20 @@ describe.concurrent("a server with AtomPub off", () => {
     await scene.write([2]);
     await scene.untilSeen(1);
     expect(scene.seen).toEqual([2]);
+  });
+
+  it("says that the stream was deleted for good, and gives no handler its tombstone", async () => {
+    await using scene = await Scene.set();
+    const transport = eventStore((await withoutAtomPub(scene)).options);
+    const start = () =>
+      scene.rig.instance((bus) => bus.group(GROUP, { external: scene.stream }).on("*", () => scene.seen.push(0)), {
+        transport,
+      });
+    const bus = await start();
+    await scene.writer.deleteStream(scene.stream, "hard");
+    await until(() => /deleted for good/.test(bus.health().problems.join()));
+    expect([scene.seen, scene.rig.errors.length]).toEqual([[], 1]);
+    await expect(start()).rejects.toMatchObject({ code: "RESOURCE_LOST" });
   });
 
   it("refuses a key, and names the flag", async () => {

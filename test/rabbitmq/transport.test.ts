@@ -17,6 +17,7 @@ import {
   untilSettled,
 } from "../../src/testing/conformance/rig.ts";
 import { rabbitmq } from "../../src/transports/rabbitmq/index.ts";
+import { Names } from "../../src/transports/rabbitmq/names.ts";
 import { rabbitServerPath } from "../support/rabbitmq-server.ts";
 import { scenariosOnRabbit } from "../support/rabbitmq-stage.ts";
 import { describeWith } from "../support/requires.ts";
@@ -124,6 +125,30 @@ describeWith("rabbitmq-server", rabbitServerPath, "the RabbitMQ transport", () =
     expect((await stage.bus().stats()).groups).toMatchObject([{ name: "g", bindings: [Keyed.type] }]);
     expect(stage.errors).toEqual([]);
   });
+
+  scenario(
+    "a record that could not be read is never stored, and is named if other software stores it",
+    async (stage) => {
+      const { namespace, broker } = stage;
+      const connection = await broker.transport().open({ namespace, ...FEW, retention: undefined, report: () => {} });
+      try {
+        const starts = connection.starts("g");
+        await starts.write("id", 1);
+        await expect(starts.write("id", Number.NaN)).rejects.toMatchObject({ code: "DAMAGED_RECORD" });
+        expect(await starts.read("id")).toBe(1);
+        const layout = new Names(namespace).own("layout");
+        await server().withChannel(async (channel) =>
+          channel.sendToQueue(layout, Buffer.from('{"version":99,"format":1}')),
+        );
+        await expect(connection.stats()).rejects.toMatchObject({
+          code: "DAMAGED_RECORD",
+          message: expect.stringContaining(layout),
+        });
+      } finally {
+        await connection.close();
+      }
+    },
+  );
 
   scenario("the backlog counts events that are in hand, or away for a retry", async (stage) => {
     const retry = { delay: 600_000, maxDelay: 600_000 };

@@ -4,7 +4,7 @@ import { isRecord } from "../../support/options.ts";
 import { type Cancel, idlyAfter } from "../../support/time.ts";
 import { type Duty, ownershipLost } from "../duty.ts";
 import { newToken } from "../token.ts";
-import { type Ledger, parseRecord, type RecordKind, readRecord, updateRecord } from "./ledger.ts";
+import { formatRecord, type Ledger, parseRecord, type RecordKind, readRecord, updateRecord } from "./ledger.ts";
 import { floorOf, Progress, type Snapshot, startingAt } from "./progress.ts";
 import { aCount, among, aString, listOf, objectWith, or, type Shape, where } from "./shapes.ts";
 
@@ -126,6 +126,8 @@ export class Checkpoint {
     try {
       await this.#store(snapshot, holder);
     } catch (error) {
+      // Trying again would not help, so the route starts over from its last good checkpoint.
+      if (hasCode(error, "DAMAGED_RECORD")) this.#duty.lose(error);
       if (!hasCode(error, "EVENT_TOO_LARGE")) throw error;
       // The list of what is pending has outgrown the broker's limit. The floor alone is safe, though more may repeat.
       await this.#store(startingAt(floorOf(snapshot)), holder);
@@ -135,7 +137,7 @@ export class Checkpoint {
   async #store(snapshot: Snapshot, holder: string | null): Promise<void> {
     const { ledger, key } = this.#place;
     if (this.crashes > 1 && this.#changes < CHANGES_THAT_CLEAR) this.#record.crashFloor = floorOf(snapshot);
-    const value = JSON.stringify({ ...this.#record, ...snapshot, holder });
+    const value = formatRecord(key, CHECKPOINT, { ...this.#record, ...snapshot, holder });
     let revision = await ledger.put(key, value, this.#revision);
     if (revision === undefined) {
       // An earlier write of ours may have been stored though its answer was lost.

@@ -34,6 +34,8 @@ export interface RecordKind<Value> {
   readonly shape: Shape<Value>;
   /** Nothing is lost without it, so a damaged one counts as absent. Any other is an error. */
   readonly dispensable?: boolean;
+  /** Puts right, in place, what an earlier release stored and could not read. The next update stores the result. */
+  mend?(value: unknown): void;
 }
 
 const hasFormat = objectWith<{ format: number }>({ format: aCount });
@@ -55,12 +57,13 @@ export function parseRecord<Value>(
 ): Value | undefined {
   if (!stored) return undefined;
   const value = parseOrUndefined(stored.value);
+  kind.mend?.(value);
   if (kind.shape(value)) return value;
   if (kind.dispensable) return undefined;
   throw damagedRecord(key);
 }
 
-function damagedRecord(key: string, cause?: unknown): LanebusError {
+export function damagedRecord(key: string, cause?: unknown): LanebusError {
   const message = `The record "${key}" on the broker is not as lanebus writes it, so the work that depends on it waits. Find out what changed it, and put back its last good value.`;
   return new LanebusError("DAMAGED_RECORD", message, { cause });
 }
@@ -73,13 +76,18 @@ export async function readRecord<Value>(
   return parseRecord(key, kind, await ledger.get(key));
 }
 
-/** Other software's fields are written back too, and may be nested beyond what the stack allows. */
-function formatRecord(key: string, record: unknown): string {
+/** The text to store. It must pass the reader's check, since a record that no bus can read stops them all. */
+export function formatRecord<Value>(key: string, kind: RecordKind<Value>, record: Value): string {
+  let text: string;
   try {
-    return JSON.stringify(record);
+    text = JSON.stringify(record);
   } catch (cause) {
+    // Other software's fields are written back too, and may be nested beyond what the stack allows.
     throw damagedRecord(key, cause);
   }
+  if (kind.shape(parseOrUndefined(text))) return text;
+  const message = `The record "${key}" keeps its last value, because lanebus could not have read the new one back. Report this as a fault in lanebus.`;
+  throw new LanebusError("DAMAGED_RECORD", message);
 }
 
 const MAX_CONFLICTS = 200;
@@ -95,7 +103,7 @@ export async function updateRecord<Value>(
   for (let conflicts = 0; conflicts < MAX_CONFLICTS; conflicts++) {
     const stored = await ledger.get(key);
     const record = await change(parseRecord(key, kind, stored));
-    const value = formatRecord(key, record);
+    const value = formatRecord(key, kind, record);
     const revision =
       value === stored?.value ? stored.revision : await ledger.put(key, value, stored?.revision ?? 0, stored?.value);
     if (revision !== undefined) return { record, revision };

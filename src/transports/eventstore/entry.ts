@@ -27,15 +27,22 @@ export interface EventStoreEntry {
   links: { uri: string; relation: string }[];
 }
 
-/** A link whose target is gone has nothing else, and nor has any entry that was read without its body. */
+/** All that can be counted on in a link whose target is gone, or in an entry that was read without its body. */
 type BareEntry = Pick<EventStoreEntry, "title" | "updated" | "links">;
 
 export type FeedEntry = EventStoreEntry | BareEntry;
 
 export const LINK_TYPE = "$>";
 
+/** The number of the `$streamDeleted` that ends a hard-deleted stream: 2^63 - 1, as `JSON.parse` rounds it. */
+export const TOMBSTONE: number = 2 ** 63;
+
+export function isTombstone(entry: FeedEntry): boolean {
+  return (entry as EventStoreEntry).eventNumber === TOMBSTONE;
+}
+
 export function isEvent(entry: FeedEntry | undefined): entry is EventStoreEntry {
-  return entry !== undefined && "eventId" in entry;
+  return entry !== undefined && (entry as EventStoreEntry).eventType !== undefined && !isTombstone(entry);
 }
 
 export function linkOf({ links }: Pick<BareEntry, "links">, relation: string): string | undefined {

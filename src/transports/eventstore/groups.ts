@@ -10,7 +10,7 @@ import { checkStream, checkSubscription } from "./names.ts";
 import { LARGEST_SETTING } from "./options.ts";
 import type { GroupRecord } from "./registry.ts";
 import type { Session } from "./session.ts";
-import { floorOf, Subscription, type SubscriptionInfo } from "./subscription.ts";
+import { checkNotDeleted, floorOf, Subscription, type SubscriptionInfo } from "./subscription.ts";
 
 const MESSAGE_TIMEOUT = 60_000;
 const MAX_RETRY_COUNT = 100;
@@ -32,10 +32,12 @@ export class Groups {
     const subscription = mode === "ordered" ? undefined : this.#subscriptionName(name);
     if (subscription !== undefined) checkSubscription(external, subscription);
     const info = subscription === undefined ? undefined : await new Subscription(client, external, subscription).info();
+    if (info) checkNotDeleted(external, info);
     if (info) checkHandlerTime(spec, info.config.messageTimeoutMilliseconds);
     // A subscription from -1 skips to the end again at each restart of the server, until it has a checkpoint.
     const end = readsStreams ? await streams.end(external) : -1;
-    const start = (info && floorOf(info)) ?? (from === "now" || info ? end : 0);
+    const start =
+      (info && floorOf(info)) ?? (from === "now" || info ? end : await this.#beginning(name, external, end));
     const bindings = [...spec.bindings].sort();
     const record = await registry.declare(spec, { name, mode, external, subscription, start, bindings });
     const { source, replays } = this.#session.subscriptionsOf(record);
@@ -89,6 +91,14 @@ export class Groups {
     ]);
     const backlog = backlogs.reduce((sum, count) => sum + count);
     return { name, backlog, dead: dead ?? 0, instances, bindings, reports };
+  }
+
+  /** A new group asks for what is left of its stream, so only what is trimmed from then on counts as skipped. */
+  async #beginning(group: string, stream: string, end: number): Promise<number> {
+    const { registry, streams } = this.#session;
+    if (end <= 0) return 0;
+    const stored = await registry.stored(group);
+    return stored && !stored.deleted ? stored.start : ((await streams.first(stream, 0)) ?? end);
   }
 
   #subscriptionName(group: string): string {

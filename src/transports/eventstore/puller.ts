@@ -2,10 +2,11 @@ import { LanebusError } from "../../errors.ts";
 import { describe } from "../../support/describe.ts";
 import type { Delivery } from "../../transport/port.ts";
 import { eventsGone } from "./bodies.ts";
-import type { FeedEntry } from "./entry.ts";
+import { type FeedEntry, isTombstone } from "./entry.ts";
 import { Unanswered } from "./errors.ts";
+import type { Gaps } from "./gaps.ts";
 import { type Receipt, Receipts } from "./receipts.ts";
-import { floorOf, LARGEST_BATCH, type Subscription, type SubscriptionInfo } from "./subscription.ts";
+import { checkNotDeleted, floorOf, LARGEST_BATCH, type Subscription, type SubscriptionInfo } from "./subscription.ts";
 
 const CHECK_INTERVAL = 3000;
 /** The server looks for timed-out events once a second. */
@@ -26,6 +27,8 @@ export interface PullerSetup {
   readonly info: SubscriptionInfo;
   /** Where the group stood when it was last recorded. */
   readonly start: number;
+  /** Undefined where no event can go missing, or the stream cannot be read. */
+  readonly gaps: Gaps | undefined;
   unpack(entries: readonly FeedEntry[]): Promise<Unpacked[]>;
   /** Rejects if there is a reason why nothing comes. */
   explainSilence(): Promise<unknown>;
@@ -65,9 +68,12 @@ export class Puller {
     const found = this.#unread.length > 0 || (await this.#fetch(Math.min(count, LARGEST_BATCH)));
     if (performance.now() - this.#checkedAt >= CHECK_INTERVAL) {
       await this.#refresh();
+      if (!found) checkNotDeleted(this.#setup.subscription.stream, this.#info);
       if (!found) await this.#setup.explainSilence();
       this.#checkedAt = performance.now();
     }
+    const skipped = await this.#setup.gaps?.check();
+    if (skipped) this.#setup.report(skipped);
     return found ? this.#unpack() : undefined;
   }
 
@@ -79,7 +85,8 @@ export class Puller {
       if (error instanceof Unanswered && count > 1) this.#pullSingly(sentAt);
       throw error;
     });
-    if (!entries) await this.#refresh();
+    if (entries) this.#setup.gaps?.note(entries, this.floor);
+    else await this.#refresh();
     this.#unread = entries?.flatMap((entry) => this.receipts.issue(entry, sentAt + this.timeout) ?? []) ?? [];
     return Boolean(entries?.length);
   }
@@ -102,7 +109,7 @@ export class Puller {
     const receipts = this.#unread;
     const unpacked = await unpack(receipts.map(({ entry }) => entry));
     this.#unread = [];
-    const gone = receipts.filter((_, index) => unpacked[index] === "gone");
+    const gone = receipts.filter(({ entry }, index) => unpacked[index] === "gone" && !isTombstone(entry));
     if (gone[0]) report(eventsGone(subscription.stream, gone.length, gone[0].entry.title));
     return receipts.flatMap((receipt, index) => {
       const delivery = unpacked[index] as Unpacked;

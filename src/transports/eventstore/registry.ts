@@ -5,8 +5,19 @@ import { sleep } from "../../support/time.ts";
 import { checkSameShape, notBound } from "../../transport/errors.ts";
 import { keys } from "../../transport/log/keys.ts";
 import { inFormat, type Ledger, type RecordKind, readRecord, updateRecord } from "../../transport/log/ledger.ts";
-import { aCount, aFlag, among, aString, listOf, objectWith, optional, or } from "../../transport/log/shapes.ts";
+import {
+  aCount,
+  aFlag,
+  among,
+  aNumber,
+  aString,
+  listOf,
+  objectWith,
+  optional,
+  or,
+} from "../../transport/log/shapes.ts";
 import type { GroupSpec } from "../../transport/port.ts";
+import { TOMBSTONE } from "./entry.ts";
 
 const FORMAT = 1;
 
@@ -48,6 +59,13 @@ const aGroup = objectWith<GroupRecord>({
 
 const aDirectory = objectWith<Directory>({ format: among(FORMAT), groups: listOf(aGroup) });
 
+const hasStarts = objectWith<{ groups: { start: number }[] }>({ groups: listOf(objectWith({ start: aNumber })) });
+
+/** 0.1.0 stored a tombstone's number as the start of its stream's group. */
+function mend(directory: unknown): void {
+  if (hasStarts(directory)) for (const group of directory.groups) if (group.start === TOMBSTONE) group.start = -1;
+}
+
 type NewGroup = Omit<GroupRecord, "incarnation">;
 
 /** The groups of a namespace, all in one record. */
@@ -57,7 +75,7 @@ export class Registry {
 
   constructor(ledger: Ledger, namespace: string) {
     this.#ledger = ledger;
-    this.#kind = inFormat(namespace, FORMAT, aDirectory);
+    this.#kind = { ...inFormat(namespace, FORMAT, aDirectory), mend };
   }
 
   async exists(): Promise<boolean> {

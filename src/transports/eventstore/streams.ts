@@ -6,7 +6,7 @@ import { type Answer, type Client, jsonOf } from "./http.ts";
 const FEED = "application/vnd.eventstore.atom+json";
 const LONGEST_PAGE = 4096;
 
-export interface Feed {
+interface Feed {
   headOfStream: boolean;
   links: FeedEntry["links"];
   /** Newest first. */
@@ -42,9 +42,18 @@ function pathOf(stream: string): string {
   return `/streams/${encodeURIComponent(stream)}`;
 }
 
+/** From 21.10 on, the server gives null for a member that it used to leave out. */
+export function feedOf(answer: Answer): Feed {
+  const feed = jsonOf<Feed>(answer);
+  for (const entry of feed.entries as Record<string, unknown>[]) {
+    for (const name in entry) if (entry[name] === null) entry[name] = undefined;
+  }
+  return feed;
+}
+
 function pageOf(answer: Answer, from: number): Page {
   if (answer.status === 404) return { events: [], next: from, atEnd: true };
-  const feed = jsonOf<Feed>(answer);
+  const feed = feedOf(answer);
   const next = Number(/\/(\d+)\/forward\/\d+$/.exec(linkOf(feed, "previous") ?? "")?.[1] ?? from);
   // A link whose target is gone does not say its own number, but a page has no holes.
   const events = feed.entries.map((entry, age) => ({

@@ -4,6 +4,7 @@ import { describe } from "../../support/describe.ts";
 import type { Standing } from "../../transport/log/seat.ts";
 import { withBodies } from "./bodies.ts";
 import { deliveryOf, type FeedEntry, isEvent, LINK_TYPE } from "./entry.ts";
+import { Gaps } from "./gaps.ts";
 import { Groups } from "./groups.ts";
 import { Member } from "./member.ts";
 import { parkedStream } from "./names.ts";
@@ -60,10 +61,12 @@ export class SubscriptionMember extends Member {
 
   async #puller(subscription: Subscription, start: number, unpack: PullerSetup["unpack"]): Promise<Puller> {
     const { session, spec } = this.setup;
+    const isSource = subscription.stream === this.record.external;
     return new Puller({
       subscription,
       start,
       unpack,
+      gaps: session.readsStreams && isSource ? new Gaps(session.streams, subscription.stream) : undefined,
       info: await new Groups(session).subscribe(subscription, start, spec),
       // The subscription of a stream that was deleted for good just stays empty.
       explainSilence: async () => session.readsStreams && session.streams.end(subscription.stream),

@@ -1,6 +1,8 @@
-import type { FeedEntry } from "./entry.ts";
-import { type Client, jsonOf } from "./http.ts";
-import type { Feed } from "./streams.ts";
+import { LanebusError } from "../../errors.ts";
+import { describe } from "../../support/describe.ts";
+import { type FeedEntry, TOMBSTONE } from "./entry.ts";
+import { type Answer, type Client, jsonOf } from "./http.ts";
+import { feedOf } from "./streams.ts";
 
 /** The most events in one read, and so many ids are known to fit the URL of an ack. */
 export const LARGEST_BATCH = 100;
@@ -29,11 +31,21 @@ export interface SubscriptionInfo {
 
 export type Verdict = "ack" | "Retry" | "Park";
 
-/** Every event below this number is settled. Undefined if it started at the end and has no checkpoint yet. */
+/**
+ * Every event below this number is settled. Undefined if it started at the end and has no checkpoint yet, or
+ * if its stream was deleted for good.
+ */
 export function floorOf({ config, lastProcessedEventNumber: checkpoint }: SubscriptionInfo): number | undefined {
+  if (checkpoint === TOMBSTONE) return undefined;
   // Later versions say 0 for no checkpoint.
   if (checkpoint > 0) return checkpoint + 1;
   return config.startFrom < 0 ? undefined : config.startFrom;
+}
+
+/** With AtomPub off, nothing else says that the stream was deleted for good. */
+export function checkNotDeleted(stream: string, { lastProcessedEventNumber }: SubscriptionInfo): void {
+  if (lastProcessedEventNumber !== TOMBSTONE) return;
+  throw new LanebusError("RESOURCE_LOST", `The stream ${describe(stream)} was deleted for good. Consume another one.`);
 }
 
 /** One persistent subscription. It is never updated, since that resets its other settings and repeats events. */
@@ -52,7 +64,7 @@ export class Subscription {
 
   /** Undefined if there is no such subscription, here and in `pull`. */
   async info(): Promise<SubscriptionInfo | undefined> {
-    return this.#get<SubscriptionInfo>("info", "application/json");
+    return this.#get("info", "application/json", jsonOf<SubscriptionInfo>);
   }
 
   /** Leaves an existing one as it is. */
@@ -63,7 +75,7 @@ export class Subscription {
 
   /** Oldest first. */
   async pull(count: number): Promise<FeedEntry[] | undefined> {
-    const feed = await this.#get<Feed>(`${count}?embed=body`, "application/vnd.eventstore.competingatom+json");
+    const feed = await this.#get(`${count}?embed=body`, "application/vnd.eventstore.competingatom+json", feedOf);
     return feed?.entries.reverse();
   }
 
@@ -77,9 +89,9 @@ export class Subscription {
     await this.#client.call({ method: "DELETE", path: this.#path, allow: [404] });
   }
 
-  async #get<Shape>(suffix: string, accept: string): Promise<Shape | undefined> {
+  async #get<Shape>(suffix: string, accept: string, read: (answer: Answer) => Shape): Promise<Shape | undefined> {
     const path = `${this.#path}/${suffix}`;
     const answer = await this.#client.call({ method: "GET", path, headers: { accept }, allow: [404] });
-    return answer.status === 404 ? undefined : jsonOf<Shape>(answer);
+    return answer.status === 404 ? undefined : read(answer);
   }
 }

@@ -104,10 +104,9 @@ export class StreamTrack implements Track {
     return next;
   }
 
-  /** A group that starts at 0 asked for what is left, and so has missed nothing. */
   #reportTrimmed(from: number, to: number): void {
     const { stream, report } = this.#setup;
-    if (from > 0 && to > from) report(eventsGone(stream, to - from, `${from}@${stream}`));
+    if (to > from) report(eventsGone(stream, to - from, `${from}@${stream}`));
   }
 
   async #entriesOf(events: readonly Numbered[]): Promise<Entry[]> {

@@ -4,6 +4,7 @@ import { Bell, ignore, Serial } from "../../support/async.ts";
 import { fieldsOf } from "../../support/fields.ts";
 import { endsWithin } from "../../support/time.ts";
 import { unavailable } from "../../transport/errors.ts";
+import { damagedRecord, formatRecord, type RecordKind } from "../../transport/log/ledger.ts";
 import { newToken } from "../../transport/token.ts";
 import type { Line } from "./line.ts";
 import { LOCK_WAIT } from "./lock.ts";
@@ -50,13 +51,15 @@ export class RecordQueue<Value extends Versioned> {
   readonly queue: string;
   readonly #access: Access;
   readonly #key: string;
+  readonly #kind: RecordKind<Value>;
   readonly #first: () => Value;
   readonly #turns = new Serial();
 
-  constructor(access: Access, key: string, first: () => Value) {
+  constructor(access: Access, key: string, kind: RecordKind<Value>, first: () => Value) {
     this.queue = access.names.own(key);
     this.#access = access;
     this.#key = key;
+    this.#kind = kind;
     this.#first = first;
   }
 
@@ -77,6 +80,7 @@ export class RecordQueue<Value extends Versioned> {
     // The other copies were sent with the first, so they are here once the queue has answered.
     await wire.channel.checkQueue(this.queue);
     const current = (): Copy<Value> => copies.best as Copy<Value>;
+    if (!this.#kind.shape(current().value)) throw damagedRecord(this.queue);
     const write = async (value: Value): Promise<void> => {
       const version = current().value.version + 1;
       const id = newToken();
@@ -98,6 +102,7 @@ export class RecordQueue<Value extends Versioned> {
 
   async #publish(value: Value, correlationId: string): Promise<void> {
     const { outlet, names } = this.#access;
+    formatRecord(this.queue, this.#kind, value);
     if (await outlet.sendJson(names.control, this.#key, value, { correlationId })) return;
     await this.#access.line.use((wire) => this.declare(wire));
     throw unavailable(`The queue "${this.queue}" was not bound`);

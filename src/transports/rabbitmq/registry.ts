@@ -2,7 +2,9 @@ import { unknownGroup } from "../../errors.ts";
 import { matcherOf } from "../../event/patterns.ts";
 import { ignore, singleFlight } from "../../support/async.ts";
 import { idlyAfter, sleep } from "../../support/time.ts";
-import { checkFormat, checkSameShape, notBound, partitionsConflict } from "../../transport/errors.ts";
+import { checkSameShape, notBound, partitionsConflict } from "../../transport/errors.ts";
+import { inFormat } from "../../transport/log/ledger.ts";
+import { aCount, aFlag, among, aNumber, aString, listOf, objectWith, optional } from "../../transport/log/shapes.ts";
 import { DEFAULT_PARTITIONS, type GroupSpec, type OpenSettings } from "../../transport/port.ts";
 import { newToken } from "../../transport/token.ts";
 import { hasReply, Reply, resourceLost, tolerate } from "./errors.ts";
@@ -43,6 +45,27 @@ export interface Layout extends Versioned {
   readonly longestWait?: number;
 }
 
+const aGroup = objectWith<GroupRecord>({
+  name: aString,
+  mode: among("ordered", "unordered", "broadcast"),
+  external: optional(aString),
+  bindings: listOf(aString),
+  incarnation: aString,
+  successor: optional(aFlag),
+  unfinished: optional(aFlag),
+  deleted: optional(aFlag),
+});
+
+const aLayout = objectWith<Layout>({
+  version: aCount,
+  format: among(FORMAT),
+  id: aString,
+  partitions: aCount,
+  groups: listOf(aGroup),
+  deletedNames: optional(listOf(aString)),
+  longestWait: optional(aNumber),
+});
+
 export function findGroup({ groups }: Layout, name: string): GroupRecord | undefined {
   return groups.find((group) => group.name === name && !group.deleted);
 }
@@ -73,7 +96,7 @@ export class Registry {
   constructor(access: Access, { partitions, mustExist = false }: OpenSettings) {
     this.#access = access;
     this.#partitions = partitions;
-    this.#record = new RecordQueue(access, LAYOUT_KEY, () => ({
+    this.#record = new RecordQueue(access, LAYOUT_KEY, inFormat(access.names.namespace, FORMAT, aLayout), () => ({
       version: 0,
       format: FORMAT,
       id: newToken(),
@@ -130,8 +153,7 @@ export class Registry {
   #hold<T>(work: (held: Held<Layout>) => Promise<T>): Promise<T> {
     return this.#record.hold(async (held) => {
       const { namespace } = this.#access.names;
-      const { format, partitions } = held.value;
-      checkFormat(namespace, format, FORMAT);
+      const { partitions } = held.value;
       this.#partitions ??= partitions;
       if (partitions !== this.#partitions) throw partitionsConflict(namespace, partitions, this.#partitions);
       try {

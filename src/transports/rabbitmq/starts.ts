@@ -1,5 +1,7 @@
 import { ignore } from "../../support/async.ts";
+import { isRecord } from "../../support/options.ts";
 import { endsWithin } from "../../support/time.ts";
+import { aCount, aNumber, objectWith } from "../../transport/log/shapes.ts";
 import type { StartCounter } from "../../transport/port.ts";
 import type { Clock } from "./clock.ts";
 import { hasReply, Reply } from "./errors.ts";
@@ -17,6 +19,12 @@ interface Count {
 interface Counts extends Versioned {
   readonly counts: Record<string, Count>;
 }
+
+const aStart = objectWith<Count>({ count: aCount, at: aNumber });
+const shape = objectWith<Counts>({
+  version: aCount,
+  counts: (value): value is Counts["counts"] => isRecord(value) && Object.values(value).every(aStart),
+});
 
 type Write = (key: string, count: number) => void;
 
@@ -36,7 +44,7 @@ export class Starts {
   #gone = false;
 
   constructor(access: Access, registry: Registry, clock: Clock) {
-    this.#record = new RecordQueue(access, STARTS_KEY, () => ({ version: 0, counts: {} }));
+    this.#record = new RecordQueue(access, STARTS_KEY, { shape }, () => ({ version: 0, counts: {} }));
     this.#registry = registry;
     this.#clock = clock;
   }

@@ -10,7 +10,7 @@ export function bare(status: number, statusText: string, headers?: Record<string
 }
 
 export function json(value: unknown, type = "application/json", headers: Record<string, string> = {}): Reply {
-  const body = JSON.stringify(value);
+  const body = JSON.stringify(value).replaceAll(`":${2 ** 63}`, `":${2n ** 63n - 1n}`);
   return { status: 200, statusText: "OK", headers: { "content-type": `${type}; charset=utf-8`, ...headers }, body };
 }
 

@@ -1,3 +1,4 @@
+import { randomUUID } from "node:crypto";
 import { EventEmitter } from "node:events";
 import type { Clock } from "./clock.ts";
 
@@ -22,6 +23,8 @@ export interface Resolved {
 }
 
 export const ANY_VERSION = -2;
+/** 2^63 - 1, as near as JavaScript gets. `json` writes it exactly. */
+export const TOMBSTONE = 2 ** 63;
 const STREAM_EXISTS = -4;
 
 export function originalOf({ event, link }: Resolved) {
@@ -38,6 +41,8 @@ class Stream {
   readonly numberById = new Map<string, number>();
   metadata: { $maxCount?: number; $tb?: number } = {};
   deleted: "soft" | "hard" | undefined;
+  /** Only subscriptions are given it. */
+  tombstone: StoredEvent | undefined;
 
   get last() {
     return this.events.length - 1;
@@ -104,6 +109,8 @@ export class Store {
   delete(name: string, how: "soft" | "hard") {
     const stream = this.stream(name);
     stream.deleted = how;
+    const event = { id: randomUUID(), type: "$streamDeleted", data: Buffer.alloc(0), metadata: "", isJson: false };
+    if (how === "hard") stream.tombstone = { ...event, stream: name, number: TOMBSTONE, time: this.#clock.now() };
     stream.metadata = { ...stream.metadata, $tb: stream.events.length };
   }
 

@@ -1,6 +1,6 @@
 import { randomUUID } from "node:crypto";
 import type { Clock } from "./clock.ts";
-import { originalOf, type Resolved, type Store } from "./store.ts";
+import { originalOf, type Resolved, type Store, TOMBSTONE } from "./store.ts";
 
 export const DEFAULTS = {
   resolveLinktos: false,
@@ -70,7 +70,12 @@ export class Subscription {
     const messages = this.#retries.splice(0, count);
     const from = this.#firstUnread();
     const unread = this.#store.read(this.stream, from, from + count - messages.length, this.config.resolveLinktos);
-    this.#next = from + unread.length;
+    if (unread.length > 0) this.#next = from + unread.length;
+    const { tombstone } = this.#store.stream(this.stream);
+    if (tombstone && this.#next < TOMBSTONE && messages.length < count) {
+      unread.push({ event: tombstone });
+      this.#next = TOMBSTONE;
+    }
     messages.push(...unread.map((resolved) => ({ resolved, retries: 0, expires: 0 })));
     let collided = false;
     for (const message of messages) {
