@@ -9,13 +9,23 @@ export type { RefusedEvent, RefusedEvents } from "./bus/refused.ts";
 export type { InstanceReport } from "./bus/report.ts";
 export type { GroupSummary, Health, Stats } from "./bus/status.ts";
 export type { TailOptions } from "./bus/tail.ts";
-export type { BatchContext, Context, GroupRef, InTransaction } from "./consume/context.ts";
-export type { Failure, FailureReason } from "./consume/failure.ts";
-export type { DeadLetter } from "./consume/letter.ts";
-export type { Hooks, Logger } from "./consume/reporter.ts";
-export type { RetryOptions } from "./consume/retry.ts";
-export type { BatchHandler, Decoded, Filter, Handler, RateLimitOptions } from "./consume/settings.ts";
-export type { StuckKey } from "./consume/stuck.ts";
+export type {
+  BatchContext,
+  BatchHandler,
+  Context,
+  Decoded,
+  Failure,
+  FailureReason,
+  Filter,
+  GroupRef,
+  Handler,
+  InTransaction,
+} from "./consume/handler.ts";
+export type { Hooks, Logger } from "./consume/observe/reporter.ts";
+export type { StuckKey } from "./consume/observe/stuck.ts";
+export type { RateLimitOptions } from "./consume/settings.ts";
+export type { DeadLetter } from "./consume/settle/dead-letter.ts";
+export type { RetryOptions } from "./consume/settle/retry.ts";
 export { type ErrorCode, LanebusError, PermanentError, RetryableError } from "./errors.ts";
 export { type DataOf, defineEvent, type EventDefinition, type EventOptions, type InputOf } from "./event/define.ts";
 export type { BusEvent, Metadata } from "./event/envelope.ts";

@@ -1,6 +1,7 @@
-import type { GroupRef, InTransaction, Outlet, Publishing } from "../consume/context.ts";
-import { ReadBudget } from "../consume/pace.ts";
-import { consoleLogger, Reporter } from "../consume/reporter.ts";
+import type { GroupRef, InTransaction, Publishing } from "../consume/handler.ts";
+import { consoleLogger, Reporter } from "../consume/observe/reporter.ts";
+import { ReadBudget } from "../consume/schedule/read-budget.ts";
+import type { PublishFn } from "../consume/settings.ts";
 import { busStopped, hasCode, LanebusError } from "../errors.ts";
 import { anEvent, type EventDefinition } from "../event/define.ts";
 import type { BusEvent } from "../event/envelope.ts";
@@ -129,7 +130,7 @@ class LaneBus implements Bus {
       clock: this.#options.clock ?? systemClock,
       identity: { id: this.#id, service: this.#service },
       readAllowance: this.#readBudget.addGroup(),
-      outlet: this.#dispatch,
+      publish: this.#dispatch,
       openInbox: storage && (() => storage.inbox(name, this.#dispatch)),
       middleware: this.#middleware,
     });
@@ -250,7 +251,7 @@ class LaneBus implements Bus {
     }
   }
 
-  readonly #dispatch: Outlet = (to, event, data, options, cause) => {
+  readonly #dispatch: PublishFn = (to, event, data, options, cause) => {
     try {
       if (!this.#acceptsPublishes) throw busStopped();
       const group = to === undefined ? undefined : nameOf(to);

@@ -1,5 +1,5 @@
-import { type DeadLetter, readLetter } from "../consume/letter.ts";
 import { type Note, writeNote } from "../consume/note.ts";
+import { type DeadLetter, readLetter } from "../consume/settle/dead-letter.ts";
 import { unknownGroup } from "../errors.ts";
 import { routableType } from "../event/names.ts";
 import {

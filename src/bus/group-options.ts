@@ -1,9 +1,7 @@
-import type { Context } from "../consume/context.ts";
-import type { Failure } from "../consume/failure.ts";
-import type { Hooks } from "../consume/reporter.ts";
-import type { RetryOptions } from "../consume/retry.ts";
-import type { Decoded, Filter, RateLimitOptions } from "../consume/settings.ts";
-import type { VersionOptions } from "../consume/version-gate.ts";
+import type { Context, Decoded, Failure, Filter, VersionOptions } from "../consume/handler.ts";
+import type { Hooks } from "../consume/observe/reporter.ts";
+import type { RateLimitOptions } from "../consume/settings.ts";
+import type { RetryOptions } from "../consume/settle/retry.ts";
 import type { EventDefinition } from "../event/define.ts";
 import type { BusEvent } from "../event/envelope.ts";
 import type { Awaitable } from "../support/async.ts";

@@ -1,5 +1,6 @@
 /** What a group's options come to, for the transport and for the consumer. */
-import type { ConsumerSettings, Handler } from "../consume/settings.ts";
+import type { Handler } from "../consume/handler.ts";
+import type { ConsumerSettings } from "../consume/settings.ts";
 import { unsupported } from "../transport/errors.ts";
 import type { Connection, GroupSpec } from "../transport/port.ts";
 import type { HandlerDescription } from "./description.ts";

@@ -1,6 +1,8 @@
 import { Consumer, type ConsumerStatus } from "../consume/consumer.ts";
-import type { BatchHandler, ConsumerSettings, Flow, Handler, Listener } from "../consume/settings.ts";
-import { noCounts } from "../consume/settler.ts";
+import type { BatchHandler, Handler } from "../consume/handler.ts";
+import type { ReadAllowance } from "../consume/schedule/read-budget.ts";
+import type { ConsumerSettings, Listener } from "../consume/settings.ts";
+import { noCounts } from "../consume/settle/policy.ts";
 import { busStopped, hasCode, LanebusError } from "../errors.ts";
 import type { EventDefinition } from "../event/define.ts";
 import { PatternMap } from "../event/patterns.ts";
@@ -21,8 +23,6 @@ import { type Identity, reportWriter } from "./report.ts";
 const REJOIN_INTERVAL = 1000;
 /** How long a stop, a pause or a deletion waits for running handlers. */
 export const DEFAULT_DRAIN_TIME = 20_000;
-
-let flow: Flow | undefined;
 
 /** A durable consumer group: it gets each event that it listens to, and one of its instances handles it. */
 export interface Group<Extra = unknown> {
@@ -54,7 +54,8 @@ export interface GroupStatus extends ConsumerStatus {
   state: "new" | "consuming" | "paused" | "stopped";
 }
 
-type Wiring = Pick<ConsumerSettings, "reporter" | "outlet" | "clock" | "readAllowance"> & {
+type Wiring = Pick<ConsumerSettings, "reporter" | "publish" | "clock"> & {
+  readonly readAllowance: ReadAllowance;
   readonly middleware: readonly Middleware[];
   readonly identity: Identity;
   readonly openInbox: (() => Promise<Inbox>) | undefined;
@@ -130,7 +131,6 @@ export class LocalGroup implements Group {
   async declare(): Promise<void> {
     if (this.#stopped) return;
     if (this.#registrations.length === 0) throw this.#misuse("has no handler. Call on() first, or remove the group.");
-    if (this.options.rateLimit || this.#largestBatch() > 0) flow ??= await import("../consume/flow/index.ts");
     this.#inbox ??= await this.#wiring.openInbox?.();
     await this.link.use((connection) => {
       checkTimeLimits(this.options, this.link.transport.name, connection);
@@ -238,7 +238,7 @@ export class LocalGroup implements Group {
   }
 
   #join(connection: Connection): Promise<Membership> {
-    this.consumer ??= new Consumer(this.#settings(connection), connection);
+    this.consumer ??= new Consumer(this.#settings(connection), connection, this.#wiring.readAllowance, this.#inbox);
     this.#holdBack();
     const report = reportWriter(this.#wiring.identity, this.consumer, () => connection.now());
     const { consume } = this.consumer;
@@ -259,10 +259,8 @@ export class LocalGroup implements Group {
       middleware: middleware.flatMap((each) => each.handle ?? []),
       batchMiddleware: middleware.flatMap((each) => each.handleBatch ?? []),
       largestBatch: this.#largestBatch(),
-      flow,
       group: this.name,
       listeners: this.#listeners,
-      inbox: this.#inbox,
     };
   }
 

@@ -1,4 +1,4 @@
-import { readLetter } from "../consume/letter.ts";
+import { readLetter } from "../consume/settle/dead-letter.ts";
 import { checkPattern } from "../event/names.ts";
 import { matcherOf } from "../event/patterns.ts";
 import { anInteger, either, type Rules, someText } from "../support/options.ts";

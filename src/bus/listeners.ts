@@ -1,5 +1,5 @@
-import type { BatchHandler, Handler, Listener } from "../consume/settings.ts";
-import { DEFAULT_GAP_TIMEOUT, type VersionGate, type VersionOptions } from "../consume/version-gate.ts";
+import type { BatchHandler, Handler, VersionOptions } from "../consume/handler.ts";
+import type { Listener, VersionSettings } from "../consume/settings.ts";
 import { anEvent, type EventDefinition } from "../event/define.ts";
 import { checkPattern } from "../event/names.ts";
 import { aFunction, checkValue } from "../support/options.ts";
@@ -15,6 +15,7 @@ import type { Middleware } from "./options.ts";
 
 const DEFAULT_BATCH_SIZE = 100;
 const DEFAULT_BATCH_WAIT = 50;
+const DEFAULT_GAP_TIMEOUT = 60_000;
 
 /** One call of `on` or `onBatch`, checked. */
 export interface Registration extends HandlerDescription {
@@ -29,7 +30,7 @@ function readTarget(method: string, target: EventDefinition | string, handler: u
   return { pattern, event };
 }
 
-function gateOf(options: VersionOptions): VersionGate | undefined {
+function gateOf(options: VersionOptions): VersionSettings | undefined {
   const { currentVersion, firstVersion, skipGaps, gapTimeout = DEFAULT_GAP_TIMEOUT } = options;
   return currentVersion && { currentVersion, firstVersion, skipGaps, gapTimeout };
 }

@@ -1,5 +1,5 @@
-import type { BatchContext, Context } from "../consume/context.ts";
-import type { Hooks, Logger } from "../consume/reporter.ts";
+import type { BatchContext, Context } from "../consume/handler.ts";
+import type { Hooks, Logger } from "../consume/observe/reporter.ts";
 import { checkName } from "../event/names.ts";
 import type { OutgoingEvent } from "../publish/publisher.ts";
 import type { Store } from "../store/port.ts";

@@ -1,6 +1,6 @@
 import { hostname } from "node:os";
 import type { Consumer, ConsumerStatus } from "../consume/consumer.ts";
-import type { StuckKey } from "../consume/stuck.ts";
+import type { StuckKey } from "../consume/observe/stuck.ts";
 import { fieldsOf } from "../support/fields.ts";
 
 const MAX_STUCK_KEYS = 20;

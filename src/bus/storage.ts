@@ -1,5 +1,5 @@
-import type { Outlet } from "../consume/context.ts";
-import type { Reporter } from "../consume/reporter.ts";
+import type { Reporter } from "../consume/observe/reporter.ts";
+import type { PublishFn } from "../consume/settings.ts";
 import type { LanebusError } from "../errors.ts";
 import type { Batcher } from "../publish/batcher.ts";
 import type { Published, Write } from "../publish/publisher.ts";
@@ -74,8 +74,8 @@ export class Storage {
     return published;
   }
 
-  async inbox(group: string, outlet: Outlet): Promise<Inbox> {
-    const inbox = await Inbox.open(this.#session.inbox, group, outlet);
+  async inbox(group: string, publish: PublishFn): Promise<Inbox> {
+    const inbox = await Inbox.open(this.#session.inbox, group, publish);
     if (!this.#sweeps) void sweepInbox(this.#session.inbox, this.#reporter, this.#stopping.signal);
     this.#sweeps = true;
     return inbox;

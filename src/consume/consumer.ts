@@ -1,26 +1,27 @@
-import { LanebusError } from "../errors.ts";
+import type { LanebusError } from "../errors.ts";
 import { type Awaitable, Bell, isThenable, onAbort } from "../support/async.ts";
-import { emptyContext, inEmptyContext } from "../support/async-context.ts";
-import { type Cancel, sleep } from "../support/time.ts";
+import { emptyContext } from "../support/async-context.ts";
+import { ChurnSet } from "../support/churn.ts";
+import type { Cancel } from "../support/time.ts";
 import type { Claim, Connection, Room } from "../transport/port.ts";
-import { BREAKER_NEWS, Breaker, type BreakerChange } from "./breaker.ts";
-import { CrashGuard } from "./crash-guard.ts";
-import { demandForOwned, demandForShared } from "./demand.ts";
-import type { Batches, RateLimit } from "./flow/index.ts";
-import { Intake } from "./intake.ts";
-import type { Job } from "./job.ts";
-import { Lanes } from "./lanes.ts";
-import { Mover } from "./mover.ts";
-import { sendOverflowAway, takeOverflow } from "./overflow.ts";
-import { Pool } from "./pool.ts";
-import { attemptLimit } from "./retry.ts";
-import { Route, windowOf } from "./route.ts";
-import { Runner } from "./runner.ts";
+import { ABORT_GRACE, Attempt, type Outcome } from "./execute/attempt.ts";
+import { CrashGuard } from "./execute/crash-guard.ts";
+import { Decoder } from "./execute/decoder.ts";
+import { Runner, type Transactions } from "./execute/runner.ts";
+import { watchForSlowHandlers } from "./observe/slow.ts";
+import { findStuck, type StuckKeys } from "./observe/stuck.ts";
+import { Batching } from "./schedule/batching.ts";
+import { Breaker } from "./schedule/breaker.ts";
+import type { Job, Jobs } from "./schedule/job.ts";
+import { Prefetch, type PrefetchSettings } from "./schedule/prefetch.ts";
+import { RateLimit } from "./schedule/rate-limit.ts";
+import type { ReadAllowance } from "./schedule/read-budget.ts";
+import type { Route } from "./schedule/route.ts";
+import { Scheduler, type Step } from "./schedule/scheduler.ts";
 import type { ConsumerSettings } from "./settings.ts";
-import { BROKER_RETRY_DELAY, type Counts, Settler, type Step } from "./settler.ts";
-import { watchForSlowHandlers } from "./slow-watch.ts";
-import { findStuck, type StuckKeys } from "./stuck.ts";
-import { ABORT_GRACE, type Outcome, Turn } from "./turn.ts";
+import { OVERFLOW_DELAY, shedEarlyVersion } from "./settle/overflow.ts";
+import { AWAIT_BROKER, type Counts, type Decision, OutcomePolicy } from "./settle/policy.ts";
+import { attemptLimit } from "./settle/retry.ts";
 
 export interface ConsumerStatus extends Counts {
   /** The partitions that this instance owns. */
@@ -31,247 +32,179 @@ export interface ConsumerStatus extends Counts {
   breaker: "closed" | "open";
 }
 
-/** One group's work in this instance: it reads claims into lanes, and walks each job through its stages. */
+/** One group's work in this instance. It reads jobs into the scheduler, and takes each that gets a slot to its end. */
 export class Consumer {
   readonly #settings: ConsumerSettings;
   readonly #connection: Connection;
-  readonly #routes = new Set<Route>();
-  readonly #released = new Bell();
-  readonly #intake: Intake;
-  readonly #pool: Pool;
+  readonly #decoder: Decoder;
+  readonly #scheduler: Scheduler;
+  readonly #prefetch: PrefetchSettings;
   readonly #breaker: Breaker;
-  readonly #lanes: Lanes;
-  readonly #runner: Runner;
-  readonly #mover: Mover;
-  readonly #settler: Settler;
   readonly #crashGuard: CrashGuard;
-  readonly #limit: RateLimit | undefined;
-  readonly #batches: Batches | undefined;
+  readonly #runner: Runner;
+  readonly #policy: OutcomePolicy;
+  readonly #attempts = new ChurnSet<Attempt>();
+  readonly #slotFreed = new Bell();
   #cancelSlowCheck: Cancel | undefined;
 
-  constructor(settings: ConsumerSettings, connection: Connection) {
+  constructor(settings: ConsumerSettings, connection: Connection, allowance: ReadAllowance, inbox?: Transactions) {
+    const { clock, group, reporter } = settings;
+    const crashGuard = new CrashGuard(connection.starts(group), attemptLimit(settings.retry), clock);
+    const breaker = new Breaker(clock, (news) => {
+      reporter.log("warn", `Group "${group}" ${news}.`);
+      if (breaker.isOpen) scheduler.recheck();
+      scheduler.wakeRoutes();
+    });
+    const batching =
+      settings.largestBatch > 0 ? new Batching(clock, (job) => breaker.isOpen || crashGuard.suspects(job)) : undefined;
+    const rateLimit = settings.rateLimit && new RateLimit(settings.rateLimit, clock);
+    const scheduler = new Scheduler({
+      ...settings,
+      throttles: [breaker, batching, rateLimit].filter((throttle) => throttle !== undefined),
+      gather: (first) => batching?.gather(first) ?? [first],
+      start: (jobs) => this.#start(jobs),
+    });
+    const spend =
+      rateLimit &&
+      ((job: Job): void => {
+        rateLimit.spend(job);
+        scheduler.dispatch();
+      });
     this.#settings = settings;
     this.#connection = connection;
-    this.#intake = new Intake(settings, connection);
-    const { clock, flow, rateLimit } = settings;
-    this.#limit = flow && rateLimit && new flow.RateLimit(rateLimit, clock, this.#reconsider);
-    this.#pool = new Pool(settings.concurrency, this.#start, this.#pokeRoutes, this.#limit);
-    this.#breaker = new Breaker(this.#pool, (change) => this.#breakerChanged(change), clock);
-    this.#lanes = new Lanes((job) => (this.#batches ?? this.#breaker).offer(job), this.#proceed, clock);
-    this.#runner = new Runner(settings, this.#intake, this.#limit);
-    this.#mover = new Mover(settings, connection);
-    this.#settler = new Settler(settings, connection, this.#mover, this.#breaker);
-    this.#crashGuard = new CrashGuard(connection.starts(settings.group), attemptLimit(settings.retry), clock);
-    if (!flow || settings.largestBatch === 0) return;
-    const parts = { lanes: this.#lanes, breaker: this.#breaker, runner: this.#runner, settler: this.#settler };
-    this.#batches = new flow.Batches({
-      ...parts,
-      settings,
-      crashGuard: this.#crashGuard,
-      release: this.#release,
-      proceed: this.#proceed,
-    });
+    this.#decoder = new Decoder(settings, connection);
+    this.#scheduler = scheduler;
+    this.#prefetch = { ...settings, partitions: connection.partitions, scheduler, rateLimit, allowance };
+    this.#breaker = breaker;
+    this.#crashGuard = crashGuard;
+    this.#runner = new Runner(settings, this.#decoder, inbox, spend);
+    this.#policy = new OutcomePolicy(settings, connection, breaker);
   }
 
   get running(): number {
-    return this.#pool.running.size;
+    return this.#scheduler.pool.running;
   }
 
   set paused(paused: boolean) {
-    this.#pool.paused = paused;
-    this.#released.ring();
+    this.#scheduler.pool.paused = paused;
+    this.#scheduler.dispatch();
+    this.#slotFreed.ring();
   }
 
   status(): ConsumerStatus {
-    const routes = [...this.#routes];
+    const routes = [...this.#scheduler.routes];
     return {
-      ...this.#settler.counts,
+      ...this.#policy.counts,
       partitions: routes.flatMap(({ claim }) => claim.partition ?? []).sort((a, b) => a - b),
       running: this.running,
-      waiting: routes.reduce((sum, route) => sum + route.waiting.size, this.#breaker.parked),
+      waiting: routes.reduce(
+        (sum, { counts }) => sum + counts.retry + counts.version + counts.crash + counts.breaker,
+        0,
+      ),
       breaker: this.#breaker.isOpen ? "open" : "closed",
     };
   }
 
   stuck(limit: number): StuckKeys {
-    const waiting = [...this.#routes].flatMap((route) => [...route.waiting]);
-    const jobs = [...this.#pool.running, ...waiting, ...this.#breaker.failing];
-    return findStuck(jobs, this.#batches, limit, this.#connection.now());
+    const waiting = this.#scheduler.waiting("retry", "version", "crash", "breaker");
+    return findStuck(this.#attempts, waiting, limit, this.#connection.now());
   }
 
   /** Resolves when a pause has taken full effect, or is over. */
   async idle(): Promise<void> {
-    while (this.running > 0 && this.#pool.paused) await this.#released.wait();
+    while (this.running > 0 && this.#scheduler.pool.paused) await this.#slotFreed.wait();
   }
 
   /** Aborts the running handlers, and gives them `grace` to end. */
   interrupt(reason: LanebusError, grace: number, only?: Route): void {
-    for (const job of [...this.#pool.running]) {
-      if (!only || job.route === only || this.#batches?.involves(job, only)) job.turn?.interrupt(reason, grace);
+    for (const attempt of [...this.#attempts]) {
+      if (!only || attempt.jobs.some(({ route }) => route === only)) attempt.interrupt(reason, grace);
     }
   }
 
+  /** Reads a route until its claim drains, and then waits for its running jobs. */
   readonly consume = async (claim: Claim): Promise<void> => {
-    const { concurrency, largestBatch, readAllowance } = this.#settings;
-    const { partitions } = this.#connection;
-    const share = Math.ceil((concurrency * (largestBatch || 1)) / (claim.partition === undefined ? 1 : partitions));
-    const route = new Route(claim, windowOf(claim, partitions, concurrency), share, readAllowance, this.#demand);
-    this.#routes.add(route);
-    this.#cancelSlowCheck ??= watchForSlowHandlers(this.#pool.running, this.#settings);
-    onAbort(claim.draining, () => this.#close(route));
+    const scheduler = this.#scheduler;
+    const prefetch = new Prefetch(claim, this.#prefetch);
+    const { route } = prefetch;
+    scheduler.routes.add(route);
+    this.#cancelSlowCheck ??= watchForSlowHandlers(this.#attempts, this.#settings);
+    onAbort(claim.draining, () => scheduler.close(route));
     onAbort(claim.lost, () => {
-      this.#close(route);
+      scheduler.close(route);
       this.interrupt(claim.lost.reason as LanebusError, ABORT_GRACE, route);
     });
-    for (let room = await route.nextRoom(); room; room = await route.nextRoom()) await this.#read(route, room);
-    await route.quiet();
-    this.#routes.delete(route);
-    if (this.#routes.size > 0) return;
-    this.#limit?.rest();
+    for (let limit = await prefetch.next(); limit; limit = await prefetch.next()) await this.#read(route, limit);
+    const isQuiet = (): boolean => route.counts.running === 0 || claim.lost.aborted;
+    if (!isQuiet()) await route.until(isQuiet);
+    scheduler.remove(route);
+    if (scheduler.routes.size > 0) return;
     this.#cancelSlowCheck?.();
     this.#cancelSlowCheck = undefined;
   };
 
   /** Apart from the loop, which would keep each read's bodies alive until the next. */
-  async #read(route: Route, room: Room): Promise<void> {
-    const deliveries = await route.claim.read(room);
+  async #read(route: Route, limit: Room): Promise<void> {
+    const deliveries = await route.claim.read(limit);
     if (route.closed) return;
-    for (const delivery of deliveries) this.#enqueue(this.#intake.admit(route, delivery));
-    this.#proceed();
+    for (const delivery of deliveries) this.#scheduler.add(this.#decoder.jobOf(route, delivery));
+    this.#scheduler.dispatch();
   }
 
-  readonly #demand = (route: Route): number => {
-    if (route.claim.exclusive) return demandForOwned(route, this.#pool, this.#routes.size);
-    const { concurrency, external, largestBatch } = this.#settings;
-    const room = external && !external.key ? concurrency * (largestBatch || 1) - route.jobs : undefined;
-    let slots = room ?? demandForShared(route, this.#pool, concurrency);
-    if (this.#limit) slots = Math.min(slots, this.#limit.demand(route, this.#pool.waiting));
-    return this.#batches ? Math.min(this.#batches.demand(route, slots), room ?? Infinity) : slots;
-  };
-
-  readonly #pokeRoutes = (): void => {
-    for (const route of this.#routes) route.poke();
-  };
-
-  /** Starts whatever can start. */
-  readonly #proceed = (): void => {
-    this.#batches?.electLeaders();
-    this.#pool.fill();
-  };
-
-  readonly #reconsider = (): void => {
-    this.#proceed();
-    this.#pokeRoutes();
-  };
-
-  #enqueue(job: Job): void {
-    this.#lanes.add(job, this.#settings.ordered ? job.event.key : undefined);
+  /** Whatever ran before, user code starts with an empty async context. */
+  #start(jobs: Jobs): void {
+    emptyContext().runInAsyncScope(this.#runStage, this, jobs);
   }
 
-  #close(route: Route): void {
-    if (!route.closed) {
-      route.closed = true;
-      this.#lanes.evict(route);
-      const unstarted = [...this.#pool.withdraw((job) => job.route === route), ...this.#breaker.withdraw(route)];
-      for (const job of [...unstarted, ...(this.#batches?.withdraw(route) ?? [])]) this.#lanes.finish(job);
-      this.#reconsider();
-    }
-    route.poke();
+  #runStage(jobs: Jobs): void {
+    const job = jobs[0];
+    if (job.stage === "dead-letter" || job.stage === "requeue") this.#follow(jobs, this.#republish(job));
+    else if (this.#crashGuard.suspects(job)) this.#follow(jobs, this.#runSuspect(jobs));
+    else this.#attempt(jobs, this.#attemptEnded);
   }
 
-  readonly #start = (job: Job): void => {
-    if (!inEmptyContext(() => this.#batches?.start(job))) this.#run(job);
+  #attempt(jobs: Jobs, onEnd: (attempt: Attempt, outcome: Outcome) => void): void {
+    const attempt = new Attempt(jobs, onEnd, this.#settings.clock);
+    this.#attempts.add(attempt);
+    this.#runner.run(attempt);
+  }
+
+  readonly #attemptEnded = (attempt: Attempt, outcome: Outcome): void => {
+    this.#attempts.delete(attempt);
+    this.#follow(attempt.jobs, this.#policy.decide(attempt, outcome));
   };
 
-  readonly #release = (job: Job): void => {
-    this.#pool.release(job);
-    if (this.#limit?.refund(job)) this.#pokeRoutes();
-    this.#released.ring();
-  };
-
-  #run(job: Job): void {
-    emptyContext().runInAsyncScope(this.#runStage, this, job);
+  async #runSuspect(jobs: Jobs): Promise<Decision[]> {
+    const job = jobs[0];
+    const run = (): Promise<[Attempt, Outcome]> =>
+      new Promise((resolve) =>
+        this.#attempt(jobs, (attempt, outcome) => {
+          this.#attempts.delete(attempt);
+          resolve([attempt, outcome]);
+        }),
+      );
+    const found = await this.#crashGuard.watch(job, run).catch(() => AWAIT_BROKER);
+    if (!Array.isArray(found)) return [found];
+    const decisions = await this.#policy.decide(...found);
+    if (job.acked) this.#crashGuard.settled(job);
+    return decisions;
   }
 
-  #runStage(job: Job): void {
-    if (!job.route.claim.held()) this.#take(job, "finish");
-    else if (job.stage === "dead-letter") this.#follow(job, this.#bury(job));
-    else if (job.stage === "handler" && job.route.claim.keeps?.(job.delivery) === false) this.#take(job, "finish");
-    else if (this.#crashGuard.suspects(job)) this.#follow(job, this.#runSuspect(job));
-    else this.#startTurn(job, this.#turnEnded);
-  }
-
-  #startTurn(job: Job, onEnd: (job: Job, outcome: Outcome) => void): void {
-    job.turn = new Turn(job, onEnd, this.#settings.clock);
-    void this.#runner.perform(job.turn);
-  }
-
-  readonly #turnEnded = (job: Job, outcome: Outcome): void => {
-    job.turn = undefined;
-    this.#follow(job, this.#settler.settle(job, outcome));
-  };
-
-  async #runSuspect(job: Job): Promise<Step> {
-    const turn = (): Promise<Outcome> => new Promise((end) => this.#startTurn(job, (_, outcome) => end(outcome)));
-    const found = await this.#crashGuard.watch(job, turn).catch(() => ({ rest: BROKER_RETRY_DELAY }));
-    job.turn = undefined;
-    if ("rest" in found) return found;
-    if ("kind" in found) {
-      const step = await this.#settler.settle(job, found);
-      // Where instances compete, a claim goes on getting the events of new crashes.
-      if (job.acked && job.route.claim.exclusive) this.#crashGuard.settled(job);
-      return step;
-    }
-    job.attempts += found.crashes;
-    const message = `The process died, or blocked until it lost its lease, ${found.crashes} times with this event in hand. Fix the ${job.stage}, then replay it.`;
-    job.giveUp("dead-letter", "crashed", new LanebusError("CRASHED", message));
-    return "continue";
-  }
-
-  async #bury(job: Job): Promise<Step> {
-    const step = await this.#settler.bury(job);
+  async #republish(job: Job): Promise<Decision[]> {
+    if (!job.route.claim.held()) return ["done"];
+    if (job.stage === "requeue") return [await this.#policy.requeue(job, OVERFLOW_DELAY, AWAIT_BROKER)];
+    const decision = await this.#policy.deadLetter(job);
     if (job.acked && job.failure?.reason === "crashed") await this.#crashGuard.forget(job);
-    return step;
+    return [decision];
   }
 
-  #follow(job: Job, step: Awaitable<Step>): void {
-    if (isThenable(step)) void step.then((settled) => this.#take(job, settled));
-    else this.#take(job, step);
-  }
-
-  #take(job: Job, step: Step): void {
-    const { route, lane } = job;
-    if (step === "continue") {
-      this.#run(job);
-      return;
+  #follow(jobs: Jobs, decisions: Awaitable<Decision[]>): void {
+    if (isThenable(decisions)) void decisions.then((decided) => this.#follow(jobs, decided));
+    else if (decisions[0] === "next-stage") this.#start(jobs);
+    else {
+      this.#scheduler.end(jobs, decisions as Step[]);
+      if (jobs[0].route.counts.version > 0) shedEarlyVersion(jobs[0].route, this.#scheduler, this.#settings.broadcast);
+      this.#slotFreed.ring();
     }
-    this.#release(job);
-    if (step === "finish" || route.closed) this.#lanes.finish(job);
-    else if ("rest" in step) this.#lanes.rest(job, step.rest);
-    else if (lane) {
-      this.#lanes.hold(job, lane, step.hold);
-      void this.#shedEarlyVersions(route);
-    }
-    route.poke();
-    this.#proceed();
-  }
-
-  async #shedEarlyVersions(route: Route): Promise<void> {
-    const job = takeOverflow(route, this.#lanes);
-    if (!job) return;
-    route.running++;
-    const gone = await sendOverflowAway(job, this.#mover, this.#settings.broadcast);
-    if (!gone && job.stage === "handler") await sleep(BROKER_RETRY_DELAY, route.claim.draining);
-    route.running--;
-    route.remove(job);
-    if (!gone && !route.closed) this.#enqueue(job);
-    route.poke();
-    this.#proceed();
-  }
-
-  #breakerChanged(change: BreakerChange): void {
-    const { group, reporter } = this.#settings;
-    reporter.log("warn", `Group "${group}" ${BREAKER_NEWS[change]}.`);
-    this.#pokeRoutes();
   }
 }

@@ -1,30 +1,33 @@
 import type { EventDefinition } from "../event/define.ts";
-import type { BusEvent, Metadata } from "../event/envelope.ts";
+import type { BusEvent } from "../event/envelope.ts";
 import type { PatternMap } from "../event/patterns.ts";
-import type { Inbox } from "../store/inbox.ts";
-import type { Awaitable } from "../support/async.ts";
+import type { Published } from "../publish/publisher.ts";
+import type { PublishOptions } from "../publish/request.ts";
 import type { Clock } from "../support/clock.ts";
 import type { Layer } from "../support/compose.ts";
-import type { BatchContext, Context, Outlet } from "./context.ts";
-import type { ReadAllowance } from "./pace.ts";
-import type { Reporter } from "./reporter.ts";
-import type { RetryOptions } from "./retry.ts";
-import type { VersionGate } from "./version-gate.ts";
+import type {
+  BatchContext,
+  BatchHandler,
+  Context,
+  Decoded,
+  Filter,
+  GroupRef,
+  Handler,
+  VersionOptions,
+} from "./handler.ts";
+import type { Reporter } from "./observe/reporter.ts";
+import type { RetryOptions } from "./settle/retry.ts";
 
-export type Handler<Data = unknown, Extra = unknown> = (data: Data, ctx: Context<Data> & Extra) => Awaitable<unknown>;
-export type BatchHandler<Data = unknown, Extra = unknown> = (
-  items: Data[],
-  batch: BatchContext<Data> & Extra,
-) => Awaitable<unknown>;
-export type Filter<Data = unknown> = (event: BusEvent<Data>) => Awaitable<boolean>;
+/** The bus's own `publish`, or its `send` if there is a `to`. `cause` is the event whose handler calls it. */
+export type PublishFn = (
+  to: GroupRef | undefined,
+  event: EventDefinition,
+  data: unknown,
+  options: PublishOptions | undefined,
+  cause: BusEvent | undefined,
+) => Promise<Published>;
 
-/** What `decode` makes of an external message. What it leaves out keeps its default. */
-export interface Decoded {
-  type?: string;
-  data?: unknown;
-  id?: string;
-  metadata?: Metadata;
-}
+export type VersionSettings = VersionOptions & Required<Pick<VersionOptions, "currentVersion" | "gapTimeout">>;
 
 /** At most `max` handler calls start in any `per` milliseconds. */
 export interface RateLimitOptions {
@@ -38,15 +41,13 @@ export interface BatchSettings {
   readonly wait: number;
 }
 
-export type Flow = typeof import("./flow/index.ts");
-
 /** One call of `group.on`, which gives it a `handler`, or of `group.onBatch`, which gives it a `batch`. */
 export interface Listener {
   readonly definition: EventDefinition | undefined;
   readonly handler: Handler | undefined;
   readonly batch: BatchSettings | undefined;
   readonly filter: Filter | undefined;
-  readonly gate: VersionGate | undefined;
+  readonly gate: VersionSettings | undefined;
 }
 
 export interface ExternalSettings {
@@ -71,16 +72,12 @@ export interface ConsumerSettings {
   readonly filter: Filter | undefined;
   readonly fallback: Handler | undefined;
   readonly external: ExternalSettings | undefined;
-  readonly inbox: Inbox | undefined;
   readonly middleware: readonly Layer<Context>[];
   readonly batchMiddleware: readonly Layer<BatchContext>[];
   /** 0 if no handler takes batches. */
   readonly largestBatch: number;
   readonly rateLimit: RateLimitOptions | undefined;
-  /** Loaded only if one of those two needs it. */
-  readonly flow: Flow | undefined;
-  readonly readAllowance: ReadAllowance;
   readonly clock: Clock;
   readonly reporter: Reporter;
-  readonly outlet: Outlet;
+  readonly publish: PublishFn;
 }

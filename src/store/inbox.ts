@@ -1,7 +1,8 @@
-import type { Outlet, Scope } from "../consume/context.ts";
-import type { Job } from "../consume/job.ts";
-import type { Reporter } from "../consume/reporter.ts";
-import { DUPLICATE, HANDLED, INTERRUPTED, type Outcome, type Turn } from "../consume/turn.ts";
+import { type Attempt, DUPLICATE, HANDLED, INTERRUPTED, type Outcome } from "../consume/execute/attempt.ts";
+import type { Scope } from "../consume/execute/context.ts";
+import type { Reporter } from "../consume/observe/reporter.ts";
+import type { Job } from "../consume/schedule/job.ts";
+import type { PublishFn } from "../consume/settings.ts";
 import { hasCode, PermanentError, RetryableError } from "../errors.ts";
 import { type Awaitable, onAbort } from "../support/async.ts";
 import { idlyAfter, sleep } from "../support/time.ts";
@@ -18,8 +19,8 @@ function retryIfUnavailable(error: unknown): never {
   throw hasCode(error, "UNAVAILABLE") ? new RetryableError(error.message, { cause: error }) : error;
 }
 
-function isOurs(turn: Turn, jobs: readonly Job[]): boolean {
-  return !turn.aborted && jobs.every(({ route }) => route.claim.held());
+function isOurs(attempt: Attempt, jobs: readonly Job[]): boolean {
+  return !attempt.aborted && jobs.every(({ route }) => route.claim.held());
 }
 
 function identityOf({ event, delivery, note }: Job): EventIdentity {
@@ -31,19 +32,19 @@ function identityOf({ event, delivery, note }: Job): EventIdentity {
 /** Runs a group's handlers, each in a transaction that also records the ids of its events. */
 export class Inbox {
   readonly #table: InboxTable;
-  readonly #outlet: Outlet;
+  readonly #publish: PublishFn;
   readonly #slots: Slots;
   #owner: InboxOwner;
 
-  private constructor(table: InboxTable, group: string, outlet: Outlet, slots: Slots) {
+  private constructor(table: InboxTable, group: string, publish: PublishFn, slots: Slots) {
     this.#table = table;
     this.#owner = { group, incarnation: "" };
-    this.#outlet = outlet;
+    this.#publish = publish;
     this.#slots = slots;
   }
 
-  static async open(table: InboxTable, group: string, outlet: Outlet): Promise<Inbox> {
-    return new Inbox(table, group, outlet, Slots.of(await table.capacity()));
+  static async open(table: InboxTable, group: string, publish: PublishFn): Promise<Inbox> {
+    return new Inbox(table, group, publish, Slots.of(await table.capacity()));
   }
 
   /** The most handlers that can run at once. */
@@ -56,23 +57,25 @@ export class Inbox {
     this.#owner = await this.#table.enter(this.#owner.group, incarnation);
   };
 
-  /** Goes round the whole turn, so that neither `timeout` nor the version gate's reading starts before its wait ends. */
-  async inSlot(turn: Turn, work: () => Promise<void>): Promise<void> {
+  /** Goes round the whole attempt, so that neither `timeout` nor the version gate's reading starts before its wait ends. */
+  async inSlot(attempt: Attempt, work: () => Promise<void>): Promise<void> {
     const giveBack = await this.#slots.take();
     // An abort closes the connection, however long the handler goes on.
-    onAbort(turn.signal, giveBack);
+    onAbort(attempt.signal, giveBack);
     await work().finally(giveBack);
   }
 
   /** `call` runs the handler, inside any middleware, on the jobs that are not duplicates. */
   async run(
-    turn: Turn,
+    attempt: Attempt,
     jobs: readonly Job[],
     call: (fresh: readonly Job[], scope: Scope) => Awaitable<unknown>,
   ): Promise<Outcome> {
-    const receipt = await this.#table.begin(this.#owner, jobs.map(identityOf), turn.signal).catch(retryIfUnavailable);
+    const receipt = await this.#table
+      .begin(this.#owner, jobs.map(identityOf), attempt.signal)
+      .catch(retryIfUnavailable);
     if (!receipt) return DUPLICATE;
-    const publishes = new Publishes(this.#outlet, receipt.tx);
+    const publishes = new Publishes(this.#publish, receipt.tx);
     let threw = false;
     const watch = async (handler: () => Awaitable<unknown>): Promise<void> => {
       threw = true;
@@ -80,12 +83,12 @@ export class Inbox {
       threw = false;
     };
     try {
-      if (!isOurs(turn, jobs)) return INTERRUPTED;
+      if (!isOurs(attempt, jobs)) return INTERRUPTED;
       const fresh = jobs.filter((_, index) => receipt.recorded.has(index));
-      await call(fresh, { tx: receipt.tx, outlet: publishes.outlet, watch });
+      await call(fresh, { tx: receipt.tx, publish: publishes.publish, watch });
       if (!threw) await publishes.written().catch(retryIfUnavailable);
       publishes.close();
-      if (!isOurs(turn, jobs)) return INTERRUPTED;
+      if (!isOurs(attempt, jobs)) return INTERRUPTED;
       // Middleware that swallows an error settles the event, but half of a handler's work is never saved.
       if (!threw) await receipt.commit().catch(retryIfUnavailable);
       return HANDLED;

@@ -1,18 +1,18 @@
-import type { Outlet } from "../consume/context.ts";
+import type { PublishFn } from "../consume/settings.ts";
 import type { HandlerTransaction } from "./port.ts";
 
 /** What one handler publishes in its transaction. Whether it awaits a publish cannot be known, so any failure counts. */
 export class Publishes {
-  readonly outlet: Outlet;
+  readonly publish: PublishFn;
   readonly #pending = new Set<Promise<unknown>>();
   readonly #failures: unknown[] = [];
   #closed = false;
 
-  constructor(outlet: Outlet, tx: HandlerTransaction) {
-    this.outlet = (to, event, data, options, cause) => {
-      const publish = outlet(to, event, data, { ...options, tx: options?.tx ?? tx }, cause);
-      if (!this.#closed) this.#watch(publish);
-      return publish;
+  constructor(publish: PublishFn, tx: HandlerTransaction) {
+    this.publish = (to, event, data, options, cause) => {
+      const published = publish(to, event, data, { ...options, tx: options?.tx ?? tx }, cause);
+      if (!this.#closed) this.#watch(published);
+      return published;
     };
   }
 

@@ -1,4 +1,4 @@
-import type { Reporter } from "../consume/reporter.ts";
+import type { Reporter } from "../consume/observe/reporter.ts";
 import { LanebusError } from "../errors.ts";
 import { readOrUnreadable } from "../event/envelope.ts";
 import type { Connector } from "../publish/batcher.ts";

@@ -228,7 +228,7 @@ export interface Claim extends Tenure {
 export interface History {
   /** The last count given to `recordAttempts`. */
   readonly attempts: number;
-  /** How often the event was with an instance that vanished. Too high a guess costs only time. */
+  /** How often the event was with an instance that vanished. Too high a guess costs only time, or a repeat. */
   readonly crashes: number;
 }
 

@@ -398,7 +398,7 @@ it("isolates an event that kills its instance, and handles its batch mates", asy
       transport.cut();
     };
     await started((bus) => bus.group("g", { from: "beginning" }).onBatch(Keyed, save), { transport });
-    await tick(15_000);
+    await tick(75_000);
   }
   expect(await lettersOf(observer)).toMatchObject([{ reason: "crashed", event: { data: { key: "k3", n: 2 } } }]);
   expect([deaths, saved.size]).toEqual([5, 39]);

@@ -4,14 +4,14 @@ import { expect, it } from "vitest";
 import { root } from "../docs/pages.ts";
 
 /** The modules that a process has loaded once it has handled an event. */
-async function loadedBy(group: string) {
+async function loadedModules() {
   const script = `
     import { Session } from "node:inspector";
     const { createBus, defineEvent, memory } = await import("lanebus");
     const bus = createBus({ transport: memory() });
     const Ping = defineEvent("ping");
     await new Promise((heard) => {
-      ${group}(Ping, heard);
+      bus.group("g").on(Ping, heard);
       bus.start().then(() => bus.publish(Ping, {}));
     });
     await bus.stop();
@@ -25,14 +25,10 @@ async function loadedBy(group: string) {
   return stdout.split("\n").filter((url) => url.startsWith("file:"));
 }
 
-const EXTRAS = /\/node_modules\/|\/dist\/(asyncapi|cli|otel|testing|ui|consume\/flow|transports\/(?!memory))/;
+const EXTRAS = /\/node_modules\/|\/dist\/(asyncapi|cli|otel|testing|ui|transports\/(?!memory))/;
 
-it("loads no package, tool, broker or flow control for a plain group", async () => {
-  const loaded = await loadedBy(`bus.group("g").on`);
+it("loads no package, tool or broker for a group on memory", async () => {
+  const loaded = await loadedModules();
   expect(loaded).toContainEqual(expect.stringMatching(/dist\/consume\/consumer\.js$/));
   expect(loaded.filter((url) => EXTRAS.test(url))).toEqual([]);
-});
-
-it("loads flow control for a group that has batches", async () => {
-  expect(await loadedBy(`bus.group("g").onBatch`)).toContainEqual(expect.stringMatching(/consume\/flow\/batches\.js$/));
 });

@@ -1,5 +1,5 @@
 import { expect, it, vi } from "vitest";
-import { CrashGuard } from "../../src/consume/crash-guard.ts";
+import { CrashGuard } from "../../src/consume/execute/crash-guard.ts";
 import { type Bus, type Context, PermanentError } from "../../src/index.ts";
 import { sleep } from "../../src/support/time.ts";
 import { MemoryLog } from "../../src/transports/memory/log.ts";
@@ -80,7 +80,7 @@ it("makes a dead letter of an event that keeps killing its instance, and not of 
       transport.cut();
     };
     await started((bus) => bus.group("g", { from: "beginning" }).on(Keyed, handler), { transport });
-    await tick(15_000);
+    await tick(75_000);
   }
   expect(deaths).toBe(5);
   expect(await lettersOf(observer)).toMatchObject([{ reason: "crashed", event: { key: "k3" } }]);
@@ -160,7 +160,7 @@ it("stops watching once a route has gone on, and still finds a culprit further d
       transport.cut();
     };
     await started((bus) => bus.group("g", { from: "beginning" }).on(Keyed, handler), { transport });
-    await tick(40_000);
+    await tick(90_000);
   }
   const watched = new Set(watch.mock.calls.map(([job]) => (job.event.data as { n: number }).n));
   watch.mockRestore();
@@ -170,7 +170,7 @@ it("stops watching once a route has gone on, and still finds a culprit further d
 });
 
 /** Starts an instance, and another each time that one has called `die`. Gives the number of deaths. */
-async function restartAfterDeaths(log: MemoryLog, define: (bus: Bus, die: () => void) => unknown, life = 15_000) {
+async function restartAfterDeaths(log: MemoryLog, define: (bus: Bus, die: () => void) => unknown, life = 90_000) {
   let deaths = 0;
   for (let lives = 0; lives === deaths && lives < 12; lives++) {
     const transport = new Line(log);

@@ -1,24 +1,11 @@
 import { afterEach, expect, it, vi } from "vitest";
-import type { Job } from "../../src/consume/job.ts";
-import { Pool } from "../../src/consume/pool.ts";
+import { ReadyQueue } from "../../src/consume/schedule/ready-queue.ts";
 
 function startsOf(size: number, ages: Record<string, number>) {
   vi.useFakeTimers({ toFake: ["performance"] });
-  const started: string[] = [];
-  const names = new Map<Job, string>();
-  const pool = new Pool(
-    size,
-    (job) => void started.push(names.get(job) as string),
-    () => {},
-    undefined,
-  );
-  for (const [name, age] of Object.entries(ages)) {
-    const job = { lane: {}, readAt: performance.now() - age, route: { busy: 0, running: 0, claim: {} } } as Job;
-    names.set(job, name);
-    pool.offer(job);
-  }
-  pool.fill();
-  return started;
+  const queue = new ReadyQueue(size);
+  for (const [name, age] of Object.entries(ages)) queue.add({ name, lane: {}, readAt: performance.now() - age });
+  return Object.keys(ages).map(() => queue.take(performance.now()).name);
 }
 
 afterEach(() => vi.useRealTimers());

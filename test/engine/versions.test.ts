@@ -1,6 +1,21 @@
 import { expect, it } from "vitest";
 import type { Bus, Context, GroupOptions, HandlerOptions } from "../../src/index.ts";
-import { fail, forever, lettersOf, range, started, statsOf, statusOf, tick, useRig, Versioned } from "./rig.ts";
+import { MemoryLog } from "../../src/transports/memory/log.ts";
+import { Line } from "./faulty-broker.ts";
+import {
+  fail,
+  forever,
+  lettersOf,
+  newBus,
+  publishSteps,
+  range,
+  started,
+  statsOf,
+  statusOf,
+  tick,
+  useRig,
+  Versioned,
+} from "./rig.ts";
 
 useRig();
 
@@ -177,3 +192,31 @@ it.each(["on", "onBatch"] as const)(
     expect(finished).toEqual([1, 2]);
   },
 );
+
+it.each([
+  ["on", [3, 4]],
+  ["onBatch", [1, 2, 3, 4]],
+] as const)("reruns what %s had saved when its process died, and still drops repeats", async (method, expected) => {
+  const log = new MemoryLog();
+  const publisher = newBus({ transport: new Line(log) });
+  await publishSteps(publisher, ["a"], 3, Versioned);
+  let stored = 0;
+  const seen: number[] = [];
+  const launch = (transport: Line, dies: boolean) => {
+    const handler = (steps) => {
+      for (const { n } of [steps].flat()) seen.push(n);
+      stored = seen.at(-1);
+      if (dies && stored === 3) transport.cut();
+      return dies && stored === 3 && forever();
+    };
+    const gate = { currentVersion: () => stored, firstVersion: 1 };
+    return started((bus) => bus.group("g", { from: "beginning" })[method](Versioned, handler, gate), { transport });
+  };
+  await launch(new Line(log), true);
+  await tick(1000);
+  expect(seen.splice(0)).toEqual([1, 2, 3]);
+  for (const n of [3, 2, 4, 4]) await publisher.publish(Versioned, { key: "a", n });
+  await launch(new Line(log), false);
+  await tick(10_000);
+  expect(seen).toEqual(expected);
+});

@@ -2,7 +2,7 @@ import assert from "node:assert/strict";
 import type { Message } from "amqplib";
 import fc from "fast-check";
 import { it } from "vitest";
-import { type DeadLetter, readLetter } from "../../src/consume/letter.ts";
+import { type DeadLetter, readLetter } from "../../src/consume/settle/dead-letter.ts";
 import { createBus, memory, type Transport } from "../../src/index.ts";
 import { until } from "../../src/testing/conformance/rig.ts";
 import { externalOf } from "../../src/transports/eventstore/entry.ts";

@@ -8,7 +8,8 @@ import {
   type PublishOptions,
   RetryableError,
 } from "../../src/index.ts";
-import { sleep } from "../../src/support/time.ts";
+import { systemClock } from "../../src/support/clock.ts";
+import { after, sleep } from "../../src/support/time.ts";
 import { Keyed, Loose, type Step } from "../../src/testing/conformance/rig.ts";
 import { fromUrl } from "../../src/url.ts";
 
@@ -59,6 +60,8 @@ if (plan.skew) skewClock(plan.skew);
 const bus = createBus({
   transport: fromUrl(plan.url),
   namespace: plan.namespace,
+  // The minute before a suspect's last start would only lengthen the test.
+  clock: { ...systemClock, after: (ms, action) => after(ms === 60_000 ? 2000 : ms, action) },
   hooks: { onError: ({ code }) => say("error", { code }) },
 });
 

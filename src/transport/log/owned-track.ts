@@ -18,7 +18,7 @@ export async function consumeOwned(owned: OwnedTrack, consume: (claim: Claim) =>
     checkpoint = await Checkpoint.takeOver(owned.place, duty);
     owned.open.add(checkpoint);
     const { progress, changed, crashes: count } = checkpoint;
-    const crashes = count > 1 ? { count, through: await owned.track.head() } : undefined;
+    const crashes = count > 0 ? { count, through: await owned.track.head() } : undefined;
     claim = new TrackClaim({ ...owned, tenure: duty, progress, crashes, changed });
     await consume(claim);
   } finally {

@@ -4,8 +4,6 @@ import { BaseClaim, type ClaimSetup } from "./base-claim.ts";
 import type { Entry, Reader, Track } from "./log.ts";
 import type { Progress } from "./progress.ts";
 
-/** After repeated crashes, this many events are watched. Watching is slow, so a checkpoint is written meanwhile. */
-const MAX_SUSPECTS = 2048;
 const FIRST_FETCH = 8;
 const LARGEST_FETCH = 256;
 const MOST_FOR_SKIPPING = 256;
@@ -27,7 +25,6 @@ export class TrackClaim extends BaseClaim implements Claim {
   readonly #readers: Reopening<Reader>;
   readonly #pending: number[];
   #largest: number | undefined;
-  #suspectsLeft = MAX_SUSPECTS;
   /** Unheard entries in the last read. They cost no handler, so the next read asks for more. */
   #skipped = 0;
 
@@ -72,7 +69,7 @@ export class TrackClaim extends BaseClaim implements Claim {
     const { position } = delivery as Entry;
     const { progress, crashes } = this.#setup;
     const attempts = progress.attemptsAt(position);
-    if (crashes && position <= crashes.through && this.#suspectsLeft-- > 0) return { attempts, crashes: crashes.count };
+    if (crashes && position <= crashes.through) return { attempts, crashes: crashes.count };
     return attempts === 0 ? undefined : { attempts, crashes: 0 };
   }
 

@@ -23,12 +23,6 @@ const RECORDING_TIME = 1500;
 const LOADING_TIME = 5000;
 /** Returned messages come in one run, and nothing marks its end. */
 const LAST_RETURN_TIME = 200;
-/**
- * Watching a suspect is slow, and most of what comes back was only prefetched. An event that kills its process ends up
- * near the head of its queue, so suspicion starts there, and reaches further with each return. The engine's lapse is not
- * enough: it lets every partition crawl for seconds, and never comes on a queue that instances compete for.
- */
-const SUSPECTS_PER_RETURN = 16;
 
 export interface Source {
   readonly queue: string;
@@ -152,8 +146,8 @@ export abstract class QueueClaim implements Claim {
     const digest = attempts.any ? identityOf(delivery) : "";
     const count = attempts.get(digest);
     if (count !== undefined) this.#failed.set(delivery, digest);
-    const isSuspect = mark.found && message.fields.deliveryTag <= returns * SUSPECTS_PER_RETURN;
-    return { attempts: count ?? 0, crashes: isSuspect ? returns : 0 };
+    // The broker counts a handover as a return too, and the first crash leaves no mark to tell it by.
+    return { attempts: count ?? 0, crashes: mark.found ? returns : 1 };
   }
 
   recordAttempts(delivery: Delivery, count: number): void {

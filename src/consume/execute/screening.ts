@@ -1,0 +1,73 @@
+import { type EventDefinition, versionOf } from "../../event/define.ts";
+import { schemaMismatch } from "../../event/schema.ts";
+import { type Awaitable, andThen, isThenable } from "../../support/async.ts";
+import type { Job } from "../schedule/job.ts";
+import type { ConsumerSettings, Listener } from "../settings.ts";
+import { INTERRUPTED, type Outcome } from "./attempt.ts";
+import type { Decoder } from "./decoder.ts";
+import { type PendingVersions, VersionGate } from "./version-gate.ts";
+
+/** All that comes before a handler: the schema, the filters, the `ttl` and the version gate. */
+export class Screening {
+  readonly #settings: ConsumerSettings;
+  readonly #decoder: Decoder;
+  readonly #gate = new VersionGate();
+
+  constructor(settings: ConsumerSettings, decoder: Decoder) {
+    this.#settings = settings;
+    this.#decoder = decoder;
+  }
+
+  /** Undefined lets the job through. */
+  screen(job: Job, pending: PendingVersions | undefined): Awaitable<Outcome | undefined> {
+    const { listener, route, stage } = job;
+    if (!route.claim.held()) return INTERRUPTED;
+    if (stage === "handler" && route.claim.keeps?.(job.delivery) === false) return { kind: "released" };
+    job.useEvent(this.#decoder);
+    if (!listener) return { kind: "no-handler" };
+    const checked = listener.definition && validate(job, listener.definition);
+    if (stage !== "handler") return checked;
+    if (isThenable(checked)) return this.#judgeAfter(checked, job, pending);
+    if (checked) return checked;
+    return this.#settings.filter || listener.filter || listener.gate ? this.#judge(job, pending) : this.#expiry(job);
+  }
+
+  /** Apart from `screen`, where a closure would cost every event an allocation. */
+  #judgeAfter(
+    checked: PromiseLike<Outcome | undefined>,
+    job: Job,
+    pending?: PendingVersions,
+  ): Awaitable<Outcome | undefined> {
+    return checked.then((outcome) => outcome ?? this.#judge(job, pending));
+  }
+
+  async #judge(job: Job, pending?: PendingVersions): Promise<Outcome | undefined> {
+    const { filter } = this.#settings;
+    const listener = job.listener as Listener;
+    if (filter && !(await filter(job.event))) return { kind: "filtered" };
+    if (listener.filter && !(await listener.filter(job.event))) return { kind: "filtered" };
+    return this.#expiry(job) ?? (listener.gate && (await this.#gate.judge(listener.gate, job, pending)));
+  }
+
+  #expiry(job: Job): Outcome | undefined {
+    const ttl = Math.min(job.event.ttl ?? Infinity, this.#settings.ttl ?? Infinity);
+    if (ttl === Infinity || job.note?.replayed) return undefined;
+    return (this.#decoder.lagOf(job) ?? 0) > ttl ? { kind: "expired" } : undefined;
+  }
+}
+
+function validate({ event }: Job, definition: EventDefinition): Awaitable<Outcome | undefined> {
+  const accept = (data: unknown): Outcome | undefined => {
+    event.data = data;
+    try {
+      event.version ??= versionOf(definition, data);
+      return undefined;
+    } catch (error) {
+      return { kind: "invalid", error };
+    }
+  };
+  if (!definition.schema) return accept(event.data);
+  return andThen(definition.schema["~standard"].validate(event.data), (result) =>
+    result.issues ? { kind: "invalid", error: schemaMismatch(event.type, result.issues) } : accept(result.value),
+  );
+}

@@ -1,3 +1,0 @@
-/** Loaded only for a group that has `onBatch` or `rateLimit`. */
-export { Batches } from "./batches.ts";
-export { RateLimit } from "./rate-limit.ts";

@@ -1,0 +1,139 @@
+import { type BusEvent, bareEvent, plainData, readOrUnreadable } from "../../event/envelope.ts";
+import { causesOf, isError, messageOf, redact } from "../../support/describe.ts";
+import { isWritable } from "../../support/showable.ts";
+import type { RejectedMessage, StoredLetter } from "../../transport/port.ts";
+import type { Failure, FailureReason } from "../handler.ts";
+import {
+  type Checks,
+  EXTERNAL_CHECKS,
+  type ExternalNote,
+  isCount,
+  isFlag,
+  isText,
+  optional,
+  readFields,
+  shaped,
+  writeNote,
+} from "../note.ts";
+import type { Job } from "../schedule/job.ts";
+
+export interface DeadLetter {
+  /** Of the letter, not of the event: for `after`, `replay` and `drop`. */
+  id: string;
+  /** As it was on the wire. For bytes that could not be read, `data` is those bytes. */
+  event: BusEvent;
+  /** The original message. */
+  body: Uint8Array;
+  reason: FailureReason;
+  error: StoredError;
+  attempts: number;
+  /** By the broker's clock, in ISO 8601. */
+  failedAt: string;
+}
+
+interface StoredError {
+  name: string;
+  message: string;
+  code?: string;
+  stack?: string;
+  /** Up to three deep, with no stack. */
+  cause?: StoredError;
+}
+
+const isStoredError: (value: unknown) => boolean = shaped<StoredError>({
+  name: isText,
+  message: isText,
+  code: optional(isText),
+  stack: optional(isText),
+  cause: optional((value) => isWritable(value) && isStoredError(value)),
+});
+
+/** Stored beside a dead letter's bytes. */
+interface LetterNote extends Pick<DeadLetter, "reason" | "error" | "attempts" | "failedAt"> {
+  type: string;
+  tried: boolean;
+  external?: (ExternalNote & { key: string | undefined; source: string }) | undefined;
+}
+
+const LETTER_CHECKS: Checks<LetterNote> = {
+  reason: isText,
+  error: isStoredError,
+  attempts: isCount,
+  failedAt: (value) => typeof value === "string" && !Number.isNaN(Date.parse(value)),
+  type: isText,
+  tried: isFlag,
+  external: shaped({ ...EXTERNAL_CHECKS, key: optional(isText), source: isText }),
+};
+
+/** Cuts text by the room that it takes in a note, so that the parts together stay within `MAX_NOTE_SIZE`. */
+function clip(text: string, room: number): string {
+  let clipped = text.slice(0, room);
+  while (writeNote([clipped]).length > room + 4) clipped = clipped.slice(0, Math.floor(clipped.length * 0.9));
+  return clipped.length < text.length ? `${clipped}...` : text;
+}
+
+function summaryOf(thrown: unknown, room: number): StoredError {
+  const { name, code }: { name?: unknown; code?: unknown } = isError(thrown) ? thrown : {};
+  return {
+    name: clip(String(name ?? "Error"), 100),
+    message: clip(redact(messageOf(thrown)), room),
+    ...(typeof code === "string" && { code: clip(code, 100) }),
+  };
+}
+
+function storedError(thrown: unknown): StoredError {
+  const error = summaryOf(thrown, 4000);
+  if (isError(thrown) && typeof thrown.stack === "string") error.stack = clip(redact(thrown.stack), 4000);
+  let outer = error;
+  for (const cause of causesOf(thrown)) outer = outer.cause = summaryOf(cause, 500);
+  return error;
+}
+
+export function writeLetterNote(job: Job, { reason, error, attempts }: Failure, now: number): string {
+  const { event } = job;
+  const external = job.externalNote;
+  const note: LetterNote = {
+    reason,
+    error: storedError(error),
+    attempts,
+    failedAt: new Date(now).toISOString(),
+    type: clip(event.type, 1000),
+    tried: job.tried !== "never",
+    external: external && { ...external, id: event.id, key: event.key, source: event.source },
+  };
+  return writeNote(note);
+}
+
+function eventOf({ id, body }: StoredLetter, { type = "unknown", external }: Partial<LetterNote>): BusEvent {
+  if (external) {
+    const event = bareEvent({ id: external.id, type, source: external.source, data: plainData(body) });
+    return { ...event, key: external.key, metadata: external.metadata };
+  }
+  return readOrUnreadable(id, type, body);
+}
+
+function rejectedNote({ type, source, external, reason, time }: RejectedMessage): LetterNote {
+  return {
+    reason: "failed",
+    error: { name: "Parked", message: reason },
+    attempts: 0,
+    failedAt: new Date(time).toISOString(),
+    type,
+    tried: true,
+    external: { id: external.id, type, metadata: external.metadata, origin: external.origin(), key: undefined, source },
+  };
+}
+
+export function readLetter(stored: StoredLetter): { letter: DeadLetter; note: Partial<LetterNote> } {
+  const note = stored.rejected ? rejectedNote(stored.rejected) : readFields(stored.note, LETTER_CHECKS);
+  const letter: DeadLetter = {
+    id: stored.id,
+    event: eventOf(stored, note),
+    body: Buffer.from(stored.body),
+    reason: note.reason ?? "unreadable",
+    error: note.error ?? { name: "Error", message: "Other software stored this letter." },
+    attempts: note.attempts ?? 0,
+    failedAt: note.failedAt ?? new Date(0).toISOString(),
+  };
+  return { letter, note };
+}

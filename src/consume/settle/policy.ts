@@ -1,0 +1,242 @@
+import { type ErrorCode, LanebusError } from "../../errors.ts";
+import { type Awaitable, andThen } from "../../support/async.ts";
+import { explain } from "../../support/describe.ts";
+import type { Connection } from "../../transport/port.ts";
+import { type Attempt, DUPLICATE, HANDLED, isFinished, type Outcome } from "../execute/attempt.ts";
+import { ageOf } from "../execute/decoder.ts";
+import { markForRerun, mayStoreAttempt } from "../execute/reruns.ts";
+import type { Failure } from "../handler.ts";
+import { label } from "../observe/reporter.ts";
+import { type Breaker, PROBE_INTERVAL } from "../schedule/breaker.ts";
+import type { Job } from "../schedule/job.ts";
+import type { Step } from "../schedule/scheduler.ts";
+import type { ConsumerSettings } from "../settings.ts";
+import { Republisher } from "./republisher.ts";
+import { attemptLimit, isRetryable, retryDelay } from "./retry.ts";
+import { splitBatch } from "./split-batch.ts";
+
+/** With "next-stage" the job keeps its slot, for the fallback or the dead letter. */
+export type Decision = Step | "next-stage";
+
+/** What this instance has done with a group's events since it started. */
+export interface Counts {
+  handled: number;
+  /** Failed attempts. */
+  failed: number;
+  filtered: number;
+  duplicates: number;
+  expired: number;
+  dead: number;
+}
+
+export function noCounts(): Counts {
+  return { handled: 0, failed: 0, filtered: 0, duplicates: 0, expired: 0, dead: 0 };
+}
+
+const NO_HANDLER_WAIT = 5 * 60_000;
+const MAX_TYPES_REMEMBERED = 1000;
+export const AWAIT_BROKER: Step = { wait: "retry", ms: 1000 };
+
+/** From the outcome of an attempt to an ack, a retry, the fallback or a dead letter. */
+export class OutcomePolicy {
+  readonly counts: Counts = noCounts();
+  readonly #settings: ConsumerSettings;
+  readonly #connection: Connection;
+  readonly #republisher: Republisher;
+  readonly #breaker: Breaker;
+  readonly #unhandledSince = new Map<string, number>();
+
+  constructor(settings: ConsumerSettings, connection: Connection, breaker: Breaker) {
+    this.#settings = settings;
+    this.#connection = connection;
+    this.#republisher = new Republisher(settings, connection);
+    this.#breaker = breaker;
+  }
+
+  /** A decision for each job. A batch only ever acks: whatever else its jobs need, they get once they run alone. */
+  decide(attempt: Attempt, result: Outcome): Awaitable<Decision[]> {
+    const { jobs, screened, aborted } = attempt;
+    if (jobs.length === 1) return andThen(this.#decide(jobs[0], (!aborted && screened[0]) || result), inList);
+    splitBatch(attempt, result, this.#settings);
+    const succeeded = result === HANDLED || result === DUPLICATE;
+    return jobs.map((job, index) => {
+      const outcome = screened[index] ?? result;
+      if (outcome.kind === "released") return "done";
+      if (succeeded && isFinished(outcome)) return this.#decide(job, outcome) as Decision;
+      if (!screened[index]) markForRerun(job);
+      return "again";
+    });
+  }
+
+  async deadLetter(job: Job): Promise<Decision> {
+    const failure = job.failure as Failure;
+    if (!(await this.#republisher.deadLetter(job, failure))) return AWAIT_BROKER;
+    this.counts.dead++;
+    this.#settings.reporter.emit("onDeadLetter", job.event, failure);
+    const ours = failure.error instanceof LanebusError && !failure.reason.endsWith("failed");
+    const code = ours ? (failure.error as LanebusError).code : "HANDLER_FAILED";
+    this.#report("error", code, job, `is now a dead letter (${failure.reason}); replay it once fixed`, failure.error);
+    return "done";
+  }
+
+  async requeue(job: Job, delay: number, ifRefused: Step): Promise<Step> {
+    job.moveTo("handler");
+    return (await this.#republisher.requeue(job, delay)) ? "done" : ifRefused;
+  }
+
+  #decide(job: Job, outcome: Outcome): Awaitable<Decision> {
+    if (job.acked && outcome.kind === "failed") {
+      this.#report("error", "HANDLER_FAILED", job, "failed after ctx.ack(), so it is not retried", outcome.error);
+    }
+    if (job.acked || outcome.kind === "handled") return this.#handled(job);
+    // The next owner has the event, and this instance's word on it no longer counts.
+    if (job.route.claim.lost.aborted) return "done";
+    if (outcome.kind !== "failed") this.#breaker.passedOver(job);
+    switch (outcome.kind) {
+      case "released":
+        return "done";
+      case "skipped":
+      case "interrupted":
+        markForRerun(job);
+        return "again";
+      case "filtered":
+        return this.#drop(job, "filtered");
+      case "duplicate":
+        return this.#drop(job, "duplicates");
+      case "expired":
+        return this.#expired(job);
+      case "no-handler":
+        return this.#unhandled(job);
+      case "early":
+        return this.#early(job, outcome.missing);
+      case "invalid":
+        return this.#giveUp(job, "invalid", outcome.error);
+      case "failed":
+        return job.stage === "handler"
+          ? this.#failed(job, outcome.error)
+          : this.#giveUp(job, "fallback-failed", outcome.error);
+    }
+  }
+
+  #handled(job: Job): Decision {
+    job.ack();
+    if (job.stage === "handler") {
+      this.counts.handled++;
+      this.#breaker.succeeded();
+      this.#settings.reporter.emit("onAck", job.event);
+    }
+    return "done";
+  }
+
+  #drop(job: Job, count: keyof Counts): Decision {
+    job.ack();
+    this.counts[count]++;
+    return "done";
+  }
+
+  #giveUp(job: Job, reason: Failure["reason"], error: unknown): Decision {
+    const toFallback = this.#settings.fallback && (reason === "failed" || reason === "expired");
+    job.giveUp(toFallback ? "fallback" : "dead-letter", reason, error);
+    this.#breaker.gaveUp(job);
+    return "next-stage";
+  }
+
+  #expired(job: Job): Decision {
+    const { fallback, group, reporter } = this.#settings;
+    const message = `${label(job.event, group)} outlived its ttl. To handle such events, raise the ttl or add instances.`;
+    const error = new LanebusError("EXPIRED", message);
+    this.counts.expired++;
+    if (fallback) return this.#giveUp(job, "expired", error);
+    job.ack();
+    this.#breaker.gaveUp(job);
+    reporter.report("warn", error, job.event);
+    return "done";
+  }
+
+  #failed(job: Job, error: unknown): Awaitable<Decision> {
+    const { retry, breaker, reporter } = this.#settings;
+    this.counts.failed++;
+    reporter.emit("onNack", job.event, error);
+    const retryable = this.#ask(job, () => isRetryable(retry, error)) ?? true;
+    if (retryable && breaker) this.#breaker.failed(job);
+    const excused = retryable && this.#breaker.isOpen;
+    const attempt = job.attempts + 1;
+    if (!excused) job.spendAttempts(1);
+    if (!retryable || (!excused && attempt >= attemptLimit(retry))) {
+      if (this.#settings.fallback) this.#report("warn", "HANDLER_FAILED", job, "goes to the fallback", error);
+      return this.#giveUp(job, "failed", error);
+    }
+    const backoff = (): number =>
+      this.#ask(job, () => retryDelay(retry, attempt, error)) ?? retryDelay({}, attempt, error);
+    const delay = excused ? PROBE_INTERVAL : backoff();
+    this.#breaker.willRetry(job, delay);
+    job.planRetry(error, this.#connection.now(), delay);
+    if (mayStoreAttempt(job)) job.route.claim.recordAttempts(job.delivery, Math.max(1, job.attempts));
+    this.#report("warn", "HANDLER_FAILED", job, `failed attempt ${attempt}; next in ${Math.round(delay)} ms`, error);
+    return this.#later(job, delay);
+  }
+
+  /** An event with no place in an order goes back to the broker, so that any instance can take it. */
+  #later(job: Job, delay: number): Awaitable<Decision> {
+    const here: Step = { wait: "retry", ms: delay };
+    return job.lane || job.route.claim.exclusive || this.#settings.external ? here : this.requeue(job, delay, here);
+  }
+
+  #unhandled(job: Job): Awaitable<Decision> {
+    const { type } = job.event;
+    const { external } = this.#settings;
+    if (job.delivery.external && !job.route.claim.mustKeep(type)) return this.#drop(job, "filtered");
+    const waited = this.#settings.clock.elapsed() - this.#firstMet(job);
+    const message = `No handler here takes "${type}". Deploy one, or unbind the type.`;
+    // Without a key, an external event that waits would hold up the whole source.
+    if (waited >= NO_HANDLER_WAIT || (external && !external.key)) {
+      return this.#giveUp(job, "no-handler", new LanebusError("NO_HANDLER", message));
+    }
+    const delay = Math.min(Math.max(waited, 250), 10_000, NO_HANDLER_WAIT - waited);
+    job.planRetry(message, this.#connection.now(), delay);
+    return this.#later(job, delay);
+  }
+
+  #firstMet(job: Job): number {
+    const { type } = job.event;
+    const known = this.#unhandledSince.get(type);
+    if (known !== undefined) return known;
+    if (this.#unhandledSince.size >= MAX_TYPES_REMEMBERED) return -Infinity;
+    const now = this.#settings.clock.elapsed();
+    this.#unhandledSince.set(type, now);
+    const { group, reporter } = this.#settings;
+    const message = `${label(job.event, group)} has no handler in this instance. Deploy one within five minutes, or unbind the type.`;
+    reporter.report("warn", new LanebusError("NO_HANDLER", message), job.event);
+    return now;
+  }
+
+  #early(job: Job, missing: number): Awaitable<Decision> {
+    const gapTimeout = job.listener?.gate?.gapTimeout ?? 0;
+    const { since } = job.awaitVersion(missing, this.#connection.now());
+    const left = gapTimeout - ageOf(this.#connection, since);
+    if (left > 0) return { wait: "version", ms: left };
+    const { key, version } = job.event;
+    const message = `Version ${version} of key "${key}" waited ${gapTimeout} ms for the missing version ${missing}. Publish or replay that version, then replay this one.`;
+    return this.#giveUp(job, "version-gap", new LanebusError("VERSION_GAP", message));
+  }
+
+  /** Calls one of the user's `retry` functions, whose own fault must not decide the event's fate. */
+  #ask<T>(job: Job, question: () => T): T | undefined {
+    try {
+      return question();
+    } catch (error) {
+      this.#report("error", "HOOK_FAILED", job, "is retried by the defaults, since a retry function threw", error);
+      return undefined;
+    }
+  }
+
+  #report(level: "warn" | "error", code: ErrorCode, job: Job, what: string, cause: unknown): void {
+    const { group, reporter } = this.#settings;
+    const error = new LanebusError(code, `${label(job.event, group)} ${what}: ${explain(cause)}`, { cause });
+    reporter.report(level, error, job.event);
+  }
+}
+
+function inList(decision: Decision): Decision[] {
+  return [decision];
+}

@@ -1,0 +1,58 @@
+import { routableType } from "../../event/names.ts";
+import { asBrokerError } from "../../transport/errors.ts";
+import type { Connection } from "../../transport/port.ts";
+import { newToken } from "../../transport/token.ts";
+import type { Failure } from "../handler.ts";
+import { type Note, writeNote } from "../note.ts";
+import type { Job } from "../schedule/job.ts";
+import type { ConsumerSettings } from "../settings.ts";
+import { writeLetterNote } from "./dead-letter.ts";
+
+/** Moves an event to another place on the broker. The copy is stored first, and only then is the original acked. */
+export class Republisher {
+  readonly #settings: ConsumerSettings;
+  readonly #connection: Connection;
+
+  constructor(settings: ConsumerSettings, connection: Connection) {
+    this.#settings = settings;
+    this.#connection = connection;
+  }
+
+  /** Sends the job to the tail of its route, for this group alone. False if the broker would not take it. */
+  async requeue(job: Job, delay: number): Promise<boolean> {
+    const note: Note = {
+      attempts: job.attempts,
+      due: job.due ?? this.#connection.now(),
+      replayed: job.note?.replayed,
+      tried: job.tried !== "never",
+      gap: job.gap,
+      external: job.externalNote,
+    };
+    const copy = {
+      type: routableType(job.event.type),
+      body: job.delivery.body,
+      partition: job.route.claim.partition,
+      to: this.#settings.group,
+      delay: delay > 0 ? delay : undefined,
+      note: writeNote(note),
+      token: newToken(),
+    };
+    const [error] = await this.#connection.append([copy]).catch((thrown: unknown) => [thrown]);
+    if (!error) job.ack();
+    return !error;
+  }
+
+  /** False if the broker would not take the dead letter. */
+  async deadLetter(job: Job, failure: Failure): Promise<boolean> {
+    const { group, reporter } = this.#settings;
+    try {
+      const note = writeLetterNote(job, failure, this.#connection.now());
+      await this.#connection.deadLetters(group).add(job.delivery.body, note, job.delivery);
+    } catch (error) {
+      if (!this.#connection.problem()) reporter.report("warn", asBrokerError(error), job.event);
+      return false;
+    }
+    job.ack();
+    return true;
+  }
+}
