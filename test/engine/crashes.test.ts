@@ -114,7 +114,7 @@ it.each([
   }
   expect(handled).toEqual([]);
   await launch();
-  await tick(8 * life + 2 * work);
+  await tick(75_000 + 2 * work);
   expect([handled, await lettersOf(observer)]).toEqual([[1, 2], []]);
 });
 
