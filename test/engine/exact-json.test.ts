@@ -1,7 +1,9 @@
 import fc from "fast-check";
 import { expect, it } from "vitest";
 import { plainData, readEnvelope } from "../../src/event/envelope.ts";
+import { memory, PermanentError } from "../../src/index.ts";
 import { readJson } from "../../src/support/exact-json.ts";
+import { Rig, until } from "../../src/testing/conformance/rig.ts";
 
 const envelopeOf = (json: string) =>
   `{"specversion":"1.0","id":"1","type":"t","source":"s","metadata":${JSON.stringify(json)},"data":${json}}`;
@@ -29,6 +31,25 @@ it.each([
   const { data, metadata } = readEnvelope(Buffer.from(envelopeOf(json)));
   for (const read of [data, metadata, plainData(json)]) expect(read).toEqual({ n, in: [{ n }] });
   expect(plainData(token)).toBe(n);
+});
+
+it("shows a handler, a tail and the dead letters the same digits", async () => {
+  const transport = memory();
+  await using rig = new Rig(transport);
+  const seen: unknown[] = [];
+  const bus = await rig.instance((bus) =>
+    bus.group("g").on("t", (data) => {
+      seen.push(data);
+      throw new PermanentError("No");
+    }),
+  );
+  const tail = await bus.tail();
+  const other = await transport.open({ namespace: rig.namespace, report: () => {} } as never);
+  await other.append([{ type: "t", body: envelopeOf('{"n":1800000000000000001}'), token: "1" } as never]);
+  await other.close();
+  await until(() => bus.health().groups[0]?.dead === 1);
+  seen.push((await tail.next()).value.data, (await bus.deadLetters("g").list())[0]?.event.data);
+  expect(seen).toEqual(Array(3).fill({ n: "1800000000000000001" }));
 });
 
 it("changes nothing that JavaScript wrote, beside a number that it would round", () => {
