@@ -71,6 +71,25 @@ export function describeDeadLetters({ scenario, server }: OnRabbit) {
       expect(await bus.deadLetters("g").list()).toEqual([]);
     });
 
+    scenario("dead letters are counted while another bus holds them to read", async (stage) => {
+      const define = (bus: Bus) => bus.group("g").on(Keyed, () => Promise.reject(new PermanentError("No")));
+      const bus = await stage.instance(define, FEW);
+      const letters = bus.deadLetters("g");
+      await publishSteps(bus, ["a", "b", "c"], 100);
+      await until(async () => (await letters.count()) === 300);
+      const settings = { namespace: stage.namespace, service: "reader", partitions: undefined, retention: undefined };
+      const reader = await rabbitmq(server().url).open({ ...settings, report() {} });
+      stage.keep({ [Symbol.asyncDispose]: () => reader.close() });
+      const counts: number[] = [];
+      // Unlike a listing, a take can be held up while it has the whole queue.
+      await reader.deadLetters("g").take({}, async () => {
+        counts.push(await letters.count(), (await statsOf(bus, "g")).dead);
+        await publishSteps(bus, ["late"], 1);
+        await until(async () => (await letters.count()) === (counts.at(-1) as number) + 1);
+      });
+      expect([...counts, await letters.count()]).toEqual([300, 300, 45, 45, 2]);
+    });
+
     scenario("a snapshot leaves out a later dead letter from a host whose clock is behind", async (stage) => {
       const define = (bus: Bus) => bus.group("g").on(Keyed, () => Promise.reject(new PermanentError("No")));
       const bus = await stage.instance(define, FEW);

@@ -168,21 +168,4 @@ export const deadLetters: Cases = {
     await Promise.all([untilSettled(bus, "g"), untilDead(bus, "g", replayed)]);
     assert.equal(seen.length, 600 + replayed);
   },
-
-  async "the count of dead letters is right while another bus lists them"(rig) {
-    const bus = await rig.instance(failing());
-    await publishSteps(bus, ["a", "b", "c", "d"], 100);
-    await untilDead(bus, "g", 400);
-    const letters = rig.bus().deadLetters("g");
-    const counts = new Set<number>();
-    let lists = 0;
-    const listing = async (): Promise<void> => {
-      for (; lists < 8; lists++) await letters.list({ error: "neither" });
-    };
-    const counting = async (): Promise<void> => {
-      while (lists < 8) counts.add(await bus.deadLetters("g").count()).add((await statsOf(bus, "g")).dead);
-    };
-    await Promise.all([listing().finally(() => (lists = 8)), counting()]);
-    assert.deepEqual([...counts], [400]);
-  },
 };
