@@ -1,4 +1,4 @@
-import { idlyAfter } from "../src/support/time.ts";
+import { afterUnref } from "../src/support/time.ts";
 import { Child } from "../test/support/child.ts";
 import { TcpProxy } from "../test/support/proxy.ts";
 import type { HistoryWriter } from "./history.ts";
@@ -39,7 +39,7 @@ export class Worker {
     this.exited = this.#child.exited.then(() => {
       const { exit, stderr } = this.#child;
       if (!this.#killed) history.write(this.leaving && exit === 0 ? "exit" : "crash", this.id);
-      idlyAfter(DEAD_LINK_TIME, () => {
+      afterUnref(DEAD_LINK_TIME, () => {
         for (const proxy of proxies) proxy.cut();
       });
       log(`${plan.role} ${this.id} ended with ${exit}${stderr && `: ${stderr}`}`);

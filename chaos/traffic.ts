@@ -2,7 +2,7 @@
 
 import { partitionOf } from "../src/event/partition.ts";
 import { defineEvent, type EventDefinition } from "../src/index.ts";
-import { DEFAULT_PARTITIONS } from "../src/transport/port.ts";
+import { DEFAULT_PARTITIONS } from "../src/port/transport.ts";
 import type { Step } from "./history.ts";
 
 /** Each publisher process has keys of its own, since only one bus's calls have an order. */

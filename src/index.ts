@@ -30,9 +30,9 @@ export { type ErrorCode, LanebusError, PermanentError, RetryableError } from "./
 export { type DataOf, defineEvent, type EventDefinition, type EventOptions, type InputOf } from "./event/define.ts";
 export type { BusEvent, Metadata } from "./event/envelope.ts";
 export type { Jsonified } from "./event/json.ts";
+export type { HandlerTransaction, OutboxStats, Store, Transaction } from "./port/store.ts";
+export type * from "./port/transport.ts";
 export type { OutgoingEvent, Published } from "./publish/publisher.ts";
 export type { PublishOptions } from "./publish/request.ts";
-export type { HandlerTransaction, OutboxStats, Store, Transaction } from "./store/port.ts";
 export type { Clock } from "./support/clock.ts";
-export type * from "./transport/port.ts";
 export { type MemoryOptions, memory } from "./transports/memory/index.ts";

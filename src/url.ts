@@ -1,8 +1,8 @@
 import { createRequire } from "node:module";
 import { LanebusError } from "./errors.ts";
-import type { Store } from "./store/port.ts";
+import type { Store } from "./port/store.ts";
+import type { Transport } from "./port/transport.ts";
 import { invalidOption } from "./support/options.ts";
-import type { Transport } from "./transport/port.ts";
 import { memory } from "./transports/memory/index.ts";
 import { resolveOptions } from "./transports/postgres/options.ts";
 import { storeOn } from "./transports/postgres/store/index.ts";

@@ -70,13 +70,13 @@ try {
       `Consumed, events/s, ${size} backlog: median ${Math.round(median(list))} of`,
       list.map(Math.round).join(),
     );
-  const keeper = busOn(urls.large, () => {});
-  await keeper.setRetention(0);
-  await keeper.start();
+  const leader = busOn(urls.large, () => {});
+  await leader.setRetention(0);
+  await leader.start();
   const start = performance.now();
   while ((await megabytes()).table > 10) await sleep(500);
   console.log(`${Math.round((performance.now() - start) / 1000)} s after retention: 0, MB:`, await megabytes());
-  await keeper.stop();
+  await leader.stop();
 } finally {
   await server.dispose();
 }

@@ -2,6 +2,7 @@ import { type Note, writeNote } from "../consume/note.ts";
 import { type DeadLetter, readLetter } from "../consume/settle/dead-letter.ts";
 import { unknownGroup } from "../errors.ts";
 import { routableType } from "../event/names.ts";
+import type { DeadLetterStore, LetterQuery, Snapshot, StoredLetter } from "../port/transport.ts";
 import {
   aFunction,
   aSignal,
@@ -16,7 +17,6 @@ import {
   rule,
   someText,
 } from "../support/options.ts";
-import type { DeadLetterStore, LetterQuery, Snapshot, StoredLetter } from "../transport/port.ts";
 import { FILTER_RULES, type LetterFilter, queryOf } from "./letter-filter.ts";
 import type { Link } from "./link.ts";
 

@@ -1,5 +1,5 @@
 import type { EventDefinition } from "../event/define.ts";
-import type { GroupSpec } from "../transport/port.ts";
+import type { GroupSpec } from "../port/transport.ts";
 
 export interface HandlerDescription {
   /** A type, or a pattern such as "ticket.*". */

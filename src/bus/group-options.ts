@@ -4,6 +4,7 @@ import type { RateLimitOptions } from "../consume/settings.ts";
 import type { RetryOptions } from "../consume/settle/retry.ts";
 import type { EventDefinition } from "../event/define.ts";
 import type { BusEvent } from "../event/envelope.ts";
+import type { Transport } from "../port/transport.ts";
 import type { Awaitable } from "../support/async.ts";
 import {
   aBoolean,
@@ -20,7 +21,6 @@ import {
   type Rules,
   someText,
 } from "../support/options.ts";
-import type { Transport } from "../transport/port.ts";
 import { aTransport, checkHooks, type Middleware } from "./options.ts";
 
 export interface GroupOptions {

@@ -1,8 +1,8 @@
 /** What a group's options come to, for the transport and for the consumer. */
 import type { Handler } from "../consume/handler.ts";
 import type { ConsumerSettings } from "../consume/settings.ts";
-import { unsupported } from "../transport/errors.ts";
-import type { Connection, GroupSpec } from "../transport/port.ts";
+import { unsupported } from "../port/errors.ts";
+import type { Connection, GroupSpec } from "../port/transport.ts";
 import type { HandlerDescription } from "./description.ts";
 import type { GroupOptions } from "./group-options.ts";
 

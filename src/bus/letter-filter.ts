@@ -1,8 +1,8 @@
 import { readLetter } from "../consume/settle/dead-letter.ts";
 import { checkPattern } from "../event/names.ts";
 import { matcherOf } from "../event/patterns.ts";
+import type { LetterQuery } from "../port/transport.ts";
 import { anInteger, either, type Rules, someText } from "../support/options.ts";
-import type { LetterQuery } from "../transport/port.ts";
 
 /** A letter must meet every condition that is set. */
 export interface LetterFilter {

@@ -1,9 +1,9 @@
 import { busStopped } from "../errors.ts";
+import { asBrokerError, unsupported } from "../port/errors.ts";
+import type { Connection, OpenSettings, Transport } from "../port/transport.ts";
 import { Batcher, type Connector } from "../publish/batcher.ts";
 import { ignore, singleFlight } from "../support/async.ts";
 import { inEmptyContext } from "../support/async-context.ts";
-import { asBrokerError, unsupported } from "../transport/errors.ts";
-import type { Connection, OpenSettings, Transport } from "../transport/port.ts";
 
 /** A bus's tie to one transport: the connection, made on first use, and the queue of publishes in front of it. */
 export class Link implements Connector {

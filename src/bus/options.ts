@@ -1,8 +1,9 @@
 import type { BatchContext, Context } from "../consume/handler.ts";
 import type { Hooks, Logger } from "../consume/observe/reporter.ts";
 import { checkName } from "../event/names.ts";
+import type { Store } from "../port/store.ts";
+import { MAX_PARTITIONS, type Transport } from "../port/transport.ts";
 import type { OutgoingEvent } from "../publish/publisher.ts";
-import type { Store } from "../store/port.ts";
 import { aClock, type Clock } from "../support/clock.ts";
 import type { Layer } from "../support/compose.ts";
 import {
@@ -20,7 +21,6 @@ import {
   type Rules,
   rule,
 } from "../support/options.ts";
-import { MAX_PARTITIONS, type Transport } from "../transport/port.ts";
 
 /** Each function wraps the step in Koa's style: do something, `await next()`, do something more. */
 export interface Middleware {

@@ -1,7 +1,7 @@
 import { type BusEvent, readOrUnreadable } from "../event/envelope.ts";
-import type { OutboxTable, Refusal, RefusedChoice } from "../store/port.ts";
+import type { OutboxTable, Refusal, RefusedChoice } from "../port/store.ts";
+import type { Snapshot } from "../port/transport.ts";
 import { checkOptions, checkValue, either, isRecord, rule } from "../support/options.ts";
-import type { Snapshot } from "../transport/port.ts";
 import { aSelection, LIST_RULES, type ListOptions } from "./dead-letters.ts";
 
 export interface RefusedEvent {

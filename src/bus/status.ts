@@ -1,5 +1,5 @@
-import type { OutboxStats } from "../store/port.ts";
-import type { GroupStats } from "../transport/port.ts";
+import type { OutboxStats } from "../port/store.ts";
+import type { GroupStats } from "../port/transport.ts";
 import type { GroupStatus, LocalGroup } from "./group.ts";
 import type { Link } from "./link.ts";
 import { type InstanceReport, readReports } from "./report.ts";

@@ -1,12 +1,12 @@
 import type { Reporter } from "../consume/observe/reporter.ts";
 import type { PublishFn } from "../consume/settings.ts";
 import type { LanebusError } from "../errors.ts";
+import { Inbox, sweepInbox } from "../inbox/inbox.ts";
+import { Relay } from "../outbox/relay.ts";
+import { publishIn } from "../outbox/write.ts";
+import type { OutboxStats, StoreSession, Transaction } from "../port/store.ts";
 import type { Batcher } from "../publish/batcher.ts";
 import type { Published, Write } from "../publish/publisher.ts";
-import { Inbox, sweepInbox } from "../store/inbox.ts";
-import { publishIn } from "../store/outbox.ts";
-import type { OutboxStats, StoreSession, Transaction } from "../store/port.ts";
-import { Relay } from "../store/relay.ts";
 import { invalidOption } from "../support/options.ts";
 import type { Link } from "./link.ts";
 import { type RefusedEvents, refusedEventsOf } from "./refused.ts";

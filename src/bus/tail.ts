@@ -2,7 +2,7 @@ import { type BusEvent, readOrUnreadable } from "../event/envelope.ts";
 import { checkPattern } from "../event/names.ts";
 import { ignore, onAbort } from "../support/async.ts";
 import { aFunction, aSignal, checkOptions } from "../support/options.ts";
-import { newToken } from "../transport/token.ts";
+import { newToken } from "../support/token.ts";
 import type { Link } from "./link.ts";
 
 export interface TailOptions {

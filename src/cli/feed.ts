@@ -1,4 +1,4 @@
-import { Bell } from "../support/async.ts";
+import { Condition } from "../support/async.ts";
 import { type Failure, failureOf } from "./failure.ts";
 import { type Line, type LineSource, parseLine } from "./json-lines.ts";
 
@@ -22,7 +22,7 @@ export async function feed(
   signal?: AbortSignal,
 ): Promise<Fed> {
   const fed: Fed = { count: 0, lastLine: 0 };
-  const settled = new Bell();
+  const settled = new Condition();
   let events = 0;
   let bytes = 0;
 
@@ -42,7 +42,7 @@ export async function feed(
     } finally {
       events--;
       bytes -= line.bytes.length;
-      settled.ring();
+      settled.notify();
     }
   };
 

@@ -1,9 +1,9 @@
 import type { LanebusError } from "../errors.ts";
-import { type Awaitable, Bell, isThenable, onAbort } from "../support/async.ts";
+import type { Claim, Connection, FetchLimit } from "../port/transport.ts";
+import { type Awaitable, Condition, isThenable, onAbort } from "../support/async.ts";
 import { emptyContext } from "../support/async-context.ts";
 import { ChurnSet } from "../support/churn.ts";
 import type { Cancel } from "../support/time.ts";
-import type { Claim, Connection, Room } from "../transport/port.ts";
 import { ABORT_GRACE, Attempt, type Outcome } from "./execute/attempt.ts";
 import { CrashGuard } from "./execute/crash-guard.ts";
 import { Decoder } from "./execute/decoder.ts";
@@ -44,7 +44,7 @@ export class Consumer {
   readonly #runner: Runner;
   readonly #policy: OutcomePolicy;
   readonly #attempts = new ChurnSet<Attempt>();
-  readonly #slotFreed = new Bell();
+  readonly #slotFreed = new Condition();
   #cancelSlowCheck: Cancel | undefined;
 
   constructor(settings: ConsumerSettings, connection: Connection, allowance: ReadAllowance, inbox?: Transactions) {
@@ -88,7 +88,7 @@ export class Consumer {
   set paused(paused: boolean) {
     this.#scheduler.pool.paused = paused;
     this.#scheduler.dispatch();
-    this.#slotFreed.ring();
+    this.#slotFreed.notify();
   }
 
   status(): ConsumerStatus {
@@ -144,7 +144,7 @@ export class Consumer {
   };
 
   /** Apart from the loop, which would keep each read's bodies alive until the next. */
-  async #read(route: Route, limit: Room): Promise<void> {
+  async #read(route: Route, limit: FetchLimit): Promise<void> {
     const deliveries = await route.claim.read(limit);
     if (route.closed) return;
     for (const delivery of deliveries) this.#scheduler.add(this.#decoder.jobOf(route, delivery));
@@ -204,7 +204,7 @@ export class Consumer {
     else {
       this.#scheduler.end(jobs, decisions as Step[]);
       if (jobs[0].route.counts.version > 0) shedEarlyVersion(jobs[0].route, this.#scheduler, this.#settings.broadcast);
-      this.#slotFreed.ring();
+      this.#slotFreed.notify();
     }
   }
 }

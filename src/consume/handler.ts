@@ -1,9 +1,9 @@
 /** What users write, and what it is given. */
 import type { EventDefinition } from "../event/define.ts";
 import type { BusEvent, Metadata } from "../event/envelope.ts";
+import type { HandlerTransaction } from "../port/store.ts";
 import type { Published } from "../publish/publisher.ts";
 import type { PublishOptions } from "../publish/request.ts";
-import type { HandlerTransaction } from "../store/port.ts";
 import type { Awaitable } from "../support/async.ts";
 
 export type Handler<Data = unknown, Extra = unknown> = (data: Data, ctx: Context<Data> & Extra) => Awaitable<unknown>;

@@ -1,13 +1,13 @@
 import { hasCode, LanebusError } from "../errors.ts";
 import { partitionOf } from "../event/partition.ts";
-import { Bell } from "../support/async.ts";
+import { asBrokerError } from "../port/errors.ts";
+import type { Body, Connection } from "../port/transport.ts";
+import { Condition } from "../support/async.ts";
 import { ChurnMap, ChurnSet } from "../support/churn.ts";
 import { Fifo } from "../support/fifo.ts";
-import { after, type Cancel, idlyAfter } from "../support/time.ts";
-import { asBrokerError } from "../transport/errors.ts";
-import type { Body, Connection } from "../transport/port.ts";
+import { after, afterUnref, type Cancel } from "../support/time.ts";
+import { type Address, type MiddlewareCall, PendingPublish } from "./pending-publish.ts";
 import { findOversize } from "./size.ts";
-import { type Address, type MiddlewareCall, Ticket } from "./ticket.ts";
 
 const MAX_BATCH_BYTES = 1024 * 1024;
 const MAX_EVENTS_IN_OUTAGE = 100_000;
@@ -28,10 +28,10 @@ export interface Connector {
 export class Batcher {
   readonly #connector: Connector;
   readonly #timeout: number;
-  readonly #unanswered = new ChurnSet<Ticket>();
-  readonly #lastOfKey = new ChurnMap<string, Ticket>();
-  readonly #ready = new Fifo<Ticket>();
-  readonly #emptied = new Bell();
+  readonly #unanswered = new ChurnSet<PendingPublish>();
+  readonly #lastOfKey = new ChurnMap<string, PendingPublish>();
+  readonly #ready = new Fifo<PendingPublish>();
+  readonly #emptied = new Condition();
   #unansweredBytes = 0;
   #appendsInFlight = 0;
   /** A flush is on its way: after this tick, a pause, or connecting. */
@@ -54,45 +54,45 @@ export class Batcher {
 
   send(address: Address, body: Body): Promise<void> {
     return new Promise((resolve, reject) => {
-      const ticket = this.reserve(address, (error) => (error ? reject(error) : resolve()));
-      this.fill(ticket, body);
+      const publish = this.reserve(address, (error) => (error ? reject(error) : resolve()));
+      this.fill(publish, body);
     });
   }
 
   /** Takes a place in the key's order, to `fill` or `withdraw`. */
-  reserve(address: Address, answer: (error?: unknown) => void, call?: MiddlewareCall): Ticket {
+  reserve(address: Address, answer: (error?: unknown) => void, call?: MiddlewareCall): PendingPublish {
     if (this.#outage) this.#refuseIfFull(this.#outage);
-    const ticket = new Ticket(address, answer);
-    ticket.call = call;
-    this.#unanswered.add(ticket);
-    if (ticket.key !== undefined) {
-      const last = this.#lastOfKey.get(ticket.key);
+    const publish = new PendingPublish(address, answer);
+    publish.call = call;
+    this.#unanswered.add(publish);
+    if (publish.key !== undefined) {
+      const last = this.#lastOfKey.get(publish.key);
       const next = last && call?.parent && this.#firstToPass(last, call);
-      ticket.predecessor = next ? next.predecessor : last;
-      ticket.successor = next;
-      if (ticket.predecessor) ticket.predecessor.successor = ticket;
-      if (next) next.predecessor = ticket;
-      else this.#lastOfKey.set(ticket.key, ticket);
+      publish.predecessor = next ? next.predecessor : last;
+      publish.successor = next;
+      if (publish.predecessor) publish.predecessor.successor = publish;
+      if (next) next.predecessor = publish;
+      else this.#lastOfKey.set(publish.key, publish);
     }
-    this.#cancelExpiry ??= idlyAfter(this.#timeout, this.#expire);
-    return ticket;
+    this.#cancelExpiry ??= afterUnref(this.#timeout, this.#expire);
+    return publish;
   }
 
-  fill(ticket: Ticket, body: Body): void {
-    if (!ticket.answer) return;
-    ticket.body = body;
-    ticket.filled = true;
+  fill(publish: PendingPublish, body: Body): void {
+    if (!publish.answer) return;
+    publish.body = body;
+    publish.filled = true;
     this.#unansweredBytes += body.length;
-    this.#offer(ticket);
+    this.#offer(publish);
   }
 
   /** Answers with `error`, and lets the key's later events pass. */
-  withdraw(ticket: Ticket, error?: unknown): void {
-    if (!ticket.answer) return;
-    this.#answer(ticket, error);
-    if (ticket.filled) return;
-    ticket.filled = true;
-    this.#offer(ticket);
+  withdraw(publish: PendingPublish, error?: unknown): void {
+    if (!publish.answer) return;
+    this.#answer(publish, error);
+    if (publish.filled) return;
+    publish.filled = true;
+    this.#offer(publish);
   }
 
   async flushed(): Promise<void> {
@@ -100,7 +100,7 @@ export class Batcher {
   }
 
   close(error: LanebusError): void {
-    for (const ticket of this.#unanswered) this.#answer(ticket, error);
+    for (const publish of this.#unanswered) this.#answer(publish, error);
     this.#ready.takeAll();
     this.#cancelPause?.();
     this.#cancelExpiry?.();
@@ -110,15 +110,15 @@ export class Batcher {
    * A publish that middleware makes stands where the outer call stands, just ahead of it. Behind that call, or behind a
    * later one that is still in its middleware, it could wait for ever.
    */
-  #firstToPass(last: Ticket, { order, parent }: MiddlewareCall): Ticket | undefined {
+  #firstToPass(last: PendingPublish, { order, parent }: MiddlewareCall): PendingPublish | undefined {
     for (let outer = parent; outer; outer = outer.parent) {
-      const own = outer.tickets.find((ticket) => ticket.key === last.key && this.#unanswered.has(ticket));
+      const own = outer.places.find((publish) => publish.key === last.key && this.#unanswered.has(publish));
       if (own) return own;
     }
-    let first: Ticket | undefined;
-    for (let ticket: Ticket | undefined = last; ticket; ticket = ticket.predecessor) {
-      if (ticket.call && ticket.call.order <= order) break;
-      if (!ticket.filled) first = ticket;
+    let first: PendingPublish | undefined;
+    for (let publish: PendingPublish | undefined = last; publish; publish = publish.predecessor) {
+      if (publish.call && publish.call.order <= order) break;
+      if (!publish.filled) first = publish;
     }
     return first;
   }
@@ -132,9 +132,9 @@ export class Batcher {
     );
   }
 
-  #offer(ticket: Ticket): void {
-    if (!ticket.filled || ticket.predecessor || ticket.inFlight) return;
-    this.#ready.push(ticket);
+  #offer(publish: PendingPublish): void {
+    if (!publish.filled || publish.predecessor || publish.inFlight) return;
+    this.#ready.push(publish);
     this.#flushSoon();
   }
 
@@ -161,18 +161,18 @@ export class Batcher {
 
   #failToConnect(error: LanebusError): void {
     if (error.code === "UNAVAILABLE") this.#outage = error;
-    else for (const ticket of this.#unanswered) this.withdraw(ticket, error);
+    else for (const publish of this.#unanswered) this.withdraw(publish, error);
     this.#dropAnswered();
     this.#flushAfterPause();
   }
 
   #dropAnswered(): void {
-    const waiting: Ticket[] = [];
-    for (let ticket = this.#ready.shift(); ticket; ticket = this.#ready.shift()) {
-      if (ticket.answer) waiting.push(ticket);
-      else this.#retire(ticket);
+    const waiting: PendingPublish[] = [];
+    for (let publish = this.#ready.shift(); publish; publish = this.#ready.shift()) {
+      if (publish.answer) waiting.push(publish);
+      else this.#retire(publish);
     }
-    for (const ticket of waiting) this.#ready.push(ticket);
+    for (const publish of waiting) this.#ready.push(publish);
   }
 
   #flushAfterPause(): void {
@@ -186,31 +186,31 @@ export class Batcher {
     this.#pause = Math.min(this.#pause * 2, LONGEST_PAUSE);
   }
 
-  #takeBatch({ batching, partitions, maxEventSize }: Connection): Ticket[] {
-    const batch: Ticket[] = [];
+  #takeBatch({ batching, partitions, maxEventSize }: Connection): PendingPublish[] {
+    const batch: PendingPublish[] = [];
     let bytes = 0;
     while (batch.length < batching.size && bytes < MAX_BATCH_BYTES) {
-      let ticket = this.#ready.shift();
-      if (!ticket) break;
+      let publish = this.#ready.shift();
+      if (!publish) break;
       // An event with a note came from the broker, perhaps from other software, and must be able to go back.
       const oversize =
-        ticket.note === undefined && findOversize(ticket.type, ticket.body, maxEventSize, "the broker's limit");
-      if (oversize) this.#answer(ticket, oversize);
-      if (!ticket.answer) {
-        this.#retire(ticket);
+        publish.note === undefined && findOversize(publish.type, publish.body, maxEventSize, "the broker's limit");
+      if (oversize) this.#answer(publish, oversize);
+      if (!publish.answer) {
+        this.#retire(publish);
         continue;
       }
-      const partition = ticket.key === undefined ? undefined : partitionOf(ticket.key, partitions);
+      const partition = publish.key === undefined ? undefined : partitionOf(publish.key, partitions);
       do {
-        ticket.partition = partition;
-        ticket.inFlight = true;
-        bytes += ticket.body.length;
-        batch.push(ticket);
-        ticket = batching.atomic ? ticket.successor : undefined;
+        publish.partition = partition;
+        publish.inFlight = true;
+        bytes += publish.body.length;
+        batch.push(publish);
+        publish = batching.atomic ? publish.successor : undefined;
       } while (
-        ticket?.filled &&
-        ticket.answer &&
-        ticket.body.length * 3 <= maxEventSize &&
+        publish?.filled &&
+        publish.answer &&
+        publish.body.length * 3 <= maxEventSize &&
         batch.length < batching.size &&
         bytes < MAX_BATCH_BYTES
       );
@@ -218,7 +218,7 @@ export class Batcher {
     return batch;
   }
 
-  #append(connection: Connection, batch: Ticket[]): void {
+  #append(connection: Connection, batch: PendingPublish[]): void {
     this.#appendsInFlight++;
     connection.append(batch).then(
       (results) => this.#conclude(batch, results),
@@ -226,7 +226,7 @@ export class Batcher {
     );
   }
 
-  #conclude(batch: Ticket[], results: readonly (LanebusError | undefined)[]): void {
+  #conclude(batch: PendingPublish[], results: readonly (LanebusError | undefined)[]): void {
     const now = performance.now();
     const outage = results.find((error) => hasCode(error, "UNAVAILABLE"));
     this.#appendsInFlight--;
@@ -234,38 +234,38 @@ export class Batcher {
     if (outage) this.#flushAfterPause();
     else this.#pause = FIRST_PAUSE;
     for (let index = 0; index < batch.length; index++) {
-      const ticket = batch[index] as Ticket;
+      const publish = batch[index] as PendingPublish;
       const error = results[index];
-      ticket.inFlight = false;
+      publish.inFlight = false;
       if (error?.code === "UNAVAILABLE") {
-        ticket.refusedAt ??= now;
+        publish.refusedAt ??= now;
         // The progress of other events must not keep this one trying for ever.
-        if (now - ticket.refusedAt >= this.#timeout) this.#answer(ticket, this.#timedOut());
-        this.#offer(ticket);
+        if (now - publish.refusedAt >= this.#timeout) this.#answer(publish, this.#timedOut());
+        this.#offer(publish);
         continue;
       }
       this.#progressAt = now;
-      this.#answer(ticket, error);
-      this.#retire(ticket);
+      this.#answer(publish, error);
+      this.#retire(publish);
     }
     if (this.#ready.length > 0) this.#flushSoon();
   }
 
-  #answer(ticket: Ticket, error: unknown): void {
-    const { answer } = ticket;
+  #answer(publish: PendingPublish, error: unknown): void {
+    const { answer } = publish;
     if (!answer) return;
-    ticket.answer = undefined;
-    this.#unanswered.delete(ticket);
-    this.#unansweredBytes -= ticket.body.length;
+    publish.answer = undefined;
+    this.#unanswered.delete(publish);
+    this.#unansweredBytes -= publish.body.length;
     answer(error);
-    if (this.#unanswered.size === 0) this.#emptied.ring();
+    if (this.#unanswered.size === 0) this.#emptied.notify();
   }
 
-  #retire(ticket: Ticket): void {
-    const { key, successor } = ticket;
+  #retire(publish: PendingPublish): void {
+    const { key, successor } = publish;
     if (successor) {
-      // A dead ticket in the old heap would keep a busy key's whole chain alive.
-      ticket.successor = undefined;
+      // A dead publish in the old heap would keep a busy key's whole chain alive.
+      publish.successor = undefined;
       successor.predecessor = undefined;
       this.#offer(successor);
     } else if (key !== undefined) this.#lastOfKey.delete(key);
@@ -275,14 +275,14 @@ export class Batcher {
     const now = performance.now();
     let error: LanebusError | undefined;
     this.#cancelExpiry = undefined;
-    for (const ticket of this.#unanswered) {
-      const left = Math.max(ticket.issuedAt, this.#progressAt) + this.#timeout - now;
+    for (const publish of this.#unanswered) {
+      const left = Math.max(publish.issuedAt, this.#progressAt) + this.#timeout - now;
       if (left > 0) {
-        this.#cancelExpiry ??= idlyAfter(left, this.#expire);
+        this.#cancelExpiry ??= afterUnref(left, this.#expire);
         return;
       }
       error ??= this.#timedOut();
-      this.withdraw(ticket, error);
+      this.withdraw(publish, error);
     }
   };
 

@@ -3,14 +3,14 @@ import { LanebusError } from "../errors.ts";
 import type { EventDefinition } from "../event/define.ts";
 import { type BusEvent, writeEnvelope } from "../event/envelope.ts";
 import { type EncodedData, encodeData } from "../event/schema.ts";
-import { type Awaitable, ignore, isThenable, Serial } from "../support/async.ts";
+import { type Awaitable, ignore, isThenable, Mutex } from "../support/async.ts";
 import type { Clock } from "../support/clock.ts";
 import { type Layer, runLayers } from "../support/compose.ts";
 import { endsWithin } from "../support/time.ts";
 import type { Batcher } from "./batcher.ts";
+import type { Address, MiddlewareCall } from "./pending-publish.ts";
 import { addressOf, type Destination, eventOf, type PublishOptions, type Request, requestOf } from "./request.ts";
 import { findOversize } from "./size.ts";
-import type { Address, MiddlewareCall } from "./ticket.ts";
 
 export interface Published {
   id: string;
@@ -39,7 +39,7 @@ let middlewareCalls = 0;
 export class Publisher {
   readonly #settings: PublisherSettings;
   /** A key is known only after validation, so an asynchronous schema holds up every later call. */
-  readonly #validations = new Serial();
+  readonly #validations = new Mutex();
   #validating = 0;
 
   constructor(settings: PublisherSettings) {
@@ -131,8 +131,8 @@ export class Publisher {
     const body = this.#seal(event, json);
     const { id } = event;
     return new Promise((resolve, reject) => {
-      const ticket = batchers[0].reserve(address, (error) => (error ? reject(error) : resolve({ id })));
-      batchers[0].fill(ticket, body);
+      const publish = batchers[0].reserve(address, (error) => (error ? reject(error) : resolve({ id })));
+      batchers[0].fill(publish, body);
     });
   }
 
@@ -144,11 +144,11 @@ export class Publisher {
   ): Promise<Published> {
     const { middleware } = this.#settings;
     const outer = inMiddleware.getStore();
-    const parent = outer?.tickets.length ? outer : undefined;
-    const call: MiddlewareCall = { order: parent?.order ?? ++middlewareCalls, parent, tickets: [] };
+    const parent = outer?.places.length ? outer : undefined;
+    const call: MiddlewareCall = { order: parent?.order ?? ++middlewareCalls, parent, places: [] };
     const places: Place[] = [];
     const send = async (): Promise<void> => {
-      call.tickets = [];
+      call.places = [];
       const body = this.#seal(event, json);
       for (const place of places) await place.fill(body);
     };
@@ -160,7 +160,7 @@ export class Publisher {
         : inMiddleware.run(call, runLayers<OutgoingEvent>, middleware, event, send));
       return { id: event.id };
     } finally {
-      call.tickets = [];
+      call.places = [];
       for (const place of places) place.giveUp();
     }
   }
@@ -176,14 +176,14 @@ function reservePlace(batcher: Batcher, address: Address, call: MiddlewareCall):
   const answered = new Promise<unknown>((resolve) => {
     answer = resolve;
   });
-  const ticket = batcher.reserve(address, answer, call);
-  call.tickets.push(ticket);
+  const publish = batcher.reserve(address, answer, call);
+  call.places.push(publish);
   return {
     async fill(body: string): Promise<void> {
-      batcher.fill(ticket, body);
+      batcher.fill(publish, body);
       const error = await answered;
       if (error) throw error;
     },
-    giveUp: () => batcher.withdraw(ticket),
+    giveUp: () => batcher.withdraw(publish),
   };
 }

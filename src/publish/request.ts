@@ -4,10 +4,10 @@ import { anEvent, derive, type EventDefinition, versionOf } from "../event/defin
 import type { BusEvent, Metadata } from "../event/envelope.ts";
 import { snapshot } from "../event/json.ts";
 import { toKey } from "../event/names.ts";
-import type { Transaction } from "../store/port.ts";
+import type { Transaction } from "../port/store.ts";
 import { checkOptions, checkValue, durationFrom, isRecord, type Rules, rule } from "../support/options.ts";
 import type { Batcher } from "./batcher.ts";
-import type { Address } from "./ticket.ts";
+import type { Address } from "./pending-publish.ts";
 
 export interface PublishOptions {
   /** Any JSON, for handlers to read as `ctx.metadata`. */

@@ -1,5 +1,5 @@
 import { LanebusError } from "../errors.ts";
-import type { Body } from "../transport/port.ts";
+import type { Body } from "../port/transport.ts";
 
 export function findOversize(type: string, body: Body, limit: number, limitName: string): LanebusError | undefined {
   // No UTF-16 unit takes more than three bytes, so most events need no counting.

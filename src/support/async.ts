@@ -19,28 +19,28 @@ export function onAbort(signal: AbortSignal, action: () => void): void {
 }
 
 /** Lets loops sleep until something that they watch may have changed. */
-export class Bell {
+export class Condition {
   #next: Promise<void> | undefined;
-  #ring: () => void = ignore;
+  #notify: () => void = ignore;
 
   wait(): Promise<void> {
     this.#next ??= new Promise((resolve) => {
-      this.#ring = resolve;
+      this.#notify = resolve;
     });
     return this.#next;
   }
 
-  /** Rings by itself after `ms`. A race with a timer would leave a reaction on the bell's promise each time. */
+  /** Is notified by itself after `ms`. A race with a timer would leave a reaction on the condition's promise each time. */
   async waitAtMost(ms: number, timer: typeof after = after): Promise<void> {
-    const cancel = ms === Infinity ? ignore : timer(ms, this.ring);
+    const cancel = ms === Infinity ? ignore : timer(ms, this.notify);
     await this.wait();
     cancel();
   }
 
-  readonly ring = (): void => {
+  readonly notify = (): void => {
     if (!this.#next) return;
     this.#next = undefined;
-    this.#ring();
+    this.#notify();
   };
 }
 
@@ -56,7 +56,7 @@ export function singleFlight<T>(work: () => Promise<T>): () => Promise<T> {
 }
 
 /** Runs tasks one at a time, in the order given. */
-export class Serial {
+export class Mutex {
   #last: Promise<unknown> = Promise.resolve();
 
   run<T>(task: () => Awaitable<T>): Promise<T> {

@@ -22,7 +22,7 @@ export function after(ms: number, action: () => void): Cancel {
 }
 
 /** A timer for upkeep, which is no reason for the process to stay alive. */
-export function idlyAfter(ms: number, action: () => void): Cancel {
+export function afterUnref(ms: number, action: () => void): Cancel {
   return schedule(ms, action, false);
 }
 

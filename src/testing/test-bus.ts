@@ -1,5 +1,5 @@
 import { type Bus, type BusOptions, createBus, type Group, type GroupOptions, memory } from "../index.ts";
-import { onAbort, Serial } from "../support/async.ts";
+import { Mutex, onAbort } from "../support/async.ts";
 import { anObject, checkValue, durationFrom, invalidOption } from "../support/options.ts";
 import { Quiet } from "./quiet.ts";
 import { type Records, recorder } from "./record.ts";
@@ -44,7 +44,7 @@ export function createTestBus(options: TestBusOptions = {}): TestBus {
   const recording = recorder();
   const layers = [quiet.middleware, middleware, recording.middleware].flat();
   const bus = createBus({ logger: SILENT, ...rest, transport: memory({ clock }), clock, middleware: layers });
-  const moves = new Serial();
+  const moves = new Mutex();
   let stopping = false;
   const stop = bus.stop.bind(bus);
   const group = bus.group.bind(bus);

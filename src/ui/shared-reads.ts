@@ -1,5 +1,5 @@
 import { LanebusError } from "../index.ts";
-import { endsWithin, idlyAfter } from "../support/time.ts";
+import { afterUnref, endsWithin } from "../support/time.ts";
 
 /** Longer than the time between an instance's reports, so that two readings of a busy group always differ. */
 const FRESH_TIME = 1500;
@@ -16,7 +16,7 @@ export class SharedReads {
     this.#reads.set(question, answer);
     // A slow answer is kept for as long as it took, so that a struggling broker is left alone half of the time.
     const expire = (): unknown =>
-      idlyAfter(Math.max(FRESH_TIME, performance.now() - began), () => {
+      afterUnref(Math.max(FRESH_TIME, performance.now() - began), () => {
         if (this.#reads.get(question) === answer) this.#reads.delete(question);
       });
     answer.then(expire, expire);

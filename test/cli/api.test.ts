@@ -1,11 +1,11 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { expect, it, onTestFinished, vi } from "vitest";
 import { type Connection, memory, type Transport } from "../../src/index.ts";
+import { connectLog } from "../../src/kit/log/connection.ts";
+import { REPORT_INTERVAL } from "../../src/port/transport.ts";
 import { Keyed, keysNamed, publishSteps, Rig, until } from "../../src/testing/conformance/rig.ts";
-import { connectLog } from "../../src/transport/log/connection.ts";
-import { REPORT_INTERVAL } from "../../src/transport/port.ts";
-import { MemoryLog } from "../../src/transports/memory/log.ts";
-import { MemoryTrack } from "../../src/transports/memory/track.ts";
+import { MemoryTrack } from "../../src/transports/memory/consume/partition.ts";
+import { MemoryLog } from "../../src/transports/memory/driver.ts";
 
 function transportOn(log: MemoryLog, connections: Connection[] = []): Transport {
   return {
@@ -20,8 +20,8 @@ function transportOn(log: MemoryLog, connections: Connection[] = []): Transport 
 
 it("stores a report only when it changes, once a second at most, and removes it with its member", async () => {
   const log = Object.assign(new MemoryLog(), { reports: undefined });
-  const ledger = Object.assign(log.ledger, { leaseTime: 6000 });
-  const puts = vi.spyOn(ledger, "put");
+  const stateStore = Object.assign(log.stateStore, { leaseTime: 6000 });
+  const puts = vi.spyOn(stateStore, "put");
   const written = () => puts.mock.calls.flatMap(([key]) => (key.startsWith("roster.g.") ? key : []));
   const connections: Connection[] = [];
   await using rig = new Rig(transportOn(log, connections));
@@ -39,10 +39,10 @@ it("stores a report only when it changes, once a second at most, and removes it 
   await until(() => new Set(written()).size === 2);
   const [crashed = "", left = ""] = new Set(written());
   await connections[0]?.close();
-  expect(await ledger.get(crashed)).toBeDefined();
-  await until(async () => !(await ledger.get(crashed)));
+  expect(await stateStore.get(crashed)).toBeDefined();
+  await until(async () => !(await stateStore.get(crashed)));
   await second.stop();
-  expect(await ledger.get(left)).toBeUndefined();
+  expect(await stateStore.get(left)).toBeUndefined();
 });
 
 it("reads only a window ahead of a slow tail, which still misses nothing", async () => {

@@ -1,6 +1,6 @@
 import { expect, it } from "vitest";
 import { partitionOf } from "../../src/event/partition.ts";
-import { escapeName } from "../../src/transport/names.ts";
+import { escapeName } from "../../src/kit/names.ts";
 import { read, rowsUnder } from "./pages.ts";
 
 it("lists exactly the error codes that exist", () => {

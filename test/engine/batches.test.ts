@@ -2,9 +2,9 @@ import fc from "fast-check";
 import { describe, expect, it, vi } from "vitest";
 import { z } from "zod";
 import { type BatchContext, type BatchOptions, type Bus, defineEvent, PermanentError } from "../../src/index.ts";
+import { Progress } from "../../src/kit/log/consume/progress.ts";
 import type { Step } from "../../src/testing/conformance/rig.ts";
-import { Progress } from "../../src/transport/log/progress.ts";
-import { MemoryLog } from "../../src/transports/memory/log.ts";
+import { MemoryLog } from "../../src/transports/memory/driver.ts";
 import { Line } from "./faulty-broker.ts";
 import {
   codes,

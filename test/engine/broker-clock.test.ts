@@ -1,5 +1,5 @@
 import { afterEach, beforeEach, expect, it, vi } from "vitest";
-import { BrokerClock } from "../../src/transport/broker-clock.ts";
+import { BrokerClock } from "../../src/kit/broker-clock.ts";
 
 const HOUR = 3_600_000;
 

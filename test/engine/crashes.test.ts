@@ -2,7 +2,7 @@ import { expect, it, vi } from "vitest";
 import { CrashGuard } from "../../src/consume/execute/crash-guard.ts";
 import { type Bus, type Context, PermanentError } from "../../src/index.ts";
 import { sleep } from "../../src/support/time.ts";
-import { MemoryLog } from "../../src/transports/memory/log.ts";
+import { MemoryLog } from "../../src/transports/memory/driver.ts";
 import { Line } from "./faulty-broker.ts";
 import {
   codes,

@@ -1,8 +1,8 @@
 import { LanebusError, type Transport } from "../../src/index.ts";
-import { connectLog } from "../../src/transport/log/connection.ts";
-import type { Log, QueueReader } from "../../src/transport/log/log.ts";
-import type { Outgoing } from "../../src/transport/port.ts";
-import { MemoryLog } from "../../src/transports/memory/log.ts";
+import { connectLog } from "../../src/kit/log/connection.ts";
+import type { Log, QueueReader } from "../../src/port/driver.ts";
+import type { Outgoing } from "../../src/port/transport.ts";
+import { MemoryLog } from "../../src/transports/memory/driver.ts";
 
 const LEASE_TIME = 6000;
 
@@ -79,7 +79,7 @@ export class Line implements Transport {
 
   #facade(): Log {
     const log = this.#log;
-    const { ledger } = log;
+    const { stateStore } = log;
     const call = this.#call.bind(this);
     return {
       maxEventSize: log.maxEventSize,
@@ -92,19 +92,19 @@ export class Line implements Transport {
       dropDelayed: (group) => call(() => log.dropDelayed(group)),
       census: () => call(() => log.census()),
       trim: (policy) => call(() => log.trim(policy)),
-      forwardDelayed: (tenure) => log.forwardDelayed(tenure),
-      ledger: {
+      forwardDelayed: (assignment) => log.forwardDelayed(assignment),
+      stateStore: {
         leaseTime: LEASE_TIME,
-        now: () => ledger.now(),
-        get: (key) => call(() => ledger.get(key)),
+        now: () => stateStore.now(),
+        get: (key) => call(() => stateStore.get(key)),
         put: async (key, value, revision) => {
-          const stored = await call(() => ledger.put(key, value, revision));
+          const stored = await call(() => stateStore.put(key, value, revision));
           if (this.#faults.losesLedgerAnswer?.()) throw unavailable();
           return stored;
         },
-        remove: (key) => call(() => ledger.remove(key)),
-        signal: (key) => this.#down || ledger.signal(key),
-        listen: (key, listener) => ledger.listen(key, () => this.#down || listener()),
+        remove: (key) => call(() => stateStore.remove(key)),
+        signal: (key) => this.#down || stateStore.signal(key),
+        listen: (key, listener) => stateStore.listen(key, () => this.#down || listener()),
       },
       track: (route) => ({
         head: () => call(() => log.track(route).head()),

@@ -2,7 +2,7 @@ import fc from "fast-check";
 import { afterEach, beforeAll, expect, it, vi } from "vitest";
 import { type Bus, type Context, createBus, defineEvent, PermanentError } from "../../src/index.ts";
 import { sleep } from "../../src/support/time.ts";
-import { MemoryLog } from "../../src/transports/memory/log.ts";
+import { MemoryLog } from "../../src/transports/memory/driver.ts";
 import { Line } from "./faulty-broker.ts";
 import { range, statsOf, tick } from "./rig.ts";
 

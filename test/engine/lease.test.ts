@@ -1,15 +1,19 @@
 import { afterEach, beforeEach, expect, it, vi } from "vitest";
-import { Lease } from "../../src/transport/log/lease.ts";
-import type { Ledger } from "../../src/transport/log/ledger.ts";
+import { Lease } from "../../src/kit/membership/lease.ts";
+import type { StateStore } from "../../src/kit/state/state-store.ts";
 
 beforeEach(() => void vi.useFakeTimers());
 afterEach(() => void vi.useRealTimers());
 
 /** Two groups on one connection, of which the first has missed its heartbeat, and a group on another. */
 async function withOneOverdue() {
-  const ledger = { leaseTime: 6000 } as Ledger;
+  const stateStore = { leaseTime: 6000 } as StateStore;
   const lapsed = vi.fn();
-  const leases = [new Lease(ledger, lapsed), new Lease(ledger, () => {}), new Lease({ ...ledger }, () => {})] as const;
+  const leases = [
+    new Lease(stateStore, lapsed),
+    new Lease(stateStore, () => {}),
+    new Lease({ ...stateStore }, () => {}),
+  ] as const;
   const [late, ...punctual] = leases;
   const pass = async (seconds: number) => {
     for (let second = 0; second < seconds; second++) {

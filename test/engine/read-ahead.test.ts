@@ -1,6 +1,6 @@
 import { expect, it, vi } from "vitest";
 import { defineEvent, type GroupOptions } from "../../src/index.ts";
-import { MemoryTrack } from "../../src/transports/memory/track.ts";
+import { MemoryTrack } from "../../src/transports/memory/consume/partition.ts";
 import { Keyed, keysNamed, newBus, publishSteps, statusOf, tick, useRig, wait } from "./rig.ts";
 
 useRig();

@@ -1,6 +1,6 @@
 import { expect, it } from "vitest";
 import type { Bus, Context, GroupOptions, HandlerOptions } from "../../src/index.ts";
-import { MemoryLog } from "../../src/transports/memory/log.ts";
+import { MemoryLog } from "../../src/transports/memory/driver.ts";
 import { Line } from "./faulty-broker.ts";
 import {
   fail,

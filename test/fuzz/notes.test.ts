@@ -5,10 +5,10 @@ import { it } from "vitest";
 import { type DeadLetter, readLetter } from "../../src/consume/settle/dead-letter.ts";
 import { createBus, memory, type Transport } from "../../src/index.ts";
 import { until } from "../../src/testing/conformance/rig.ts";
-import { externalOf } from "../../src/transports/eventstore/entry.ts";
-import { NatsEntry, stampOf } from "../../src/transports/nats/entry.ts";
-import { Header, Names } from "../../src/transports/nats/names.ts";
-import { OwnDelivery, returnsOf } from "../../src/transports/rabbitmq/message.ts";
+import { externalOf } from "../../src/transports/eventstore/consume/entry.ts";
+import { NatsEntry, stampOf } from "../../src/transports/nats/consume/entry.ts";
+import { Header, Names } from "../../src/transports/nats/storage/names.ts";
+import { OwnDelivery, returnsOf } from "../../src/transports/rabbitmq/consume/message.ts";
 import { presentLetter } from "../../src/ui/present.ts";
 import { aBody, aLetterNote, aNote, aNumber, anyJson, anyText, guardPrototypes, nearly, runs } from "./inputs.ts";
 

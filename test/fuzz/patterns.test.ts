@@ -3,7 +3,7 @@ import fc from "fast-check";
 import { expect, it } from "vitest";
 import { checkPattern, isType } from "../../src/event/names.ts";
 import { matcherOf, PatternMap } from "../../src/event/patterns.ts";
-import { bindingKey, eventKey, groupKey } from "../../src/transports/rabbitmq/names.ts";
+import { bindingKey, eventKey, groupKey } from "../../src/transports/rabbitmq/storage/names.ts";
 import { RabbitServer, rabbitServerPath } from "../support/rabbitmq-server.ts";
 import { describeWith } from "../support/requires.ts";
 import { anyText, guardPrototypes, runs, SPECIAL_NAMES } from "./inputs.ts";

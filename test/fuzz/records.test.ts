@@ -2,10 +2,10 @@ import assert from "node:assert/strict";
 import fc from "fast-check";
 import { beforeAll, it } from "vitest";
 import { type Bus, LanebusError } from "../../src/index.ts";
+import { connectLog } from "../../src/kit/log/connection.ts";
+import { routeOf } from "../../src/port/driver.ts";
 import { Keyed, Loose, Rig, type Step, until } from "../../src/testing/conformance/rig.ts";
-import { connectLog } from "../../src/transport/log/connection.ts";
-import { routeOf } from "../../src/transport/log/log.ts";
-import { MemoryLog } from "../../src/transports/memory/log.ts";
+import { MemoryLog } from "../../src/transports/memory/driver.ts";
 import { anyJson, guardPrototypes, objectOf, runs, SPECIAL_NAMES } from "./inputs.ts";
 
 guardPrototypes();
@@ -40,7 +40,7 @@ beforeAll(async () => {
     await bus.publish(Keyed, step);
   await other.setup();
   await until(async () => {
-    for (const key of KEYS) records.set(key, (await source.ledger.get(key))?.value ?? "");
+    for (const key of KEYS) records.set(key, (await source.stateStore.get(key))?.value ?? "");
     return records.get("floors.g") && records.get("checkpoint.g.1")?.includes('"pending":[1]');
   });
   await bus.stop();
@@ -75,8 +75,8 @@ function damaged(text: string) {
 async function consumeWith(key: string, value: string) {
   const log = new MemoryLog();
   // Short, so that the crashed instance is soon taken for dead.
-  Object.assign(log.ledger, { leaseTime: 600 });
-  for (const [each, text] of records) await log.ledger.put(each, each === key ? value : text, 0);
+  Object.assign(log.stateStore, { leaseTime: 600 });
+  for (const [each, text] of records) await log.stateStore.put(each, each === key ? value : text, 0);
   for (const route of [routeOf(undefined), routeOf(0)])
     for (const entry of source.track(route).entriesAfter(0))
       await log.append([{ ...entry, partition: route === 0 ? undefined : 0, delay: undefined, token: "" }]);

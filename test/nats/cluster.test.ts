@@ -14,10 +14,10 @@ import {
   untilBalanced,
   untilSettled,
 } from "../../src/testing/conformance/rig.ts";
+import { NatsLog } from "../../src/transports/nats/driver.ts";
 import { nats } from "../../src/transports/nats/index.ts";
-import type { NatsLedger } from "../../src/transports/nats/ledger.ts";
-import { NatsLog } from "../../src/transports/nats/log.ts";
 import { resolveOptions } from "../../src/transports/nats/options.ts";
+import type { NatsStateStore } from "../../src/transports/nats/state/state-store.ts";
 import { expectNoSkips, steadily } from "../scenarios/stage.ts";
 import { isReplicated, withClient } from "../support/nats-broker.ts";
 import { launchNatsCluster, type NatsServer, natsServerPath } from "../support/nats-server.ts";
@@ -57,12 +57,14 @@ describeWith("nats-server", natsServerPath, "a NATS cluster of three", () => {
     const settings = { namespace: "race", service: "test", partitions: undefined, retention: undefined, report() {} };
     const logs = await Promise.all(urls().map((url) => NatsLog.open(resolveOptions(url), settings)));
     onTestFinished(async () => void (await Promise.all(logs.map((log) => log.close()))));
-    const ledgers = [...logs, ...logs].map(({ ledger }) => ledger);
-    const [first] = ledgers as [NatsLedger];
+    const ledgers = [...logs, ...logs].map(({ stateStore }) => stateStore);
+    const [first] = ledgers as [NatsStateStore];
     for (const round of range(30)) {
       if (round % 5 === 4) await first.remove("key");
       const revision = (await first.get("key"))?.revision ?? 0;
-      const results = await Promise.all(ledgers.map((ledger, index) => ledger.put("key", `${index}`, revision)));
+      const results = await Promise.all(
+        ledgers.map((stateStore, index) => stateStore.put("key", `${index}`, revision)),
+      );
       const winners = results.flatMap((revision, index) => (revision ? { revision, value: `${index}` } : []));
       expect(winners).toEqual([await first.get("key")]);
     }

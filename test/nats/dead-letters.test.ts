@@ -1,8 +1,8 @@
 import { expect } from "vitest";
+import type { DeadLetterTable } from "../../src/kit/dead-letters.ts";
+import type { LetterQuery } from "../../src/port/transport.ts";
 import { range } from "../../src/testing/conformance/rig.ts";
-import type { DeadLetterTable } from "../../src/transport/letters.ts";
-import type { LetterQuery } from "../../src/transport/port.ts";
-import { NatsLog } from "../../src/transports/nats/log.ts";
+import { NatsLog } from "../../src/transports/nats/driver.ts";
 import { resolveOptions } from "../../src/transports/nats/options.ts";
 import { natsServerPath } from "../support/nats-server.ts";
 import { describeWith } from "../support/requires.ts";

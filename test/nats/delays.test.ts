@@ -1,14 +1,14 @@
 import { AckPolicy } from "@nats-io/jetstream";
 import { connect, type Msg, nanos } from "@nats-io/transport-node";
 import { expect } from "vitest";
+import { connectLog } from "../../src/kit/log/connection.ts";
+import type { OpenSettings } from "../../src/port/transport.ts";
 import { sleep } from "../../src/support/time.ts";
 import { Keyed, range, until } from "../../src/testing/conformance/rig.ts";
-import { connectLog } from "../../src/transport/log/connection.ts";
-import type { OpenSettings } from "../../src/transport/port.ts";
+import { NatsLog } from "../../src/transports/nats/driver.ts";
 import { type NatsMessage, nats } from "../../src/transports/nats/index.ts";
-import { NatsLog } from "../../src/transports/nats/log.ts";
 import { resolveOptions } from "../../src/transports/nats/options.ts";
-import { headersOf } from "../../src/transports/nats/writer.ts";
+import { headersOf } from "../../src/transports/nats/publish/writer.ts";
 import type { Stage } from "../scenarios/stage.ts";
 import { withClient } from "../support/nats-broker.ts";
 import { natsServerPath } from "../support/nats-server.ts";
@@ -70,7 +70,7 @@ describeWith("nats-server", natsServerPath, "delayed events on NATS", () => {
       // Once this one has come, the forwarder has seen the other.
       await bus.publish(Keyed, { key: "k", n: 1 }, { delay: 1 });
       await until(() => handledAt.length > 0);
-      for (const { ledger } of logs) ledger.clock.set(ledger.now() + by);
+      for (const { stateStore } of logs) stateStore.clock.set(stateStore.now() + by);
       await until(() => handledAt.length === 2);
       expect(Number(handledAt[1]) - publishedAt).toBeGreaterThan(2990);
     });

@@ -1,5 +1,6 @@
 import { describe, expect, it } from "vitest";
 import { type Bus, memory, PermanentError } from "../../src/index.ts";
+import { connectLog } from "../../src/kit/log/connection.ts";
 import { sleep } from "../../src/support/time.ts";
 import {
   Keyed,
@@ -12,8 +13,7 @@ import {
   statsOf,
   until,
 } from "../../src/testing/conformance/rig.ts";
-import { connectLog } from "../../src/transport/log/connection.ts";
-import { MemoryLog } from "../../src/transports/memory/log.ts";
+import { MemoryLog } from "../../src/transports/memory/driver.ts";
 import { Bulky, steadily } from "../scenarios/stage.ts";
 import { natsServerPath } from "../support/nats-server.ts";
 import { describeWith } from "../support/requires.ts";

@@ -52,16 +52,16 @@ function fillForeignStream({ broker }: Stage) {
 describeWith("nats-server", natsServerPath, "storage on NATS", () => {
   for (const ordered of [true, false]) {
     onOwnServer(`retention spares what is unacked or unread (ordered: ${ordered})`, {}, async (stage) => {
-      const keeper = stage.bus({ retention: 0 });
-      await keeper.start();
+      const leader = stage.bus({ retention: 0 });
+      await leader.start();
       const victim = await stage.worker({ group: { ordered }, quirks: { k: "hang", loose: "hang" } });
-      await publishSteps(keeper, keysNamed(20), 1);
-      await keeper.publish(Keyed, { key: "k", n: 1 });
-      await keeper.publish(Loose, { key: "loose", n: 1 });
-      await Promise.all([publishSteps(keeper, keysNamed(20), 1), publishSteps(keeper, keysNamed(20), 1, Loose)]);
+      await publishSteps(leader, keysNamed(20), 1);
+      await leader.publish(Keyed, { key: "k", n: 1 });
+      await leader.publish(Loose, { key: "loose", n: 1 });
+      await Promise.all([publishSteps(leader, keysNamed(20), 1), publishSteps(leader, keysNamed(20), 1, Loose)]);
       await until(async () => victim.said("end").length === 60 && (await stateOf(stage)).first_seq > 1);
       await victim.kill();
-      await Promise.all([publishSteps(keeper, ["unread"], 3), publishSteps(keeper, ["loose-unread"], 1, Loose)]);
+      await Promise.all([publishSteps(leader, ["unread"], 3), publishSteps(leader, ["loose-unread"], 1, Loose)]);
       await sleep(2500);
       expect((await stateOf(stage)).first_seq).toBe(21);
       const seen = new Set<string>();
@@ -76,9 +76,9 @@ describeWith("nats-server", natsServerPath, "storage on NATS", () => {
   }
 
   onOwnServer("delayed events outlive the instance that was forwarding them", {}, async (stage) => {
-    const keeper = await stage.worker();
-    keeper.tell({ publish: { key: "first", n: 1 }, options: { delay: 1 } });
-    await keeper.until(() => keeper.said("end").length === 1);
+    const leader = await stage.worker();
+    leader.tell({ publish: { key: "first", n: 1 }, options: { delay: 1 } });
+    await leader.until(() => leader.said("end").length === 1);
     const arrivals = new Map<number, number[]>();
     const bus = await stage.instance((bus) =>
       bus.group("heir").on(Keyed, ({ n }) => arrivals.set(n, [...(arrivals.get(n) ?? []), performance.now()])),
@@ -86,7 +86,7 @@ describeWith("nats-server", natsServerPath, "storage on NATS", () => {
     const delays = [500, 900, 3000, 12_000];
     const publishedAt = performance.now();
     await Promise.all(delays.map((delay) => bus.publish(Keyed, { key: "k", n: delay }, { delay })));
-    await keeper.kill();
+    await leader.kill();
     await until(async () => arrivals.size === delays.length && (await stateOf(stage, "DELAYED")).messages === 0);
     for (const delay of delays) {
       expect(arrivals.get(delay)).toHaveLength(1);

@@ -1,6 +1,6 @@
 import pg from "pg";
 import { afterAll, beforeAll, expect, it, onTestFinished } from "vitest";
-import { migrate, printMigrations } from "../../src/transports/postgres/migrate.ts";
+import { migrate, printMigrations } from "../../src/transports/postgres/storage/migrate.ts";
 import { launchPgBouncer, pgBouncerPath } from "../support/pgbouncer.ts";
 import { PostgresServer, postgresPath, sql } from "../support/postgres-server.ts";
 import { describeWith } from "../support/requires.ts";

@@ -11,7 +11,7 @@ import {
   untilSettled,
 } from "../../src/testing/conformance/rig.ts";
 import { rabbitmq } from "../../src/transports/rabbitmq/index.ts";
-import { Names } from "../../src/transports/rabbitmq/names.ts";
+import { Names } from "../../src/transports/rabbitmq/storage/names.ts";
 import { expectNoSkips } from "../scenarios/stage.ts";
 import { connectWith, FEW, type OnRabbit } from "./rig.ts";
 

@@ -1,12 +1,12 @@
 import type { Channel } from "amqplib";
 import { describe, expect } from "vitest";
 import { type Bus, PermanentError } from "../../src/index.ts";
+import type { Connection, Transport } from "../../src/port/transport.ts";
 import { sleep } from "../../src/support/time.ts";
 import { History } from "../../src/testing/conformance/history.ts";
 import { Keyed, keysNamed, Loose, publishSteps, range, statsOf, until } from "../../src/testing/conformance/rig.ts";
-import type { Connection, Transport } from "../../src/transport/port.ts";
 import { rabbitmq } from "../../src/transports/rabbitmq/index.ts";
-import { Names } from "../../src/transports/rabbitmq/names.ts";
+import { Names } from "../../src/transports/rabbitmq/storage/names.ts";
 import { connectWith, FEW, type OnRabbit } from "./rig.ts";
 
 function openRelay(transport: Transport, namespace: string) {

@@ -1,14 +1,14 @@
 import { EventEmitter } from "node:events";
 import { afterEach, expect, it, vi } from "vitest";
-import { Duty, ownershipLost } from "../../src/transport/duty.ts";
-import { unavailable } from "../../src/transport/errors.ts";
-import { Delays } from "../../src/transports/rabbitmq/delays.ts";
-import { Line } from "../../src/transports/rabbitmq/line.ts";
-import { Names } from "../../src/transports/rabbitmq/names.ts";
+import { AssignmentController, ownershipLost } from "../../src/kit/assignment.ts";
+import { unavailable } from "../../src/port/errors.ts";
+import { Line } from "../../src/transports/rabbitmq/client/line.ts";
+import { Reader } from "../../src/transports/rabbitmq/consume/reader.ts";
+import { Delays } from "../../src/transports/rabbitmq/delays/delays.ts";
+import { Seating } from "../../src/transports/rabbitmq/membership/seating.ts";
 import { resolveOptions } from "../../src/transports/rabbitmq/options.ts";
-import { Outlet } from "../../src/transports/rabbitmq/outlet.ts";
-import { Reader } from "../../src/transports/rabbitmq/reader.ts";
-import { Seating } from "../../src/transports/rabbitmq/seating.ts";
+import { Outlet } from "../../src/transports/rabbitmq/publish/outlet.ts";
+import { Names } from "../../src/transports/rabbitmq/storage/names.ts";
 
 afterEach(() => void vi.useRealTimers());
 
@@ -48,17 +48,17 @@ it("a call that a lapsed lease interrupts may be tried again, so that it fails n
 });
 
 it("a repair that is cut short is run again before the queue is read", async () => {
-  const duty = new Duty(() => {});
+  const controller = new AssignmentController(() => {});
   const steps: string[] = [];
   const open = async () => {
-    if (steps.push("read") > 1) duty.drain();
+    if (steps.push("read") > 1) controller.drain();
     throw Object.assign(new Error("No queue"), { code: 404 });
   };
   const repair = async () => {
     if (steps.push("repair") === 2) throw unavailable("Cut");
   };
   const source = { queue: "q", partition: 0, foreign: false, prefetch: 1 };
-  await new Reader({ access: { line: { open } }, faults, repair } as never, source).run(duty);
+  await new Reader({ access: { line: { open } }, faults, repair } as never, source).run(controller);
   expect(steps).toEqual(["read", "repair", "repair", "read"]);
 });
 

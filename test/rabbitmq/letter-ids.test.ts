@@ -1,6 +1,6 @@
 import { expect, it } from "vitest";
 import { range } from "../../src/testing/conformance/rig.ts";
-import { Watermark } from "../../src/transports/rabbitmq/letter-ids.ts";
+import { Watermark } from "../../src/transports/rabbitmq/dead-letters/letter-ids.ts";
 
 const idOf = (writer: number, stamp: number) => `${stamp.toString(36)}-${String(writer).padStart(12, "w")}`;
 

@@ -6,14 +6,14 @@ import type { Message } from "amqplib";
 import fc from "fast-check";
 import { afterEach, describe, expect, it, vi } from "vitest";
 import { range } from "../../src/testing/conformance/rig.ts";
-import { Acks } from "../../src/transports/rabbitmq/acks.ts";
-import { waitsOf } from "../../src/transports/rabbitmq/delays.ts";
-import { Names } from "../../src/transports/rabbitmq/names.ts";
+import type { Wire } from "../../src/transports/rabbitmq/client/wire.ts";
+import { Acks } from "../../src/transports/rabbitmq/consume/acks.ts";
+import { Spool } from "../../src/transports/rabbitmq/consume/spool.ts";
+import { waitsOf } from "../../src/transports/rabbitmq/delays/delays.ts";
+import { shareOf } from "../../src/transports/rabbitmq/membership/shares.ts";
 import { resolveOptions } from "../../src/transports/rabbitmq/options.ts";
-import { shareOf } from "../../src/transports/rabbitmq/shares.ts";
-import { Spool } from "../../src/transports/rabbitmq/spool.ts";
-import type { Wire } from "../../src/transports/rabbitmq/wire.ts";
-import { Writer } from "../../src/transports/rabbitmq/writer.ts";
+import { Writer } from "../../src/transports/rabbitmq/publish/writer.ts";
+import { Names } from "../../src/transports/rabbitmq/storage/names.ts";
 
 afterEach(() => {
   vi.useRealTimers();

@@ -17,7 +17,7 @@ import {
   untilSettled,
 } from "../../src/testing/conformance/rig.ts";
 import { rabbitmq } from "../../src/transports/rabbitmq/index.ts";
-import { Names } from "../../src/transports/rabbitmq/names.ts";
+import { Names } from "../../src/transports/rabbitmq/storage/names.ts";
 import { rabbitServerPath } from "../support/rabbitmq-server.ts";
 import { scenariosOnRabbit } from "../support/rabbitmq-stage.ts";
 import { describeWith } from "../support/requires.ts";

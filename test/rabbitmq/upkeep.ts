@@ -1,9 +1,9 @@
 import { describe, expect } from "vitest";
+import type { Transport } from "../../src/port/transport.ts";
 import { Keyed, keysNamed, Loose, publishSteps, statsOf, until } from "../../src/testing/conformance/rig.ts";
-import type { Transport } from "../../src/transport/port.ts";
 import { RabbitConnection } from "../../src/transports/rabbitmq/connection.ts";
-import { Names } from "../../src/transports/rabbitmq/names.ts";
 import { resolveOptions } from "../../src/transports/rabbitmq/options.ts";
+import { Names } from "../../src/transports/rabbitmq/storage/names.ts";
 import { FEW, type OnRabbit } from "./rig.ts";
 
 export function describeUpkeep({ scenario, server }: OnRabbit) {

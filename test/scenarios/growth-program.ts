@@ -1,6 +1,6 @@
 /** Repeats each kind of work, and prints what the heap grew by after a first round to warm up. */
 import { createBus } from "../../src/index.ts";
-import { Bell } from "../../src/support/async.ts";
+import { Condition } from "../../src/support/async.ts";
 import { sleep } from "../../src/support/time.ts";
 import { Keyed, Loose, range } from "../../src/testing/conformance/rig.ts";
 import { fromUrl } from "../../src/url.ts";
@@ -17,13 +17,13 @@ export interface Growth {
 const { url, counts } = JSON.parse(process.argv[2] as string) as { url: string; counts: Counts };
 const transport = fromUrl(url);
 const options = { transport, namespace: `growth${process.pid}`, ...(url.startsWith("memory") && { retention: 0 }) };
-const arrival = new Bell();
+const arrival = new Condition();
 let [published, handled] = [0, 0];
 
 const bus = createBus(options);
 bus.group("g").on("step.*", () => {
   handled++;
-  arrival.ring();
+  arrival.notify();
 });
 await bus.start();
 

@@ -6,7 +6,7 @@ import { expect, it, onTestFinished } from "vitest";
 import type { Bus } from "../../src/index.ts";
 import { Keyed, keysNamed, Loose, range, until, untilSettled } from "../../src/testing/conformance/rig.ts";
 import { postgres, postgresStore } from "../../src/transports/postgres/index.ts";
-import { printMigrations } from "../../src/transports/postgres/migrate.ts";
+import { printMigrations } from "../../src/transports/postgres/storage/migrate.ts";
 import { STORE_MIGRATIONS } from "../../src/transports/postgres/store/migrations.ts";
 import { launchPgBouncer, pgBouncerPath } from "../support/pgbouncer.ts";
 import { PostgresServer, postgresPath, runTool } from "../support/postgres-server.ts";

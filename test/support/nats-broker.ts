@@ -1,8 +1,8 @@
 import { type ClusterInfo, type JetStreamManager, jetstreamManager } from "@nats-io/jetstream";
 import { connect, type NatsConnection } from "@nats-io/transport-node";
-import { routeOf } from "../../src/transport/log/log.ts";
+import { routeOf } from "../../src/port/driver.ts";
 import { nats } from "../../src/transports/nats/index.ts";
-import { Names } from "../../src/transports/nats/names.ts";
+import { Names } from "../../src/transports/nats/storage/names.ts";
 import type { Broker } from "./broker.ts";
 import { NatsServer } from "./nats-server.ts";
 

@@ -1,4 +1,4 @@
-import { routeOf } from "../../src/transport/log/log.ts";
+import { routeOf } from "../../src/port/driver.ts";
 import { postgres } from "../../src/transports/postgres/index.ts";
 import type { Broker } from "./broker.ts";
 import { APP, PostgresServer, sql } from "./postgres-server.ts";

@@ -1,5 +1,5 @@
 import { rabbitmq } from "../../src/transports/rabbitmq/index.ts";
-import { eventKey, Names } from "../../src/transports/rabbitmq/names.ts";
+import { eventKey, Names } from "../../src/transports/rabbitmq/storage/names.ts";
 import type { Broker } from "./broker.ts";
 import { RabbitServer } from "./rabbitmq-server.ts";
 

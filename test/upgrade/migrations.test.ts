@@ -1,6 +1,6 @@
 import { expect, it, onTestFinished } from "vitest";
-import { printMigrations } from "../../src/transports/postgres/migrate.ts";
-import { TRANSPORT_MIGRATIONS } from "../../src/transports/postgres/migrations.ts";
+import { printMigrations } from "../../src/transports/postgres/storage/migrate.ts";
+import { TRANSPORT_MIGRATIONS } from "../../src/transports/postgres/storage/migrations.ts";
 import { STORE_MIGRATIONS } from "../../src/transports/postgres/store/migrations.ts";
 import { PostgresServer, postgresPath, sql } from "../support/postgres-server.ts";
 import { describeWith } from "../support/requires.ts";

@@ -1,5 +1,5 @@
 import type { Metadata } from "../../event/envelope.ts";
-import type { HandlerTransaction } from "../../store/port.ts";
+import type { HandlerTransaction } from "../../port/store.ts";
 import { type AbortListener, WATCH_ABORT } from "../../support/abort-watch.ts";
 import type { Awaitable } from "../../support/async.ts";
 import type { Context, Failure } from "../handler.ts";

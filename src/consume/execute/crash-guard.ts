@@ -1,8 +1,8 @@
 import { createHash } from "node:crypto";
 import { LanebusError } from "../../errors.ts";
+import type { StartCounter } from "../../port/transport.ts";
 import { ignore } from "../../support/async.ts";
 import type { Clock } from "../../support/clock.ts";
-import type { StartCounter } from "../../transport/port.ts";
 import type { Job, Stage } from "../schedule/job.ts";
 import type { Route } from "../schedule/route.ts";
 import type { Step } from "../schedule/scheduler.ts";

@@ -1,4 +1,4 @@
-import { type Cancel, idlyAfter } from "../../support/time.ts";
+import { afterUnref, type Cancel } from "../../support/time.ts";
 import type { Attempt } from "../execute/attempt.ts";
 import type { ConsumerSettings } from "../settings.ts";
 import { label } from "./reporter.ts";
@@ -19,8 +19,8 @@ export function watchForSlowHandlers(
       logged.add(attempt);
       reporter.log("warn", `${label(event, group)} has been running for over a minute. Set a timeout.`, event);
     }
-    cancel = idlyAfter(CHECK_INTERVAL, check);
+    cancel = afterUnref(CHECK_INTERVAL, check);
   };
-  let cancel = idlyAfter(CHECK_INTERVAL, check);
+  let cancel = afterUnref(CHECK_INTERVAL, check);
   return () => cancel();
 }

@@ -1,6 +1,6 @@
 import type { BusEvent } from "../../event/envelope.ts";
+import type { Delivery } from "../../port/transport.ts";
 import type { Cancel } from "../../support/time.ts";
-import type { Delivery } from "../../transport/port.ts";
 import type { Failure } from "../handler.ts";
 import type { ExternalNote, Gap, Note } from "../note.ts";
 import type { Listener } from "../settings.ts";

@@ -1,4 +1,4 @@
-import type { Claim, Room } from "../../transport/port.ts";
+import type { Claim, FetchLimit } from "../../port/transport.ts";
 import type { ConsumerSettings } from "../settings.ts";
 import type { RateLimit } from "./rate-limit.ts";
 import { type ReadAllowance, Throughput } from "./read-budget.ts";
@@ -16,7 +16,7 @@ export interface PrefetchSettings extends Pick<ConsumerSettings, "concurrency" |
 }
 
 /** The most that an instance holds of one route. The partitions of a group share one budget. */
-function windowOf(claim: Claim, { partitions, concurrency }: PrefetchSettings): Room {
+function windowOf(claim: Claim, { partitions, concurrency }: PrefetchSettings): FetchLimit {
   if (claim.partition === undefined) return { events: Math.max(4096, 2 * concurrency), bytes: 16 * MIB };
   const events = Math.min(4096, Math.max(256, Math.ceil(16_384 / partitions)));
   return { events: Math.max(events, Math.ceil((2 * concurrency) / partitions)), bytes: (32 * MIB) / partitions };
@@ -41,7 +41,7 @@ export class Prefetch {
   }
 
   /** Waits until a read is worth making. Undefined once the route is closed. */
-  async next(): Promise<Room | undefined> {
+  async next(): Promise<FetchLimit | undefined> {
     while (!this.route.closed) {
       this.#measure();
       const limit = this.#limit();
@@ -60,7 +60,7 @@ export class Prefetch {
     this.#readSize = Math.min(Math.max(wanted, this.#leastRead), Math.ceil(window.events / 4));
   }
 
-  #limit(): Room | undefined {
+  #limit(): FetchLimit | undefined {
     const { route } = this;
     const { window, claim } = route;
     const bytes = window.bytes - route.bytes;

@@ -1,12 +1,12 @@
-import { Bell } from "../../support/async.ts";
-import type { Claim, Room } from "../../transport/port.ts";
+import type { Claim, FetchLimit } from "../../port/transport.ts";
+import { Condition } from "../../support/async.ts";
 import { type JobCounts, noJobs } from "./states.ts";
 
 /** The engine's side of a claim: what it holds of the route. Only the scheduler changes the counts. */
 export class Route {
   readonly claim: Claim;
   /** The most that it may hold. */
-  readonly window: Room;
+  readonly window: FetchLimit;
   readonly counts: JobCounts = noJobs();
   /** Jobs that are not done, and their bytes. */
   jobs = 0;
@@ -19,10 +19,10 @@ export class Route {
   slots = 0;
   /** Draining or lost: nothing more starts. */
   closed = false;
-  readonly #changed = new Bell();
+  readonly #changed = new Condition();
   #isAwaited: (() => unknown) | undefined;
 
-  constructor(claim: Claim, window: Room) {
+  constructor(claim: Claim, window: FetchLimit) {
     this.claim = claim;
     this.window = window;
   }
@@ -41,6 +41,6 @@ export class Route {
   changed(): void {
     if (!this.#isAwaited?.()) return;
     this.#isAwaited = undefined;
-    this.#changed.ring();
+    this.#changed.notify();
   }
 }

@@ -1,7 +1,7 @@
 import { type BusEvent, bareEvent, plainData, readOrUnreadable } from "../../event/envelope.ts";
+import type { RejectedMessage, StoredLetter } from "../../port/transport.ts";
 import { causesOf, isError, messageOf, redact } from "../../support/describe.ts";
 import { isWritable } from "../../support/showable.ts";
-import type { RejectedMessage, StoredLetter } from "../../transport/port.ts";
 import type { Failure, FailureReason } from "../handler.ts";
 import {
   type Checks,

@@ -1,7 +1,7 @@
 import { type ErrorCode, LanebusError } from "../../errors.ts";
+import type { Connection } from "../../port/transport.ts";
 import { type Awaitable, andThen } from "../../support/async.ts";
 import { explain } from "../../support/describe.ts";
-import type { Connection } from "../../transport/port.ts";
 import { type Attempt, DUPLICATE, HANDLED, isFinished, type Outcome } from "../execute/attempt.ts";
 import { ageOf } from "../execute/decoder.ts";
 import { markForRerun, mayStoreAttempt } from "../execute/reruns.ts";

@@ -1,7 +1,7 @@
 import { routableType } from "../../event/names.ts";
-import { asBrokerError } from "../../transport/errors.ts";
-import type { Connection } from "../../transport/port.ts";
-import { newToken } from "../../transport/token.ts";
+import { asBrokerError } from "../../port/errors.ts";
+import type { Connection } from "../../port/transport.ts";
+import { newToken } from "../../support/token.ts";
 import type { Failure } from "../handler.ts";
 import { type Note, writeNote } from "../note.ts";
 import type { Job } from "../schedule/job.ts";

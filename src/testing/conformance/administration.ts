@@ -251,12 +251,12 @@ export const retention: Cases = {
     const history = new History();
     const keys = keysNamed(10);
     const define = (bus: Bus): unknown => bus.group("slow").on("step.*", (step) => history.run(step as Step));
-    const keeper = await rig.instance((bus) => bus.group("fast").on("step.*", () => {}), { retention: 0 });
+    const leader = await rig.instance((bus) => bus.group("fast").on("step.*", () => {}), { retention: 0 });
     const offline = rig.bus();
     define(offline);
     await offline.setup();
-    await Promise.all([publishSteps(keeper, keys, 5), publishSteps(keeper, ["loose"], 1, Loose)]);
-    await untilSettled(keeper, "fast");
+    await Promise.all([publishSteps(leader, keys, 5), publishSteps(leader, ["loose"], 1, Loose)]);
+    await untilSettled(leader, "fast");
     await sleep(2500);
     await offline.start();
     await until(

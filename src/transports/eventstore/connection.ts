@@ -1,9 +1,7 @@
 import { busStopped, LanebusError } from "../../errors.ts";
-import { ignore } from "../../support/async.ts";
-import { after, type Cancel, sleep } from "../../support/time.ts";
-import { asBrokerError, unknownNamespace } from "../../transport/errors.ts";
-import { letterStore } from "../../transport/letters.ts";
-import { startCounter } from "../../transport/log/starts.ts";
+import { letterStore } from "../../kit/dead-letters.ts";
+import { startCounter } from "../../kit/state/starts.ts";
+import { asBrokerError, unknownNamespace } from "../../port/errors.ts";
 import type {
   Batching,
   Body,
@@ -17,19 +15,21 @@ import type {
   Outgoing,
   Prepare,
   StartCounter,
-} from "../../transport/port.ts";
-import { Letters } from "./dead-letters.ts";
-import { reviveEntry } from "./entry.ts";
-import { needsRecords, sourceOnly } from "./errors.ts";
-import { Groups } from "./groups.ts";
-import { Client } from "./http.ts";
-import type { Member } from "./member.ts";
+} from "../../port/transport.ts";
+import { ignore } from "../../support/async.ts";
+import { after, type Cancel, sleep } from "../../support/time.ts";
+import { needsRecords, sourceOnly } from "./client/errors.ts";
+import { Client } from "./client/http.ts";
+import { Session } from "./client/session.ts";
+import { reviveEntry } from "./consume/entry.ts";
+import type { Pulled } from "./consume/puller.ts";
+import { Letters } from "./dead-letters/dead-letters.ts";
+import type { Member } from "./membership/member.ts";
+import { StreamMember } from "./membership/stream-member.ts";
+import { SubscriptionMember } from "./membership/subscription-member.ts";
 import type { ResolvedOptions } from "./options.ts";
-import type { Pulled } from "./puller.ts";
-import type { GroupRecord } from "./registry.ts";
-import { Session } from "./session.ts";
-import { StreamMember } from "./stream-member.ts";
-import { SubscriptionMember } from "./subscription-member.ts";
+import { Groups } from "./state/groups.ts";
+import type { GroupRecord } from "./state/registry.ts";
 
 export class EventStoreConnection implements Connection {
   readonly partitions = 1;
@@ -144,7 +144,7 @@ export class EventStoreConnection implements Connection {
       return this.#lettersOf(await session.registry.get(group));
     };
     return {
-      ...letterStore(session.ledger, group, letters),
+      ...letterStore(session.stateStore, group, letters),
       async add(body, note, delivery): Promise<void> {
         if (session.keepsRecords) return (await letters()).add(body, note, delivery);
         (delivery as Pulled).receipt.verdict = "Park";
@@ -153,7 +153,7 @@ export class EventStoreConnection implements Connection {
   }
 
   starts(group: string): StartCounter {
-    return startCounter(this.#session.ledger, group);
+    return startCounter(this.#session.stateStore, group);
   }
 
   revive(origin: string, body: Body): unknown {

@@ -1,9 +1,9 @@
-import type { Transport } from "../../transport/port.ts";
+import type { Transport } from "../../port/transport.ts";
+import { NAME } from "./client/errors.ts";
 import { EventStoreConnection } from "./connection.ts";
-import { NAME } from "./errors.ts";
 import { type EventStoreOptions, resolveOptions } from "./options.ts";
 
-export { type EventStoreEntry, streamOf } from "./entry.ts";
+export { type EventStoreEntry, streamOf } from "./consume/entry.ts";
 export type { EventStoreOptions } from "./options.ts";
 
 /** Event Store (KurrentDB) over HTTP, as a source for `external` groups. With no URL, it reads `EVENT_STORE_URL`. */

@@ -1,4 +1,5 @@
 import type { ConnectionOptions } from "node:tls";
+import { aPassword, type Login, readOptions, readUrl } from "../../kit/options.ts";
 import {
   aBoolean,
   anObject,
@@ -10,7 +11,6 @@ import {
   secret,
   someText,
 } from "../../support/options.ts";
-import { aPassword, type Login, readOptions, readUrl } from "../../transport/options.ts";
 
 export interface EventStoreOptions {
   /** `http://` or `https://`, with `user:password@` and a proxy's path prefix if need be. */

@@ -1,5 +1,5 @@
-import { type DeadLetterTable, lastNumber } from "../../transport/letters.ts";
-import type { Body, LetterQuery, Snapshot, StoredLetter } from "../../transport/port.ts";
+import { type DeadLetterTable, lastNumber } from "../../kit/dead-letters.ts";
+import type { Body, LetterQuery, Snapshot, StoredLetter } from "../../port/transport.ts";
 
 export class MemoryDeadLetters implements DeadLetterTable {
   readonly #letters = new Map<string, StoredLetter>();

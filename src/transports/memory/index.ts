@@ -1,9 +1,9 @@
+import { connectLog } from "../../kit/log/connection.ts";
+import { unknownNamespace } from "../../port/errors.ts";
+import type { Transport } from "../../port/transport.ts";
 import { aClock, type Clock } from "../../support/clock.ts";
 import { checkOptions } from "../../support/options.ts";
-import { unknownNamespace } from "../../transport/errors.ts";
-import { connectLog } from "../../transport/log/connection.ts";
-import type { Transport } from "../../transport/port.ts";
-import { MemoryLog } from "./log.ts";
+import { MemoryLog } from "./driver.ts";
 
 export interface MemoryOptions {
   /** For tests: what delays and ages go by. Default: the system's, without its steps. */

@@ -1,14 +1,14 @@
 import type { StoredMsg } from "@nats-io/jetstream";
-import { type DeadLetterTable, lastNumber } from "../../transport/letters.ts";
-import { escapeName } from "../../transport/names.ts";
-import type { Body, LetterQuery, Snapshot, StoredLetter } from "../../transport/port.ts";
-import { fromStored } from "./entry.ts";
-import { Header, type Names } from "./names.ts";
-import { type Head, isSplit, type Parts } from "./parts.ts";
-import type { Reserve } from "./reserve.ts";
-import type { Streams } from "./streams.ts";
-import type { Sequenced } from "./sweep.ts";
-import { headersOf, type Writer } from "./writer.ts";
+import { type DeadLetterTable, lastNumber } from "../../kit/dead-letters.ts";
+import { escapeName } from "../../kit/names.ts";
+import type { Body, LetterQuery, Snapshot, StoredLetter } from "../../port/transport.ts";
+import { fromStored } from "./consume/entry.ts";
+import { type Head, isSplit, type Parts } from "./publish/parts.ts";
+import { headersOf, type Writer } from "./publish/writer.ts";
+import { Header, type Names } from "./storage/names.ts";
+import type { Reserve } from "./storage/reserve.ts";
+import type { Streams } from "./storage/streams.ts";
+import type { Sequenced } from "./storage/sweep.ts";
 
 /** A first page is read sooner without the making of a consumer. */
 const LOOKUPS_BEFORE_SWEEP = 128;

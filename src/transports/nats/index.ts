@@ -1,9 +1,9 @@
-import { connectLog } from "../../transport/log/connection.ts";
-import type { Transport } from "../../transport/port.ts";
-import { NatsLog } from "./log.ts";
+import { connectLog } from "../../kit/log/connection.ts";
+import type { Transport } from "../../port/transport.ts";
+import { NatsLog } from "./driver.ts";
 import { type NatsOptions, resolveOptions } from "./options.ts";
 
-export type { NatsMessage } from "./entry.ts";
+export type { NatsMessage } from "./consume/entry.ts";
 export type { NatsOptions } from "./options.ts";
 
 /** NATS JetStream, from server 2.9 on. With no URL and no connection, it reads `NATS_URL`. */

@@ -5,6 +5,7 @@ import {
   type NatsConnection,
 } from "@nats-io/transport-node";
 import type { LanebusError } from "../../errors.ts";
+import { aPassword, aTlsSetting, readOptions, readUrl, refuseBeside, someUrls } from "../../kit/options.ts";
 import { describe } from "../../support/describe.ts";
 import {
   aFunction,
@@ -17,7 +18,6 @@ import {
   secret,
   someText,
 } from "../../support/options.ts";
-import { aPassword, aTlsSetting, readOptions, readUrl, refuseBeside, someUrls } from "../../transport/options.ts";
 
 export interface NatsOptions {
   /** `nats://` or `tls://`, with `user:password@` or `token@` if need be. A cluster's: an array, or with commas. */

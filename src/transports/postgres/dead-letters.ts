@@ -1,8 +1,8 @@
-import { type DeadLetterTable, lastNumber, PAGE_SIZE } from "../../transport/letters.ts";
-import type { Body, LetterQuery, Snapshot, StoredLetter } from "../../transport/port.ts";
-import { COUNT_TIMEOUT } from "./census.ts";
-import type { Database } from "./database.ts";
-import { MAX_READ_BYTES } from "./entry.ts";
+import { type DeadLetterTable, lastNumber, PAGE_SIZE } from "../../kit/dead-letters.ts";
+import type { Body, LetterQuery, Snapshot, StoredLetter } from "../../port/transport.ts";
+import type { Database } from "./client/database.ts";
+import { MAX_READ_BYTES } from "./consume/entry.ts";
+import { COUNT_TIMEOUT } from "./state/counts.ts";
 
 const OF_GROUP = "namespace = $1 AND group_name = $2";
 /** Ids can commit out of order. Inserts share this lock, so that a snapshot can wait for those below its last id. */

@@ -1,15 +1,15 @@
-import { connectLog } from "../../transport/log/connection.ts";
-import type { Transport } from "../../transport/port.ts";
-import { PostgresLog } from "./log.ts";
+import { connectLog } from "../../kit/log/connection.ts";
+import type { Transport } from "../../port/transport.ts";
+import { guard } from "./client/pool.ts";
+import { PostgresLog } from "./driver.ts";
 import { type PostgresOptions, resolveOptions } from "./options.ts";
-import { guard } from "./pool.ts";
 import { poolFor } from "./store/implied.ts";
 import { storeOn } from "./store/index.ts";
 
-export type { PostgresMessage } from "./entry.ts";
-export { migrationSql } from "./migrations.ts";
+export type { PostgresClient, PostgresPool } from "./client/pool.ts";
+export type { PostgresMessage } from "./consume/entry.ts";
 export type { PostgresOptions } from "./options.ts";
-export type { PostgresClient, PostgresPool } from "./pool.ts";
+export { migrationSql } from "./storage/migrations.ts";
 export { type PostgresStoreOptions, postgresStore } from "./store/index.ts";
 
 /** A PostgreSQL database as the broker. With no URL and no pool, it reads `DATABASE_URL`. */

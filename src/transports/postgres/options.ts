@@ -1,4 +1,5 @@
 import type { ConnectionOptions } from "node:tls";
+import { aPassword, aTlsSetting, readOptions, refuseBeside } from "../../kit/options.ts";
 import {
   aBoolean,
   checkValue,
@@ -9,9 +10,8 @@ import {
   rule,
   someText,
 } from "../../support/options.ts";
-import { aPassword, aTlsSetting, readOptions, refuseBeside } from "../../transport/options.ts";
-import { aSchemaName, DEFAULT_SCHEMA } from "./migrate.ts";
-import type { PostgresPool } from "./pool.ts";
+import type { PostgresPool } from "./client/pool.ts";
+import { aSchemaName, DEFAULT_SCHEMA } from "./storage/migrate.ts";
 
 export interface PostgresOptions {
   /** `postgres://user:password@host:5432/database`, with any parameters that pg knows, such as `sslmode`. */

@@ -1,8 +1,6 @@
 import { setMaxListeners } from "node:events";
 import { busStopped, LanebusError, unknownGroup } from "../../errors.ts";
-import { describe } from "../../support/describe.ts";
-import { invalidOption } from "../../support/options.ts";
-import { unsupported } from "../../transport/errors.ts";
+import { unsupported } from "../../port/errors.ts";
 import type {
   Batching,
   Body,
@@ -17,25 +15,27 @@ import type {
   Prepare,
   StartCounter,
   Tap,
-} from "../../transport/port.ts";
-import { Clock } from "./clock.ts";
-import { ControlListener, SEATS_KEY, tell } from "./control.ts";
-import { RabbitDeadLetters } from "./dead-letters.ts";
-import { Reply, tolerate } from "./errors.ts";
-import { Lease } from "./lease.ts";
-import { Line } from "./line.ts";
-import { RabbitMembership } from "./membership.ts";
-import { reviveMessage } from "./message.ts";
-import { MAX_NAME_BYTES, Names } from "./names.ts";
+} from "../../port/transport.ts";
+import { describe } from "../../support/describe.ts";
+import { invalidOption } from "../../support/options.ts";
+import { Clock } from "./client/clock.ts";
+import { Reply, tolerate } from "./client/errors.ts";
+import { Line } from "./client/line.ts";
+import { reviveMessage } from "./consume/message.ts";
+import { openTap } from "./consume/tap.ts";
+import { RabbitDeadLetters } from "./dead-letters/dead-letters.ts";
+import { Probes } from "./delays/probes.ts";
+import { Lease } from "./membership/lease.ts";
+import { RabbitMembership } from "./membership/membership.ts";
 import type { ResolvedOptions } from "./options.ts";
-import { Outlet } from "./outlet.ts";
-import { Probes } from "./probes.ts";
-import type { Access } from "./record-queue.ts";
-import { findGroup, Registry } from "./registry.ts";
-import { Starts } from "./starts.ts";
-import { type Holdings, Survey } from "./survey.ts";
-import { openTap } from "./tap.ts";
-import { Writer } from "./writer.ts";
+import { Outlet } from "./publish/outlet.ts";
+import { Writer } from "./publish/writer.ts";
+import { ControlListener, SEATS_KEY, tell } from "./state/control.ts";
+import type { Access } from "./state/record-queue.ts";
+import { findGroup, Registry } from "./state/registry.ts";
+import { Starts } from "./state/starts.ts";
+import { type Holdings, StatsReader } from "./state/stats.ts";
+import { MAX_NAME_BYTES, Names } from "./storage/names.ts";
 
 const KEEPS_NO_HISTORY = "The broker keeps only what groups have not settled. Leave the option out.";
 
@@ -180,7 +180,7 @@ export class RabbitConnection implements Connection {
   }
 
   stats(): Promise<GroupStats[]> {
-    return new Survey(this.#access, this.#registry).stats();
+    return new StatsReader(this.#access, this.#registry).stats();
   }
 
   deadLetters(group: string): DeadLetterStore {

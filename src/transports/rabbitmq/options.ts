@@ -1,7 +1,7 @@
 import type { ConnectionOptions } from "node:tls";
 import type { ChannelModel, Options, RecoveringChannelModel, SocketOptions } from "amqplib";
+import { aPassword, aTlsSetting, readOptions, readUrl, refuseBeside, someUrls } from "../../kit/options.ts";
 import { durationFrom, invalidOption, isRecord, type Rules, rule, secret, someText } from "../../support/options.ts";
-import { aPassword, aTlsSetting, readOptions, readUrl, refuseBeside, someUrls } from "../../transport/options.ts";
 
 /** What amqplib's `connect` resolves to, with or without its `recovery` option. */
 export type AmqpConnection = ChannelModel | RecoveringChannelModel;

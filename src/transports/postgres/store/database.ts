@@ -1,8 +1,8 @@
 import { busStopped, LanebusError } from "../../../errors.ts";
 import { type Awaitable, ignore, isThenable, singleFlight } from "../../../support/async.ts";
-import { sqlStateOf, translate } from "../errors.ts";
-import { isInstalled, migrate, quoteSchema } from "../migrate.ts";
-import { guard, type PostgresPool, queryText, type TextRow, withClient } from "../pool.ts";
+import { sqlStateOf, translate } from "../client/errors.ts";
+import { guard, type PostgresPool, queryText, type TextRow, withClient } from "../client/pool.ts";
+import { isInstalled, migrate, quoteSchema } from "../storage/migrate.ts";
 import { STORE_MIGRATIONS } from "./migrations.ts";
 
 export const QUERY_TIMEOUT = 10_000;

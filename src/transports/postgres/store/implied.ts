@@ -1,6 +1,6 @@
+import { OwnPool } from "../client/own-pool.ts";
+import type { PostgresPool } from "../client/pool.ts";
 import type { ResolvedOptions } from "../options.ts";
-import { OwnPool } from "../own-pool.ts";
-import type { PostgresPool } from "../pool.ts";
 import { borrow, type Loan } from "./database.ts";
 
 /** The pool of the transport's own store. With a URL it is a second one, so that handlers never hold up events. */

@@ -1,10 +1,10 @@
 import { createHash } from "node:crypto";
-import type { Capacity, EventIdentity, InboxOwner, InboxTable, Receipt } from "../../../store/port.ts";
+import { unavailable } from "../../../port/errors.ts";
+import type { Capacity, EventIdentity, InboxOwner, InboxTable, Receipt } from "../../../port/store.ts";
 import { ignore } from "../../../support/async.ts";
 import { endsWithin } from "../../../support/time.ts";
-import { unavailable } from "../../../transport/errors.ts";
-import { translate } from "../errors.ts";
-import type { PostgresPool, PostgresPoolClient } from "../pool.ts";
+import { translate } from "../client/errors.ts";
+import type { PostgresPool, PostgresPoolClient } from "../client/pool.ts";
 import { type Database, QUERY_TIMEOUT } from "./database.ts";
 import { millisecondsLiteral, textLiteral } from "./literals.ts";
 import { PostgresReceipt } from "./receipt.ts";

@@ -1,4 +1,4 @@
-import type { Store } from "../../../store/port.ts";
+import type { Store } from "../../../port/store.ts";
 import { type Awaitable, ignore } from "../../../support/async.ts";
 import {
   checkOptions,
@@ -11,8 +11,8 @@ import {
   type Rules,
   rule,
 } from "../../../support/options.ts";
-import { aSchemaName, DEFAULT_SCHEMA } from "../migrate.ts";
-import type { PostgresPool } from "../pool.ts";
+import type { PostgresPool } from "../client/pool.ts";
+import { aSchemaName, DEFAULT_SCHEMA } from "../storage/migrate.ts";
 import { borrow, Database, type Loan } from "./database.ts";
 import { PostgresInbox } from "./inbox.ts";
 import { PostgresOutbox } from "./outbox.ts";

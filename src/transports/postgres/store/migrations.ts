@@ -1,4 +1,4 @@
-import type { MigrationSet } from "../migrate.ts";
+import type { MigrationSet } from "../storage/migrate.ts";
 
 export const STORE_MIGRATIONS: MigrationSet = {
   name: "store",

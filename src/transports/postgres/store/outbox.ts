@@ -1,3 +1,4 @@
+import { lastNumber } from "../../../kit/dead-letters.ts";
 import type {
   Lease,
   OutboxRow,
@@ -7,9 +8,8 @@ import type {
   RefusedChoice,
   RefusedRow,
   Skip,
-} from "../../../store/port.ts";
-import { lastNumber } from "../../../transport/letters.ts";
-import type { Snapshot } from "../../../transport/port.ts";
+} from "../../../port/store.ts";
+import type { Snapshot } from "../../../port/transport.ts";
 import type { Database } from "./database.ts";
 import { Writer } from "./writer.ts";
 

@@ -1,10 +1,10 @@
 import { LanebusError } from "../../../errors.ts";
-import type { HandlerTransaction, Receipt } from "../../../store/port.ts";
+import { unavailable } from "../../../port/errors.ts";
+import type { HandlerTransaction, Receipt } from "../../../port/store.ts";
 import { ignore } from "../../../support/async.ts";
-import { after, type Cancel, idlyAfter } from "../../../support/time.ts";
-import { unavailable } from "../../../transport/errors.ts";
-import { sqlStateOf, translate } from "../errors.ts";
-import type { PostgresPoolClient } from "../pool.ts";
+import { after, afterUnref, type Cancel } from "../../../support/time.ts";
+import { sqlStateOf, translate } from "../client/errors.ts";
+import type { PostgresPoolClient } from "../client/pool.ts";
 import { QUERY_TIMEOUT } from "./database.ts";
 import { Nesting, type Query } from "./nesting.ts";
 
@@ -122,7 +122,7 @@ export class PostgresReceipt implements Receipt {
   #beatLater(): void {
     if (!this.#inUse) return;
     const again = (): void => this.#beatLater();
-    this.#cancelHeartbeat = idlyAfter(HEARTBEAT_INTERVAL, () => void this.#client.query("SELECT").then(again, again));
+    this.#cancelHeartbeat = afterUnref(HEARTBEAT_INTERVAL, () => void this.#client.query("SELECT").then(again, again));
   }
 
   #endUse(): void {

@@ -1,9 +1,9 @@
 import { hasCode, LanebusError } from "../../../errors.ts";
-import type { Draft, Reservation, Transaction } from "../../../store/port.ts";
+import type { Draft, Reservation, Transaction } from "../../../port/store.ts";
 import { ignore } from "../../../support/async.ts";
 import { invalidOption } from "../../../support/options.ts";
-import { sqlStateOf, translate } from "../errors.ts";
-import { printMigrations } from "../migrate.ts";
+import { sqlStateOf, translate } from "../client/errors.ts";
+import { printMigrations } from "../storage/migrate.ts";
 import type { Database } from "./database.ts";
 import { bytesLiteral, millisecondsLiteral, textLiteral } from "./literals.ts";
 import { STORE_MIGRATIONS } from "./migrations.ts";

@@ -1,0 +1,111 @@
+import { type Attempt, DUPLICATE, HANDLED, INTERRUPTED, type Outcome } from "../consume/execute/attempt.ts";
+import type { Scope } from "../consume/execute/context.ts";
+import type { Reporter } from "../consume/observe/reporter.ts";
+import type { Job } from "../consume/schedule/job.ts";
+import type { PublishFn } from "../consume/settings.ts";
+import { hasCode, PermanentError, RetryableError } from "../errors.ts";
+import { asBrokerError } from "../port/errors.ts";
+import type { EventIdentity, InboxOwner, InboxTable } from "../port/store.ts";
+import { type Awaitable, onAbort } from "../support/async.ts";
+import { afterUnref, sleep } from "../support/time.ts";
+import { Slots } from "./connection-share.ts";
+import { Publishes } from "./publishes.ts";
+
+const SHORTEST_SWEEP_INTERVAL = 1000;
+const LONGEST_SWEEP_INTERVAL = 60_000;
+
+/** `retry.when` is written for the handler's errors, and must not give up on an event because the database was away. */
+function retryIfUnavailable(error: unknown): never {
+  throw hasCode(error, "UNAVAILABLE") ? new RetryableError(error.message, { cause: error }) : error;
+}
+
+function isOurs(attempt: Attempt, jobs: readonly Job[]): boolean {
+  return !attempt.aborted && jobs.every(({ route }) => route.claim.held());
+}
+
+function identityOf({ event, delivery, note }: Job): EventIdentity {
+  const external = delivery.external ?? note?.external;
+  if (!external?.anonymous || event.id !== external.id) return event;
+  throw new PermanentError("The message has no id, so the inbox cannot know a repeat. Return one from decode().");
+}
+
+/** Runs a group's handlers, each in a transaction that also records the ids of its events. */
+export class Inbox {
+  readonly #table: InboxTable;
+  readonly #publish: PublishFn;
+  readonly #slots: Slots;
+  #owner: InboxOwner;
+
+  private constructor(table: InboxTable, group: string, publish: PublishFn, slots: Slots) {
+    this.#table = table;
+    this.#owner = { group, incarnation: "" };
+    this.#publish = publish;
+    this.#slots = slots;
+  }
+
+  static async open(table: InboxTable, group: string, publish: PublishFn): Promise<Inbox> {
+    return new Inbox(table, group, publish, Slots.of(await table.capacity()));
+  }
+
+  /** The most handlers that can run at once. */
+  get size(): number {
+    return this.#slots.size;
+  }
+
+  /** Call at each join: a group that was paused may have been deleted and created again meanwhile. */
+  readonly enter = async (incarnation: string | undefined): Promise<void> => {
+    this.#owner = await this.#table.enter(this.#owner.group, incarnation);
+  };
+
+  /** Goes round the whole attempt, so that neither `timeout` nor the version gate's reading starts before its wait ends. */
+  async inSlot(attempt: Attempt, work: () => Promise<void>): Promise<void> {
+    const giveBack = await this.#slots.take();
+    // An abort closes the connection, however long the handler goes on.
+    onAbort(attempt.signal, giveBack);
+    await work().finally(giveBack);
+  }
+
+  /** `call` runs the handler, inside any middleware, on the jobs that are not duplicates. */
+  async run(
+    attempt: Attempt,
+    jobs: readonly Job[],
+    call: (fresh: readonly Job[], scope: Scope) => Awaitable<unknown>,
+  ): Promise<Outcome> {
+    const receipt = await this.#table
+      .begin(this.#owner, jobs.map(identityOf), attempt.signal)
+      .catch(retryIfUnavailable);
+    if (!receipt) return DUPLICATE;
+    const publishes = new Publishes(this.#publish, receipt.tx);
+    let threw = false;
+    const watch = async (handler: () => Awaitable<unknown>): Promise<void> => {
+      threw = true;
+      await handler();
+      threw = false;
+    };
+    try {
+      if (!isOurs(attempt, jobs)) return INTERRUPTED;
+      const fresh = jobs.filter((_, index) => receipt.recorded.has(index));
+      await call(fresh, { tx: receipt.tx, publish: publishes.publish, watch });
+      if (!threw) await publishes.written().catch(retryIfUnavailable);
+      publishes.close();
+      if (!isOurs(attempt, jobs)) return INTERRUPTED;
+      // Middleware that swallows an error settles the event, but half of a handler's work is never saved.
+      if (!threw) await receipt.commit().catch(retryIfUnavailable);
+      return HANDLED;
+    } finally {
+      publishes.close();
+      await receipt.discard();
+    }
+  }
+}
+
+/** Deletes old ids until `stop` aborts. */
+export async function sweepInbox(table: InboxTable, reporter: Reporter, stop: AbortSignal): Promise<void> {
+  const interval = Math.min(Math.max(table.retention, SHORTEST_SWEEP_INTERVAL), LONGEST_SWEEP_INTERVAL);
+  while (!stop.aborted) {
+    const more = await table.sweep().catch((error) => {
+      if (!stop.aborted && !hasCode(error, "UNAVAILABLE")) reporter.report("warn", asBrokerError(error));
+    });
+    if (!more) await sleep(interval, stop, afterUnref);
+  }
+}

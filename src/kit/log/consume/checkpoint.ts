@@ -1,0 +1,166 @@
+import { hasCode } from "../../../errors.ts";
+import { Mutex } from "../../../support/async.ts";
+import { isRecord } from "../../../support/options.ts";
+import { afterUnref, type Cancel } from "../../../support/time.ts";
+import { newToken } from "../../../support/token.ts";
+import { type AssignmentController, ownershipLost } from "../../assignment.ts";
+import { aCount, among, aString, listOf, objectWith, or, type Shape, where } from "../../state/shapes.ts";
+import {
+  formatRecord,
+  parseRecord,
+  type RecordKind,
+  readRecord,
+  type StateStore,
+  updateRecord,
+} from "../../state/state-store.ts";
+import { floorOf, Progress, type Snapshot, startingAt } from "./progress.ts";
+
+/** After a crash, about this much of the route's work is repeated. */
+const WRITE_DELAY = 100;
+/** After repeated crashes, fewer changes than this are no progress: they may be only the culprit's neighbours. */
+const CHANGES_THAT_CLEAR = 256;
+
+interface CheckpointRecord extends Snapshot {
+  incarnation: string;
+  /** Who is writing it. Null once the route was handed over in good order. */
+  holder: string | null;
+  /** How many owners in a row have vanished with the floor standing at `crashFloor`. */
+  crashes: number;
+  crashFloor: number;
+}
+
+const countsByPosition: Shape<Snapshot["attempts"]> = (value): value is Snapshot["attempts"] =>
+  isRecord(value) && Object.entries(value).every(([at, count]) => aCount(Number(at)) && aCount(count));
+
+const CHECKPOINT: RecordKind<CheckpointRecord> = {
+  shape: where(
+    objectWith<CheckpointRecord>({
+      position: aCount,
+      pending: listOf(aCount),
+      attempts: countsByPosition,
+      incarnation: aString,
+      holder: or(aString, among(null)),
+      crashes: aCount,
+      crashFloor: aCount,
+    }),
+    ({ position, pending }) => pending.every((at, index) => at > (pending[index - 1] ?? 0) && at <= position),
+  ),
+};
+
+export interface CheckpointPlace {
+  readonly stateStore: StateStore;
+  readonly key: string;
+  readonly incarnation: string;
+  /** The position for a route that has no checkpoint yet. */
+  readonly start: number;
+}
+
+function ownOrNew(stored: CheckpointRecord | undefined, { incarnation, start }: CheckpointPlace): CheckpointRecord {
+  if (stored?.incarnation === incarnation) return stored;
+  return { ...startingAt(start), incarnation, holder: null, crashes: 0, crashFloor: 0 };
+}
+
+export async function readCheckpoint(place: CheckpointPlace): Promise<Snapshot> {
+  return ownOrNew(await readRecord(place.stateStore, place.key, CHECKPOINT), place);
+}
+
+/** A route's stored progress, in the hands of its owner. Taking it over fences off the last owner's writes. */
+export class Checkpoint {
+  readonly progress: Progress;
+  readonly #place: CheckpointPlace;
+  readonly #controller: AssignmentController;
+  readonly #record: CheckpointRecord;
+  readonly #writes = new Mutex();
+  #revision: number;
+  #dirty = false;
+  #changes = 0;
+  #released = false;
+  #cancelWrite: Cancel | undefined;
+
+  private constructor(
+    place: CheckpointPlace,
+    controller: AssignmentController,
+    record: CheckpointRecord,
+    revision: number,
+  ) {
+    this.progress = new Progress(record);
+    this.#place = place;
+    this.#controller = controller;
+    this.#record = record;
+    this.#revision = revision;
+  }
+
+  static async takeOver(place: CheckpointPlace, controller: AssignmentController): Promise<Checkpoint> {
+    const holder = newToken();
+    const { record, revision } = await updateRecord(place.stateStore, place.key, CHECKPOINT, (stored) => {
+      if (!controller.held()) throw ownershipLost();
+      const last = ownOrNew(stored, place);
+      const crashFloor = floorOf(last);
+      const crashes = last.holder === null ? 0 : last.crashFloor === crashFloor ? last.crashes + 1 : 1;
+      return { ...last, holder, crashes, crashFloor };
+    });
+    return new Checkpoint(place, controller, record, revision);
+  }
+
+  get crashes(): number {
+    return this.#record.crashes;
+  }
+
+  readonly changed = (): void => {
+    this.#dirty = true;
+    this.#changes++;
+    if (!this.#released) this.#cancelWrite ??= afterUnref(WRITE_DELAY, () => void this.flush());
+  };
+
+  /** Never rejects: a failed write is tried again later. */
+  flush(): Promise<void> {
+    return this.#writes.run(async () => {
+      if (!this.#dirty || this.#released) return;
+      this.#dirty = false;
+      this.#cancelWrite?.();
+      this.#cancelWrite = undefined;
+      await this.#write(this.#record.holder).catch(this.changed);
+    });
+  }
+
+  /**
+   * The last write. It is safe even after the lease is lost, since it fails if there is a new owner. It then leaves the
+   * holder's name, as a crash would: an event in hand may be why the lease was lost.
+   */
+  release(): Promise<void> {
+    this.#released = true;
+    this.#cancelWrite?.();
+    return this.#writes.run(() => this.#write(this.#controller.lost.aborted ? this.#record.holder : null));
+  }
+
+  async #write(holder: string | null): Promise<void> {
+    const snapshot = this.progress.snapshot();
+    try {
+      await this.#store(snapshot, holder);
+    } catch (error) {
+      // Trying again would not help, so the route starts over from its last good checkpoint.
+      if (hasCode(error, "DAMAGED_RECORD")) this.#controller.lose(error);
+      if (!hasCode(error, "EVENT_TOO_LARGE")) throw error;
+      // The list of what is pending has outgrown the broker's limit. The floor alone is safe, though more may repeat.
+      await this.#store(startingAt(floorOf(snapshot)), holder);
+    }
+  }
+
+  async #store(snapshot: Snapshot, holder: string | null): Promise<void> {
+    const { stateStore, key } = this.#place;
+    if (this.crashes > 1 && this.#changes < CHANGES_THAT_CLEAR) this.#record.crashFloor = floorOf(snapshot);
+    const value = formatRecord(key, CHECKPOINT, { ...this.#record, ...snapshot, holder });
+    let revision = await stateStore.put(key, value, this.#revision);
+    if (revision === undefined) {
+      // An earlier write of ours may have been stored though its answer was lost.
+      const stored = await stateStore.get(key);
+      // If it is damaged, the next attempt to take over says so.
+      const ours =
+        stored && parseRecord(key, { ...CHECKPOINT, dispensable: true }, stored)?.holder === this.#record.holder;
+      if (!ours) return this.#controller.lose(ownershipLost());
+      revision = await stateStore.put(key, value, stored.revision);
+      if (revision === undefined) return this.#store(snapshot, holder);
+    }
+    this.#revision = revision;
+  }
+}

@@ -1,0 +1,115 @@
+import type { Entry, Reader, Track } from "../../../port/driver.ts";
+import type { Claim, Delivery, FetchLimit, History } from "../../../port/transport.ts";
+import { Reopening } from "../../reopening.ts";
+import { BaseClaim, type ClaimSetup } from "./base-claim.ts";
+import type { Progress } from "./progress.ts";
+
+const FIRST_FETCH = 8;
+const LARGEST_FETCH = 256;
+const MOST_FOR_SKIPPING = 256;
+
+export interface TrackSetup extends ClaimSetup {
+  readonly track: Track;
+  readonly partition: number | undefined;
+  readonly progress: Progress;
+  /** The entries up to `through` were there when `count` owners in a row vanished. */
+  readonly crashes?: { readonly count: number; readonly through: number } | undefined;
+  changed(): void;
+}
+
+/** A route that this instance alone reads: first what the last owner left pending, then the rest in order. */
+export class TrackClaim extends BaseClaim implements Claim {
+  readonly exclusive = true;
+  readonly partition: number | undefined;
+  readonly #setup: TrackSetup;
+  readonly #readers: Reopening<Reader>;
+  readonly #pending: number[];
+  #largest: number | undefined;
+  /** Unheard entries in the last read. They cost no handler, so the next read asks for more. */
+  #skipped = 0;
+
+  constructor(setup: TrackSetup) {
+    super(setup);
+    const { track, progress } = setup;
+    this.partition = setup.partition;
+    this.#setup = setup;
+    this.#pending = progress.snapshot().pending;
+    this.#readers = new Reopening(() => track.open(progress.position, this.draining), this.draining, setup.faults);
+  }
+
+  async read(room: FetchLimit): Promise<readonly Delivery[]> {
+    const { progress, hears, changed } = this.#setup;
+    if (this.#pending.length > 0) {
+      const entries = await this.#readPending(room);
+      if (entries.length > 0) return entries;
+    }
+    const heard: Entry[] = [];
+    while (heard.length === 0) {
+      const events = room.events + Math.min(2 * this.#skipped, room.spare ?? 0, MOST_FOR_SKIPPING);
+      const entries = await this.#readers.use((reader) => reader.read({ events, bytes: room.bytes }));
+      if (!entries || !this.mayRead) break;
+      for (const entry of entries) {
+        if (entry.position <= progress.position) continue;
+        const wanted = hears(entry);
+        progress.read(entry.position, wanted);
+        if (wanted) heard.push(entry);
+      }
+      this.#skipped = entries.length - heard.length;
+      if (this.#skipped > 0) changed();
+    }
+    return heard;
+  }
+
+  ack(delivery: Delivery): void {
+    this.#setup.progress.ack((delivery as Entry).position);
+    this.#setup.changed();
+  }
+
+  history(delivery: Delivery): History | undefined {
+    const { position } = delivery as Entry;
+    const { progress, crashes } = this.#setup;
+    const attempts = progress.attemptsAt(position);
+    if (crashes && position <= crashes.through) return { attempts, crashes: crashes.count };
+    return attempts === 0 ? undefined : { attempts, crashes: 0 };
+  }
+
+  recordAttempts(delivery: Delivery, attempts: number): void {
+    this.#setup.progress.setAttempts((delivery as Entry).position, attempts);
+    this.#setup.changed();
+  }
+
+  close(): Promise<void> {
+    return this.#readers.close();
+  }
+
+  /** Goes on to the last entry that failed, if that fits, so that no early version overtakes a rerun that is unread. */
+  async #readPending(room: FetchLimit): Promise<Entry[]> {
+    const lastFailed = this.#setup.progress.lastFailed();
+    const entries: Entry[] = [];
+    let { bytes } = room;
+    while (this.#pending.length > 0 && this.mayRead) {
+      const failedAhead = (this.#pending[0] as number) <= lastFailed;
+      const events = room.events + (failedAhead ? (room.spare ?? 0) : 0) - entries.length;
+      if (entries.length > 0 && !(failedAhead && events > 0 && bytes > 0)) break;
+      for (const entry of await this.#fetchPending({ events, bytes })) {
+        entries.push(entry);
+        bytes -= entry.body.length;
+      }
+    }
+    return entries;
+  }
+
+  async #fetchPending(room: FetchLimit): Promise<Entry[]> {
+    const { track, progress } = this.#setup;
+    // Sizes are unknown until fetched, so each fetch goes by the largest of the last one.
+    const fitting = this.#largest === undefined ? FIRST_FETCH : Math.max(1, Math.floor(room.bytes / this.#largest));
+    const positions = this.#pending.splice(0, Math.min(fitting, LARGEST_FETCH, room.events));
+    const entries = await this.#readers.use(() => track.fetch(positions));
+    if (!entries) return [];
+    const found = new Set(entries.map((entry) => entry.position));
+    for (const position of positions) if (!found.has(position)) progress.ack(position);
+    if (found.size < positions.length) this.#setup.changed();
+    this.#largest = Math.max(1, ...entries.map((entry) => entry.body.length));
+    return entries;
+  }
+}

@@ -1,0 +1,59 @@
+import type { Entry, QueueReader } from "../../../port/driver.ts";
+import type { Claim, Delivery, FetchLimit, History } from "../../../port/transport.ts";
+import { Reopening } from "../../reopening.ts";
+import { BaseClaim, type ClaimSetup } from "./base-claim.ts";
+
+/** Unheard entries cost no handler, so a read that met only those asks for more the next time. */
+const LARGEST_SKIPPING_READ = 256;
+
+interface QueueSetup extends ClaimSetup {
+  open(): Promise<QueueReader>;
+}
+
+/** This instance's share of a queue that instances compete for. */
+export class QueueClaim extends BaseClaim implements Claim {
+  readonly exclusive = false;
+  readonly partition = undefined;
+  readonly #hears: ClaimSetup["hears"];
+  readonly #readers: Reopening<QueueReader>;
+
+  constructor(setup: QueueSetup) {
+    super(setup);
+    this.#hears = setup.hears;
+    // Entries that went back unheard would count as the group's backlog until an instance read them again.
+    const unheard = (entry: Entry): boolean => this.held() && !setup.hears(entry);
+    const close = (reader: QueueReader): Promise<void> => reader.close(unheard, this.lost.aborted);
+    this.#readers = new Reopening(setup.open, this.draining, setup.faults, close);
+  }
+
+  async read(room: FetchLimit): Promise<readonly Delivery[]> {
+    const heard: Entry[] = [];
+    for (let skipped = 0; heard.length === 0; ) {
+      const events = Math.max(room.events, Math.min(skipped >> 3, LARGEST_SKIPPING_READ));
+      const entries = await this.#readers.use((reader) => reader.read({ events, bytes: room.bytes }));
+      if (!entries || !this.mayRead) break;
+      for (const entry of entries) {
+        if (this.#hears(entry)) heard.push(entry);
+        else this.ack(entry);
+      }
+      skipped = entries.length === events ? skipped + events : 0;
+    }
+    return heard;
+  }
+
+  /** While no reader is open the ack is dropped, and the entry comes again. */
+  ack(delivery: Delivery): void {
+    this.#readers.reader?.ack(delivery as Entry);
+  }
+
+  history(delivery: Delivery): History | undefined {
+    const crashes = this.#readers.reader?.redeliveries(delivery as Entry);
+    return crashes ? { attempts: 0, crashes } : undefined;
+  }
+
+  recordAttempts(): void {}
+
+  close(): Promise<void> {
+    return this.#readers.close();
+  }
+}

@@ -1,0 +1,115 @@
+import { matcherOf } from "../../../event/patterns.ts";
+import type { Census, Entry, Hears, Positions } from "../../../port/driver.ts";
+import type { GroupSpec } from "../../../port/transport.ts";
+import { aCount, aFlag, among, aString, listOf, objectWith, optional, type Shape, where } from "../../state/shapes.ts";
+import type { RecordKind } from "../../state/state-store.ts";
+
+/** A change to a group's bindings, which holds for the entries past `after`. */
+interface BindingChange {
+  after: Positions;
+  add: string[];
+  remove: string[];
+}
+
+export interface GroupRecord extends Pick<GroupSpec, "name" | "mode" | "external"> {
+  /** Tells this group's checkpoints from those of a deleted group of the same name. */
+  incarnation: string;
+  /** Rises with every change. */
+  version: number;
+  /** The version at which this incarnation began. Absent for the first, and after the broker lost its data. */
+  rebornAt?: number | undefined;
+  /** It took the place of a deleted group, whose inbox ids do not count for it. 0.1.0 never sets this. */
+  successor?: boolean | undefined;
+  /** The first one's `after` is where the group starts. */
+  changes: [BindingChange, ...BindingChange[]];
+  /** Where it starts in its external source. */
+  sourceStart?: number | undefined;
+  /** Tells running instances a deletion from a broker that lost its data. */
+  deleted?: boolean;
+}
+
+export function groupRecord(name: string, routes: number): RecordKind<GroupRecord> {
+  const change = objectWith<BindingChange>({
+    after: where(listOf(aCount), ({ length }) => length === routes),
+    add: listOf(aString),
+    remove: listOf(aString),
+  });
+  return {
+    shape: objectWith<GroupRecord>({
+      name: among(name),
+      mode: among("ordered", "unordered", "broadcast"),
+      external: optional(aString),
+      incarnation: aString,
+      version: aCount,
+      rebornAt: optional(aCount),
+      successor: optional(aFlag),
+      changes: where(listOf(change), ({ length }) => length > 0) as Shape<GroupRecord["changes"]>,
+      sourceStart: optional(aCount),
+      deleted: optional(aFlag),
+    }),
+  };
+}
+
+interface Epoch {
+  readonly after: Positions;
+  readonly hears: Hears;
+}
+
+/**
+ * A stored group. Every group reads the same log, so what it has collected is decided as it reads: by the bindings
+ * that it had when the entry was appended.
+ */
+export class Definition {
+  readonly record: GroupRecord;
+  readonly bindings: string[];
+  /** Whether the current bindings match a type, or cover a pattern. */
+  readonly binds: (type: string) => boolean;
+  readonly #epochs: Epoch[] = [];
+
+  constructor(record: GroupRecord) {
+    const bindings = new Set<string>();
+    for (const { after, add, remove } of record.changes) {
+      for (const pattern of add) bindings.add(pattern);
+      for (const pattern of remove) bindings.delete(pattern);
+      // An external group's bindings are about its source.
+      const matches = matcherOf(record.external === undefined ? bindings : []);
+      this.#epochs.push({ after, hears: (type, to) => (to === undefined ? matches(type) : to === record.name) });
+    }
+    this.record = record;
+    this.bindings = [...bindings].sort();
+    this.binds = matcherOf(bindings);
+  }
+
+  get start(): Positions {
+    return this.record.changes[0].after;
+  }
+
+  /** How many routes, from the first, the group's instances compete on. The rest are owned, unless it is external. */
+  get queueRoutes(): number {
+    return this.record.mode === "unordered" && this.record.external === undefined ? this.start.length : 1;
+  }
+
+  get ownsPartitions(): boolean {
+    return this.record.mode === "ordered" && this.record.external === undefined;
+  }
+
+  hears({ route, position, type, to }: Entry): boolean {
+    for (let index = this.#epochs.length - 1; index >= 0; index--) {
+      const epoch = this.#epochs[index] as Epoch;
+      if (position > (epoch.after[route] as number)) return epoch.hears(type, to);
+    }
+    return false;
+  }
+
+  /** The entries past `position` that the group hears. */
+  async count(census: Census, route: number, position: number): Promise<number> {
+    let total = 0;
+    for (const [index, { after, hears }] of this.#epochs.entries()) {
+      const end = this.#epochs[index + 1]?.after[route];
+      if (end !== undefined && end <= position) continue;
+      total += await census.count(route, Math.max(position, after[route] as number), hears);
+      if (end !== undefined) total -= await census.count(route, end, hears);
+    }
+    return total;
+  }
+}

@@ -1,0 +1,210 @@
+import { LanebusError } from "../../../errors.ts";
+import { matcherOf } from "../../../event/patterns.ts";
+import {
+  type Entry,
+  type Log,
+  type Queue,
+  type QueueReader,
+  routeOf,
+  SHARED_ROUTE,
+  type Source,
+} from "../../../port/driver.ts";
+import { groupDeleted } from "../../../port/errors.ts";
+import type { Assignment, Claim, GroupSpec, Membership } from "../../../port/transport.ts";
+import { taskGroup } from "../../assignment.ts";
+import { FaultSet } from "../../faults.ts";
+import { GroupMember, type Standing } from "../../membership/group-member.ts";
+import { ReportPoster } from "../../membership/report-poster.ts";
+import { keys } from "../../state/keys.ts";
+import type { ClaimSetup } from "../consume/base-claim.ts";
+import type { Checkpoint } from "../consume/checkpoint.ts";
+import { consumeOwned } from "../consume/owned-partition.ts";
+import { TrackClaim } from "../consume/partition-claim.ts";
+import { checkpointPlace } from "../consume/places.ts";
+import { floorOf, Progress, startingAt } from "../consume/progress.ts";
+import { QueueClaim } from "../consume/queue-claim.ts";
+import type { Definition } from "./definition.ts";
+import type { Registry } from "./registry.ts";
+
+interface MemberSetup {
+  readonly log: Log;
+  readonly registry: Registry;
+  readonly spec: GroupSpec;
+  readonly definition: Definition;
+  readonly source: Source | undefined;
+  /** Where a broadcast instance starts on each route. */
+  readonly broadcastFrom: readonly number[];
+  readonly checkpoints: Set<Checkpoint>;
+  consume(claim: Claim): Promise<void>;
+  report(error: LanebusError): void;
+}
+
+/** This instance in one group: it turns the assignments that its seat is given into claims for the engine. */
+export class LogMembership implements Membership {
+  readonly seat: GroupMember;
+  readonly #setup: MemberSetup;
+  readonly #handles: (pattern: string) => boolean;
+  readonly #binds: (type: string) => boolean;
+  readonly #faults: FaultSet;
+  readonly #broadcast: Progress[];
+  #definition: Definition;
+  #deleted = false;
+  #poster: ReportPoster | undefined;
+
+  constructor(setup: MemberSetup) {
+    const { log, spec, definition, source } = setup;
+    const readsSourceAlone = source && spec.mode === "ordered";
+    this.#setup = setup;
+    this.#faults = new FaultSet(setup.report);
+    this.#definition = definition;
+    this.#handles = matcherOf(spec.handles);
+    this.#binds = matcherOf(spec.bindings);
+    this.#broadcast = setup.broadcastFrom.map((position) => new Progress(startingAt(position)));
+    this.seat = new GroupMember(log.stateStore, {
+      key: keys.roster(spec.name),
+      slots: readsSourceAlone ? 1 : definition.ownsPartitions ? definition.start.length - 1 : 0,
+      standing: (version) => this.#standing(version),
+      own: (slot, assignment) => (source ? this.#ownSource(source, assignment) : this.#ownPartition(slot, assignment)),
+      share: readsSourceAlone ? undefined : (assignment) => this.#share(assignment),
+      enlisting: () => this.#poster?.repost(),
+      report: setup.report,
+    });
+  }
+
+  problem(): string | undefined {
+    if (this.#deleted) return groupDeleted(this.#setup.spec.name).message;
+    return this.seat.problem() ?? this.#faults.problem;
+  }
+
+  /** Call once the seat is taken. */
+  postReports(compose: () => string): void {
+    const { log, spec } = this.#setup;
+    this.#poster = new ReportPoster(log, keys.report(keys.roster(spec.name), this.seat.id), compose);
+  }
+
+  async leave(): Promise<void> {
+    // First, or a late write would outlive the member.
+    await this.#poster?.stop();
+    await this.seat.leave();
+  }
+
+  abandon(reason: LanebusError): void {
+    void this.#poster?.stop();
+    this.seat.abandon(reason);
+  }
+
+  async #standing(announced: number | undefined): Promise<Standing> {
+    if (!this.#deleted && (announced === undefined || announced > this.#definition.record.version))
+      await this.#reload();
+    const { record, bindings } = this.#definition;
+    if (this.#deleted) {
+      // A handler left to finish could store a dead letter or a retry, for the next group of this name to find.
+      return { version: Math.max(record.version, announced ?? 0), complete: false, retire: groupDeleted(record.name) };
+    }
+    if (record.mode !== "broadcast") return { version: record.version, complete: bindings.every(this.#handles) };
+    const floors = this.#broadcast.map((progress) => floorOf(progress.snapshot()));
+    return { version: record.version, complete: true, floors };
+  }
+
+  async #reload(): Promise<void> {
+    const { registry, spec, report } = this.#setup;
+    const { incarnation, version } = this.#definition.record;
+    const stored = await registry.stored(spec.name);
+    const replacedAt = stored?.record.deleted ? stored.record.version : stored?.record.rebornAt;
+    // Versions outlive a deletion, so a group that starts over at a low one means that the broker lost its data.
+    if (replacedAt !== undefined && replacedAt > version) {
+      this.#deleted = true;
+      await this.#poster?.stop();
+      report(groupDeleted(spec.name));
+    } else if (stored?.record.incarnation === incarnation) this.#definition = stored;
+    else {
+      this.#definition = await registry.create({
+        ...spec,
+        from: spec.external === undefined ? "beginning" : spec.from,
+      });
+      report(resourceLost(`The broker has lost its record of group "${spec.name}"`, "what the broker still holds"));
+    }
+  }
+
+  #claimSetup(assignment: Assignment, source?: Source): ClaimSetup {
+    const { spec } = this.#setup;
+    const hearsOwn = (entry: Entry): boolean =>
+      entry.to === undefined ? this.#binds(entry.type) : entry.to === spec.name;
+    const hearsStored = (entry: Entry): boolean => this.#definition.hears(entry);
+    return {
+      assignment,
+      faults: this.#faults,
+      hears: source ? () => true : spec.mode === "broadcast" ? hearsOwn : hearsStored,
+      mustKeep: (type) => !source?.keepsAcked || this.#definition.binds(type),
+    };
+  }
+
+  #ownPartition(partition: number, assignment: Assignment): Promise<void> {
+    const { log, checkpoints: open, consume } = this.#setup;
+    const route = routeOf(partition);
+    const place = checkpointPlace(log.stateStore, this.#definition, route);
+    return consumeOwned({ ...this.#claimSetup(assignment), track: log.track(route), partition, place, open }, consume);
+  }
+
+  /** The source's one reader also takes the replays, so that they share its lanes. */
+  #ownSource(source: Source, assignment: Assignment): Promise<void> {
+    const { log, registry, checkpoints: open, consume } = this.#setup;
+    const place = checkpointPlace(log.stateStore, this.#definition, "source");
+    return taskGroup(assignment, (controller) => [
+      consumeOwned(
+        { ...this.#claimSetup(controller, source), track: source, partition: undefined, place, open },
+        consume,
+      ),
+      this.#compete(registry.queueOf(this.#definition), controller),
+    ]);
+  }
+
+  #share(assignment: Assignment): Promise<void> {
+    const { registry, source, spec } = this.#setup;
+    return taskGroup(assignment, (controller) => {
+      if (spec.mode === "broadcast") return this.#broadcast.map((_, route) => this.#listenIn(route, controller));
+      const own = this.#compete(registry.queueOf(this.#definition), controller);
+      return source ? [own, this.#compete(source.queue, controller, source)] : [own];
+    });
+  }
+
+  #compete(queue: Queue, assignment: Assignment, source?: Source): Promise<void> {
+    const open = (): Promise<QueueReader> => this.#openQueue(queue, assignment);
+    return this.#consumeAndClose(new QueueClaim({ ...this.#claimSetup(assignment, source), open }));
+  }
+
+  async #openQueue(queue: Queue, { draining }: Assignment): Promise<QueueReader> {
+    const { registry, source, spec, report } = this.#setup;
+    let reader = await queue.open(draining);
+    if (reader) return reader;
+    const lost = resourceLost(`The queue of group "${spec.name}" is gone from the broker`, "its last stored position");
+    const definition = await registry.get(spec.name);
+    await registry.createQueues(definition, source);
+    reader = await queue.open(draining);
+    if (!reader) throw lost;
+    report(lost);
+    return reader;
+  }
+
+  #listenIn(route: number, assignment: Assignment): Promise<void> {
+    // Going through a snapshot winds back to whatever an earlier claim read and did not settle.
+    const progress = new Progress((this.#broadcast[route] as Progress).snapshot());
+    this.#broadcast[route] = progress;
+    const partition = route === SHARED_ROUTE ? undefined : route - 1;
+    const track = this.#setup.log.track(route);
+    return this.#consumeAndClose(
+      new TrackClaim({ ...this.#claimSetup(assignment), track, partition, progress, changed() {} }),
+    );
+  }
+
+  #consumeAndClose(claim: TrackClaim | QueueClaim): Promise<void> {
+    return this.#setup.consume(claim).finally(() => claim.close());
+  }
+}
+
+function resourceLost(what: string, from: string): LanebusError {
+  return new LanebusError(
+    "RESOURCE_LOST",
+    `${what}. It is created again from ${from}, so some events may repeat. Find out what deleted it.`,
+  );
+}

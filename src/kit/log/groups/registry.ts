@@ -1,0 +1,191 @@
+import { unknownGroup } from "../../../errors.ts";
+import type { Log, Positions, Queue, Source } from "../../../port/driver.ts";
+import { checkSameShape, notBound } from "../../../port/errors.ts";
+import type { GroupSpec } from "../../../port/transport.ts";
+import { newToken } from "../../../support/token.ts";
+import { pagesOf, sizeOf } from "../../dead-letters.ts";
+import { announceVersion } from "../../membership/roster.ts";
+import { keys } from "../../state/keys.ts";
+import { aCount, aString, listOf, objectWith, optional, type Shape, where } from "../../state/shapes.ts";
+import { type RecordKind, readRecord, updateRecord } from "../../state/state-store.ts";
+import { Definition, type GroupRecord, groupRecord } from "./definition.ts";
+import type { Namespace } from "./namespace.ts";
+
+interface FloorsRecord {
+  incarnation: string;
+  queue: Positions;
+  source?: Positions | undefined;
+}
+
+function floorsRecord({ queueRoutes }: Definition): RecordKind<FloorsRecord> {
+  const positions = (routes: number): Shape<Positions> => where(listOf(aCount), ({ length }) => length === routes);
+  const fields = { incarnation: aString, queue: positions(queueRoutes), source: optional(positions(1)) };
+  return { shape: objectWith<FloorsRecord>(fields), dispensable: true };
+}
+
+/** Creates, changes and deletes the groups of a namespace. */
+export class Registry {
+  readonly #log: Log;
+  readonly #namespace: Namespace;
+
+  constructor(log: Log, namespace: Namespace) {
+    this.#log = log;
+    this.#namespace = namespace;
+  }
+
+  /** Includes a deleted group's last record. */
+  async stored(group: string): Promise<Definition | undefined> {
+    const record = await readRecord(
+      this.#log.stateStore,
+      keys.group(group),
+      groupRecord(group, this.#namespace.routes),
+    );
+    return record && new Definition(record);
+  }
+
+  async find(group: string): Promise<Definition | undefined> {
+    const definition = await this.stored(group);
+    return definition?.record.deleted ? undefined : definition;
+  }
+
+  async get(group: string): Promise<Definition> {
+    const definition = await this.find(group);
+    if (!definition) throw unknownGroup(group);
+    return definition;
+  }
+
+  async all(): Promise<Definition[]> {
+    const { groups } = await this.#namespace.read();
+    const definitions = await Promise.all(groups.map((group) => this.find(group)));
+    return definitions.filter((definition) => definition !== undefined);
+  }
+
+  queueOf(definition: Definition): Queue {
+    return this.#log.queue(definition.record.name, definition.queueRoutes);
+  }
+
+  async sourceOf({ name, mode, external }: GroupSpec | GroupRecord): Promise<Source | undefined> {
+    return external === undefined ? undefined : this.#log.source(name, external, mode === "ordered");
+  }
+
+  async declare(spec: GroupSpec): Promise<void> {
+    const { record } = await this.create(spec);
+    await announceVersion(this.#log.stateStore, keys.roster(spec.name), record.version);
+  }
+
+  /** `declare`, without waiting for the group's instances to hear of it. */
+  async create(spec: GroupSpec): Promise<Definition> {
+    const source = await this.sourceOf(spec);
+    // Listed first, so that retention waits for the group from the moment that it has a starting position.
+    await this.#namespace.list(spec.name, true);
+    const record = await this.#update(spec.name, async (stored) => {
+      if (!stored || stored.deleted) return this.#newRecord(spec, source, (stored?.version ?? 0) + 1);
+      checkSameShape(stored, spec);
+      const { bindings } = new Definition(stored);
+      const added = spec.bindings.filter((pattern) => !bindings.includes(pattern));
+      return added.length === 0 ? stored : this.#changed(stored, added, []);
+    });
+    // A deletion that was still under way may have struck it off meanwhile.
+    if (record.rebornAt !== undefined) await this.#namespace.list(spec.name, true);
+    const definition = new Definition(record);
+    await this.createQueues(definition, source);
+    return definition;
+  }
+
+  /** Creates those that are missing, from the last floors known. */
+  async createQueues(definition: Definition, source: Source | undefined): Promise<void> {
+    const { mode, sourceStart = 0 } = definition.record;
+    if (mode === "broadcast") return;
+    const floors = await this.storedFloors(definition);
+    await this.queueOf(definition).create(floors?.queue ?? definition.start);
+    if (mode === "unordered") await source?.queue.create(floors?.source ?? [sourceStart]);
+  }
+
+  async storedFloors(definition: Definition): Promise<FloorsRecord | undefined> {
+    const { record } = definition;
+    const floors = await readRecord(this.#log.stateStore, keys.floors(record.name), floorsRecord(definition));
+    return floors?.incarnation === record.incarnation ? floors : undefined;
+  }
+
+  /** Should a queue be deleted behind the group's back, it is created again from here. */
+  async storeFloors(definition: Definition, queue: Positions, source: Positions | undefined): Promise<void> {
+    const { record } = definition;
+    await updateRecord(this.#log.stateStore, keys.floors(record.name), floorsRecord(definition), (stored) => ({
+      incarnation: record.incarnation,
+      queue,
+      source: source ?? (stored?.incarnation === record.incarnation ? stored.source : undefined),
+    }));
+  }
+
+  async unbind(group: string, pattern: string): Promise<void> {
+    await this.#change(group, (stored) => {
+      const { bindings, binds } = new Definition(stored);
+      if (bindings.includes(pattern)) return this.#changed(stored, [], [pattern]);
+      if (binds(pattern)) throw notBound(group, pattern, bindings);
+      return stored;
+    });
+  }
+
+  async delete(group: string): Promise<void> {
+    const { stateStore } = this.#log;
+    // A deletion that was cut short is still listed, and can be run again.
+    if (!(await this.#namespace.read()).groups.includes(group)) throw unknownGroup(group);
+    const definition = await this.stored(group);
+    if (definition) {
+      const { record } = definition;
+      if (record.deleted) await announceVersion(stateStore, keys.roster(group), record.version);
+      else await this.#change(group, (stored) => ({ ...stored, deleted: true, version: stored.version + 1 }));
+      await this.queueOf(definition).delete();
+      await (await this.sourceOf(record).catch(() => undefined))?.queue.delete();
+      await this.#log.dropDelayed(group);
+      const letters = this.#log.deadLetters(group);
+      for await (const page of pagesOf(letters.scan({}), sizeOf)) await letters.remove(page);
+      const checkpoints = ["source" as const, ...definition.start.keys()].map((route) => keys.checkpoint(group, route));
+      await Promise.all([keys.floors(group), keys.letters(group), ...checkpoints].map((key) => stateStore.remove(key)));
+    }
+    await this.#namespace.list(group, false);
+    // An instance that started meanwhile has created it again, and found it listed.
+    if (await this.find(group)) await this.#namespace.list(group, true);
+  }
+
+  async #change(group: string, change: (stored: GroupRecord) => GroupRecord | Promise<GroupRecord>): Promise<void> {
+    const record = await this.#update(group, (stored) => {
+      if (!stored || stored.deleted) throw unknownGroup(group);
+      return change(stored);
+    });
+    await announceVersion(this.#log.stateStore, keys.roster(group), record.version);
+  }
+
+  async #update(
+    group: string,
+    change: (stored?: GroupRecord) => Promise<GroupRecord> | GroupRecord,
+  ): Promise<GroupRecord> {
+    const kind = groupRecord(group, this.#namespace.routes);
+    return (await updateRecord(this.#log.stateStore, keys.group(group), kind, change)).record;
+  }
+
+  async #changed(record: GroupRecord, add: string[], remove: string[]): Promise<GroupRecord> {
+    record.changes.push({ after: await this.#log.heads(this.#namespace.routes), add, remove });
+    record.version++;
+    return record;
+  }
+
+  async #newRecord(spec: GroupSpec, source: Source | undefined, version: number): Promise<GroupRecord> {
+    const { name, mode, external, from, bindings } = spec;
+    const { routes } = this.#namespace;
+    const after = from === "now" || source ? await this.#log.heads(routes) : new Array<number>(routes).fill(0);
+    const sourceStart = from === "now" ? await source?.head() : undefined;
+    const changes: GroupRecord["changes"] = [{ after, add: [...bindings], remove: [] }];
+    return {
+      name,
+      mode,
+      external,
+      incarnation: newToken(),
+      version,
+      rebornAt: version > 1 ? version : undefined,
+      successor: version > 1 || undefined,
+      changes,
+      sourceStart,
+    };
+  }
+}

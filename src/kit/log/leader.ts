@@ -1,0 +1,68 @@
+import type { LanebusError } from "../../errors.ts";
+import type { Log } from "../../port/driver.ts";
+import { asBrokerError } from "../../port/errors.ts";
+import type { Assignment } from "../../port/transport.ts";
+import { ignore } from "../../support/async.ts";
+import { afterUnref, sleep } from "../../support/time.ts";
+import { taskGroup } from "../assignment.ts";
+import { GroupMember } from "../membership/group-member.ts";
+import { keys } from "../state/keys.ts";
+import { type Namespace, retentionOf } from "./groups/namespace.ts";
+import type { StatsReader } from "./stats.ts";
+
+const SHORTEST_TRIM_INTERVAL = 1000;
+const LONGEST_TRIM_INTERVAL = 15_000;
+const RESCUE_INTERVAL = 5000;
+
+interface LeaderSetup {
+  readonly log: Log;
+  readonly namespace: Namespace;
+  readonly statsReader: StatsReader;
+  report(error: LanebusError): void;
+}
+
+/** One connection in a namespace does its chores: it forwards delayed events and deletes old ones. The rest stand by. */
+export function leaderElection(setup: LeaderSetup): GroupMember {
+  // A broker that is full refuses the lease too, and would stay full if the trimming waited for that.
+  let nextRescue = 0;
+  const trimIfRefused = (): void => {
+    if (!seat.problem() || performance.now() < nextRescue) return;
+    nextRescue = performance.now() + RESCUE_INTERVAL;
+    trim(setup).catch(ignore);
+  };
+  const seat = new GroupMember(setup.log.stateStore, {
+    key: keys.leader,
+    slots: 1,
+    standby: true,
+    async standing() {
+      trimIfRefused();
+      return { version: 0, complete: true };
+    },
+    own: (_, assignment) =>
+      taskGroup(assignment, (controller) => [setup.log.forwardDelayed(controller), trimOften(setup, controller)]),
+    // No event is in hand, so a lapsed lease is no news.
+    report: (error) => error.code === "OWNERSHIP_LOST" || setup.report(error),
+  });
+  return seat;
+}
+
+async function trimOften(setup: LeaderSetup, { draining }: Assignment): Promise<void> {
+  let interval = SHORTEST_TRIM_INTERVAL;
+  for (await sleep(interval, draining, afterUnref); !draining.aborted; await sleep(interval, draining, afterUnref)) {
+    try {
+      interval = Math.min(Math.max(await trim(setup), SHORTEST_TRIM_INTERVAL), LONGEST_TRIM_INTERVAL);
+    } catch (error) {
+      if (!draining.aborted) setup.report(asBrokerError(error));
+    }
+  }
+}
+
+/** Gives the retention. Any number of connections may run it at once. */
+async function trim({ log, namespace, statsReader }: LeaderSetup): Promise<number> {
+  const record = await namespace.read();
+  const retention = retentionOf(record);
+  const floors = await statsReader.floors(namespace.routes);
+  const olderThan = log.stateStore.clock?.ago(retention) ?? log.stateStore.now() - retention;
+  if (retention !== Infinity) await log.trim({ floors, olderThan, chosen: record.retention !== undefined });
+  return retention;
+}

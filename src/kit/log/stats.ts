@@ -1,0 +1,117 @@
+import { hasCode } from "../../errors.ts";
+import type { Census, Log, Positions, QueueProgress } from "../../port/driver.ts";
+import type { GroupStats } from "../../port/transport.ts";
+import { readInstances } from "../membership/report-poster.ts";
+import { liveMembers, readRoster } from "../membership/roster.ts";
+import { keys } from "../state/keys.ts";
+import { readCheckpoint } from "./consume/checkpoint.ts";
+import { checkpointPlace } from "./consume/places.ts";
+import { floorOf } from "./consume/progress.ts";
+import type { Definition } from "./groups/definition.ts";
+import type { Registry } from "./groups/registry.ts";
+
+/** A broadcast instance that is cut off for this many leases no longer holds retention back. */
+const BROADCAST_PATIENCE = 100;
+
+interface GroupProgress extends QueueProgress {
+  /** Of the group's queue alone, if it is there. */
+  readonly queueFloors: Positions | undefined;
+}
+
+/** Reads how far the groups have got, for `stats` and for retention. */
+export class StatsReader {
+  readonly #log: Log;
+  readonly #registry: Registry;
+
+  constructor(log: Log, registry: Registry) {
+    this.#log = log;
+    this.#registry = registry;
+  }
+
+  async stats(): Promise<GroupStats[]> {
+    const [census, definitions] = await Promise.all([this.#log.census(), this.#registry.all()]);
+    return Promise.all(
+      definitions.map(async (definition) => {
+        const { name } = definition.record;
+        const [backlog, dead, { instances, reports }] = await Promise.all([
+          this.#backlog(definition, census),
+          census.dead(name),
+          readInstances(this.#log, this.#log.stateStore, name),
+        ]);
+        return { name, backlog, dead, instances, bindings: definition.bindings, reports };
+      }),
+    );
+  }
+
+  /** What every group has settled. On the way, it stores where each queue stands. */
+  async floors(routes: number): Promise<Positions> {
+    // The heads come first: a group that is created meanwhile starts at or past them, or asked for what is left.
+    const floors = [...(await this.#log.heads(routes))];
+    for (const definition of await this.#registry.all()) {
+      for (const positions of await this.#floorsOf(definition)) {
+        for (const [route, floor] of floors.entries()) floors[route] = Math.min(floor, positions[route] ?? floor);
+      }
+    }
+    return floors;
+  }
+
+  async #floorsOf(definition: Definition): Promise<Positions[]> {
+    const { record } = definition;
+    if (record.mode === "broadcast") {
+      const roster = await readRoster(this.#log.stateStore, keys.roster(record.name));
+      const members = liveMembers(roster, this.#log.stateStore, BROADCAST_PATIENCE);
+      return members.map((member) => member.floors ?? []);
+    }
+    const { floors, queueFloors } = await this.#progressOf(definition);
+    // A missing source is its own group's problem, and must not stop retention for the rest.
+    const source =
+      record.mode === "unordered" ? await this.#registry.sourceOf(record).catch(() => undefined) : undefined;
+    const sourceFloors = queueFloors && (await source?.queue.progress())?.floors;
+    try {
+      if (queueFloors) await this.#registry.storeFloors(definition, queueFloors, sourceFloors);
+    } catch (error) {
+      // Old floors only repeat more, and a full broker needs its trimming most.
+      if (!hasCode(error, "BROKER_FULL")) throw error;
+    }
+    return [floors];
+  }
+
+  async #progressOf(definition: Definition): Promise<GroupProgress> {
+    const { start, queueRoutes, ownsPartitions } = definition;
+    const owned = ownsPartitions ? [...start.keys()].slice(1) : [];
+    const [queue, checkpoints] = await Promise.all([
+      this.#registry.queueOf(definition).progress(),
+      Promise.all(owned.map((route) => readCheckpoint(checkpointPlace(this.#log.stateStore, definition, route)))),
+    ]);
+    const stored =
+      queue?.floors ?? (await this.#registry.storedFloors(definition))?.queue ?? start.slice(0, queueRoutes);
+    return {
+      floors: [...stored, ...checkpoints.map(floorOf)],
+      positions: [...(queue?.positions ?? stored), ...checkpoints.map(({ position }) => position)],
+      pending: checkpoints.reduce((sum, { pending }) => sum + pending.length, queue?.pending ?? 0),
+      queueFloors: queue?.floors,
+    };
+  }
+
+  async #backlog(definition: Definition, census: Census): Promise<number> {
+    if (definition.record.mode === "broadcast") return 0;
+    const { positions, pending } = await this.#progressOf(definition);
+    const counts = await Promise.all([
+      ...positions.map((position, route) => definition.count(census, route, position)),
+      census.delayed(definition.record.name),
+      this.#sourceBacklog(definition),
+    ]);
+    return counts.reduce((sum, count) => sum + count, pending);
+  }
+
+  async #sourceBacklog(definition: Definition): Promise<number> {
+    const source = await this.#registry.sourceOf(definition.record).catch(() => undefined);
+    if (!source) return 0;
+    if (definition.record.mode === "ordered") {
+      const { position, pending } = await readCheckpoint(checkpointPlace(this.#log.stateStore, definition, "source"));
+      return pending.length + (await source.count(position));
+    }
+    const progress = await source.queue.progress();
+    return (progress?.pending ?? 0) + (await source.count(progress?.positions[0] ?? 0));
+  }
+}

@@ -1,0 +1,225 @@
+import type { LanebusError } from "../../errors.ts";
+import { asBrokerError } from "../../port/errors.ts";
+import type { Assignment } from "../../port/transport.ts";
+import { Condition, ignore } from "../../support/async.ts";
+import { afterUnref } from "../../support/time.ts";
+import { newToken } from "../../support/token.ts";
+import { AssignmentController, ownershipLost } from "../assignment.ts";
+import { FaultSet } from "../faults.ts";
+import type { StateStore } from "../state/state-store.ts";
+import { Lease, untilNextBeat } from "./lease.ts";
+import { emptyRoster, type Member, quotaOf, type Roster, removeMember, SilenceWatch, updateRoster } from "./roster.ts";
+
+/** The assignment that every working member has, beside its slots. */
+const COMMON = -1;
+const RETRY_INTERVAL = 250;
+
+export type Standing = Pick<Member, "version" | "complete" | "floors"> & {
+  /** Why the member must drop its work and leave. */
+  retire?: LanebusError;
+};
+
+export interface MemberPlan {
+  readonly key: string;
+  /** Each slot has one owner at a time. */
+  readonly slots: number;
+  /** Stay off the roster while anyone else is on it. */
+  readonly standby?: boolean;
+  /** Asked before each heartbeat. `version` is undefined if this member is not on the roster, which may be a new one. */
+  standing(version: number | undefined): Promise<Standing>;
+  /** These work until `draining`. One that ends sooner is started again at the next heartbeat. */
+  own(slot: number, assignment: Assignment): Promise<void>;
+  share?(assignment: Assignment): Promise<void>;
+  /** This member is being put on the roster: at first, and after others took it for dead. */
+  enlisting?(): void;
+  report(error: LanebusError): void;
+}
+
+/** This instance's place on a roster: its heartbeat, and its fair share of the slots. */
+export class GroupMember {
+  readonly id: string = newToken();
+  readonly #stateStore: StateStore;
+  readonly #plan: MemberPlan;
+  readonly #assignments = new Map<number, AssignmentController>();
+  readonly #watch: SilenceWatch;
+  readonly #alarm = new Condition();
+  readonly #lease: Lease;
+  readonly #faults = new FaultSet<number | "beat">((error) => this.#closed || this.#plan.report(error));
+  #beats = 0;
+  #leaving = false;
+  #closed = false;
+  #running: Promise<void> = Promise.resolve();
+
+  constructor(stateStore: StateStore, plan: MemberPlan) {
+    this.#stateStore = stateStore;
+    this.#plan = plan;
+    this.#watch = new SilenceWatch(stateStore.leaseTime);
+    this.#lease = new Lease(stateStore, this.#lapse);
+  }
+
+  /** Resolves after the first heartbeat, with its fault if it had one. The seat keeps trying either way. */
+  take(): Promise<LanebusError | undefined> {
+    return new Promise((resolve) => {
+      this.#running = this.#run(() => resolve(this.#faults.get("beat")));
+    });
+  }
+
+  problem(): string | undefined {
+    return this.#faults.problem;
+  }
+
+  /** Drains every assignment, then leaves the roster. */
+  leave(): Promise<void> {
+    this.#leaving = true;
+    for (const controller of this.#assignments.values()) controller.drain();
+    this.#alarm.notify();
+    return this.#running;
+  }
+
+  /** Stops without a word to the broker. */
+  abandon(reason: LanebusError): void {
+    this.#closed = true;
+    this.#loseAll(reason);
+    this.#alarm.notify();
+  }
+
+  async #run(afterBeat: () => void): Promise<void> {
+    const stopListening = this.#stateStore.listen(this.#plan.key, this.#alarm.notify);
+    while (!this.#closed) {
+      const alarm = this.#alarm.wait();
+      const last = this.#leaving && this.#assignments.size === 0;
+      const ok = await this.#beat(last).then(
+        () => this.#clearFault("beat"),
+        (error: unknown) => this.#fault("beat", error),
+      );
+      afterBeat();
+      if (last) break;
+      if (!ok) this.#watch.reset();
+      const interval = Math.min(untilNextBeat(this.#stateStore), this.#watch.untilNextExpiry);
+      const isBehind = this.#faults.problem !== undefined || this.#lease.isOverdue;
+      const wait = isBehind ? Math.min(RETRY_INTERVAL, interval) : interval;
+      const cancel = wait === Infinity ? ignore : afterUnref(wait, this.#alarm.notify);
+      await alarm;
+      cancel();
+    }
+    this.#lease.stopTimer();
+    stopListening();
+  }
+
+  async #beat(last: boolean): Promise<void> {
+    const { key } = this.#plan;
+    let sentAt = 0;
+    let before = "";
+    const record = await updateRoster(this.#stateStore, key, async (stored) => {
+      const roster = stored ?? emptyRoster();
+      before = outline(roster);
+      this.#watch.removeSilent(roster, this.id);
+      const isListed = roster.members.some(({ id }) => id === this.id);
+      if (last) removeMember(roster, this.id);
+      else this.#enlist(roster, await this.#plan.standing(isListed ? roster.version : undefined));
+      sentAt = performance.now();
+      return roster;
+    });
+    if (outline(record) !== before) this.#stateStore.signal(key);
+    if (last || this.#closed) return;
+    this.#lease.renew(sentAt);
+    this.#matchAssignments(record);
+  }
+
+  #enlist(roster: Roster, { retire, ...standing }: Standing): void {
+    const id = this.id;
+    const place = roster.members.findIndex((member) => member.id === id);
+    if (place < 0) this.#loseAll(ownershipLost());
+    if (place < 0 && this.#plan.standby && roster.members.length > 0) return;
+    if (place < 0) this.#plan.enlisting?.();
+    if (retire) this.#loseAll(retire);
+    if (retire && !this.#leaving) void this.leave();
+    const member = {
+      id,
+      beat: ++this.#beats,
+      at: Math.round(this.#stateStore.now()),
+      leaving: this.#leaving,
+      ...standing,
+    };
+    roster.members[place < 0 ? roster.members.length : place] = member;
+    roster.version = Math.max(roster.version, standing.version);
+
+    const working = this.#workingSlots().length;
+    let wanted = (quotaOf(roster, id, this.#plan.slots) ?? 0) - working;
+    roster.owners = Array.from({ length: this.#plan.slots }, (_, slot) => {
+      const owner = roster.owners[slot] ?? null;
+      if (this.#assignments.has(slot) || (owner !== null && owner !== id)) return owner;
+      return wanted-- > 0 ? id : null;
+    });
+  }
+
+  #workingSlots(): number[] {
+    const working = [...this.#assignments].filter(
+      ([slot, controller]) => slot !== COMMON && !controller.draining.aborted,
+    );
+    return working.map(([slot]) => slot).sort((a, b) => a - b);
+  }
+
+  #matchAssignments(roster: Roster): void {
+    if (this.#leaving) return;
+    const plan = this.#plan;
+    const quota = quotaOf(roster, this.id, plan.slots);
+    roster.owners.forEach((owner, slot) => {
+      if (owner === this.id) this.#assume(slot, (assignment) => plan.own(slot, assignment));
+      else this.#faults.clear(slot);
+    });
+    for (const slot of this.#workingSlots().slice(quota ?? 0)) this.#assignments.get(slot)?.drain();
+    if (quota === undefined) {
+      this.#assignments.get(COMMON)?.drain();
+      this.#faults.clear(COMMON);
+    } else if (plan.share) this.#assume(COMMON, plan.share);
+  }
+
+  #assume(slot: number, work: (assignment: Assignment) => Promise<void>): void {
+    if (this.#assignments.has(slot)) return;
+    const controller = new AssignmentController(this.#lease.check, this.#lease.renewal);
+    this.#assignments.set(slot, controller);
+    // An assignment that has outlasted a retry interval or two has got over its last fault.
+    const cancelRecovery = this.#faults.get(slot)
+      ? afterUnref(2 * RETRY_INTERVAL, () => this.#clearFault(slot))
+      : ignore;
+    const ended = (ok: boolean): void => {
+      cancelRecovery();
+      this.#assignments.delete(slot);
+      // A failed assignment waits for the next heartbeat, or it could fail again in a tight loop.
+      if (ok || this.#leaving) this.#alarm.notify();
+    };
+    work(controller).then(
+      () => ended(this.#clearFault(slot)),
+      (error: unknown) => ended(this.#fault(slot, error)),
+    );
+  }
+
+  readonly #lapse = (): void => {
+    if ([...this.#assignments.values()].every((controller) => controller.lost.aborted)) return;
+    this.#loseAll(ownershipLost());
+    this.#plan.report(ownershipLost());
+  };
+
+  #loseAll(reason: LanebusError): void {
+    for (const controller of this.#assignments.values()) controller.lose(reason);
+  }
+
+  #clearFault(source: number | "beat"): true {
+    this.#faults.clear(source);
+    return true;
+  }
+
+  #fault(source: number | "beat", thrown: unknown): false {
+    this.#faults.set(source, asBrokerError(thrown));
+    return false;
+  }
+}
+
+/** All that other members act on: a heartbeat alone does not change it. */
+function outline({ members, owners }: Roster): string {
+  return JSON.stringify([
+    members.map(({ id, version, complete, leaving }) => [id, version, complete, leaving]),
+    owners,
+  ]);
+}

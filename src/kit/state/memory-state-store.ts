@@ -1,0 +1,47 @@
+import { type Clock, systemClock } from "../../support/clock.ts";
+import type { StateStore, Stored } from "./state-store.ts";
+
+/** A state store inside this process. */
+export class MemoryStateStore implements StateStore {
+  /** The instances live and die with the broker, so a paused debugger or a busy loop must cost none its routes. */
+  readonly leaseTime: number = Infinity;
+  readonly #records = new Map<string, Stored>();
+  readonly #listeners = new Map<string, Set<() => void>>();
+  readonly #clock: Clock;
+  #revision = 0;
+
+  constructor(clock: Clock = systemClock) {
+    this.#clock = clock;
+  }
+
+  now(): number {
+    return this.#clock.now();
+  }
+
+  async get(key: string): Promise<Stored | undefined> {
+    return this.#records.get(key);
+  }
+
+  async put(key: string, value: string, revision: number): Promise<number | undefined> {
+    if ((this.#records.get(key)?.revision ?? 0) !== revision) return undefined;
+    this.#records.set(key, { value, revision: ++this.#revision });
+    return this.#revision;
+  }
+
+  async remove(key: string): Promise<void> {
+    this.#records.delete(key);
+  }
+
+  signal(key: string): void {
+    for (const listener of this.#listeners.get(key) ?? []) listener();
+  }
+
+  listen(key: string, listener: () => void): () => void {
+    const listeners = this.#listeners.get(key) ?? new Set();
+    this.#listeners.set(key, listeners.add(listener));
+    return () => {
+      listeners.delete(listener);
+      if (listeners.size === 0) this.#listeners.delete(key);
+    };
+  }
+}

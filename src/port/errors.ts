@@ -1,0 +1,90 @@
+import { LanebusError } from "../errors.ts";
+import { messageOf, redact } from "../support/describe.ts";
+import type { GroupSpec } from "./transport.ts";
+
+/** A fault that may pass, so that the same call may work later. */
+export function unavailable(what: string, cause?: unknown): LanebusError {
+  return new LanebusError("UNAVAILABLE", `${what}. Check that the broker is running and reachable.`, { cause });
+}
+
+/** Leaves a `LanebusError` as it is, and takes anything else for a fault that may pass. */
+export function asBrokerError(error: unknown): LanebusError {
+  if (error instanceof LanebusError) return error;
+  return unavailable(`The broker did not answer: ${redact(messageOf(error))}`, error);
+}
+
+/** For `catch`: turns the given refusals into undefined. */
+export type Tolerate = (...codes: number[]) => (error: unknown) => undefined;
+
+/** `hasCode` knows where a broker's client puts the code of a refusal. */
+export function tolerating(hasCode: (error: unknown, ...codes: number[]) => boolean): Tolerate {
+  return (...codes) =>
+    (error) => {
+      if (!hasCode(error, ...codes)) throw error;
+      return undefined;
+    };
+}
+
+export function unsupported(transport: string, what: string, remedy: string): LanebusError {
+  return new LanebusError("UNSUPPORTED", `The ${transport} transport does not support ${what}. ${remedy}`);
+}
+
+export function unknownNamespace(namespace: string): LanebusError {
+  return new LanebusError(
+    "UNKNOWN_NAMESPACE",
+    `There is no namespace "${namespace}" on this broker. Check the name and the URL, or start a bus that creates it.`,
+  );
+}
+
+export function partitionsConflict(namespace: string, stored: number, wanted: number): LanebusError {
+  return new LanebusError(
+    "CONFLICT",
+    `Namespace "${namespace}" has partitions: ${stored}, but this bus asks for ${wanted}. A change would move keys and break their order. Leave the option out, or use a new namespace.`,
+  );
+}
+
+export function checkFormat(namespace: string, stored: number, known: number): void {
+  if (stored <= known) return;
+  throw new LanebusError(
+    "NEWER_FORMAT",
+    `Namespace "${namespace}" is stored in format ${stored}, and this lanebus knows formats up to ${known}. Upgrade lanebus.`,
+  );
+}
+
+/** Other services may rely on a shared setting, so merely connecting never lowers it. */
+export function notLowered(owner: string, option: string, kept: number, wish: number, remedy: string): LanebusError {
+  return new LanebusError(
+    "CONFLICT",
+    `${owner} keeps ${option}: ${kept}, though this bus asks for ${wish}, since connecting never lowers it. Match or remove the option. To lower it for every service, ${remedy}.`,
+  );
+}
+
+type Shape = Pick<GroupSpec, "mode" | "external">;
+
+function describeShape({ mode, external }: Shape): string {
+  if (external !== undefined) return `external: "${external}" ${mode === "ordered" ? "with" : "without"} a key`;
+  return mode === "broadcast" ? "broadcast: true" : `ordered: ${mode === "ordered"}`;
+}
+
+/** These settings decide where a group's backlog is kept, so they cannot change under it. */
+export function checkSameShape(stored: Shape, wanted: GroupSpec): void {
+  if (stored.mode === wanted.mode && stored.external === wanted.external) return;
+  throw new LanebusError(
+    "CONFLICT",
+    `Group "${wanted.name}" was created with ${describeShape(stored)}, but this bus asks for ${describeShape(wanted)}. Use a new group name, or let its backlog drain and call deleteGroup().`,
+  );
+}
+
+export function notBound(group: string, pattern: string, bindings: readonly string[]): LanebusError {
+  return new LanebusError(
+    "INVALID_OPTION",
+    `Group "${group}" hears "${pattern}" through a wider pattern. Unbind that one; its bindings are: ${bindings.join(", ")}.`,
+  );
+}
+
+export function groupDeleted(group: string): LanebusError {
+  return new LanebusError(
+    "RESOURCE_LOST",
+    `Group "${group}" was deleted, so this instance no longer consumes it. Restart the instance to create the group again.`,
+  );
+}

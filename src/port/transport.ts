@@ -1,0 +1,314 @@
+/**
+ * What the engine needs of a broker. A transport stores bytes and grants ownership; lanes, retries, expiry and
+ * every other policy live above this port.
+ *
+ * Every promise here settles within seconds, outage or not, unless its comment says otherwise. Failures are
+ * `LanebusError`s, and the code `UNAVAILABLE` means that the same call may work later.
+ */
+import type { LanebusError } from "../errors.ts";
+import type { Store } from "./store.ts";
+
+/** A string stands for its UTF-8 bytes. */
+export type Body = string | Uint8Array;
+
+export interface Transport {
+  /** For messages: "NATS". */
+  readonly name: string;
+  /** For a broker that is also a database: the store of a bus that names none. Its outbox rows are kept apart. */
+  readonly store?: Store | undefined;
+  /** Tries once. From then on the connection heals by itself, until it is closed. */
+  open(settings: OpenSettings): Promise<Connection>;
+}
+
+/** An undefined setting was left to its default. One that the user set is honoured or refused, never ignored. */
+export interface OpenSettings {
+  readonly namespace: string;
+  readonly service: string;
+  readonly partitions: number | undefined;
+  readonly retention: number | undefined;
+  /** Whether this is only some group's transport, so that the two above may be meant for the bus's own. */
+  readonly secondary?: boolean;
+  /** A namespace that is not there is `UNKNOWN_NAMESPACE`, and nothing is created for it. */
+  readonly mustExist?: boolean;
+  /** For faults that no call is waiting to hear about. */
+  report(error: LanebusError): void;
+}
+
+export const DEFAULT_PARTITIONS = 16;
+export const MAX_PARTITIONS = 256;
+
+/** The bytes that a transport must leave beside the largest event, for a note. */
+export const MAX_NOTE_SIZE = 12_288;
+
+/** For a broker that stores reports: the least time between two writes of an instance's report. */
+export const REPORT_INTERVAL = 1000;
+
+export interface Outgoing {
+  readonly type: string;
+  readonly body: Body;
+  /** Undefined for the shared route. */
+  readonly partition: number | undefined;
+  /** The one group that gets it, whatever that group's bindings. An unknown one is `UNKNOWN_GROUP`. */
+  readonly to: string | undefined;
+  /** It joins its route this much later. */
+  readonly delay: number | undefined;
+  /** The engine's own record, in printable ASCII, to hand back with the delivery. Only set along with `to`. */
+  readonly note: string | undefined;
+  /** Unique to this append and the same on its resends, for a broker that can drop duplicates. */
+  readonly token: string;
+  /** By `Connection.now`. Others may send later events after it, so a broker that can should refuse to store it then. */
+  readonly deadline?: number;
+  /** Comes with `deadline`, and is the same throughout a batch. See `Connection.revoke`. */
+  readonly term?: string;
+  /** For an event that has waited elsewhere: its `Delivery.time`. Never set along with `delay` or `note`. */
+  readonly due?: number | undefined;
+}
+
+export interface Batching {
+  /** The most events in one append. */
+  readonly size: number;
+  /** The most appends under way at once. */
+  readonly parallel: number;
+  /** Whether an append is stored in order, and whole or not at all. If not, a key gets one event in flight. */
+  readonly atomic: boolean;
+}
+
+export interface GroupSpec {
+  readonly name: string;
+  /** Patterns to collect, on top of those that the group has already. */
+  readonly bindings: readonly string[];
+  /** Patterns that this instance has a handler for. */
+  readonly handles: readonly string[];
+  /**
+   * - `ordered`: instances compete for the shared route, and each partition has one owner. With `external`, one
+   *   instance at a time reads everything.
+   * - `unordered`: instances compete for everything.
+   * - `broadcast`: each instance gets all that is appended while it is joined.
+   */
+  readonly mode: "ordered" | "unordered" | "broadcast";
+  readonly from: "now" | "beginning";
+  /** The queue, subject or stream, written by other software, to read. The group still gets what is sent to it. */
+  readonly external: string | undefined;
+  /** The longer of the user's `timeout` and `ackWait`, for a broker whose limit differs from group to group. */
+  readonly handlerTime?: number | undefined;
+}
+
+/**
+ * `join` awaits this before it consumes. It gives a token, the same for every instance, if the group was created in
+ * place of a deleted one. A group that is new, or that the broker lost, has none.
+ */
+export type Prepare = (incarnation: string | undefined) => Promise<void>;
+
+export interface GroupStats {
+  name: string;
+  /** Events that the group has not settled, those being handled or waiting for a retry included. */
+  backlog: number;
+  dead: number;
+  /** Live instances that are consuming. */
+  instances: number;
+  bindings: string[];
+  /** The last report of each of those instances. One that has only just joined may have none. */
+  reports: string[];
+}
+
+export interface Connection {
+  readonly partitions: number;
+  /** The largest body that can be stored, with a note beside it. */
+  readonly maxEventSize: number;
+  readonly batching: Batching;
+  /** For a broker that takes old deliveries back: the default and the limit of a group's `timeout` and `ackWait`. */
+  readonly maxHandlerTime?: number;
+  /** For a broker on which lanebus keeps settled events. */
+  readonly retention?: Retention;
+  /** The broker's time in epoch milliseconds, as near as is known. */
+  now(): number;
+  /** For a broker whose clock can step: how long ago a `Delivery.time` was, without the steps. */
+  ageOf?(time: number): number;
+  /** Why the broker cannot be used just now. */
+  problem(): string | undefined;
+  /** What the broker is holding up, though it can be used. */
+  stall?(): string | undefined;
+  /** Stores events durably, with a result for each. A rejection fails them all. */
+  append(batch: readonly Outgoing[]): Promise<readonly (LanebusError | undefined)[]>;
+  /** Once it resolves, no append under these terms is stored any more, whichever connection has sent it. */
+  revoke?(terms: readonly string[]): Promise<void>;
+  /** Creates the group or adds to its bindings. Once it resolves, no later event is missed. */
+  declare(group: GroupSpec): Promise<void>;
+  /**
+   * Calls `consume` for each route that this instance is given, now and later. When that call resolves, the route's
+   * acks are flushed and its other deliveries go back to the broker, in order. `report` gives the engine's own text,
+   * for the `stats` of every connection.
+   */
+  join(
+    group: GroupSpec,
+    consume: (claim: Claim) => Promise<void>,
+    report: () => string,
+    prepare?: Prepare,
+  ): Promise<Membership>;
+  /**
+   * Copies of the events that are appended from now on with no `to`. No group is touched, and no publisher waits.
+   * A broker that keeps none through an outage calls `onGap` once the tap is back.
+   */
+  tap(pattern: string, onGap?: () => void): Promise<Tap>;
+  /** Stops the group collecting a pattern. What it has collected stays. */
+  unbind(group: string, pattern: string): Promise<void>;
+  deleteGroup(group: string): Promise<void>;
+  stats(): Promise<GroupStats[]>;
+  deadLetters(group: string): DeadLetterStore;
+  starts(group: string): StartCounter;
+  /** Rebuilds the `raw` of an external message, from its `origin()`, for a replay. */
+  revive?(origin: string, body: Body): unknown;
+  /** Leaves nothing that keeps the process alive, even if a membership is still open. */
+  close(): Promise<void>;
+}
+
+/** The namespace's, in milliseconds or `Infinity`. Opening a connection may lengthen it, and only `set` shortens it. */
+export interface Retention {
+  get(): Promise<number>;
+  set(ms: number): Promise<void>;
+}
+
+/** It holds a bounded amount for a slow reader, and may miss events rather than hold more. */
+export interface Tap {
+  /** Waits for deliveries, through any outage. Undefined once the tap or its connection is closed. */
+  read(): Promise<readonly Delivery[] | undefined>;
+  /** Leaves nothing on the broker. */
+  close(): Promise<void>;
+}
+
+export interface Membership {
+  /** Why this instance is not consuming as it should. */
+  problem(): string | undefined;
+  /** Drains every claim, which takes as long as `consume` does, and lets other instances have the routes. */
+  leave(): Promise<void>;
+}
+
+/** The right to work on a route, for as long as it lasts. */
+export interface Assignment {
+  /** Finish what runs, and start nothing. */
+  readonly draining: AbortSignal;
+  /** Another instance may have the route: abort what runs. `draining` aborts with it. */
+  readonly lost: AbortSignal;
+  /** Asked before every handler, since a frozen process wakes before its timers do. False once `lost` has aborted. */
+  held(): boolean;
+  /**
+   * While the lease's renewal is late, gives a promise of it. No handler starts meanwhile, since handlers that keep the
+   * event loop busy would starve the heartbeat. The promise may never settle, if `draining` aborts.
+   */
+  readonly renewal?: (() => Promise<void> | undefined) | undefined;
+}
+
+export interface FetchLimit {
+  readonly events: number;
+  readonly bytes: number;
+  /** Further events that would fit, for a read that expects to skip many. */
+  readonly spare?: number;
+}
+
+export interface Claim extends Assignment {
+  /** Whether this instance alone reads the route, and in order. If not, instances compete for it. */
+  readonly exclusive: boolean;
+  readonly partition: number | undefined;
+  /** Waits for deliveries, or for `draining`. Never rejects. One event may pass `room.bytes`. */
+  read(room: FetchLimit): Promise<readonly Delivery[]>;
+  ack(delivery: Delivery): void;
+  /**
+   * For a broker that takes each delivery back after a time. Asked before every attempt; false if too little of that
+   * time is left, and then the claim has let the delivery go, to come again.
+   */
+  keeps?(delivery: Delivery): boolean;
+  /** What is known of earlier deliveries; undefined for a first one. */
+  history(delivery: Delivery): History | undefined;
+  /** Keeps a count of failed attempts for the route's next owner, where the broker allows. */
+  recordAttempts(delivery: Delivery, attempts: number): void;
+  /** For an external message that has no handler here: false lets it be acked unhandled. */
+  mustKeep(type: string): boolean;
+}
+
+export interface History {
+  /** The last count given to `recordAttempts`. */
+  readonly attempts: number;
+  /** How often the event was with an instance that vanished. Too high a guess costs only time, or a repeat. */
+  readonly crashes: number;
+}
+
+export interface Delivery {
+  readonly body: Body;
+  /** The type that it was appended with; for an external message, the broker's own type, routing key or subject. */
+  readonly type: string;
+  readonly note: string | undefined;
+  /** When it became due, by the clock of `Connection.now`. */
+  readonly time: number | undefined;
+  /** The broker's message. */
+  readonly raw: unknown;
+  /** Only on a message from an external source. */
+  readonly external?: ExternalMessage | undefined;
+}
+
+export interface ExternalMessage {
+  /** The same on every delivery of the message. */
+  readonly id: string;
+  /** The message has no identity, so `id` may change between deliveries, or be shared with an equal message. */
+  readonly anonymous?: boolean;
+  /** Objects inside it are new at each reading, so that what a handler does to them does not reach a retry. */
+  readonly metadata: Record<string, unknown>;
+  /** What `Connection.revive` needs besides the body. */
+  origin(): string;
+}
+
+export interface StoredLetter {
+  readonly id: string;
+  readonly body: Body;
+  readonly note: string;
+  /** In place of the note, for an external message that the broker or other software gave up on. */
+  readonly rejected?: RejectedMessage | undefined;
+}
+
+export interface RejectedMessage {
+  readonly type: string;
+  readonly source: string;
+  readonly external: ExternalMessage;
+  /** In the broker's words. */
+  readonly reason: string;
+  /** When it was given up on, in epoch milliseconds. */
+  readonly time: number;
+}
+
+/** Chooses the letters that meet every condition, among those that are there at the call. */
+export interface LetterQuery {
+  readonly ids?: readonly string[] | undefined;
+  /** The id of a letter, which need not be there any more. */
+  readonly after?: string | undefined;
+  /** From a snapshot: leaves out the letters that came later. Any other text is `INVALID_OPTION`. */
+  readonly asOf?: string | undefined;
+  /** It never throws. */
+  readonly only?: ((letter: StoredLetter) => boolean) | undefined;
+}
+
+export interface Snapshot {
+  readonly count: number;
+  /** Opaque text that tells what was counted from what comes later. It is good in any process. */
+  readonly asOf: string;
+}
+
+/** An unknown group is `UNKNOWN_GROUP`. Calls that read take as long as they need. */
+export interface DeadLetterStore {
+  /** `delivery` is acked next. A broker that can only set it aside itself must see to that instead. */
+  add(body: Body, note: string, delivery?: Delivery): Promise<void>;
+  /** Oldest first. */
+  list(query: LetterQuery, limit: number): Promise<StoredLetter[]>;
+  snapshot(query: Pick<LetterQuery, "asOf" | "only">): Promise<Snapshot>;
+  /**
+   * Passes letters to `use` in pages, oldest first, removes each page once `use` has resolved, and gives the count.
+   * A group's takes run one at a time, across processes. `stop` ends the wait for that, or the work between two pages.
+   */
+  take(query: LetterQuery, use: (page: StoredLetter[]) => Promise<void>, stop?: AbortSignal): Promise<number>;
+}
+
+/** Durable counts of handler calls that began and never ended. Used only after repeated crashes, so it may be slow. */
+export interface StartCounter {
+  /** `id` is 32 hexadecimal digits. An unknown one reads 0. */
+  read(id: string): Promise<number>;
+  /** 0 forgets the id. */
+  write(id: string, count: number): Promise<void>;
+}

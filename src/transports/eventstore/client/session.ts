@@ -1,0 +1,91 @@
+import type { LanebusError } from "../../../errors.ts";
+import type { CheckpointPlace } from "../../../kit/log/consume/checkpoint.ts";
+import type { ReportStore } from "../../../kit/membership/report-poster.ts";
+import { escapeName } from "../../../kit/names.ts";
+import { keys } from "../../../kit/state/keys.ts";
+import { MemoryStateStore } from "../../../kit/state/memory-state-store.ts";
+import type { StateStore } from "../../../kit/state/state-store.ts";
+import type { OpenSettings } from "../../../port/transport.ts";
+import { Subscription } from "../consume/subscription.ts";
+import type { ResolvedOptions } from "../options.ts";
+import { Parcels } from "../publish/parcels.ts";
+import { type GroupRecord, Registry } from "../state/registry.ts";
+import { StreamStateStore } from "../state/state-store.ts";
+import { ownStream } from "../storage/names.ts";
+import { Streams } from "../storage/streams.ts";
+import type { Client } from "./http.ts";
+
+const LEASE_TIME = 6000;
+/** Without a key a heartbeat only counts instances, and each is an event on the server's disk, so they are rare. */
+const PRESENCE_TIME = 60_000;
+
+/** What the parts of one connection share, and where a group's things are on the server. */
+export class Session {
+  readonly client: Client;
+  readonly options: ResolvedOptions;
+  readonly namespace: string;
+  /** Whether the server serves `/streams`. */
+  readonly readsStreams: boolean;
+  /** If not, the state store is in memory, and knows this connection alone. */
+  readonly keepsRecords: boolean;
+  readonly streams: Streams;
+  readonly parcels: Parcels;
+  readonly stateStore: StateStore;
+  readonly registry: Registry;
+  readonly reportStore: ReportStore;
+  readonly #presence: StateStore;
+  readonly #settings: OpenSettings;
+
+  constructor(client: Client, options: ResolvedOptions, settings: OpenSettings, readsStreams: boolean) {
+    const { namespace } = settings;
+    this.client = client;
+    this.options = options;
+    this.namespace = namespace;
+    this.readsStreams = readsStreams;
+    this.keepsRecords = readsStreams && options.records !== false;
+    this.streams = new Streams(client);
+    this.parcels = new Parcels(this.streams, namespace);
+    const stateStore = (leaseTime: number): StateStore =>
+      this.keepsRecords ? new StreamStateStore(client, this.streams, namespace, leaseTime) : new MemoryStateStore();
+    this.stateStore = stateStore(LEASE_TIME);
+    this.#presence = stateStore(PRESENCE_TIME);
+    this.registry = new Registry(this.stateStore, namespace);
+    this.reportStore = { stateStore: this.stateStore, reports: this.keepsRecords ? undefined : new Map() };
+    this.#settings = settings;
+  }
+
+  /** An outage is reported once, by the client, and not again by everything that runs into it. */
+  readonly report = (error: LanebusError): void => {
+    if (error.code !== "BUS_STOPPED" && error.code !== "UNAVAILABLE") this.#settings.report(error);
+  };
+
+  rosterStore({ mode }: GroupRecord): StateStore {
+    return mode === "ordered" ? this.stateStore : this.#presence;
+  }
+
+  keyOf(what: "dead" | "replays" | "removed", { name, incarnation }: GroupRecord): string {
+    return `${what}.${escapeName(name)}.${incarnation}`;
+  }
+
+  streamOf(what: "dead" | "replays", record: GroupRecord): string {
+    return ownStream(this.namespace, this.keyOf(what, record));
+  }
+
+  /** A group with a key has none: it reads both streams as logs. */
+  subscriptionsOf(record: GroupRecord): { source?: Subscription; replays?: Subscription | undefined } {
+    if (record.subscription === undefined) return {};
+    const replays = new Subscription(this.client, this.streamOf("replays", record), "lanebus");
+    const source = new Subscription(this.client, record.external, record.subscription);
+    return { source, replays: this.keepsRecords ? replays : undefined };
+  }
+
+  /** The replays are route 0, as on a log. */
+  checkpointOf({ name, incarnation, start }: GroupRecord, route: "source" | 0): CheckpointPlace {
+    return {
+      stateStore: this.stateStore,
+      key: keys.checkpoint(name, route),
+      incarnation,
+      start: route === 0 ? 0 : start,
+    };
+  }
+}

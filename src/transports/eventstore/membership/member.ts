@@ -1,0 +1,153 @@
+import { busStopped, type LanebusError } from "../../../errors.ts";
+import { matcherOf } from "../../../event/patterns.ts";
+import { AssignmentController } from "../../../kit/assignment.ts";
+import type { ClaimSetup } from "../../../kit/log/consume/base-claim.ts";
+import { GroupMember, type MemberPlan, type Standing } from "../../../kit/membership/group-member.ts";
+import { ReportPoster } from "../../../kit/membership/report-poster.ts";
+import { keys } from "../../../kit/state/keys.ts";
+import { groupDeleted } from "../../../port/errors.ts";
+import type { Assignment, Claim, GroupSpec, Membership } from "../../../port/transport.ts";
+import { ignore } from "../../../support/async.ts";
+import type { Session } from "../client/session.ts";
+import { type FeedEntry, isEvent } from "../consume/entry.ts";
+import { isThere } from "../consume/partition.ts";
+import { BINDINGS_LIFE, type GroupRecord } from "../state/registry.ts";
+
+const TRIM_INTERVAL = 60_000;
+
+interface MemberSetup {
+  readonly session: Session;
+  readonly spec: GroupSpec;
+  readonly record: GroupRecord;
+  consume(claim: Claim): Promise<void>;
+  composeReport(): string;
+}
+
+/** This instance in one group: its seat, its view of the group's record, and its faults. */
+export abstract class Member implements Membership {
+  protected readonly setup: MemberSetup;
+  protected readonly handles: (type: string) => boolean;
+  /** Lasts from joining to leaving. */
+  protected readonly controller: AssignmentController = new AssignmentController(() => {});
+  protected readonly seat: GroupMember;
+  protected record: GroupRecord;
+  protected deleted = false;
+  readonly #faults = new Map<object, LanebusError>();
+  #binds: (type: string) => boolean;
+  #readAt = -Infinity;
+  #trimmedAt = -Infinity;
+  #trimmedTo = 0;
+  #poster: ReportPoster | undefined;
+
+  constructor(setup: MemberSetup) {
+    const { session, spec, record } = setup;
+    this.setup = setup;
+    this.record = record;
+    this.handles = matcherOf(spec.handles);
+    this.#binds = matcherOf(record.bindings);
+    const plan: MemberPlan = {
+      key: keys.roster(spec.name),
+      slots: spec.mode === "ordered" ? 1 : 0,
+      standing: () => this.standing(),
+      own: (_, assignment) => this.own(assignment),
+      enlisting: () => this.#poster?.repost(),
+      report: session.report,
+    };
+    this.seat = new GroupMember(session.rosterStore(record), plan);
+  }
+
+  abstract start(): Promise<void>;
+
+  abstract leave(): Promise<void>;
+
+  /** Nothing needs the replays below this number any more. */
+  protected abstract settledReplays(): Promise<number>;
+
+  /** Stores how far it has got. */
+  async flush(): Promise<void> {}
+
+  problem(): string | undefined {
+    if (this.deleted) return groupDeleted(this.record.name).message;
+    return this.#faults.values().next().value?.message;
+  }
+
+  abandon(): void {
+    this.controller.lose(busStopped());
+    this.seat.abandon(busStopped());
+    void this.#poster?.stop();
+  }
+
+  protected async takeSeat(): Promise<void> {
+    const { session, spec, composeReport } = this.setup;
+    const fault = await this.seat.take();
+    if (fault) throw fault;
+    if (this.controller.draining.aborted) return;
+    this.#poster = new ReportPoster(
+      session.reportStore,
+      keys.report(keys.roster(spec.name), this.seat.id),
+      composeReport,
+    );
+  }
+
+  /** The report stops first, or a late write would outlive the member. */
+  protected async leaveSeat(): Promise<void> {
+    await this.#poster?.stop();
+    await this.seat.leave();
+  }
+
+  /** The work of the seat's one slot, which only a group with a key has. */
+  protected async own(_assignment: Assignment): Promise<void> {}
+
+  protected async standing(): Promise<Standing> {
+    await this.reload();
+    if (!this.deleted && performance.now() - this.#trimmedAt > TRIM_INTERVAL) this.#trimReplays().catch(ignore);
+    const retire = this.deleted ? groupDeleted(this.record.name) : undefined;
+    return { version: 0, complete: this.record.bindings.every(this.handles), retire };
+  }
+
+  protected async reload(): Promise<void> {
+    const { registry, report } = this.setup.session;
+    const readAt = performance.now();
+    const stored = (await registry.stored(this.record.name)) ?? (await registry.restore(this.record));
+    if (this.deleted) return;
+    if (stored.deleted || stored.incarnation !== this.record.incarnation) {
+      this.deleted = true;
+      this.controller.drain();
+      void this.#poster?.stop();
+      report(groupDeleted(stored.name));
+    } else if (readAt > this.#readAt) {
+      this.record = stored;
+      this.#binds = matcherOf(stored.bindings);
+      this.#readAt = readAt;
+    }
+  }
+
+  /** An event with no handler here is acked, unless a newer instance has bound its type. That must be known first. */
+  protected async checkBindings(entries: readonly (FeedEntry | undefined)[]): Promise<void> {
+    if (performance.now() - this.#readAt < BINDINGS_LIFE) return;
+    if (entries.some((entry) => isEvent(entry) && !this.handles(entry.eventType))) await this.reload();
+  }
+
+  protected claimSetup(assignment: Assignment): ClaimSetup {
+    const set = (source: object, error: LanebusError): void => {
+      if (assignment.draining.aborted) return;
+      if (![...this.#faults.values()].some(({ code }) => code === error.code)) this.setup.session.report(error);
+      this.#faults.set(source, error);
+    };
+    const faults = { set, clear: (source: object) => void this.#faults.delete(source) };
+    return { assignment, faults, hears: isThere, mustKeep: (type) => this.#binds(type) };
+  }
+
+  /** A failure is left to the next time. */
+  async #trimReplays(): Promise<void> {
+    const { session } = this.setup;
+    const stream = session.streamOf("replays", this.record);
+    this.#trimmedAt = performance.now();
+    const floor = await this.settledReplays();
+    if (floor <= this.#trimmedTo) return;
+    await session.parcels.discardIn(stream, this.#trimmedTo, floor);
+    // New metadata would bring back the events of a deleted stream.
+    if (!this.deleted) await session.streams.trim(stream, { $tb: floor });
+    this.#trimmedTo = floor;
+  }
+}

@@ -1,0 +1,59 @@
+import { taskGroup } from "../../../kit/assignment.ts";
+import { type Checkpoint, readCheckpoint } from "../../../kit/log/consume/checkpoint.ts";
+import { consumeOwned } from "../../../kit/log/consume/owned-partition.ts";
+import { floorOf } from "../../../kit/log/consume/progress.ts";
+import type { Assignment, Delivery } from "../../../port/transport.ts";
+import { withBodies } from "../consume/bodies.ts";
+import { deliveryOf, type FeedEntry } from "../consume/entry.ts";
+import { StreamTrack, type TrackSetup } from "../consume/partition.ts";
+import { Member } from "./member.ts";
+
+/** A member of a group with a key. The one that holds the lease reads the stream as a log, and the rest stand by. */
+export class StreamMember extends Member {
+  readonly #checkpoints = new Set<Checkpoint>();
+
+  start(): Promise<void> {
+    return this.takeSeat();
+  }
+
+  leave(): Promise<void> {
+    return this.leaveSeat();
+  }
+
+  override async flush(): Promise<void> {
+    await Promise.all([...this.#checkpoints].map((checkpoint) => checkpoint.flush()));
+  }
+
+  override problem(): string | undefined {
+    return super.problem() ?? this.seat.problem();
+  }
+
+  /** The source's one reader also takes the replays, so that they share its lanes. */
+  protected override own(assignment: Assignment): Promise<void> {
+    const { session, consume } = this.setup;
+    const { streams, parcels, report } = session;
+    const { record } = this;
+    return taskGroup(assignment, (controller) => {
+      const read = (route: "source" | 0, stream: string, unpack: TrackSetup["unpack"]): Promise<void> => {
+        const track = new StreamTrack({ streams, stream, unpack, report });
+        const place = session.checkpointOf(record, route);
+        const owned = { ...this.claimSetup(controller), track, place, partition: undefined, open: this.#checkpoints };
+        return consumeOwned(owned, consume);
+      };
+      return [
+        read("source", record.external, (entries) => this.#unpack(entries)),
+        read(0, session.streamOf("replays", record), (entries) => Promise.all(entries.map((e) => parcels.unpack(e)))),
+      ];
+    });
+  }
+
+  protected async settledReplays(): Promise<number> {
+    return floorOf(await readCheckpoint(this.setup.session.checkpointOf(this.record, 0)));
+  }
+
+  async #unpack(entries: readonly FeedEntry[]): Promise<(Delivery | undefined)[]> {
+    const events = await withBodies(this.setup.session.streams, entries);
+    await this.checkBindings(events);
+    return events.map((event) => event && deliveryOf(event));
+  }
+}

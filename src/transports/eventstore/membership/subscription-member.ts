@@ -1,0 +1,94 @@
+import { LanebusError } from "../../../errors.ts";
+import type { Standing } from "../../../kit/membership/group-member.ts";
+import { ignore } from "../../../support/async.ts";
+import { describe } from "../../../support/describe.ts";
+import { withBodies } from "../consume/bodies.ts";
+import { deliveryOf, type FeedEntry, isEvent, LINK_TYPE } from "../consume/entry.ts";
+import { Gaps } from "../consume/gaps.ts";
+import { Puller, type PullerSetup, type Unpacked } from "../consume/puller.ts";
+import { floorOf, type Subscription } from "../consume/subscription.ts";
+import { SubscriptionClaim } from "../consume/subscription-claim.ts";
+import { Groups } from "../state/groups.ts";
+import { parkedStream } from "../storage/names.ts";
+import { Member } from "./member.ts";
+
+/** A member of a group with no key. The server shares out the events, so its seat serves only to count it. */
+export class SubscriptionMember extends Member {
+  #source: Puller | undefined;
+  #consuming: Promise<void> = Promise.resolve();
+
+  async start(): Promise<void> {
+    const { session, spec, consume } = this.setup;
+    const { parcels, options, report } = session;
+    const subscriptions = session.subscriptionsOf(this.record);
+    const unpackReplays: PullerSetup["unpack"] = (entries) => Promise.all(entries.map((each) => parcels.unpack(each)));
+    const [source, replays] = await Promise.all([
+      this.#puller(subscriptions.source as Subscription, this.record.start, (entries) => this.#unpack(entries)),
+      subscriptions.replays && this.#puller(subscriptions.replays, 0, unpackReplays),
+    ]);
+    this.#source = source;
+    await this.takeSeat();
+    const timing = { pollInterval: options.pollInterval, handlerTime: spec.handlerTime ?? 0 };
+    const claim = new SubscriptionClaim({ ...this.claimSetup(this.controller), ...timing, source, replays, report });
+    this.#consuming = consume(claim).finally(() => claim.close());
+  }
+
+  async leave(): Promise<void> {
+    this.controller.drain();
+    await this.#consuming;
+    await Promise.all([this.leaveSeat(), this.#storeFloor().catch(ignore)]);
+  }
+
+  protected override async standing(): Promise<Standing> {
+    await this.#storeFloor();
+    return super.standing();
+  }
+
+  /** What the server has parked is only a link to the replay, which must then stay. */
+  protected async settledReplays(): Promise<number> {
+    const { session } = this.setup;
+    const { replays } = session.subscriptionsOf(this.record);
+    const info = await replays?.info();
+    const floor = (info && floorOf(info)) ?? 0;
+    if (!replays || floor === 0) return 0;
+    return (await session.streams.first(parkedStream(replays.stream, replays.name), 0)) === undefined ? floor : 0;
+  }
+
+  async #storeFloor(): Promise<void> {
+    const floor = this.#source?.floor ?? 0;
+    if (floor > this.record.start && !this.deleted) await this.setup.session.registry.advance(this.record, floor);
+  }
+
+  async #puller(subscription: Subscription, start: number, unpack: PullerSetup["unpack"]): Promise<Puller> {
+    const { session, spec } = this.setup;
+    const isSource = subscription.stream === this.record.external;
+    return new Puller({
+      subscription,
+      start,
+      unpack,
+      gaps: session.readsStreams && isSource ? new Gaps(session.streams, subscription.stream) : undefined,
+      info: await new Groups(session).subscribe(subscription, start, spec),
+      // The subscription of a stream that was deleted for good just stays empty.
+      explainSilence: async () => session.readsStreams && session.streams.end(subscription.stream),
+      isWanted: () => this.reload().then(() => !this.deleted),
+      report: session.report,
+    });
+  }
+
+  async #unpack(entries: readonly FeedEntry[]): Promise<Unpacked[]> {
+    const { streams, readsStreams } = this.setup.session;
+    if (!readsStreams) return entries.map((entry) => this.#unpackAsGiven(entry));
+    const events = await withBodies(streams, entries);
+    await this.checkBindings(events);
+    return events.map((event) => (event ? deliveryOf(event) : "gone"));
+  }
+
+  #unpackAsGiven(entry: FeedEntry): Unpacked {
+    if (!isEvent(entry)) return "gone";
+    const isWanted = entry.eventType === LINK_TYPE || this.handles(entry.eventType);
+    if (entry.data !== undefined || !isWanted) return deliveryOf(entry);
+    const message = `Event ${describe(entry.title)} is binary or an unresolved link, which this server gives out only with --enable-atom-pub-over-http. It is parked: turn that on, and replay it.`;
+    this.setup.session.report(new LanebusError("UNREADABLE", message));
+    return "park";
+  }
+}

@@ -1,0 +1,157 @@
+import { randomBytes } from "node:crypto";
+import { LanebusError, unknownGroup } from "../../../errors.ts";
+import { matcherOf } from "../../../event/patterns.ts";
+import { keys } from "../../../kit/state/keys.ts";
+import { aCount, aFlag, among, aNumber, aString, listOf, objectWith, optional, or } from "../../../kit/state/shapes.ts";
+import {
+  inFormat,
+  type RecordKind,
+  readRecord,
+  type StateStore,
+  updateRecord,
+} from "../../../kit/state/state-store.ts";
+import { checkSameShape, notBound } from "../../../port/errors.ts";
+import type { GroupSpec } from "../../../port/transport.ts";
+import { sleep } from "../../../support/time.ts";
+import { TOMBSTONE } from "../consume/entry.ts";
+
+const FORMAT = 1;
+
+/** How long an instance goes by the bindings that it has read. A group that gains one waits as long for them. */
+export const BINDINGS_LIFE = 1000;
+
+export interface GroupRecord extends Pick<GroupSpec, "name" | "mode"> {
+  external: string;
+  /** Undefined with a key. */
+  subscription: string | undefined;
+  /** Tells the group's streams from those of a deleted group of the same name. */
+  incarnation: string;
+  /** It took the place of a deleted group, whose inbox ids do not count for it. 0.1.0 never sets this. */
+  successor?: boolean | undefined;
+  /** Every event of the source below this number is settled, or was never wanted. */
+  start: number;
+  bindings: string[];
+  /** Tells running instances a deletion from a server that lost its data. */
+  deleted?: boolean;
+}
+
+interface Directory {
+  format: number;
+  groups: GroupRecord[];
+}
+
+const aGroup = objectWith<GroupRecord>({
+  name: aString,
+  mode: among("ordered", "unordered", "broadcast"),
+  external: aString,
+  subscription: optional(aString),
+  incarnation: aString,
+  successor: optional(aFlag),
+  // -1 is the end of a stream that cannot be read.
+  start: or(aCount, among(-1)),
+  bindings: listOf(aString),
+  deleted: optional(aFlag),
+});
+
+const aDirectory = objectWith<Directory>({ format: among(FORMAT), groups: listOf(aGroup) });
+
+const hasStarts = objectWith<{ groups: { start: number }[] }>({ groups: listOf(objectWith({ start: aNumber })) });
+
+/** 0.1.0 stored a tombstone's number as the start of its stream's group. */
+function mend(directory: unknown): void {
+  if (hasStarts(directory)) for (const group of directory.groups) if (group.start === TOMBSTONE) group.start = -1;
+}
+
+type NewGroup = Omit<GroupRecord, "incarnation">;
+
+/** The groups of a namespace, all in one record. */
+export class Registry {
+  readonly #stateStore: StateStore;
+  readonly #kind: RecordKind<Directory>;
+
+  constructor(stateStore: StateStore, namespace: string) {
+    this.#stateStore = stateStore;
+    this.#kind = { ...inFormat(namespace, FORMAT, aDirectory), mend };
+  }
+
+  async exists(): Promise<boolean> {
+    return (await this.#stateStore.get(keys.namespace)) !== undefined;
+  }
+
+  /** Deleted ones included. */
+  async all(): Promise<GroupRecord[]> {
+    return (await readRecord(this.#stateStore, keys.namespace, this.#kind))?.groups ?? [];
+  }
+
+  async stored(name: string): Promise<GroupRecord | undefined> {
+    return (await this.all()).find((group) => group.name === name);
+  }
+
+  async get(name: string): Promise<GroupRecord> {
+    const record = await this.stored(name);
+    if (!record || record.deleted) throw unknownGroup(name);
+    return record;
+  }
+
+  async declare(spec: GroupSpec, wanted: NewGroup): Promise<GroupRecord> {
+    let gained = false;
+    const record = await this.#update(spec.name, (stored) => {
+      if (!stored || stored.deleted)
+        return { ...wanted, incarnation: randomBytes(4).toString("hex"), successor: stored?.deleted };
+      checkSameShape(stored, spec);
+      if (stored.subscription !== wanted.subscription) throw otherSubscription(stored, wanted);
+      const bindings = [...new Set([...stored.bindings, ...wanted.bindings])].sort();
+      gained = bindings.length > stored.bindings.length;
+      return { ...stored, bindings };
+    });
+    if (gained) await sleep(BINDINGS_LIFE);
+    return record;
+  }
+
+  /** Puts back a record that the server has lost. */
+  restore(record: GroupRecord): Promise<GroupRecord> {
+    return this.#update(record.name, (stored) => stored ?? record);
+  }
+
+  /** Should the subscription be deleted while no instance runs, it is created again from here. */
+  advance(record: GroupRecord, start: number): Promise<GroupRecord> {
+    return this.#update(record.name, (stored = record) =>
+      stored.incarnation === record.incarnation ? { ...stored, start: Math.max(stored.start, start) } : stored,
+    );
+  }
+
+  async unbind(name: string, pattern: string): Promise<void> {
+    await this.#update(name, (stored) => {
+      if (!stored || stored.deleted) throw unknownGroup(name);
+      const { bindings } = stored;
+      if (!bindings.includes(pattern) && matcherOf(bindings)(pattern)) throw notBound(name, pattern, bindings);
+      return { ...stored, bindings: bindings.filter((binding) => binding !== pattern) };
+    });
+  }
+
+  /** It can be run again, should the deletion be cut short. */
+  markDeleted(name: string): Promise<GroupRecord> {
+    return this.#update(name, (stored) => {
+      if (!stored) throw unknownGroup(name);
+      return { ...stored, deleted: true };
+    });
+  }
+
+  async #update(name: string, change: (stored: GroupRecord | undefined) => GroupRecord): Promise<GroupRecord> {
+    const isIt = (group: GroupRecord): boolean => group.name === name;
+    const { record } = await updateRecord(this.#stateStore, keys.namespace, this.#kind, (stored) => {
+      const directory = stored ?? { format: FORMAT, groups: [] };
+      const place = directory.groups.findIndex(isIt);
+      directory.groups[place < 0 ? directory.groups.length : place] = change(directory.groups[place]);
+      return directory;
+    });
+    return record.groups.find(isIt) as GroupRecord;
+  }
+}
+
+function otherSubscription(stored: GroupRecord, wanted: NewGroup): LanebusError {
+  return new LanebusError(
+    "CONFLICT",
+    `Group "${stored.name}" reads the subscription "${stored.subscription}", but this bus asks for "${wanted.subscription}". Use a new group name.`,
+  );
+}

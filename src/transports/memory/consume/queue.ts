@@ -1,0 +1,86 @@
+import type { Positions, Queue, QueueProgress, QueueReader } from "../../../port/driver.ts";
+import { type Condition, onAbort } from "../../../support/async.ts";
+import { ChurnSet } from "../../../support/churn.ts";
+import { fillRoom, type MemoryEntry, type MemoryTrack } from "./partition.ts";
+
+export class MemoryQueue implements Queue {
+  readonly #tracks: readonly MemoryTrack[];
+  readonly #changed: Condition;
+  /** What each open reader has taken and not acked. */
+  readonly #taken = new Set<ChurnSet<MemoryEntry>>();
+  /** Newest first. */
+  #returned: MemoryEntry[] = [];
+  #positions: number[] | undefined;
+  #turn = 0;
+
+  /** `changed` is notified when any of the tracks grows. */
+  constructor(tracks: readonly MemoryTrack[], changed: Condition) {
+    this.#tracks = tracks;
+    this.#changed = changed;
+  }
+
+  async create(after: Positions): Promise<void> {
+    this.#positions ??= after.slice(0, this.#tracks.length);
+  }
+
+  async delete(): Promise<void> {
+    this.#positions = undefined;
+    this.#returned = [];
+    this.#taken.clear();
+  }
+
+  async progress(): Promise<QueueProgress | undefined> {
+    if (!this.#positions) return undefined;
+    const pending = [this.#returned, ...this.#taken].flatMap((entries) => [...entries]);
+    const floors = [...this.#positions];
+    for (const { route, position } of pending) floors[route] = Math.min(floors[route] as number, position - 1);
+    return { floors, positions: [...this.#positions], pending: pending.length };
+  }
+
+  async open(stop: AbortSignal): Promise<QueueReader | undefined> {
+    if (!this.#positions) return undefined;
+    const taken = new ChurnSet<MemoryEntry>();
+    this.#taken.add(taken);
+    onAbort(stop, this.#changed.notify);
+    return {
+      read: async (room) => {
+        while (!stop.aborted) {
+          const entries = fillRoom({ events: this.#share(room.events), bytes: room.bytes }, this.#next);
+          for (const entry of entries) taken.add(entry);
+          if (entries.length > 0) return entries;
+          await this.#changed.wait();
+        }
+        return [];
+      },
+      ack: (entry) => void taken.delete(entry as MemoryEntry),
+      redeliveries: () => 0,
+      close: async (unheard) => {
+        stop.removeEventListener("abort", this.#changed.notify);
+        if (!this.#taken.delete(taken)) return;
+        const wanted = [...taken].filter((entry) => !unheard?.(entry));
+        this.#returned = [...this.#returned, ...wanted].sort((a, b) => b.position - a.position);
+        this.#changed.notify();
+      },
+    };
+  }
+
+  /** Readers wake one after another, and the first must not take all that a burst has brought. */
+  #share(wanted: number): number {
+    if (this.#taken.size < 2) return wanted;
+    const unread = this.#tracks.reduce((sum, track, route) => sum + track.last - (this.#positions?.[route] ?? 0), 0);
+    return Math.min(wanted, Math.ceil((unread + this.#returned.length) / this.#taken.size));
+  }
+
+  readonly #next = (): MemoryEntry | undefined => {
+    const positions = this.#positions;
+    if (this.#returned.length > 0 || !positions) return this.#returned.pop();
+    for (let tried = 0; tried < positions.length; tried++) {
+      this.#turn = (this.#turn + 1) % positions.length;
+      const entry = this.#tracks[this.#turn]?.next(positions[this.#turn] as number);
+      if (!entry) continue;
+      positions[this.#turn] = entry.position;
+      return entry;
+    }
+    return undefined;
+  };
+}

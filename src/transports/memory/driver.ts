@@ -1,0 +1,139 @@
+import { MemoryStateStore } from "../../kit/state/memory-state-store.ts";
+import type { StateStore } from "../../kit/state/state-store.ts";
+import { type Census, type Log, type Positions, type Queue, routeOf, type TrimPolicy } from "../../port/driver.ts";
+import { unsupported } from "../../port/errors.ts";
+import type { Assignment, Batching, Outgoing } from "../../port/transport.ts";
+import { Condition, onAbort } from "../../support/async.ts";
+import { type Clock, steadyClock } from "../../support/clock.ts";
+import { DueQueue } from "../../support/due-queue.ts";
+import { MemoryTrack } from "./consume/partition.ts";
+import { MemoryQueue } from "./consume/queue.ts";
+import { MemoryDeadLetters } from "./dead-letters.ts";
+
+/** Seven days of settled events would not fit in a heap, so the default retention keeps only this much of them. */
+const DEFAULT_RETAINED_BYTES = 32 * 1024 * 1024;
+/** Roughly what an entry costs beyond its body. */
+const ENTRY_OVERHEAD = 128;
+
+/** One namespace, shared by all its connections. */
+export class MemoryLog implements Log {
+  readonly stateStore: StateStore;
+  readonly reports: Map<string, () => string> = new Map();
+  readonly maxEventSize: number = Infinity;
+  readonly batching: Batching = { size: 1024, parallel: 1, atomic: true };
+  readonly #tracks: MemoryTrack[] = [];
+  readonly #queues = new Map<string, MemoryQueue>();
+  readonly #deadLetters = new Map<string, MemoryDeadLetters>();
+  readonly #delayed = new DueQueue<Outgoing & { readonly due: number }>();
+  readonly #appended = new Condition();
+  readonly #delayedSooner = new Condition();
+  readonly #clock: Clock;
+
+  constructor(clock: Clock = steadyClock()) {
+    this.#clock = clock;
+    this.stateStore = new MemoryStateStore(clock);
+  }
+
+  problem(): undefined {}
+
+  async close(): Promise<void> {}
+
+  async append(batch: readonly Outgoing[]): Promise<undefined[]> {
+    const time = this.#releaseDue();
+    for (const event of batch) {
+      if (event.delay === undefined) this.track(routeOf(event.partition)).push(event, event.due ?? time);
+      else this.#putOff(event, this.#clock.elapsed() + event.delay);
+    }
+    this.#appended.notify();
+    return new Array<undefined>(batch.length);
+  }
+
+  async heads(routes: number): Promise<Positions> {
+    return this.#firstTracks(routes).map((track) => track.last);
+  }
+
+  track(route: number): MemoryTrack {
+    this.#tracks[route] ??= new MemoryTrack(route);
+    return this.#tracks[route];
+  }
+
+  queue(group: string, routes: number): Queue {
+    const key = `${routes} ${group}`;
+    const queue = this.#queues.get(key) ?? new MemoryQueue(this.#firstTracks(routes), this.#appended);
+    this.#queues.set(key, queue);
+    return queue;
+  }
+
+  async source(): Promise<never> {
+    throw unsupported("memory", "external groups", "No other software can write to it; give the group a transport.");
+  }
+
+  deadLetters(group: string): MemoryDeadLetters {
+    const store = this.#deadLetters.get(group) ?? new MemoryDeadLetters();
+    this.#deadLetters.set(group, store);
+    return store;
+  }
+
+  async dropDelayed(group: string): Promise<void> {
+    this.#delayed.remove(({ to }) => to === group);
+  }
+
+  async census(): Promise<Census> {
+    return {
+      count: async (route, position, hears) => {
+        let count = 0;
+        for (const { type, to } of this.track(route).entriesAfter(position)) if (hears(type, to)) count++;
+        return count;
+      },
+      delayed: async (group) => this.#delayed.items().filter(({ to }) => to === group).length,
+      dead: async (group) => this.deadLetters(group).size,
+    };
+  }
+
+  async trim({ floors, olderThan, chosen }: TrimPolicy): Promise<void> {
+    for (const [route, floor] of floors.entries()) {
+      const track = this.track(route);
+      let excess = -DEFAULT_RETAINED_BYTES / floors.length;
+      for (const { position, body } of chosen ? [] : track.entriesAfter(0)) {
+        if (position > floor) break;
+        excess += body.length + ENTRY_OVERHEAD;
+      }
+      track.trimWhile(({ position, time, body }) => {
+        const overBudget = excess > 0;
+        excess -= body.length + ENTRY_OVERHEAD;
+        return position <= floor && (time <= olderThan || overBudget);
+      });
+    }
+  }
+
+  async forwardDelayed({ draining }: Assignment): Promise<void> {
+    onAbort(draining, this.#delayedSooner.notify);
+    while (!draining.aborted) {
+      this.#releaseDue();
+      const wait = this.#delayed.nextDue - this.#clock.elapsed();
+      await this.#delayedSooner.waitAtMost(wait, (ms, notify) => this.#clock.after(ms, notify));
+    }
+  }
+
+  #putOff(event: Outgoing, due: number): void {
+    if (due < this.#delayed.nextDue) this.#delayedSooner.notify();
+    const { type, body, partition, to, note, token } = event;
+    this.#delayed.add(due, { type, body, partition, to, note, token, delay: undefined, due });
+  }
+
+  /** Gives the broker's time. */
+  #releaseDue(): number {
+    const time = this.stateStore.now();
+    if (this.#delayed.nextDue === Infinity) return time;
+    const now = this.#clock.elapsed();
+    for (const event of this.#delayed.takeDue(now)) {
+      this.track(routeOf(event.partition)).push(event, time - (now - event.due));
+      this.#appended.notify();
+    }
+    return time;
+  }
+
+  #firstTracks(routes: number): MemoryTrack[] {
+    return Array.from({ length: routes }, (_, route) => this.track(route));
+  }
+}

@@ -1,0 +1,147 @@
+import type { StoredMsg } from "@nats-io/jetstream";
+import { type MsgHdrs, MsgHdrsImpl } from "@nats-io/transport-node";
+import type { Entry } from "../../../port/driver.ts";
+import type { Body, ExternalMessage } from "../../../port/transport.ts";
+import { readJson, readText } from "../../../support/exact-json.ts";
+import { isTime } from "../../../support/time.ts";
+import { type Address, Header } from "../storage/names.ts";
+
+/** What `ctx.raw` and `decode` get on NATS. */
+export interface NatsMessage {
+  readonly subject: string;
+  readonly data: Uint8Array;
+  readonly headers: MsgHdrs | undefined;
+  /** In its stream. */
+  readonly seq: number;
+  /** Throws if the body is not UTF-8. */
+  string(): string;
+  /** What a handler gets by default. Throws where that would be bytes. */
+  json<T = unknown>(): T;
+}
+
+/** A pulled message, or one that was fetched by its sequence. */
+export interface Received {
+  readonly subject: string;
+  readonly data: Uint8Array;
+  readonly headers?: MsgHdrs | undefined;
+  readonly reply?: string | undefined;
+}
+
+export interface Stamp {
+  readonly deliveries: number;
+  readonly sequence: number;
+  readonly consumerSequence: number;
+  /** In epoch milliseconds. */
+  readonly time: number;
+}
+
+const DOT = ".".charCodeAt(0);
+const ZERO = "0".charCodeAt(0);
+
+/** Reads `$JS.ACK.….<deliveries>.<sequence>.<consumer sequence>.<nanoseconds>.<pending>` without splitting it. */
+export function stampOf(reply: string): Stamp {
+  let at = "$JS.ACK.".length;
+  // Newer servers may put a domain and an account before the stream and the consumer.
+  let dots = 0;
+  for (let index = at; index < reply.length; index++) if (reply.charCodeAt(index) === DOT) dots++;
+  for (let names = dots > 6 ? 4 : 2; names > 0; names--) at = reply.indexOf(".", at) + 1;
+  const next = (): number => {
+    let number = 0;
+    for (let code = reply.charCodeAt(at++); code >= ZERO; code = reply.charCodeAt(at++))
+      number = number * 10 + code - ZERO;
+    return number;
+  };
+  return { deliveries: next(), sequence: next(), consumerSequence: next(), time: next() / 1e6 };
+}
+
+export function fromStored(stored: StoredMsg): [Received, Stamp] {
+  const { subject, data, header: headers, seq: sequence, time } = stored;
+  return [
+    { subject, data, headers },
+    { deliveries: 1, sequence, consumerSequence: 0, time: time.getTime() },
+  ];
+}
+
+/** The same whether the message was pulled, fetched or replayed. */
+function rawMessage({ subject, data, headers }: Received, seq: number): NatsMessage {
+  return {
+    subject,
+    data: Buffer.from(data.buffer, data.byteOffset, data.length),
+    headers: headers?.keys().length ? headers : undefined,
+    seq,
+    string: () => readText(data),
+    json: <T>() => readJson(data) as T,
+  };
+}
+
+/** Decoding headers is slow, so only the getters that need them do it. */
+export class NatsEntry implements Entry {
+  readonly route: number;
+  readonly position: number;
+  readonly type: string;
+  readonly to: string | undefined;
+  readonly body: Uint8Array;
+  readonly message: Received;
+  readonly stamp: Stamp;
+
+  constructor(message: Received, stamp: Stamp, base: number, address: Address) {
+    this.route = address.route;
+    this.position = base + stamp.sequence;
+    this.type = address.type;
+    this.to = address.to;
+    this.body = message.data;
+    this.message = message;
+    this.stamp = stamp;
+  }
+
+  get note(): string | undefined {
+    return (this.to !== undefined && this.message.headers?.get(Header.note)) || undefined;
+  }
+
+  get time(): number {
+    const due = Number(this.message.headers?.get(Header.due));
+    return due > 0 && isTime(due) ? due : this.stamp.time;
+  }
+
+  get raw(): NatsMessage {
+    return rawMessage(this.message, this.stamp.sequence);
+  }
+}
+
+interface Origin {
+  subject: string;
+  seq: number;
+  /** Each one's values, joined. */
+  headers: Record<string, string>;
+  /** The headers that have several values. */
+  lists?: [string, string[]][];
+}
+
+export class ExternalEntry extends NatsEntry {
+  readonly external: ExternalMessage;
+
+  constructor(message: Received, stamp: Stamp, base: number, stream: string) {
+    const { subject } = message;
+    super(message, stamp, base, { route: 0, to: undefined, type: subject });
+    const all = [...(message.headers ?? [])];
+    const headers = Object.fromEntries(all.map(([name, values]) => [name, values.join(", ")]));
+    this.external = {
+      id: headers[Header.messageId] || `${stream}:${stamp.sequence}`,
+      metadata: headers,
+      origin(): string {
+        const lists = all.filter(([, values]) => values.length > 1);
+        return JSON.stringify({ subject, seq: stamp.sequence, headers, lists } satisfies Origin);
+      },
+    };
+  }
+}
+
+export function reviveMessage(origin: string, body: Body): NatsMessage {
+  const { subject, seq, headers: joined, lists } = JSON.parse(origin) as Origin;
+  const several = new Map(lists);
+  const headers = new MsgHdrsImpl();
+  for (const [name, text] of Object.entries(joined)) {
+    for (const value of several.get(name) ?? [text]) headers.append(name, value);
+  }
+  return rawMessage({ subject, data: Buffer.from(body), headers }, seq);
+}

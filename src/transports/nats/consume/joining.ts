@@ -1,0 +1,65 @@
+/** Readers that put split entries together again. Only a replayed dead letter can be one. */
+
+import type { Entry, Queue, Track } from "../../../port/driver.ts";
+import { ignore } from "../../../support/async.ts";
+import { isSplit, type Parts } from "../publish/parts.ts";
+import type { NatsEntry } from "./entry.ts";
+
+interface Joined extends Entry {
+  readonly head?: NatsEntry;
+}
+
+function needsJoining(entry: Entry): boolean {
+  return entry.to !== undefined && isSplit((entry as NatsEntry).message);
+}
+
+async function joinAll(parts: Parts, entries: readonly Entry[], settled: (entry: Entry) => void): Promise<Entry[]> {
+  const joined: Joined[] = [];
+  for (const head of entries as NatsEntry[]) {
+    if (!needsJoining(head)) {
+      joined.push(head);
+      continue;
+    }
+    const { route, position, type, to, time, raw } = head;
+    const whole = await parts.join(head.message);
+    if (whole) joined.push({ route, position, type, to, time, raw, ...whole, head });
+    else settled(head);
+  }
+  return joined;
+}
+
+export function joiningTrack(track: Track, parts: Parts): Track {
+  const join = <List extends readonly Entry[]>(entries: List): List | Promise<Entry[]> =>
+    entries.some(needsJoining) ? joinAll(parts, entries, ignore) : entries;
+  return {
+    head: () => track.head(),
+    fetch: (positions) => track.fetch(positions).then(join),
+    async open(after, stop) {
+      const reader = await track.open(after, stop);
+      return { read: (room) => reader.read(room).then(join), close: () => reader.close() };
+    },
+  };
+}
+
+export function joiningQueue(queue: Queue, parts: Parts, group: string): Queue {
+  return {
+    create: (after) => queue.create(after),
+    progress: () => queue.progress(),
+    delete: () => queue.delete(),
+    async open(stop) {
+      const reader = await queue.open(stop);
+      if (!reader) return undefined;
+      const join = (entries: readonly Entry[]): readonly Entry[] | Promise<Entry[]> =>
+        entries.some(needsJoining) ? joinAll(parts, entries, (entry) => reader.ack(entry)) : entries;
+      return {
+        read: (room) => reader.read(room).then(join),
+        redeliveries: (entry: Joined) => reader.redeliveries(entry.head ?? entry),
+        ack(entry: Joined): void {
+          reader.ack(entry.head ?? entry);
+          if (entry.head && entry.to === group) parts.removeRest(entry.head.message).catch(ignore);
+        },
+        close: (unheard) => reader.close(unheard),
+      };
+    },
+  };
+}

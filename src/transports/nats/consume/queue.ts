@@ -1,0 +1,142 @@
+import { AckPolicy, type ConsumerConfig, type ConsumerInfo } from "@nats-io/jetstream";
+import { nanos } from "@nats-io/transport-node";
+import type { Entry, Positions, Queue, QueueProgress, QueueReader } from "../../../port/driver.ts";
+import type { FetchLimit } from "../../../port/transport.ts";
+import { ChurnSet } from "../../../support/churn.ts";
+import { afterUnref } from "../../../support/time.ts";
+import { ApiCode, tolerate } from "../client/errors.ts";
+import type { Session } from "../client/session.ts";
+import { type Slice, startingAfter } from "../state/slice.ts";
+import { type NatsEntry, type Received, stampOf } from "./entry.ts";
+import { Puller } from "./puller.ts";
+
+/** A dead instance's messages go to another after this long. */
+const ACK_WAIT = 6000;
+const KEEP_ALIVE_INTERVAL = 1500;
+
+const IN_PROGRESS = Buffer.from("+WPI");
+const NOT_TAKEN = Buffer.from("-NAK");
+
+export function findConsumer(session: Session, stream: string, name: string): Promise<ConsumerInfo | undefined> {
+  return session.call(() => session.jsm.consumers.info(stream, name)).catch(tolerate(ApiCode.consumerNotFound));
+}
+
+/** Leaves an existing one as it is. */
+export async function ensureDurable(
+  session: Session,
+  stream: string,
+  name: string,
+  config: Partial<ConsumerConfig>,
+): Promise<ConsumerInfo> {
+  const existing = await findConsumer(session, stream, name);
+  if (existing) return existing;
+  const defaults = {
+    ack_policy: AckPolicy.Explicit,
+    ack_wait: nanos(ACK_WAIT),
+    max_ack_pending: -1,
+    max_waiting: 10_000,
+  };
+  try {
+    return await session.call(() => session.jsm.consumers.add(stream, { durable_name: name, ...defaults, ...config }));
+  } catch (error) {
+    // Servers refuse the loser of a race in several ways.
+    const winner = await findConsumer(session, stream, name);
+    if (!winner) throw error;
+    return winner;
+  }
+}
+
+/** A durable consumer that a group's instances pull from. */
+export class NatsQueue implements Queue {
+  readonly #slice: Slice;
+  readonly #name: string;
+  readonly #routes: number;
+
+  constructor(slice: Slice, name: string, routes: number) {
+    this.#slice = slice;
+    this.#name = name;
+    this.#routes = routes;
+  }
+
+  async create(after: Positions): Promise<void> {
+    const { session, stream, filter, bounds, isWorkQueue } = this.#slice;
+    const start = isWorkQueue ? {} : startingAfter(Math.min(...after.slice(0, this.#routes)), await bounds());
+    await ensureDurable(session, stream, this.#name, { filter_subject: filter, ...start });
+  }
+
+  async delete(): Promise<void> {
+    const { session, stream } = this.#slice;
+    await session
+      .call(() => session.jsm.consumers.delete(stream, this.#name))
+      .catch(tolerate(ApiCode.consumerNotFound));
+  }
+
+  async progress(): Promise<QueueProgress | undefined> {
+    const { session, stream, bounds } = this.#slice;
+    const [{ base }, info] = await Promise.all([bounds(), findConsumer(session, stream, this.#name)]);
+    if (!info) return undefined;
+    const start = (info.config.opt_start_seq ?? 1) - 1;
+    const delivered = Math.max(start, info.delivered.stream_seq);
+    const floor = info.num_ack_pending === 0 ? delivered : Math.max(start, info.ack_floor.stream_seq);
+    const onEveryRoute = (sequence: number): Positions => new Array<number>(this.#routes).fill(base + sequence);
+    return { floors: onEveryRoute(floor), positions: onEveryRoute(delivered), pending: info.num_ack_pending };
+  }
+
+  async open(stop: AbortSignal): Promise<QueueReader | undefined> {
+    const { session, stream, bounds } = this.#slice;
+    const [{ base }, info] = await Promise.all([bounds(), findConsumer(session, stream, this.#name)]);
+    return info && new NatsQueueReader(this.#slice, this.#name, base, stop);
+  }
+}
+
+class NatsQueueReader implements QueueReader {
+  readonly #slice: Slice;
+  readonly #base: number;
+  readonly #puller: Puller;
+  /** All that has arrived and is not acked. */
+  readonly #held = new ChurnSet<Received>();
+  #cancelKeepAlive: () => void;
+
+  constructor(slice: Slice, name: string, base: number, stop: AbortSignal) {
+    this.#slice = slice;
+    this.#base = base;
+    this.#puller = new Puller(slice.session, slice.stream, name, stop, (message) => this.#held.add(message));
+    this.#cancelKeepAlive = afterUnref(KEEP_ALIVE_INTERVAL, this.#keepAlive);
+  }
+
+  async read(room: FetchLimit): Promise<Entry[]> {
+    return (await this.#puller.pull(room)).map((message) => this.#entryOf(message));
+  }
+
+  ack(entry: Entry): void {
+    const { message, position, stamp } = entry as NatsEntry;
+    this.#held.delete(message);
+    // After the stream was replaced, an old ack would settle whichever message now has its sequence.
+    if (position - stamp.sequence === this.#base) this.#slice.session.tell(message.reply as string);
+  }
+
+  redeliveries(entry: Entry): number {
+    return (entry as NatsEntry).stamp.deliveries - 1;
+  }
+
+  async close(unheard?: (entry: Entry) => boolean): Promise<void> {
+    const { session } = this.#slice;
+    this.#cancelKeepAlive();
+    await this.#puller.close(true);
+    for (const message of this.#held) {
+      const entry = this.#entryOf(message);
+      if (unheard?.(entry)) this.ack(entry);
+      else session.tell(message.reply as string, NOT_TAKEN);
+    }
+    await session.call(() => session.nc.flush());
+  }
+
+  #entryOf(message: Received): NatsEntry {
+    return this.#slice.entry(message, stampOf(message.reply as string), this.#base);
+  }
+
+  readonly #keepAlive = (): void => {
+    for (const { reply } of this.#held) this.#slice.session.tell(reply as string, IN_PROGRESS);
+    this.#cancelKeepAlive = afterUnref(KEEP_ALIVE_INTERVAL, this.#keepAlive);
+  };
+}

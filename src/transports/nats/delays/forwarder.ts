@@ -1,0 +1,266 @@
+import type { Msg } from "@nats-io/transport-node";
+import { LanebusError } from "../../../errors.ts";
+import { readOrUnreadable } from "../../../event/envelope.ts";
+import { taskGroup } from "../../../kit/assignment.ts";
+import { FaultSet } from "../../../kit/faults.ts";
+import { Reopening } from "../../../kit/reopening.ts";
+import type { Assignment, FetchLimit } from "../../../port/transport.ts";
+import { Condition, ignore, onAbort } from "../../../support/async.ts";
+import { DueQueue } from "../../../support/due-queue.ts";
+import { afterUnref, sleep } from "../../../support/time.ts";
+import { type Received, type Stamp, stampOf } from "../consume/entry.ts";
+import type { Puller } from "../consume/puller.ts";
+import { headersOf, type Message, type Writer } from "../publish/writer.ts";
+import { Header } from "../storage/names.ts";
+import { DelayConsumer, type DelaySetup, type Expected } from "./consumer.ts";
+import { dueOf, steadyNow } from "./due-times.ts";
+
+/** An event waits its last stretch in memory, where events due close together can be put in order. */
+const LAST_STRETCH = 1000;
+const MAX_HELD: FetchLimit = { events: 4096, bytes: 16 * 1024 * 1024 };
+const MAX_PULL = 512;
+const MAX_WRITE = 512;
+/** About 30 MB of them. */
+const MAX_EXPECTED = 128 * 1024;
+const TIDYING_INTERVAL = 5000;
+const OUTAGE_PAUSE = 100;
+const REFUSAL_PAUSE = 1000;
+const OVERSIZE_PAUSE = 30_000;
+
+interface ForwarderSetup extends DelaySetup {
+  readonly writer: Writer;
+  report(error: LanebusError): void;
+}
+
+interface Held {
+  readonly message: Received;
+  readonly reply: string;
+  readonly stamp: Stamp;
+  /** The same at each delivery, so that a forward whose ack was lost is not stored twice. */
+  readonly id: string;
+  readonly key: string | undefined;
+  readonly due: number;
+}
+
+/** The server can refuse one message and take the next, so a round has one of each key. */
+function inRounds(batch: readonly Held[]): Held[][] {
+  const rounds: Held[][] = [];
+  const counts = new Map<string | undefined, number>();
+  for (const held of batch) {
+    const round = counts.get(held.key) ?? 0;
+    if (held.key !== undefined) counts.set(held.key, round + 1);
+    rounds[round] ??= [];
+    rounds[round].push(held);
+  }
+  return rounds;
+}
+
+/** Moves delayed events to the event stream as they fall due. */
+export class Forwarder {
+  readonly #setup: ForwarderSetup;
+  readonly #consumer: DelayConsumer;
+  readonly #faults: FaultSet;
+  readonly #held = new DueQueue<Held>();
+  /** The events that were left to the server's timers, by sequence. */
+  readonly #expected = new Map<number, Omit<Expected, "size">>();
+  readonly #expectedByDue = new DueQueue<number>();
+  /** Of all that are held, the refused included. The server delivers them again every few seconds. */
+  readonly #heldIds = new Set<string>();
+  readonly #refused: Held[] = [];
+  readonly #refusedKeys = new Set<string>();
+  readonly #changed = new Condition();
+  /** While it is not, the server may have given out earlier events that this has not seen. */
+  #isPulling = false;
+  #largestExpected = 0;
+  #retryAt = Infinity;
+  #heldBytes = 0;
+
+  constructor(setup: ForwarderSetup) {
+    this.#setup = setup;
+    this.#consumer = new DelayConsumer(setup);
+    // Publishers and the heartbeat report these.
+    this.#faults = new FaultSet((error) => {
+      if (error.code !== "UNAVAILABLE" && error.code !== "BROKER_FULL") setup.report(error);
+    });
+  }
+
+  async run(assignment: Assignment): Promise<void> {
+    await taskGroup(assignment, ({ draining }) => {
+      onAbort(draining, this.#changed.notify);
+      return [this.#collect(draining), this.#release(draining), this.#tidyOften(draining)];
+    });
+    for (const { reply } of [...this.#refused, ...this.#held.items()]) this.#consumer.putOff(reply, 0);
+  }
+
+  #now(): number {
+    return steadyNow(this.#setup.clock);
+  }
+
+  async #collect(stop: AbortSignal): Promise<void> {
+    const open = async (): Promise<Pick<Puller, "pull"> & { close(): Promise<void> }> => {
+      const puller = await this.#consumer.open(stop, this.#expect, this.#receive);
+      this.#isPulling = true;
+      this.#changed.notify();
+      const close = (): Promise<void> => {
+        this.#isPulling = false;
+        return puller.close(true);
+      };
+      return { pull: (room) => puller.pull(room), close };
+    };
+    const pullers = new Reopening(open, stop, this.#faults);
+    while (!stop.aborted) {
+      const room = {
+        events: Math.min(MAX_PULL, MAX_HELD.events - this.#heldIds.size),
+        bytes: MAX_HELD.bytes - this.#heldBytes,
+      };
+      if (room.events > 0 && room.bytes > 0) await pullers.use((puller) => puller.pull(room));
+      else await this.#changed.wait();
+    }
+    await pullers.close();
+  }
+
+  async #tidyOften(stop: AbortSignal): Promise<void> {
+    const pause = (): Promise<void> => sleep(TIDYING_INTERVAL, stop, afterUnref);
+    for (await pause(); !stop.aborted; await pause()) await this.#consumer.removeAcked(stop).catch(ignore);
+  }
+
+  readonly #receive = (message: Msg): void => {
+    const reply = message.reply as string;
+    const stamp = stampOf(reply);
+    const known = this.#expected.get(stamp.sequence);
+    // Once the server's clock has gone back, a stamp no longer tells how long its event has waited.
+    const isKnown = known !== undefined && stampOf(known.reply).time === stamp.time;
+    const due = isKnown ? known.due : dueOf(this.#setup.clock, stamp.time, message.headers);
+    const wait = due - this.#now();
+    if (wait <= LAST_STRETCH) {
+      this.#expected.delete(stamp.sequence);
+      this.#hold(message, reply, due);
+    } else {
+      this.#consumer.putOff(reply, wait - LAST_STRETCH / 2);
+      this.#expect({ reply, due, size: message.data.length });
+    }
+  };
+
+  readonly #expect = ({ reply, due, size }: Expected): void => {
+    const { sequence } = stampOf(reply);
+    if (this.#expected.size >= MAX_EXPECTED || this.#expected.has(sequence)) return;
+    this.#expected.set(sequence, { reply, due });
+    this.#expectedByDue.add(due, sequence);
+    this.#largestExpected = Math.max(this.#largestExpected, size);
+    this.#changed.notify();
+  };
+
+  #hold(message: Received, reply: string, due: number): void {
+    const stamp = stampOf(reply);
+    const id = `${stamp.sequence}@${stamp.time}`;
+    if (this.#heldIds.has(id)) return;
+    this.#held.add(due, { message, reply, stamp, id, due, key: readOrUnreadable("", "", message.data).key });
+    this.#heldIds.add(id);
+    this.#heldBytes += message.data.length;
+    this.#changed.notify();
+  }
+
+  #letGo({ id, message }: Held): void {
+    this.#heldIds.delete(id);
+    this.#heldBytes -= message.data.length;
+    this.#changed.notify();
+  }
+
+  async #release(stop: AbortSignal): Promise<void> {
+    const expected = this.#expectedByDue;
+    while (!stop.aborted) {
+      if (this.#now() >= this.#retryAt) this.#retryRefused();
+      const nextDue = Math.min(this.#held.nextDue, expected.nextDue);
+      const wait = this.#isPulling ? Math.min(nextDue, this.#retryAt) - this.#now() : Infinity;
+      if (wait > 0) await this.#changed.waitAtMost(wait, afterUnref);
+      else if (this.#held.nextDue < expected.nextDue) await this.#forwardDue();
+      else await this.#fetchLate(stop);
+    }
+  }
+
+  /** A busy server's timers are late, and not all alike, so a later event of a key could come back first. */
+  async #fetchLate(stop: AbortSignal): Promise<void> {
+    const expected = this.#expectedByDue;
+    const { nextDue } = expected;
+    const late = expected.takeDue(this.#now(), Math.min(MAX_PULL, MAX_HELD.bytes / this.#largestExpected));
+    const fetch = async (sequence: number): Promise<void> => {
+      const known = this.#expected.get(sequence);
+      const message = known && (await this.#lookUp(stampOf(known.reply)));
+      if (this.#expected.delete(sequence) && message) this.#hold(message, known.reply, known.due);
+    };
+    const results = await Promise.allSettled(late.map(fetch));
+    const failed = late.filter((_, index) => results[index]?.status === "rejected");
+    for (const sequence of failed) expected.add(nextDue, sequence);
+    if (failed.length > 0) await sleep(OUTAGE_PAUSE, stop);
+  }
+
+  async #lookUp({ sequence, time }: Stamp): Promise<Received | undefined> {
+    const stored = await this.#setup.streams.get("delayed", { seq: sequence });
+    // A stream that was made anew has other messages under the same numbers.
+    if (!stored || Math.abs(stored.time.getTime() - time) >= 2) return undefined;
+    return { subject: stored.subject, data: stored.data, headers: stored.header };
+  }
+
+  async #forwardDue(): Promise<void> {
+    const { writer } = this.#setup;
+    const batch = this.#held.takeDue(Math.min(this.#now(), this.#expectedByDue.nextDue), MAX_WRITE);
+    for (const round of inRounds(await this.#withoutDeleted(batch))) {
+      const isBlocked = ({ key }: Held): boolean => key !== undefined && this.#refusedKeys.has(key);
+      this.#refused.push(...round.filter(isBlocked));
+      const sent = round.filter((held) => !isBlocked(held));
+      const receipts = await writer.write(sent.map((held) => this.#copyOf(held)));
+      for (const [index, held] of sent.entries()) {
+        const receipt = receipts[index];
+        if (receipt instanceof LanebusError) this.#refuse(held, receipt);
+        else {
+          this.#consumer.ack(held.reply);
+          this.#letGo(held);
+        }
+      }
+    }
+    if (this.#refused.length === 0) this.#faults.clear(this);
+  }
+
+  /** It stays here, and its key's later events behind it, since those could pass it on the server. */
+  #refuse(held: Held, error: LanebusError): void {
+    this.#faults.set(this, error);
+    if (error.code === "EVENT_TOO_LARGE") {
+      this.#consumer.putOff(held.reply, OVERSIZE_PAUSE);
+      this.#letGo(held);
+      return;
+    }
+    const pause = error.code === "UNAVAILABLE" ? OUTAGE_PAUSE : REFUSAL_PAUSE;
+    this.#retryAt = Math.min(this.#retryAt, this.#now() + pause);
+    this.#refused.push(held);
+    if (held.key !== undefined) this.#refusedKeys.add(held.key);
+  }
+
+  #retryRefused(): void {
+    for (const held of this.#refused.splice(0)) this.#held.add(held.due, held);
+    this.#refusedKeys.clear();
+    this.#retryAt = Infinity;
+  }
+
+  /** Deleting a group deletes what was sent to it. One that is left out by mistake is not acked, and so comes again. */
+  async #withoutDeleted(batch: readonly Held[]): Promise<Held[]> {
+    const isKept = ({ message, stamp }: Held): Promise<unknown> | boolean =>
+      this.#setup.names.addressOf(message.subject).to === undefined || this.#lookUp(stamp).catch(() => true);
+    const kept = await Promise.all(batch.map(isKept));
+    for (const [index, held] of batch.entries()) if (!kept[index]) this.#letGo(held);
+    return batch.filter((_, index) => kept[index]);
+  }
+
+  #copyOf({ message, id, due }: Held): Message {
+    const { names, clock } = this.#setup;
+    const { route, to, type } = names.addressOf(message.subject);
+    return {
+      subject: names.event("events", route, to, type),
+      body: message.data,
+      headers: headersOf({
+        [Header.messageId]: id,
+        [Header.due]: Math.ceil(due + clock.stepped),
+        [Header.note]: message.headers?.get(Header.note) || undefined,
+      }),
+    };
+  }
+}

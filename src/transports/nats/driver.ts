@@ -1,0 +1,191 @@
+import { LanebusError } from "../../errors.ts";
+import { taskGroup } from "../../kit/assignment.ts";
+import type { DeadLetterTable } from "../../kit/dead-letters.ts";
+import {
+  type Census,
+  type Log,
+  type Positions,
+  type Queue,
+  routeOf,
+  SHARED_ROUTE,
+  type Source,
+  type Track,
+  type TrimPolicy,
+} from "../../port/driver.ts";
+import {
+  type Assignment,
+  type Batching,
+  MAX_NOTE_SIZE,
+  type OpenSettings,
+  type Outgoing,
+} from "../../port/transport.ts";
+import { ignore, singleFlight } from "../../support/async.ts";
+import { translate } from "./client/errors.ts";
+import { Session } from "./client/session.ts";
+import { NatsEntry, reviveMessage } from "./consume/entry.ts";
+import { joiningQueue, joiningTrack } from "./consume/joining.ts";
+import { NatsTrack } from "./consume/partition.ts";
+import { NatsQueue } from "./consume/queue.ts";
+import { NatsSource } from "./consume/source.ts";
+import { NatsDeadLetters } from "./dead-letters.ts";
+import { dropDelayed } from "./delays/due-times.ts";
+import { Forwarder } from "./delays/forwarder.ts";
+import type { ResolvedOptions } from "./options.ts";
+import { Parts } from "./publish/parts.ts";
+import { headersOf, type Message, Writer } from "./publish/writer.ts";
+import { takeCensus } from "./state/counts.ts";
+import type { Slice } from "./state/slice.ts";
+import { NatsStateStore } from "./state/state-store.ts";
+import { Header, Names } from "./storage/names.ts";
+import { Reserve } from "./storage/reserve.ts";
+import { type Bounds, boundsOf, Streams } from "./storage/streams.ts";
+import { trimEvents } from "./storage/trim.ts";
+
+const DEFAULT_MAX_PAYLOAD = 1024 * 1024;
+const CLOCK_CHECK_INTERVAL = 60_000;
+
+export class NatsLog implements Log {
+  readonly stateStore: NatsStateStore;
+  readonly maxEventSize: number;
+  /** Small batches let the server store one while the next is being built. */
+  readonly batching: Batching = { size: 64, parallel: 32, atomic: false };
+  readonly revive: typeof reviveMessage = reviveMessage;
+  readonly #session: Session;
+  readonly #names: Names;
+  readonly #streams: Streams;
+  readonly #writer: Writer;
+  readonly #settings: OpenSettings;
+  readonly #parts: Parts;
+  readonly #reserve: Reserve;
+  readonly #closed = new AbortController();
+
+  private constructor(session: Session, options: ResolvedOptions, settings: OpenSettings) {
+    this.#session = session;
+    this.#settings = settings;
+    this.#names = new Names(settings.namespace);
+    this.#streams = new Streams(session, this.#names, options, settings, () => this.#brokerTime());
+    this.#writer = new Writer(session, this.#streams.heal);
+    const maxPayload = session.nc.info?.max_payload ?? DEFAULT_MAX_PAYLOAD;
+    this.#reserve = new Reserve(this.#names, this.#streams, this.#writer, maxPayload);
+    this.stateStore = new NatsStateStore(session, this.#names, this.#streams, this.#writer, this.#reserve);
+    this.#parts = new Parts(this.#names, this.#streams, this.#writer, maxPayload);
+    // On a server with a low limit, a long note splits a dead letter instead.
+    this.maxEventSize = maxPayload - Math.min(MAX_NOTE_SIZE, Math.ceil(maxPayload / 8));
+  }
+
+  static async open(options: ResolvedOptions, settings: OpenSettings): Promise<NatsLog> {
+    const session = await Session.open(options, settings);
+    let log: NatsLog | undefined;
+    try {
+      session.checkVersion();
+      log = new NatsLog(session, options, settings);
+      await log.#prepare();
+      return log;
+    } catch (error) {
+      await (log ?? session).close().catch(ignore);
+      throw translate(error);
+    }
+  }
+
+  problem(): string | undefined {
+    return (this.#session.outage ?? this.#session.refusal)?.message;
+  }
+
+  async append(batch: readonly Outgoing[]): Promise<(LanebusError | undefined)[]> {
+    const messages = batch.map((event) => this.#messageOf(event));
+    for (const [index, { body, note, delay, token }] of batch.entries()) {
+      if (note === undefined || delay !== undefined || this.#parts.fit({ body, note })) continue;
+      Object.assign(messages[index] as Message, await this.#parts.split({ body, note }, token));
+    }
+    const receipts = await this.#writer.write(messages);
+    this.#reserve.appended(batch);
+    return receipts.map((receipt) => (receipt instanceof LanebusError ? receipt : undefined));
+  }
+
+  async heads(routes: number): Promise<Positions> {
+    const { base, last } = boundsOf(await this.#streams.info("events"));
+    return new Array<number>(routes).fill(base + last);
+  }
+
+  track(route: number): Track {
+    // No group's name holds an "@".
+    const markSubject = (number: number): string => this.#names.event("events", route, "@mark", String(number));
+    return joiningTrack(new NatsTrack(this.#slice(this.#names.routeFilter(route)), markSubject), this.#parts);
+  }
+
+  queue(group: string, routes: number): Queue {
+    // A filter equal to the stream's subject counts as none, and a purge makes such a consumer forget what is unacked.
+    const filter = routes === 1 ? this.#names.routeFilter(SHARED_ROUTE) : this.#names.subject("events", "*.>");
+    return joiningQueue(new NatsQueue(this.#slice(filter), this.#names.consumer(group), routes), this.#parts, group);
+  }
+
+  source(group: string, subject: string, ordered: boolean): Promise<Source> {
+    return NatsSource.find(this.#session, subject, this.#names.consumer(group), ordered);
+  }
+
+  deadLetters(group: string): DeadLetterTable {
+    return new NatsDeadLetters(this.#names, this.#streams, this.#writer, this.#parts, this.#reserve, group);
+  }
+
+  dropDelayed(group: string): Promise<void> {
+    return dropDelayed(this.#names, this.#streams, group);
+  }
+
+  census(): Promise<Census> {
+    return takeCensus(this.#session, this.#names, this.#streams);
+  }
+
+  trim(policy: TrimPolicy): Promise<void> {
+    return trimEvents(this.#session, this.#names, this.#streams, policy);
+  }
+
+  forwardDelayed(assignment: Assignment): Promise<void> {
+    const parts = { session: this.#session, names: this.#names, streams: this.#streams, writer: this.#writer };
+    const forwarder = new Forwarder({ ...parts, clock: this.stateStore.clock, report: this.#settings.report });
+    return taskGroup(assignment, (controller) => [
+      forwarder.run(controller),
+      this.#reserve.tendOften(controller.draining),
+    ]);
+  }
+
+  async close(): Promise<void> {
+    this.#closed.abort();
+    await this.#session.close();
+    this.#writer.close();
+  }
+
+  async #prepare(): Promise<void> {
+    await this.#session.whileElecting(async () => {
+      await this.#streams.ensure();
+      await this.stateStore.setClock();
+    });
+    void this.stateStore.clock.keep(() => this.stateStore.setClock(), CLOCK_CHECK_INTERVAL, this.#closed.signal);
+  }
+
+  async #brokerTime(): Promise<number> {
+    await this.stateStore.setClock();
+    return this.stateStore.now();
+  }
+
+  #messageOf({ type, body, partition, to, delay, due, note, token }: Outgoing): Message {
+    return {
+      subject: this.#names.event(delay === undefined ? "events" : "delayed", routeOf(partition), to, type),
+      body,
+      headers: headersOf({ [Header.messageId]: token, [Header.delay]: delay, [Header.due]: due, [Header.note]: note }),
+    };
+  }
+
+  /** Sixteen readers open at once, and can share one look at the stream. */
+  readonly #bounds = singleFlight(async (): Promise<Bounds> => boundsOf(await this.#streams.info("events")));
+
+  #slice(filter: string): Slice {
+    const names = this.#names;
+    return {
+      session: this.#session,
+      stream: names.stream("events"),
+      filter,
+      bounds: this.#bounds,
+      entry: (message, stamp, base) => new NatsEntry(message, stamp, base, names.addressOf(message.subject)),
+    };
+  }
+}

@@ -1,0 +1,84 @@
+import type { MsgHdrs } from "@nats-io/transport-node";
+import type { Body } from "../../../port/transport.ts";
+import { Header, type Names } from "../storage/names.ts";
+import type { Streams } from "../storage/streams.ts";
+import { headersOf, type Message, type Writer } from "./writer.ts";
+
+/** For the headers other than the note. */
+const HEADER_ALLOWANCE = 160;
+
+interface Noted {
+  readonly body: Body;
+  readonly note: string;
+}
+
+/** A stored message that may be the first of several parts. */
+export interface Head {
+  readonly data: Uint8Array;
+  readonly headers?: MsgHdrs | undefined;
+}
+
+export function isSplit({ headers }: Head): boolean {
+  return headers?.has(Header.noteSize) === true;
+}
+
+/**
+ * Other software's message can be as large as the server allows, which leaves no room for a note. Then the note and the
+ * body are cut into a chain of parts. All but the first are kept with the dead letters, which retention leaves alone.
+ */
+export class Parts {
+  readonly #subject: string;
+  readonly #streams: Streams;
+  readonly #writer: Writer;
+  readonly #partSize: number;
+
+  constructor(names: Names, streams: Streams, writer: Writer, maxPayload: number) {
+    this.#subject = names.subject("dead", "_.rest");
+    this.#streams = streams;
+    this.#writer = writer;
+    this.#partSize = maxPayload - HEADER_ALLOWANCE;
+  }
+
+  fit({ body, note }: Noted): boolean {
+    return Buffer.byteLength(body) + note.length <= this.#partSize;
+  }
+
+  /** Stores all but the first part, and gives that one to write. With the same `token`, nothing is stored twice. */
+  async split({ body, note }: Noted, token?: string): Promise<Omit<Message, "subject">> {
+    const size = this.#partSize;
+    const bytes = Buffer.concat([Buffer.from(note), Buffer.from(body)]);
+    let rest: number | undefined;
+    for (let start = Math.floor((bytes.length - 1) / size) * size; start > 0; start -= size) {
+      const headers = headersOf({ [Header.messageId]: token && `${token}.${start}`, [Header.rest]: rest });
+      const part = { subject: this.#subject, body: bytes.subarray(start, start + size), headers };
+      rest = (await this.#writer.writeOne(part)).seq;
+    }
+    const headers = headersOf({ [Header.messageId]: token, [Header.noteSize]: note.length, [Header.rest]: rest });
+    return { body: bytes.subarray(0, size), headers };
+  }
+
+  /** Undefined if the other parts have been removed, which means that the message was settled. */
+  async join(head: Head): Promise<Noted | undefined> {
+    const { parts, complete } = await this.#follow(head);
+    if (!complete) return undefined;
+    const bytes = Buffer.concat([head.data, ...parts.values()]);
+    const noteSize = Number(head.headers?.get(Header.noteSize));
+    return { note: bytes.toString("latin1", 0, noteSize), body: bytes.subarray(noteSize) };
+  }
+
+  async removeRest(head: Head): Promise<void> {
+    const { parts } = await this.#follow(head);
+    for (const sequence of [...parts.keys()].reverse()) await this.#streams.delete("dead", sequence);
+  }
+
+  async #follow(head: Head): Promise<{ parts: Map<number, Uint8Array>; complete: boolean }> {
+    const parts = new Map<number, Uint8Array>();
+    for (let seq = Number(head.headers?.get(Header.rest)); seq > 0; ) {
+      const part = Number.isSafeInteger(seq) && !parts.has(seq) && (await this.#streams.get("dead", { seq }));
+      if (!part || part.subject !== this.#subject) return { parts, complete: false };
+      parts.set(seq, part.data);
+      seq = Number(part.header.get(Header.rest));
+    }
+    return { parts, complete: true };
+  }
+}

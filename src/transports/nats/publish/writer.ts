@@ -1,0 +1,157 @@
+import { JetStreamApiError, type PubAck } from "@nats-io/jetstream";
+import { type Msg, type MsgHdrs, MsgHdrsImpl, type Subscription } from "@nats-io/transport-node";
+import { LanebusError } from "../../../errors.ts";
+import { unavailable } from "../../../port/errors.ts";
+import type { Body } from "../../../port/transport.ts";
+import { ChurnMap } from "../../../support/churn.ts";
+import { afterUnref, type Cancel } from "../../../support/time.ts";
+import { noJetStream, translate } from "../client/errors.ts";
+import { REQUEST_TIMEOUT, type Session } from "../client/session.ts";
+
+export interface Message {
+  readonly subject: string;
+  readonly body: Body;
+  readonly headers: MsgHdrs | undefined;
+}
+
+/** The client's own encoding allocates memory for each message, where a Buffer comes from a pool. */
+class PooledHeaders extends MsgHdrsImpl {
+  override encode(): Uint8Array {
+    return Buffer.from(this.toString());
+  }
+}
+
+export function headersOf(values: Record<string, string | number | undefined>): MsgHdrs {
+  const result = new PooledHeaders();
+  for (const name in values) if (values[name] !== undefined) result.append(name, String(values[name]));
+  return result;
+}
+
+/** The stream's answer, left unparsed since few callers want its sequence. */
+export type Receipt = Msg | LanebusError;
+
+interface Batch {
+  readonly messages: readonly Message[];
+  readonly receipts: Receipt[];
+  readonly sentAt: number;
+  missing: number;
+  resolve(receipts: Receipt[]): void;
+}
+
+/** Reply subjects end in `batch * SLOTS + index`. */
+const SLOTS = 4096;
+const LETTER_S = "s".charCodeAt(0);
+
+/** Publishes to streams over one reply subscription, which is several times faster than a request for each. */
+export class Writer {
+  readonly #session: Session;
+  readonly #onNoStream: () => void;
+  readonly #replyPrefix: string;
+  readonly #replies: Subscription;
+  readonly #batches = new ChurnMap<number, Batch>();
+  #nextBatch = 0;
+  #cancelExpiry: Cancel | undefined;
+
+  constructor(session: Session, onNoStream: () => void) {
+    this.#session = session;
+    this.#onNoStream = onNoStream;
+    this.#replyPrefix = `${session.inbox()}.`;
+    this.#replies = session.nc.subscribe(`${this.#replyPrefix}*`, {
+      callback: (error, reply) => (error ? this.#failAll(translate(error)) : this.#answered(reply)),
+    });
+    session.faultListeners.add(this.#failAll);
+  }
+
+  /** Up to 4,096 messages. Never rejects. */
+  write(messages: readonly Message[]): Promise<Receipt[]> {
+    const { nc, outage } = this.#session;
+    if (outage || messages.length === 0) return Promise.resolve(messages.map(() => outage as LanebusError));
+    return new Promise((resolve) => {
+      const id = this.#nextBatch++;
+      const receipts = new Array<Receipt>(messages.length);
+      this.#batches.set(id, { messages, receipts, sentAt: performance.now(), missing: messages.length, resolve });
+      this.#cancelExpiry ??= afterUnref(REQUEST_TIMEOUT, this.#expire);
+      messages.forEach(({ subject, body, headers }, index) => {
+        try {
+          const bytes = typeof body === "string" ? Buffer.from(body) : body;
+          nc.publish(subject, bytes, { reply: this.#replyPrefix + (id * SLOTS + index), headers });
+        } catch (cause) {
+          this.#record(id, index, nc.isClosed() || nc.isDraining() ? translate(cause) : tooLarge(cause));
+        }
+      });
+    });
+  }
+
+  async writeOne(message: Message): Promise<PubAck> {
+    const [receipt] = await this.write([message]);
+    if (receipt instanceof LanebusError) throw receipt;
+    return (receipt as Msg).json<PubAck>();
+  }
+
+  close(): void {
+    this.#cancelExpiry?.();
+    this.#replies.unsubscribe();
+  }
+
+  #answered(reply: Msg): void {
+    const slot = Number(reply.subject.slice(this.#replyPrefix.length));
+    // A stored message is answered with {"stream":…, and a refused one with {"error":….
+    this.#record(Math.floor(slot / SLOTS), slot % SLOTS, reply.data[2] === LETTER_S ? reply : this.#judge(reply));
+  }
+
+  #judge(reply: Msg): Receipt {
+    if (reply.data.length === 0) {
+      this.#onNoStream();
+      return noJetStream("No NATS stream took the message");
+    }
+    try {
+      const { error, seq } = reply.json<{ error?: ConstructorParameters<typeof JetStreamApiError>[0]; seq?: number }>();
+      if (error) return translate(new JetStreamApiError(error));
+      if (seq) return reply;
+    } catch {
+      // Some other subscriber has answered in the stream's place.
+    }
+    return unavailable("The message was answered by something that is not a NATS stream");
+  }
+
+  #record(id: number, index: number, receipt: Receipt): void {
+    const batch = this.#batches.get(id);
+    if (!batch || batch.receipts[index]) return;
+    batch.receipts[index] = receipt;
+    if (--batch.missing > 0) return;
+    this.#batches.delete(id);
+    batch.resolve(batch.receipts);
+  }
+
+  #fail(id: number, { messages }: Batch, error: LanebusError, only?: string): void {
+    messages.forEach(({ subject }, index) => {
+      if (only === undefined || only === subject) this.#record(id, index, error);
+    });
+  }
+
+  readonly #failAll = (error: LanebusError, subject?: string): void => {
+    for (const [id, batch] of this.#batches) this.#fail(id, batch, error, subject);
+  };
+
+  readonly #expire = (): void => {
+    this.#cancelExpiry = undefined;
+    // After a freeze, timers run before the answers that are waiting in the socket.
+    setImmediate(() => {
+      for (const [id, batch] of this.#batches) {
+        const left = batch.sentAt + REQUEST_TIMEOUT - performance.now();
+        if (left <= 0) this.#fail(id, batch, unavailable(`NATS confirmed nothing in ${REQUEST_TIMEOUT} ms`));
+        else this.#cancelExpiry ??= afterUnref(left, this.#expire);
+      }
+    });
+  };
+}
+
+function tooLarge(cause: unknown): LanebusError {
+  return new LanebusError(
+    "EVENT_TOO_LARGE",
+    "The message and its headers exceed max_payload. Raise that on the server.",
+    {
+      cause,
+    },
+  );
+}

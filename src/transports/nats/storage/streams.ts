@@ -1,0 +1,200 @@
+import {
+  DiscardPolicy,
+  RetentionPolicy,
+  StorageType,
+  type StoredMsg,
+  type StreamConfig,
+  type StreamInfo,
+} from "@nats-io/jetstream";
+import { nanos } from "@nats-io/transport-node";
+import { LanebusError } from "../../../errors.ts";
+import { notLowered, unavailable, unknownNamespace } from "../../../port/errors.ts";
+import type { OpenSettings } from "../../../port/transport.ts";
+import { singleFlight } from "../../../support/async.ts";
+import { ApiCode, hasApiCode, tolerate } from "../client/errors.ts";
+import type { Session } from "../client/session.ts";
+import type { ResolvedOptions } from "../options.ts";
+import type { Names, StreamKind } from "./names.ts";
+import { type Sequenced, sweep } from "./sweep.ts";
+
+const CLUSTER_REPLICAS = 3;
+/** Covers the resends of a publish that waits out an outage. */
+export const DUPLICATE_WINDOW = 60_000;
+
+const CONFIGS: Record<StreamKind, Partial<StreamConfig> & { subjects: [string] }> = {
+  state: { subjects: [">"], max_msgs_per_subject: 1 },
+  events: { subjects: ["*.*.>"], discard: DiscardPolicy.New },
+  delayed: { subjects: ["*.*.>"], discard: DiscardPolicy.New, retention: RetentionPolicy.Workqueue },
+  dead: { subjects: [">"], discard: DiscardPolicy.New },
+};
+
+/** How a stream's sequences map to positions. */
+export interface Bounds {
+  /** A position is this plus a sequence. */
+  readonly base: number;
+  readonly first: number;
+  readonly last: number;
+}
+
+/**
+ * A stream that is deleted and created again starts at sequence 1, below every checkpoint. So the event stream records
+ * the broker's time of its creation in microseconds, and its positions count from there.
+ */
+export function baseOf({ config }: { config: { description?: string } }): number {
+  return Number(/positions from (\d+)/.exec(config.description ?? "")?.[1] ?? 0);
+}
+
+export function describeBase(base: number): string {
+  return `lanebus positions from ${base}`;
+}
+
+export function boundsOf(info: StreamInfo): Bounds {
+  return { base: baseOf(info), first: info.state.first_seq, last: info.state.last_seq };
+}
+
+type Lookup = { seq: number } | { last_by_subj: string } | { seq: number; next_by_subj: string };
+
+export function getMessage(session: Session, stream: string, lookup: Lookup): Promise<StoredMsg | undefined> {
+  return session.call(async () => (await session.jsm.streams.getMessage(stream, lookup)) ?? undefined);
+}
+
+/** The four streams of a namespace. */
+export class Streams {
+  readonly #session: Session;
+  readonly #names: Names;
+  readonly #options: ResolvedOptions;
+  readonly #settings: OpenSettings;
+  /** Needs the state stream. */
+  readonly #brokerTime: () => Promise<number>;
+  /** A stream that is lost comes back as this bus found it, and not with a smaller wish of its own. */
+  readonly #adopted: Partial<Record<StreamKind, { replicas: number; maxBytes: number }>> = {};
+  #opened = false;
+  #healedAt = 0;
+
+  constructor(
+    session: Session,
+    names: Names,
+    options: ResolvedOptions,
+    settings: OpenSettings,
+    brokerTime: () => Promise<number>,
+  ) {
+    this.#session = session;
+    this.#names = names;
+    this.#options = options;
+    this.#settings = settings;
+    this.#brokerTime = brokerTime;
+  }
+
+  /**
+   * Before 2.10.25, a server's index can lose a subject's one remaining message in a storage block, if its neighbours
+   * were deleted out of order. The subject's count stays right, and a read with the filter ">" still finds it.
+   */
+  get filtersCanMiss(): boolean {
+    return /^2\.(9\.|10\.(1?\d|2[0-4])\b)/.test(this.#session.nc.info?.version ?? "");
+  }
+
+  /** Creates those that are missing. */
+  readonly ensure: () => Promise<void> = singleFlight(async () => {
+    const ensure = (kind: StreamKind): Promise<void> => this.#session.call(() => this.#ensure(kind));
+    await ensure("state");
+    // All are awaited, so that a second try never runs beside the first.
+    const results = await Promise.allSettled([ensure("events"), ensure("delayed"), ensure("dead")]);
+    for (const result of results) if (result.status === "rejected") throw result.reason;
+    this.#opened = true;
+  });
+
+  /** For a failure that a missing stream would explain. */
+  readonly heal = (): void => {
+    if (performance.now() - this.#healedAt < 500) return;
+    this.#healedAt = performance.now();
+    this.ensure().catch(() => {});
+  };
+
+  /** Passes a failure on, and heals first if a stream is missing. */
+  readonly rethrow = (error: unknown): never => {
+    if (hasApiCode(error, ApiCode.streamNotFound)) this.heal();
+    throw error;
+  };
+
+  info(kind: StreamKind, subjects?: string): Promise<StreamInfo> {
+    const { jsm } = this.#session;
+    const options = subjects === undefined ? undefined : { subjects_filter: subjects };
+    return this.#session.call(() => jsm.streams.info(this.#names.stream(kind), options)).catch(this.rethrow);
+  }
+
+  update(kind: StreamKind, config: Partial<StreamConfig>): Promise<StreamInfo> {
+    return this.#session.call(() => this.#session.jsm.streams.update(this.#names.stream(kind), config));
+  }
+
+  get(kind: StreamKind, lookup: Lookup): Promise<StoredMsg | undefined> {
+    return getMessage(this.#session, this.#names.stream(kind), lookup).catch(this.rethrow);
+  }
+
+  sweep(kind: StreamKind, subject: string, after: number): AsyncGenerator<Sequenced> {
+    return sweep(this.#session, this.#names.stream(kind), subject, after);
+  }
+
+  async delete(kind: StreamKind, sequence: number): Promise<boolean> {
+    const remove = (): Promise<boolean> =>
+      this.#session.jsm.streams.deleteMessage(this.#names.stream(kind), sequence, false);
+    const gone = tolerate(ApiCode.sequenceNotFound, ApiCode.deleteFailed, ApiCode.noMessage);
+    return (await this.#session.call(remove).catch(gone)) ?? false;
+  }
+
+  async #ensure(kind: StreamKind, mayCreate = true): Promise<void> {
+    const { streams } = this.#session.jsm;
+    const name = this.#names.stream(kind);
+    const info = await streams.info(name).catch(tolerate(...(mayCreate ? [ApiCode.streamNotFound] : [])));
+    if (!info && this.#settings.mustExist) throw unknownNamespace(this.#settings.namespace);
+    if (!info) return this.#create(kind);
+    if (this.#opened) return;
+    if (info.cluster && !info.cluster.leader) throw unavailable(`Stream ${name} has no leader`);
+    const { num_replicas, max_bytes } = info.config;
+    const raised = (option: "replicas" | "maxBytes", kept: number): number => {
+      const wish = this.#options[option] ?? kept;
+      const limit = kept < 0 ? Infinity : kept;
+      if (wish === kept || wish > limit) return wish;
+      const remedy = "use nats stream edit";
+      if (kind === "events") this.#settings.report(notLowered(`Stream ${name}`, option, limit, wish, remedy));
+      return kept;
+    };
+    const wanted = {
+      num_replicas: raised("replicas", num_replicas),
+      max_bytes: kind === "events" ? raised("maxBytes", max_bytes) : max_bytes,
+    };
+    if (wanted.num_replicas !== num_replicas || wanted.max_bytes !== max_bytes) await streams.update(name, wanted);
+    this.#adopted[kind] = { replicas: wanted.num_replicas, maxBytes: wanted.max_bytes };
+  }
+
+  async #create(kind: StreamKind): Promise<void> {
+    const { replicas, maxBytes } = this.#adopted[kind] ?? this.#options;
+    const name = this.#names.stream(kind);
+    const config = {
+      ...CONFIGS[kind],
+      name,
+      subjects: [this.#names.subject(kind, CONFIGS[kind].subjects[0])],
+      storage: StorageType.File,
+      duplicate_window: nanos(DUPLICATE_WINDOW),
+      ...(kind === "events" && {
+        description: describeBase(Math.round(await this.#brokerTime()) * 1000),
+        max_bytes: maxBytes ?? -1,
+      }),
+    };
+    const { streams } = this.#session.jsm;
+    const add = (num_replicas: number): Promise<unknown> =>
+      streams.add({ ...config, num_replicas }).catch(async (error: unknown) => {
+        // The loser of a race is told that the name is in use, or that its subjects overlap the winner's.
+        if (hasApiCode(error, ApiCode.streamNameInUse)) return;
+        if (!hasApiCode(error, ApiCode.subjectsOverlap)) throw error;
+        if (!(await streams.info(name).catch(tolerate(ApiCode.streamNotFound)))) throw error;
+      });
+    await add(replicas ?? CLUSTER_REPLICAS).catch((error: unknown) => {
+      if (replicas !== undefined || !hasApiCode(error, ApiCode.notClustered)) throw error;
+      return add(1);
+    });
+    // Another instance may have won with a stream that is not ready yet, or that has other settings.
+    if (!this.#opened) return this.#ensure(kind, false);
+    const message = `Stream ${name} was gone from the broker, with what it held, and has been created again. Find out what deleted it.`;
+    this.#settings.report(new LanebusError("RESOURCE_LOST", message));
+  }
+}

@@ -1,0 +1,29 @@
+import { DeliverPolicy } from "@nats-io/jetstream";
+import type { TrimPolicy } from "../../../port/driver.ts";
+import type { Session } from "../client/session.ts";
+import { probe } from "../state/slice.ts";
+import type { Names } from "./names.ts";
+import { boundsOf, type Streams } from "./streams.ts";
+
+/** All routes share one stream, so it is cut below the first message that any group, or the retention, still needs. */
+export async function trimEvents(session: Session, names: Names, streams: Streams, policy: TrimPolicy): Promise<void> {
+  const stream = names.stream("events");
+  const info = await streams.info("events");
+  const { base, first, last } = boundsOf(info);
+  if (info.state.messages === 0 || Date.parse(info.state.first_ts) > policy.olderThan) return;
+
+  const needed = await Promise.all(
+    policy.floors.map((floor, route) =>
+      streams.get("events", { seq: Math.max(0, floor - base) + 1, next_by_subj: names.routeFilter(route) }),
+    ),
+  );
+  const opt_start_time = new Date(policy.olderThan).toISOString();
+  const young = await probe(session, stream, { deliver_policy: DeliverPolicy.StartTime, opt_start_time });
+  const keepFrom = Math.min(
+    last + 1,
+    young.delivered.stream_seq + 1,
+    ...needed.map((message) => message?.seq ?? Infinity),
+  );
+  // A purge to sequence 0 or 1 empties the stream, and a filtered one makes other consumers skip messages.
+  if (keepFrom > Math.max(first, 1)) await session.call(() => session.jsm.streams.purge(stream, { seq: keepFrom }));
+}

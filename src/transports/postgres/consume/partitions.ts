@@ -1,0 +1,96 @@
+import type { Entry, Positions, Reader, Track } from "../../../port/driver.ts";
+import type { FetchLimit } from "../../../port/transport.ts";
+import { coalesce } from "../client/coalesce.ts";
+import type { Database } from "../client/database.ts";
+import { topics, type Watch } from "../client/watch.ts";
+import { CONTENT } from "../storage/sql/routine.ts";
+import { type DeliveryRow, fills, MAX_READ_BYTES, PostgresEntry } from "./entry.ts";
+import { TopicWaiter } from "./topic-waiter.ts";
+
+const FIRST_READERS_PER_QUERY = 4;
+const MOST_READERS_PER_QUERY = 32;
+
+interface Ask extends FetchLimit {
+  readonly route: number;
+  readonly after: number;
+}
+
+/** The routes of a namespace, read in order. Readers that are waiting share a query. */
+export class Tracks {
+  readonly #database: Database;
+  readonly #watch: Watch;
+  /** Each reader gets an event however large it is, so fewer share a query until events are known to be small. */
+  #readersPerQuery = FIRST_READERS_PER_QUERY;
+
+  constructor(database: Database, watch: Watch) {
+    this.#database = database;
+    this.#watch = watch;
+  }
+
+  async heads(routes: readonly number[]): Promise<Positions> {
+    const text = `SELECT head FROM ${this.#database.schema}.heads($1, $2) ORDER BY route`;
+    return (await this.#database.query(text, [routes])).map(([head]) => Number(head));
+  }
+
+  track(route: number): Track {
+    return {
+      open: (after, stop) => this.#open(route, after, stop),
+      fetch: (positions) => this.#fetch(route, positions),
+      head: async () => (await this.heads([route]))[0] as number,
+    };
+  }
+
+  async #open(route: number, start: number, stop: AbortSignal): Promise<Reader> {
+    let after = start;
+    // Only a reader that cannot be opened shows in health().
+    await this.#probe({ route, after, events: 0, bytes: 0 });
+    const waiter = new TopicWaiter(this.#watch, [topics.route(route)], stop);
+    return {
+      read: async (room) => {
+        while (await waiter.next()) {
+          const { entries, full } = await this.#read({ route, after, ...room });
+          if (full) waiter.wake();
+          after = entries.at(-1)?.position ?? after;
+          if (entries.length > 0) return entries;
+        }
+        return [];
+      },
+      close: async () => waiter.close(),
+    };
+  }
+
+  readonly #probe = coalesce((asks: Ask[]) => this.#readTogether(asks));
+
+  readonly #read = coalesce(
+    async (asks: Ask[]) => {
+      const answers = await this.#readTogether(asks);
+      let largest = 0;
+      for (const { entries } of answers) for (const { body } of entries) largest = Math.max(largest, body.length);
+      // Bodies travel as hex.
+      const fitting = Math.max(1, Math.floor(MAX_READ_BYTES / (2 * largest)));
+      this.#readersPerQuery = Math.min(fitting, 2 * this.#readersPerQuery, MOST_READERS_PER_QUERY);
+      return answers;
+    },
+    () => this.#readersPerQuery,
+  );
+
+  async #readTogether(wanted: Ask[]): Promise<{ entries: PostgresEntry[]; full: boolean }[]> {
+    const share = MAX_READ_BYTES / wanted.length;
+    const asks = wanted.map((ask) => ({ ...ask, bytes: Math.ceil(Math.min(ask.bytes, share)) }));
+    const columns = (["route", "after", "events", "bytes"] as const).map((column) => asks.map((ask) => ask[column]));
+    const text = `SELECT * FROM ${this.#database.schema}.read($1, $2, $3, $4, $5)`;
+    const lists = asks.map((): PostgresEntry[] => []);
+    for (const row of await this.#database.query<DeliveryRow>(text, columns)) {
+      lists[Number(row[0]) - 1]?.push(new PostgresEntry(row));
+    }
+    return lists.map((entries, index) => ({ entries, full: fills(entries, asks[index] as Ask) }));
+  }
+
+  async #fetch(route: number, positions: readonly number[]): Promise<Entry[]> {
+    // With ORDER BY, the planner may walk the whole route to save itself a sort.
+    const text = `SELECT 0, 0, route, position, ${CONTENT} FROM ${this.#database.schema}.events e
+      WHERE namespace = $1 AND route = $2 AND position = ANY ($3)`;
+    const rows = await this.#database.query<DeliveryRow>(text, [route, positions]);
+    return rows.map((row) => new PostgresEntry(row)).sort((a, b) => a.position - b.position);
+  }
+}

@@ -1,0 +1,152 @@
+import pg from "pg";
+import type { Entry, QueueReader } from "../../../port/driver.ts";
+import type { FetchLimit } from "../../../port/transport.ts";
+import { ignore, Mutex } from "../../../support/async.ts";
+import { afterUnref, type Cancel } from "../../../support/time.ts";
+import { newToken } from "../../../support/token.ts";
+import type { Database } from "../client/database.ts";
+import { topics, type Watch } from "../client/watch.ts";
+import { LEASE_TIME } from "../state/state-store.ts";
+import { type DeliveryRow, fills, MAX_READ_BYTES, PostgresEntry } from "./entry.ts";
+import { TopicWaiter } from "./topic-waiter.ts";
+
+const LEASE = `${LEASE_TIME} milliseconds`;
+const RENEWAL_INTERVAL = LEASE_TIME / 4;
+/** After a crash, about this much of the work is repeated. */
+const ACK_DELAY = 50;
+
+/** A row of `claims`. */
+interface Lot {
+  readonly id: number;
+  readonly lapses: number;
+  readonly unacked: Set<number>;
+}
+
+class ClaimedEntry extends PostgresEntry {
+  readonly lot: Lot;
+
+  constructor(row: DeliveryRow, lot: Lot) {
+    super(row);
+    this.lot = lot;
+  }
+}
+
+/** Claims events a lot at a time, renews the claims that it holds, and writes acks a lot at a time. */
+export class PostgresQueueReader implements QueueReader {
+  readonly #database: Database;
+  readonly #group: string;
+  readonly #holder = newToken();
+  readonly #routes: number[];
+  readonly #waiter: TopicWaiter;
+  readonly #unlisten: () => void;
+  readonly #held = new Set<Lot>();
+  /** Lots with acks that are not written yet. */
+  readonly #changed = new Set<Lot>();
+  readonly #writes = new Mutex();
+  #nextId = 1;
+  /** Whether another reader may have left claims. Looking costs a scan, so it waits for a sign. */
+  #retake = true;
+  #closed = false;
+  #cancelAcks: Cancel | undefined;
+  #cancelRenewal: Cancel | undefined;
+
+  constructor(database: Database, watch: Watch, group: string, routes: number, stop: AbortSignal) {
+    this.#database = database;
+    this.#group = group;
+    this.#routes = Array.from({ length: routes }, (_, route) => route);
+    this.#waiter = new TopicWaiter(watch, this.#routes.map(topics.route), stop);
+    this.#unlisten = watch.listen(topics.claims(group), () => {
+      this.#retake = true;
+      this.#waiter.wake();
+    });
+  }
+
+  async read({ events, bytes }: FetchLimit): Promise<Entry[]> {
+    const room = { events, bytes: Math.ceil(Math.min(bytes, MAX_READ_BYTES)) };
+    while (await this.#waiter.next()) {
+      const retake = this.#retake;
+      this.#retake = false;
+      const entries = await this.#claim(room, retake);
+      if (fills(entries, room)) {
+        this.#retake ||= retake;
+        this.#waiter.wake();
+      }
+      if (entries.length > 0) return entries;
+    }
+    return [];
+  }
+
+  ack(entry: Entry): void {
+    const { lot, position } = entry as ClaimedEntry;
+    // An entry from an earlier reader has gone back to the queue.
+    if (!this.#held.has(lot)) return;
+    lot.unacked.delete(position);
+    this.#changed.add(lot);
+    this.#cancelAcks ??= afterUnref(ACK_DELAY, this.#flush);
+  }
+
+  redeliveries(entry: Entry): number {
+    return (entry as ClaimedEntry).lot.lapses;
+  }
+
+  close(_unheard?: unknown, lost = false): Promise<void> {
+    this.#closed = true;
+    this.#waiter.close();
+    this.#unlisten();
+    // A lease of no length leaves the claims to lapse, which is what counts as a redelivery.
+    return this.#writes.run(() => this.#settle(lost ? "0" : null));
+  }
+
+  async #claim({ events, bytes }: FetchLimit, retake: boolean): Promise<ClaimedEntry[]> {
+    const { schema, namespace } = this.#database;
+    // The routes take turns at being first, so that a long one starves no other.
+    this.#routes.push(this.#routes.shift() as number);
+    const who = `${[namespace, this.#group, this.#holder].map(pg.escapeLiteral).join()}, ${this.#nextId}`;
+    const rows = await this.#database.changeThenSelect<DeliveryRow>(
+      `SELECT ${schema}.claim(${who}, '${LEASE}', '{${this.#routes}}', ${events}, ${bytes}, ${retake})`,
+      `SELECT * FROM ${schema}.claimed(${who})`,
+    );
+    let lot: Lot | undefined;
+    const entries = rows.map((row) => {
+      if (lot?.id !== Number(row[0])) {
+        lot = { id: Number(row[0]), lapses: Number(row[1]), unacked: new Set() };
+        this.#held.add(lot);
+        this.#nextId = lot.id + 1;
+      }
+      const entry = new ClaimedEntry(row, lot);
+      lot.unacked.add(entry.position);
+      return entry;
+    });
+    this.#renewLater();
+    return entries;
+  }
+
+  #renewLater(): void {
+    if (this.#held.size > 0 && !this.#closed) this.#cancelRenewal ??= afterUnref(RENEWAL_INTERVAL, this.#flush);
+  }
+
+  readonly #flush = (): void => {
+    void this.#writes.run(() => (this.#closed ? undefined : this.#settle(LEASE))).catch(ignore);
+  };
+
+  async #settle(lease: string | null): Promise<void> {
+    this.#cancelAcks?.();
+    this.#cancelRenewal?.();
+    this.#cancelAcks = this.#cancelRenewal = undefined;
+    const lots = [...this.#changed];
+    const unacked = lots.map((lot) => `{${[...lot.unacked]}}`);
+    const done = lots.filter((lot) => lot.unacked.size === 0);
+    this.#changed.clear();
+    try {
+      const text = `SELECT ${this.#database.schema}.settle($1, $2, $3, $4, $5, $6, $7)`;
+      const [changed, held] = [lots, [...this.#held]].map((list) => list.map(({ id }) => id));
+      await this.#database.control(text, [this.#group, this.#holder, changed, unacked, held, lease]);
+      for (const lot of done) this.#held.delete(lot);
+    } catch (error) {
+      for (const lot of lots) this.#changed.add(lot);
+      throw error;
+    } finally {
+      this.#renewLater();
+    }
+  }
+}

@@ -1,0 +1,38 @@
+import type { Census } from "../../../port/driver.ts";
+import { Mutex } from "../../../support/async.ts";
+import type { Database } from "../client/database.ts";
+
+/** Counting a backlog reads all of it. */
+export const COUNT_TIMEOUT = 60_000;
+
+type Tally = [type: string, recipient: string | null, count: string];
+
+export function censusOf(database: Database): Census {
+  const { schema } = database;
+  // One count at a time leaves the other connections to events.
+  const turns = new Mutex();
+  const tallies = new Map<string, Promise<Tally[]>>();
+  const tally = (route: number, after: number): Promise<Tally[]> => {
+    const text = `SELECT type, recipient, count(*) FROM ${schema}.events
+      WHERE namespace = $1 AND route = $2 AND position > $3 GROUP BY type, recipient`;
+    const key = `${route} ${after}`;
+    const rows = tallies.get(key) ?? turns.run(() => database.query<Tally>(text, [route, after], COUNT_TIMEOUT));
+    tallies.set(key, rows);
+    return rows;
+  };
+  const countsBy = (table: string, column: string): ((group: string) => Promise<number>) => {
+    const text = `SELECT ${column}, count(*) FROM ${schema}.${table}
+      WHERE namespace = $1 AND ${column} IS NOT NULL GROUP BY ${column}`;
+    let counts: Promise<Map<string, string>> | undefined;
+    return async (group) => {
+      counts ??= turns.run(async () => new Map(await database.query<[string, string]>(text, [], COUNT_TIMEOUT)));
+      return Number((await counts).get(group) ?? 0);
+    };
+  };
+  return {
+    count: async (route, after, hears) =>
+      (await tally(route, after)).reduce((sum, [type, to, n]) => sum + (hears(type, to ?? undefined) ? +n : 0), 0),
+    delayed: countsBy("delayed", "recipient"),
+    dead: countsBy("dead_letters", "group_name"),
+  };
+}

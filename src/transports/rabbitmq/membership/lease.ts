@@ -1,0 +1,86 @@
+import type { Channel, Options } from "amqplib";
+import { ownershipLost } from "../../../kit/assignment.ts";
+import { ignore } from "../../../support/async.ts";
+import { afterUnref, sleep } from "../../../support/time.ts";
+import { newToken } from "../../../support/token.ts";
+import type { Line } from "../client/line.ts";
+import type { Wire } from "../client/wire.ts";
+import { HEARTBEAT } from "../options.ts";
+import type { Names } from "../storage/names.ts";
+
+const MARGIN = 500;
+const PROBE_INTERVAL = 500;
+/** The longest that other instances wait for a lease to run out. */
+export const LEASE_TIME: number = 2000 * HEARTBEAT;
+/** Declaring it again renews it. */
+const LEASE_QUEUE: Options.AssertQueue = { expires: LEASE_TIME, arguments: { "x-queue-type": "classic" } };
+
+/**
+ * The broker gives a silent client's queues to others after two heartbeats at the soonest. So they are ours for that
+ * long after the sending of any request that it has answered.
+ */
+export class Lease {
+  readonly #line: Line;
+  readonly #names: Names;
+  #expiresAt = Infinity;
+  #queue: { readonly name: string; declared: boolean };
+  /** The queue of a lease that is over, which others need not wait for. */
+  #oldQueue: string | undefined;
+
+  constructor(line: Line, names: Names) {
+    this.#line = line;
+    this.#names = names;
+    this.#queue = this.#newQueue();
+  }
+
+  /** Gives the name of an empty queue, which the broker keeps for as long as this lease may last. */
+  async showOnBroker(channel: Channel): Promise<string> {
+    const queue = this.#queue;
+    if (!queue.declared) await channel.assertQueue(queue.name, LEASE_QUEUE);
+    queue.declared = true;
+    return queue.name;
+  }
+
+  /** Gives up the line if the lease has run out. */
+  readonly check = (): void => {
+    if (performance.now() < this.#expiresAt) return;
+    this.#expiresAt = Infinity;
+    this.#line.drop(ownershipLost());
+  };
+
+  async keep(stop: AbortSignal): Promise<void> {
+    const watch = setInterval(this.check, PROBE_INTERVAL).unref();
+    while (!stop.aborted) {
+      this.#renew(performance.now());
+      await this.#line.use((wire) => this.#probe(wire)).catch(ignore);
+      this.#expiresAt = Infinity;
+      if (this.#queue.declared) this.#oldQueue = this.#queue.name;
+      this.#queue = this.#newQueue();
+      await sleep(PROBE_INTERVAL / 5, stop, afterUnref);
+    }
+    clearInterval(watch);
+  }
+
+  #newQueue(): { name: string; declared: boolean } {
+    return { name: this.#names.own(`lease/${newToken()}`), declared: false };
+  }
+
+  #renew(from: number): void {
+    const heartbeat = this.#line.heartbeat ?? HEARTBEAT;
+    this.#expiresAt = heartbeat === 0 ? Infinity : from + 2000 * heartbeat - MARGIN;
+  }
+
+  async #probe(wire: Wire): Promise<void> {
+    const old = this.#oldQueue;
+    this.#oldQueue = undefined;
+    if (old) this.#line.use(({ channel }) => channel.deleteQueue(old)).catch(ignore);
+    while (!wire.ended.aborted) {
+      const sentAt = performance.now();
+      const { name, declared } = this.#queue;
+      await (declared ? wire.channel.assertQueue(name, LEASE_QUEUE) : wire.channel.prefetch(1));
+      this.check();
+      if (!wire.ended.aborted) this.#renew(sentAt);
+      await sleep(PROBE_INTERVAL, wire.ended, afterUnref);
+    }
+  }
+}

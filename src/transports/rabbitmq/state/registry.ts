@@ -1,0 +1,276 @@
+import { unknownGroup } from "../../../errors.ts";
+import { matcherOf } from "../../../event/patterns.ts";
+import { aCount, aFlag, among, aNumber, aString, listOf, objectWith, optional } from "../../../kit/state/shapes.ts";
+import { inFormat } from "../../../kit/state/state-store.ts";
+import { checkSameShape, notBound, partitionsConflict } from "../../../port/errors.ts";
+import { DEFAULT_PARTITIONS, type GroupSpec, type OpenSettings } from "../../../port/transport.ts";
+import { ignore, singleFlight } from "../../../support/async.ts";
+import { afterUnref, sleep } from "../../../support/time.ts";
+import { newToken } from "../../../support/token.ts";
+import { hasReply, Reply, resourceLost, tolerate } from "../client/errors.ts";
+import { bindingKey } from "../storage/names.ts";
+import { Namespace } from "../storage/namespace.ts";
+import { GroupTopology, type Shape } from "../storage/topology.ts";
+import { type Access, type Held, RecordQueue, type Versioned } from "./record-queue.ts";
+
+const FORMAT = 1;
+const INSPECTIONS_PER_READING = 20;
+export const LAYOUT_KEY = "layout";
+export const STARTS_KEY = "starts";
+/** A deletion takes at least this long, so a group that was seen this recently has no successor yet. */
+export const SHORTEST_DELETION = 250;
+
+export interface GroupRecord extends Shape {
+  readonly bindings: readonly string[];
+  /** Tells this group from a deleted one of the same name. See `isEarlier`. */
+  readonly incarnation: string;
+  /** It took the place of a deleted group, whose inbox ids do not count for it. 0.1.0 never sets this. */
+  readonly successor?: boolean | undefined;
+  /** Its first declaration has not ended, so a queue that it lacks was never there. */
+  readonly unfinished?: boolean | undefined;
+  /** Its deletion has begun. */
+  readonly deleted?: boolean;
+}
+
+/** All that AMQP cannot list. */
+export interface Layout extends Versioned {
+  readonly format: number;
+  /** Changes only if the broker loses the record. */
+  readonly id: string;
+  readonly partitions: number;
+  readonly groups: readonly GroupRecord[];
+  /** The names of groups that were deleted, and not created again. */
+  readonly deletedNames?: readonly string[];
+  /** The top rung of the delay ladder. */
+  readonly longestWait?: number;
+}
+
+const aGroup = objectWith<GroupRecord>({
+  name: aString,
+  mode: among("ordered", "unordered", "broadcast"),
+  external: optional(aString),
+  bindings: listOf(aString),
+  incarnation: aString,
+  successor: optional(aFlag),
+  unfinished: optional(aFlag),
+  deleted: optional(aFlag),
+});
+
+const aLayout = objectWith<Layout>({
+  version: aCount,
+  format: among(FORMAT),
+  id: aString,
+  partitions: aCount,
+  groups: listOf(aGroup),
+  deletedNames: optional(listOf(aString)),
+  longestWait: optional(aNumber),
+});
+
+export function findGroup({ groups }: Layout, name: string): GroupRecord | undefined {
+  return groups.find((group) => group.name === name && !group.deleted);
+}
+
+/** An incarnation is the layout's id and version at the group's creation. Those of a layout that was lost have no order. */
+export function isEarlier(incarnation: string, than: string): boolean {
+  const [[id, version], [otherId, otherVersion]] = [incarnation.split("/"), than.split("/")];
+  return id === otherId && Number(version) < Number(otherVersion);
+}
+
+function storeGroup(held: Held<Layout>, name: string, group: GroupRecord | undefined): Promise<void> {
+  const others = held.value.groups.filter((other) => other.name !== name);
+  const deletedNames = (held.value.deletedNames ?? []).filter((other) => other !== name);
+  if (!group) deletedNames.push(name);
+  return held.write({ ...held.value, groups: group ? [...others, group] : others, deletedNames });
+}
+
+/** Creates, changes and deletes the groups of a namespace. */
+export class Registry {
+  /** Told of every newer layout. */
+  readonly watchers: Set<(layout: Layout) => void> = new Set();
+  readonly #access: Access;
+  readonly #record: RecordQueue<Layout>;
+  readonly #namespace: Namespace;
+  #partitions: number | undefined;
+  #latest: Layout | undefined;
+
+  constructor(access: Access, { partitions, mustExist = false }: OpenSettings) {
+    this.#access = access;
+    this.#partitions = partitions;
+    this.#record = new RecordQueue(access, LAYOUT_KEY, inFormat(access.names.namespace, FORMAT, aLayout), () => ({
+      version: 0,
+      format: FORMAT,
+      id: newToken(),
+      partitions: this.partitions,
+      groups: [],
+    }));
+    this.#namespace = new Namespace({
+      access,
+      mustExist,
+      recordKeys: [STARTS_KEY, LAYOUT_KEY],
+      layoutQueue: this.#record.queue,
+      hold: (work) => this.#hold(work),
+      topologyOf: (shape) => this.topologyOf(shape),
+    });
+  }
+
+  get partitions(): number {
+    return this.#partitions ?? DEFAULT_PARTITIONS;
+  }
+
+  /** The newest that this bus has seen. */
+  get latest(): Layout {
+    return this.#latest as Layout;
+  }
+
+  topologyOf(shape: Shape): GroupTopology {
+    return new GroupTopology(this.#access.names, this.partitions, shape);
+  }
+
+  /** Declares whatever the namespace itself lacks. */
+  readonly ensure: () => Promise<void> = singleFlight(() => this.#namespace.ensure());
+
+  read(): Promise<Layout> {
+    return this.hold(async ({ value }) => value);
+  }
+
+  async get(name: string): Promise<GroupRecord> {
+    const group = findGroup(await this.read(), name);
+    if (!group) throw unknownGroup(name);
+    return group;
+  }
+
+  /** Quorum queues are created only in here: a client can be told that one exists while another is still creating it. */
+  async hold<T>(work: (held: Held<Layout>) => Promise<T>): Promise<T> {
+    try {
+      return await this.#hold(work);
+    } catch (error) {
+      if (!hasReply(error, Reply.notFound)) throw error;
+      await this.ensure();
+      return this.#hold(work);
+    }
+  }
+
+  #hold<T>(work: (held: Held<Layout>) => Promise<T>): Promise<T> {
+    return this.#record.hold(async (held) => {
+      const { namespace } = this.#access.names;
+      const { partitions } = held.value;
+      this.#partitions ??= partitions;
+      if (partitions !== this.#partitions) throw partitionsConflict(namespace, partitions, this.#partitions);
+      try {
+        return await work(held);
+      } finally {
+        this.#adopt(held.value);
+      }
+    });
+  }
+
+  /** For a layout that was overheard. One with another id may be a first draft that lost a race. */
+  hear(layout: Layout): void {
+    if (layout.id === this.#latest?.id) this.#adopt(layout);
+    else this.read().catch(ignore);
+  }
+
+  async declare(spec: GroupSpec): Promise<GroupRecord> {
+    const { name, mode, external } = spec;
+    // A pattern that no routing key can hold is refused before anything is stored.
+    for (const pattern of spec.bindings) bindingKey("*", pattern);
+    const [group, declared] = await this.hold(async (held): Promise<[GroupRecord, boolean]> => {
+      if (held.value.groups.some((other) => other.name === name && other.deleted)) await this.#delete(held, name);
+      const stored = findGroup(held.value, name);
+      if (stored) checkSameShape(stored, spec);
+      const bindings = [...new Set([...(stored?.bindings ?? []), ...spec.bindings])].sort();
+      const unfinished = !stored || stored.unfinished;
+      if (!unfinished && stored.bindings.length === bindings.length) return [stored, false];
+      const incarnation = stored?.incarnation ?? `${held.value.id}/${held.value.version}`;
+      const successor = stored ? stored.successor : held.value.deletedNames?.includes(name) || undefined;
+      const next = { name, mode, external, bindings, incarnation, successor, unfinished };
+      if (!unfinished) await this.#rebind(stored);
+      // Stored first, so that no queue collects without a record that names it.
+      await storeGroup(held, name, next);
+      return [await this.#build(held, next), true];
+    });
+    // Binding again finds nothing to do, as a rule, and so need not keep the other starters waiting.
+    if (!declared && !(await this.#rebind(group))) await this.repair(name);
+    return group;
+  }
+
+  async #build(held: Held<Layout>, { unfinished, ...group }: GroupRecord): Promise<GroupRecord> {
+    await this.topologyOf(group).declare(held.wire.channel, group.bindings);
+    if (unfinished) await storeGroup(held, group.name, group);
+    return group;
+  }
+
+  /** False, and reported, if a queue is missing. */
+  async #rebind(group: GroupRecord): Promise<boolean> {
+    const { line, report } = this.#access;
+    const binding = line.use(({ channel }) => this.topologyOf(group).rebind(channel, group.bindings));
+    if (await binding.then(() => true, tolerate(Reply.notFound))) return true;
+    report(resourceLost(`A queue of group "${group.name}" was gone`));
+    return false;
+  }
+
+  /** Declares what a group has lost. False if there is no such group. */
+  repair(name: string): Promise<boolean> {
+    return this.hold(async (held) => {
+      const group = findGroup(held.value, name);
+      if (group) await this.#build(held, group);
+      return group !== undefined;
+    });
+  }
+
+  /**
+   * The broker confirms an event whose queue is gone, and a group that is not running cannot notice. So every bus looks
+   * for the queues of one group after another.
+   */
+  async keep(interval: number, stop: AbortSignal): Promise<void> {
+    const pause = (): Promise<void> => sleep(interval, stop, afterUnref);
+    let turn = Math.floor(Math.random() * 2 ** 16);
+    for (await pause(); !stop.aborted; await pause()) await this.#inspect(turn++).catch(ignore);
+  }
+
+  async #inspect(turn: number): Promise<void> {
+    // A bus that only publishes hears of no new group. Reading takes a lock, so it is done seldom.
+    const { groups } = turn % INSPECTIONS_PER_READING === 0 ? await this.read() : this.latest;
+    const known = groups[turn % groups.length];
+    if (!known) return;
+    const checks = this.#access.line.use(async ({ channel }) => {
+      for (const queue of this.topologyOf(known).queues) await channel.checkQueue(queue);
+    });
+    if (await checks.then(() => true, tolerate(Reply.notFound))) return;
+    await this.hold(async (held) => {
+      const group = findGroup(held.value, known.name);
+      if (group && !group.unfinished && !(await this.#rebind(group))) await this.#build(held, group);
+    });
+  }
+
+  unbind(name: string, pattern: string): Promise<void> {
+    return this.hold(async (held) => {
+      const group = findGroup(held.value, name);
+      if (!group) throw unknownGroup(name);
+      const bindings = group.bindings.filter((other) => other !== pattern);
+      const bound = bindings.length < group.bindings.length;
+      if (!bound && matcherOf(bindings)(pattern)) throw notBound(name, pattern, bindings);
+      await this.topologyOf(group).unbind(held.wire.channel, pattern);
+      if (bound) await storeGroup(held, name, { ...group, bindings });
+    });
+  }
+
+  delete(name: string): Promise<void> {
+    return this.hold((held) => this.#delete(held, name));
+  }
+
+  /** A deletion that was cut short is still listed, and can be run again. */
+  async #delete(held: Held<Layout>, name: string): Promise<void> {
+    const group = held.value.groups.find((other) => other.name === name);
+    if (!group) throw unknownGroup(name);
+    await storeGroup(held, name, { ...group, deleted: true });
+    await Promise.all([this.topologyOf(group).delete(held.wire.channel), sleep(SHORTEST_DELETION)]);
+    await storeGroup(held, name, undefined);
+  }
+
+  #adopt(layout: Layout): void {
+    if (layout.id === this.#latest?.id && layout.version <= this.#latest.version) return;
+    this.#latest = layout;
+    for (const watcher of [...this.watchers]) watcher(layout);
+  }
+}
