@@ -13,11 +13,11 @@ import type { Destination, PublishOptions } from "../publish/request.ts";
 import { systemClock } from "../support/clock.ts";
 import { checkOptions, checkValue, durationFrom } from "../support/options.ts";
 import { newToken } from "../support/token.ts";
+import { BrokerClient } from "./broker-client.ts";
 import { type DeadLetters, deadLettersOf } from "./dead-letters.ts";
 import type { BusDescription } from "./description.ts";
 import { DEFAULT_DRAIN_TIME, type Group, LocalGroup } from "./group.ts";
 import { checkGroupOptions, type GroupOptions } from "./group-options.ts";
-import { Link } from "./link.ts";
 import {
   aRetention,
   type BusOptions,
@@ -80,8 +80,8 @@ class LaneBus implements Bus {
   readonly #middleware: readonly Middleware[];
   readonly #reporter: Reporter;
   readonly #publisher: Publisher;
-  readonly #links = new Map<Transport, Link>();
-  readonly #home: Link;
+  readonly #brokers = new Map<Transport, BrokerClient>();
+  readonly #home: BrokerClient;
   readonly #storage: Storage | undefined;
   readonly #readBudget = new ReadBudget();
   readonly #groups = new Map<string, LocalGroup>();
@@ -94,7 +94,7 @@ class LaneBus implements Bus {
     this.#options = options;
     this.#middleware = [options.middleware ?? []].flat();
     this.#reporter = new Reporter(options.logger ?? consoleLogger, [options.hooks]);
-    this.#home = this.#linkTo(options.transport);
+    this.#home = this.#brokerFor(options.transport);
     // A transport's own store is in a database that has been found to hold the namespace.
     const mustExist = options.store !== undefined && options.createNamespace === false;
     const session = (options.store ?? options.transport.store)?.session(options.namespace ?? "default", mustExist);
@@ -119,13 +119,13 @@ class LaneBus implements Bus {
       throw new LanebusError("INVALID_STATE", `This bus has a group "${name}" already. Add handlers to that one.`);
     }
     const storage = options.inbox ? this.#storageFor("inbox: true") : undefined;
-    const link = this.#linkTo(options.transport ?? this.#home.transport);
-    this.#storage?.addGroup(name, link);
+    const broker = this.#brokerFor(options.transport ?? this.#home.transport);
+    this.#storage?.addGroup(name, broker);
     const { batchers } = this.#everywhere;
-    if (options.external === undefined && !batchers.includes(link.batcher)) {
-      this.#everywhere = { batchers: [...batchers, link.batcher], group: undefined };
+    if (options.external === undefined && !batchers.includes(broker.batcher)) {
+      this.#everywhere = { batchers: [...batchers, broker.batcher], group: undefined };
     }
-    const group = new LocalGroup(name, options, link, {
+    const group = new LocalGroup(name, options, broker, {
       reporter: this.#reporter.forGroup(name, [options.hooks, ...this.#middleware.map((each) => each.watch?.(name))]),
       clock: this.#options.clock ?? systemClock,
       identity: { id: this.#id, service: this.#service },
@@ -140,7 +140,7 @@ class LaneBus implements Bus {
 
   async setup(): Promise<void> {
     if (this.#stopping) throw busStopped();
-    await Promise.all([...this.#links.values()].map((link) => link.use(async () => {})));
+    await Promise.all([...this.#brokers.values()].map((broker) => broker.use(async () => {})));
     await Promise.all([...this.#groups.values()].map((group) => group.declare()));
     await this.#storage?.setup();
   }
@@ -178,7 +178,7 @@ class LaneBus implements Bus {
 
   deadLetters(group: GroupRef): DeadLetters {
     const name = nameOf(group);
-    return deadLettersOf(this.#linkOf(name), name);
+    return deadLettersOf(this.#brokerOf(name), name);
   }
 
   refused(): RefusedEvents {
@@ -198,12 +198,12 @@ class LaneBus implements Bus {
     if (typeof type !== "string") checkValue("The type to unbind", type, anEvent);
     const pattern = typeof type === "string" ? type : type.type;
     checkPattern(pattern);
-    await this.#linkOf(name).use((connection) => connection.unbind(name, pattern));
+    await this.#brokerOf(name).use((connection) => connection.unbind(name, pattern));
   }
 
   async deleteGroup(group: GroupRef): Promise<void> {
     const name = nameOf(group);
-    const remove = (): Promise<void> => this.#linkOf(name).use((connection) => connection.deleteGroup(name));
+    const remove = (): Promise<void> => this.#brokerOf(name).use((connection) => connection.deleteGroup(name));
     // Before `start` this only clears the broker, and `start` creates the group afresh.
     const running = this.#starting && this.#groups.get(name);
     await (running ? running.delete(remove) : remove());
@@ -233,7 +233,7 @@ class LaneBus implements Bus {
   }
 
   get #parts(): Parts {
-    return { groups: [...this.#groups.values()], links: [...this.#links.values()], storage: this.#storage };
+    return { groups: [...this.#groups.values()], brokers: [...this.#brokers.values()], storage: this.#storage };
   }
 
   async #start(): Promise<void> {
@@ -255,7 +255,7 @@ class LaneBus implements Bus {
     try {
       if (!this.#acceptsPublishes) throw busStopped();
       const group = to === undefined ? undefined : nameOf(to);
-      const destination: Destination = group ? { batchers: [this.#linkOf(group).batcher], group } : this.#everywhere;
+      const destination: Destination = group ? { batchers: [this.#brokerOf(group).batcher], group } : this.#everywhere;
       // A relay would create the store's tables, for a namespace that may turn out not to exist.
       if (this.#options.createNamespace !== false || this.#home.connection || options?.tx) this.#storage?.relayHome();
       if (options?.tx !== undefined) {
@@ -281,20 +281,20 @@ class LaneBus implements Bus {
     });
   }
 
-  #linkOf(group: string): Link {
-    return this.#groups.get(group)?.link ?? this.#home;
+  #brokerOf(group: string): BrokerClient {
+    return this.#groups.get(group)?.broker ?? this.#home;
   }
 
-  #linkTo(transport: Transport): Link {
+  #brokerFor(transport: Transport): BrokerClient {
     const { namespace = "default", partitions, retention, publishTimeout, maxEventSize } = this.#options;
     const report = (error: LanebusError): void => this.#reporter.report("error", error);
     const secondary = transport !== this.#options.transport;
     const mustExist = !secondary && this.#options.createNamespace === false;
     const settings = { namespace, mustExist, service: this.#service, partitions, retention, secondary, report };
-    const link =
-      this.#links.get(transport) ??
-      new Link(transport, settings, publishTimeout ?? DEFAULT_PUBLISH_TIMEOUT, maxEventSize);
-    this.#links.set(transport, link);
-    return link;
+    const broker =
+      this.#brokers.get(transport) ??
+      new BrokerClient(transport, settings, publishTimeout ?? DEFAULT_PUBLISH_TIMEOUT, maxEventSize);
+    this.#brokers.set(transport, broker);
+    return broker;
   }
 }

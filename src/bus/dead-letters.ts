@@ -17,8 +17,8 @@ import {
   rule,
   someText,
 } from "../support/options.ts";
+import type { BrokerClient } from "./broker-client.ts";
 import { FILTER_RULES, type LetterFilter, queryOf } from "./letter-filter.ts";
-import type { Link } from "./link.ts";
 
 export interface ListOptions {
   /** Default 100; 10,000 at most. */
@@ -70,9 +70,9 @@ function resolveChoice(choice: LetterChoice): LetterQuery {
   throw invalidOption(`The filter of dead letters has no condition. Give one, or pass "all".`);
 }
 
-export function deadLettersOf(link: Link, group: string): DeadLetters {
+export function deadLettersOf(broker: BrokerClient, group: string): DeadLetters {
   const withStore = <T>(action: (store: DeadLetterStore) => Promise<T>): Promise<T> =>
-    link.use((connection) => action(connection.deadLetters(group)));
+    broker.use((connection) => action(connection.deadLetters(group)));
 
   const list = async (query: LetterQuery, limit: number): Promise<DeadLetter[]> =>
     (await withStore((store) => store.list(query, limit))).map((stored) => readLetter(stored).letter);
@@ -98,16 +98,8 @@ export function deadLettersOf(link: Link, group: string): DeadLetters {
     const { letter, note } = readLetter(stored);
     const { type, key } = letter.event;
     const replayNote: Note = { replayed: true, tried: note.tried, external: note.external };
-    return link.batcher.send(
-      {
-        type: routableType(type),
-        key,
-        to: group,
-        delay: undefined,
-        note: writeNote(replayNote),
-      },
-      stored.body,
-    );
+    const address = { type: routableType(type), key, to: group, delay: undefined, note: writeNote(replayNote) };
+    return broker.batcher.send(address, stored.body);
   };
 
   return {
@@ -124,7 +116,7 @@ export function deadLettersOf(link: Link, group: string): DeadLetters {
       const query = queryOf(filter);
       if (query.only || query.asOf) return (await withStore((store) => store.snapshot(query))).count;
       // A snapshot may have to read every letter.
-      const stats = (await link.use((connection) => connection.stats())).find(({ name }) => name === group);
+      const stats = (await broker.use((connection) => connection.stats())).find(({ name }) => name === group);
       if (!stats) throw unknownGroup(group);
       return stats.dead;
     },

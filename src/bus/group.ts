@@ -12,10 +12,10 @@ import { ignore, Mutex } from "../support/async.ts";
 import { inEmptyContext } from "../support/async-context.ts";
 import { checkOptions, durationFrom } from "../support/options.ts";
 import { after, type Cancel } from "../support/time.ts";
+import type { BrokerClient } from "./broker-client.ts";
 import type { GroupDescription } from "./description.ts";
 import type { BatchOptions, GroupOptions, HandlerOptions } from "./group-options.ts";
 import { checkTimeLimits, policyOf, specOf } from "./group-settings.ts";
-import type { Link } from "./link.ts";
 import { batchRegistration, type Registration, singleRegistration } from "./listeners.ts";
 import type { Middleware } from "./options.ts";
 import { type Identity, reportWriter } from "./report.ts";
@@ -64,7 +64,7 @@ type Wiring = Pick<ConsumerSettings, "reporter" | "publish" | "clock"> & {
 /** A group as this bus runs it. */
 export class LocalGroup implements Group {
   readonly name: string;
-  readonly link: Link;
+  readonly broker: BrokerClient;
   readonly options: GroupOptions;
   consumer: Consumer | undefined;
   readonly #wiring: Wiring;
@@ -83,10 +83,10 @@ export class LocalGroup implements Group {
   #stopped = false;
   #deleted = false;
 
-  constructor(name: string, options: GroupOptions, link: Link, wiring: Wiring) {
+  constructor(name: string, options: GroupOptions, broker: BrokerClient, wiring: Wiring) {
     this.name = name;
     this.options = { ...options };
-    this.link = link;
+    this.broker = broker;
     this.#wiring = wiring;
   }
 
@@ -132,8 +132,8 @@ export class LocalGroup implements Group {
     if (this.#stopped) return;
     if (this.#registrations.length === 0) throw this.#misuse("has no handler. Call on() first, or remove the group.");
     this.#inbox ??= await this.#wiring.openInbox?.();
-    await this.link.use((connection) => {
-      checkTimeLimits(this.options, this.link.transport.name, connection);
+    await this.broker.use((connection) => {
+      checkTimeLimits(this.options, this.broker.transport.name, connection);
       return connection.declare(this.#spec());
     });
   }
@@ -197,7 +197,7 @@ export class LocalGroup implements Group {
     return this.#changes.run(async () => {
       // No other instance can take a broadcast copy, so a paused one stays joined.
       const wanted = this.#started && !this.#stopped && (!this.#paused || this.options.broadcast);
-      if (wanted && !this.#membership) this.#membership = await this.link.use((connection) => this.#join(connection));
+      if (wanted && !this.#membership) this.#membership = await this.broker.use((connection) => this.#join(connection));
       if (!wanted && this.#membership) {
         // A handler may be what calls `resume`, so the next join does not wait for this.
         this.#leaving = Promise.allSettled([this.#leaving, this.#membership.leave()]).then(ignore);

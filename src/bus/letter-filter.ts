@@ -2,6 +2,7 @@ import { readLetter } from "../consume/settle/dead-letter.ts";
 import { checkPattern } from "../event/names.ts";
 import { matcherOf } from "../event/patterns.ts";
 import type { LetterQuery } from "../port/transport.ts";
+import { causesOf } from "../support/describe.ts";
 import { anInteger, either, type Rules, someText } from "../support/options.ts";
 
 /** A letter must meet every condition that is set. */
@@ -9,7 +10,7 @@ export interface LetterFilter {
   /** A type, or a pattern such as "ticket.*". */
   type?: string;
   key?: string | number;
-  /** Text in the letter's reason, or in its error's name, code or message. Case is ignored. */
+  /** Text in the letter's reason, or in the name, code or message of its error or that error's causes. Case is ignored. */
   error?: string;
   /** From `snapshot()`: the letter was there then. */
   asOf?: string;
@@ -34,6 +35,8 @@ function testOf({ type, key, error }: LetterFilter): LetterQuery["only"] {
   return (stored) => {
     const { event, reason, error } = readLetter(stored).letter;
     if (!matches(event.type) || (key !== undefined && event.key !== String(key))) return false;
-    return !text || `${reason}\n${error.code ?? ""}\n${error.name}: ${error.message}`.toLowerCase().includes(text);
+    const errors = [error, ...(causesOf(error) as (typeof error)[])];
+    const lines = errors.map(({ code = "", name, message }) => `${code}\n${name}: ${message}`);
+    return !text || [reason, ...lines].join("\n").toLowerCase().includes(text);
   };
 }

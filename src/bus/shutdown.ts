@@ -1,8 +1,8 @@
 import { LanebusError } from "../errors.ts";
 import type { Publisher } from "../publish/publisher.ts";
 import { endsWithin } from "../support/time.ts";
+import type { BrokerClient } from "./broker-client.ts";
 import type { LocalGroup } from "./group.ts";
-import type { Link } from "./link.ts";
 import type { Parts } from "./status.ts";
 
 // Together these stay within the five seconds that `stop` may take once its handlers' time is up.
@@ -19,7 +19,7 @@ interface Shutdown extends Parts {
 
 export async function shutDown({
   groups,
-  links,
+  brokers,
   publisher,
   storage,
   timeout,
@@ -30,15 +30,15 @@ export async function shutDown({
   const left = Promise.allSettled(groups.map((group) => group.stop()));
   if (groups.some(({ consumer }) => consumer?.running)) await finishHandlers(groups, timeout);
   refusePublishes();
-  const flushed = publisher.queued().then(() => Promise.all(links.map(({ batcher }) => batcher.flushed())));
-  await flush(Promise.all([left, flushed, storage?.stop()]), links, deadline);
-  await endsWithin(CLOSE_TIME, Promise.allSettled([...links, storage].map((each) => each?.close())));
+  const flushed = publisher.queued().then(() => Promise.all(brokers.map(({ batcher }) => batcher.flushed())));
+  await flush(Promise.all([left, flushed, storage?.stop()]), brokers, deadline);
+  await endsWithin(CLOSE_TIME, Promise.allSettled([...brokers, storage].map((each) => each?.close())));
 }
 
 /** Publishes may use the time that the handlers left over, for as long as the broker goes on confirming them. */
-async function flush(work: Promise<unknown>, links: readonly Link[], deadline: number): Promise<void> {
+async function flush(work: Promise<unknown>, brokers: readonly BrokerClient[], deadline: number): Promise<void> {
   for (let since = performance.now(); !(await endsWithin(FLUSH_TIME, work)); since = performance.now()) {
-    if (performance.now() >= deadline || !links.some(({ batcher }) => batcher.progressAt > since)) return;
+    if (performance.now() >= deadline || !brokers.some(({ batcher }) => batcher.progressAt > since)) return;
   }
 }
 

@@ -1,7 +1,7 @@
 import type { OutboxStats } from "../port/store.ts";
 import type { GroupStats } from "../port/transport.ts";
+import type { BrokerClient } from "./broker-client.ts";
 import type { GroupStatus, LocalGroup } from "./group.ts";
-import type { Link } from "./link.ts";
 import { type InstanceReport, readReports } from "./report.ts";
 import type { Storage } from "./storage.ts";
 
@@ -29,28 +29,28 @@ export interface Health {
 /** What a bus is made of. */
 export interface Parts {
   readonly groups: readonly LocalGroup[];
-  readonly links: readonly Link[];
+  readonly brokers: readonly BrokerClient[];
   readonly storage: Storage | undefined;
 }
 
 /** Of a transport other than `home`, only this bus's own groups are listed. */
-export async function readStats({ groups, links, storage }: Parts, home: Link): Promise<Stats> {
+export async function readStats({ groups, brokers, storage }: Parts, home: BrokerClient): Promise<Stats> {
   const summaries: GroupSummary[] = [];
-  for (const link of links) {
-    for (const stored of await link.use((connection) => connection.stats())) {
+  for (const broker of brokers) {
+    for (const stored of await broker.use((connection) => connection.stats())) {
       const stats = { ...stored, reports: readReports(stored.reports) };
       const local = groups.find(({ name }) => name === stats.name);
-      if (local?.link === link) summaries.push({ ...stats, local: local.status() });
-      else if (link === home) summaries.push(stats);
+      if (local?.broker === broker) summaries.push({ ...stats, local: local.status() });
+      else if (broker === home) summaries.push(stats);
     }
   }
   summaries.sort((a, b) => (a.name < b.name ? -1 : 1));
   return storage ? { groups: summaries, outbox: await storage.stats() } : { groups: summaries };
 }
 
-function problemsOf({ groups, links, storage }: Parts): string[] {
+function problemsOf({ groups, brokers, storage }: Parts): string[] {
   const problems: string[] = [];
-  for (const { transport, connection } of links) {
+  for (const { transport, connection } of brokers) {
     const problem = connection
       ? (connection.problem() ?? connection.stall?.())
       : `Not yet connected to ${transport.name}.`;

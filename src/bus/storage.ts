@@ -8,20 +8,20 @@ import type { OutboxStats, StoreSession, Transaction } from "../port/store.ts";
 import type { Batcher } from "../publish/batcher.ts";
 import type { Published, Write } from "../publish/publisher.ts";
 import { invalidOption } from "../support/options.ts";
-import type { Link } from "./link.ts";
+import type { BrokerClient } from "./broker-client.ts";
 import { type RefusedEvents, refusedEventsOf } from "./refused.ts";
 
 /**
  * The target of rows for the bus's own transport. Any other transport goes by the names of the groups on it. A broker
  * that is also a database brings a store unasked, perhaps one that buses on another broker use, so it has its own.
  */
-function homeTarget({ transport }: Link): string {
+function homeTarget({ transport }: BrokerClient): string {
   return transport.store ? "(database)" : "";
 }
 
-interface Way {
-  readonly link: Link;
-  readonly targets: [string, ...string[]];
+interface RelayTarget {
+  readonly broker: BrokerClient;
+  readonly names: [string, ...string[]];
   relay?: Relay;
 }
 
@@ -33,22 +33,22 @@ export function needsStore(what: string): LanebusError {
 export class Storage {
   readonly #session: StoreSession;
   readonly #reporter: Reporter;
-  readonly #home: Way;
-  readonly #ways = new Map<Batcher, Way>();
+  readonly #home: RelayTarget;
+  readonly #targets = new Map<Batcher, RelayTarget>();
   readonly #stopping = new AbortController();
   #sweeps = false;
 
-  constructor(session: StoreSession, home: Link, reporter: Reporter) {
+  constructor(session: StoreSession, home: BrokerClient, reporter: Reporter) {
     this.#session = session;
     this.#reporter = reporter;
-    this.#home = { link: home, targets: [homeTarget(home)] };
-    this.#ways.set(home.batcher, this.#home);
+    this.#home = { broker: home, names: [homeTarget(home)] };
+    this.#targets.set(home.batcher, this.#home);
   }
 
-  addGroup(name: string, link: Link): void {
-    const way = this.#ways.get(link.batcher);
-    if (!way) this.#ways.set(link.batcher, { link, targets: [name] });
-    else if (way !== this.#home) way.targets.push(name);
+  addGroup(name: string, broker: BrokerClient): void {
+    const target = this.#targets.get(broker.batcher);
+    if (!target) this.#targets.set(broker.batcher, { broker, names: [name] });
+    else if (target !== this.#home) target.names.push(name);
   }
 
   /** For a bus that publishes, and may never be set up. */
@@ -59,7 +59,7 @@ export class Storage {
   /** Call once the groups exist: until then, a second transport such as `memory()` may have nobody to hear. */
   async setup(): Promise<void> {
     await this.#session.ready();
-    for (const way of this.#ways.values()) this.#relay(way);
+    for (const target of this.#targets.values()) this.#relay(target);
   }
 
   async publish(
@@ -67,10 +67,10 @@ export class Storage {
     batchers: readonly Batcher[],
     publish: (write: Write) => Promise<Published>,
   ): Promise<Published> {
-    const ways = batchers.map((batcher) => this.#ways.get(batcher) as Way);
-    const targets = ways.map((way) => way.targets[0]);
-    const published = await publishIn(this.#session.outbox, tx, targets, publish);
-    for (const { relay } of ways) relay?.nudge();
+    const targets = batchers.map((batcher) => this.#targets.get(batcher) as RelayTarget);
+    const names = targets.map((target) => target.names[0]);
+    const published = await publishIn(this.#session.outbox, tx, names, publish);
+    for (const { relay } of targets) relay?.nudge();
     return published;
   }
 
@@ -94,25 +94,25 @@ export class Storage {
   }
 
   problems(): string[] {
-    return [...this.#ways.values()].flatMap(({ relay }) => relay?.fault?.message ?? []);
+    return [...this.#targets.values()].flatMap(({ relay }) => relay?.fault?.message ?? []);
   }
 
   /** The groups on other transports are stopping, and what went to `memory()` now would end with the process. */
   leaveOtherTransports(): void {
-    for (const way of this.#ways.values()) if (way !== this.#home) void way.relay?.stop({ flush: false });
+    for (const target of this.#targets.values()) if (target !== this.#home) void target.relay?.stop({ flush: false });
   }
 
   async stop(): Promise<void> {
     this.#stopping.abort();
-    await Promise.all([...this.#ways.values()].map(({ relay }) => relay?.stop({ flush: true })));
+    await Promise.all([...this.#targets.values()].map(({ relay }) => relay?.stop({ flush: true })));
   }
 
   close(): Promise<void> {
     return this.#session.close();
   }
 
-  #relay(way: Way): void {
-    if (way.relay || this.#stopping.signal.aborted) return;
-    way.relay = new Relay(this.#session.outbox, way.link, way.targets, this.#reporter);
+  #relay(target: RelayTarget): void {
+    if (target.relay || this.#stopping.signal.aborted) return;
+    target.relay = new Relay(this.#session.outbox, target.broker, target.names, this.#reporter);
   }
 }

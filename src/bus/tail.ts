@@ -3,7 +3,7 @@ import { checkPattern } from "../event/names.ts";
 import { ignore, onAbort } from "../support/async.ts";
 import { aFunction, aSignal, checkOptions } from "../support/options.ts";
 import { newToken } from "../support/token.ts";
-import type { Link } from "./link.ts";
+import type { BrokerClient } from "./broker-client.ts";
 
 export interface TailOptions {
   /** Ends the loop, with no error. So do `break` and `bus.stop()`. */
@@ -13,7 +13,7 @@ export interface TailOptions {
 }
 
 export async function openTail(
-  link: Link,
+  broker: BrokerClient,
   pattern: string,
   options: TailOptions,
 ): Promise<AsyncIterableIterator<BusEvent>> {
@@ -22,7 +22,7 @@ export async function openTail(
   const { signal } = options;
   // As with a hook, one that throws changes nothing.
   const onGap = (): void => void Promise.resolve().then(options.onGap).catch(ignore);
-  const tap = await link.use((connection) => connection.tap(pattern, onGap));
+  const tap = await broker.use((connection) => connection.tap(pattern, onGap));
   let closing: Promise<void> | undefined;
   const close = (): Promise<void> => {
     signal?.removeEventListener("abort", close);

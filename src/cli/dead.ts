@@ -1,4 +1,5 @@
 import type { DeadLetter, LetterChoice, LetterFilter } from "../index.ts";
+import { explain } from "../support/describe.ts";
 import { showable } from "../support/showable.ts";
 import { type GlobalOptions, withBus } from "./connect.ts";
 import { dataAsText, eventAsJson } from "./event.ts";
@@ -22,7 +23,7 @@ function letterAsJson({ body: _, ...letter }: DeadLetter): object {
 }
 
 function rowOf({ id, failedAt, event, attempts, reason, error }: DeadLetter): (string | number)[] {
-  const why = reason === "failed" ? error.message : `(${reason}) ${error.message}`;
+  const why = reason === "failed" ? explain(error) : `(${reason}) ${explain(error)}`;
   return [id, toSeconds(failedAt), event.type, clip(event.key ?? "-", 40), attempts, why];
 }
 
@@ -52,6 +53,7 @@ function describeLetter({ id, event, reason, error, attempts, failedAt }: DeadLe
       "Failed at": failedAt,
       Reason: reason,
       Code: error.code,
+      Cause: error.cause && explain(error.cause),
       Attempts: attempts,
       Event: event.id,
       Type: event.type,

@@ -8,7 +8,7 @@ import { asBrokerError } from "../port/errors.ts";
 import type { EventIdentity, InboxOwner, InboxTable } from "../port/store.ts";
 import { type Awaitable, onAbort } from "../support/async.ts";
 import { afterUnref, sleep } from "../support/time.ts";
-import { Slots } from "./connection-share.ts";
+import { ConnectionShare } from "./connection-share.ts";
 import { Publishes } from "./publishes.ts";
 
 const SHORTEST_SWEEP_INTERVAL = 1000;
@@ -33,23 +33,23 @@ function identityOf({ event, delivery, note }: Job): EventIdentity {
 export class Inbox {
   readonly #table: InboxTable;
   readonly #publish: PublishFn;
-  readonly #slots: Slots;
+  readonly #share: ConnectionShare;
   #owner: InboxOwner;
 
-  private constructor(table: InboxTable, group: string, publish: PublishFn, slots: Slots) {
+  private constructor(table: InboxTable, group: string, publish: PublishFn, share: ConnectionShare) {
     this.#table = table;
     this.#owner = { group, incarnation: "" };
     this.#publish = publish;
-    this.#slots = slots;
+    this.#share = share;
   }
 
   static async open(table: InboxTable, group: string, publish: PublishFn): Promise<Inbox> {
-    return new Inbox(table, group, publish, Slots.of(await table.capacity()));
+    return new Inbox(table, group, publish, ConnectionShare.of(await table.capacity()));
   }
 
   /** The most handlers that can run at once. */
   get size(): number {
-    return this.#slots.size;
+    return this.#share.size;
   }
 
   /** Call at each join: a group that was paused may have been deleted and created again meanwhile. */
@@ -58,8 +58,8 @@ export class Inbox {
   };
 
   /** Goes round the whole attempt, so that neither `timeout` nor the version gate's reading starts before its wait ends. */
-  async inSlot(attempt: Attempt, work: () => Promise<void>): Promise<void> {
-    const giveBack = await this.#slots.take();
+  async withConnection(attempt: Attempt, work: () => Promise<void>): Promise<void> {
+    const giveBack = await this.#share.take();
     // An abort closes the connection, however long the handler goes on.
     onAbort(attempt.signal, giveBack);
     await work().finally(giveBack);

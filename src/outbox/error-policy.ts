@@ -5,7 +5,7 @@ import type { Forwarded } from "./forward.ts";
 const FAULTS_OF_THE_EVENT: readonly ErrorCode[] = ["EVENT_TOO_LARGE", "INVALID_NAME", "UNKNOWN_GROUP", "UNSUPPORTED"];
 
 /** Tells a row that the broker will never take from a broker that takes nothing just now. */
-export class Triage {
+export class OutboxErrorPolicy {
   /** For each row refused at the front: whether the broker has taken another since it was first refused. */
   #suspects = new Map<string, boolean>();
   /** The rows that failed at the front, and are to be tried again. */

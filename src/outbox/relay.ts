@@ -7,7 +7,7 @@ import type { Connector } from "../publish/batcher.ts";
 import { ignore } from "../support/async.ts";
 import { afterUnref, sleep } from "../support/time.ts";
 import { newToken } from "../support/token.ts";
-import { Triage } from "./error-policy.ts";
+import { OutboxErrorPolicy } from "./error-policy.ts";
 import { forward } from "./forward.ts";
 
 /** The longest that a relay which is dead, frozen or cut off holds the others up. */
@@ -34,7 +34,7 @@ export class Relay {
   readonly #connector: Connector;
   readonly #targets: Lease["targets"];
   readonly #reporter: Reporter;
-  readonly #triage = new Triage();
+  readonly #errorPolicy = new OutboxErrorPolicy();
   readonly #stopping = new AbortController();
   readonly #running: Promise<void>;
   #pause = IDLE_PAUSE;
@@ -134,10 +134,10 @@ export class Relay {
       term,
       readAt: connection.now(),
       mayGoOn: () => performance.now() < Math.min(sendUntil, this.#endsAt),
-      isSuspect: (row) => this.#triage.isSuspect(row),
+      isSuspect: (row) => this.#errorPolicy.isSuspect(row),
       settle,
     });
-    const hopeless = this.#triage.hopeless(round);
+    const hopeless = this.#errorPolicy.hopeless(round);
     for (const [row, error] of hopeless) await this.#setAside(row, error);
     // A send that went unanswered may still arrive, and only the end of the lease shuts it out.
     const inDoubt = [...round.failed].some(([{ key }, { code }]) => key !== undefined && code === "UNAVAILABLE");
@@ -154,12 +154,12 @@ export class Relay {
   async #read(lease: Lease, sendUntil: number): Promise<OutboxRow[]> {
     const limit = this.#rowsPerRound;
     this.#rowsPerRound = Math.ceil(limit / 8);
-    const read = (): Promise<OutboxRow[]> => this.#table.read(lease, limit, this.#triage.skip);
+    const read = (): Promise<OutboxRow[]> => this.#table.read(lease, limit, this.#errorPolicy.skip);
     let rows: OutboxRow[] = [];
     try {
-      if (this.#triage.skip.through !== undefined) rows = await read();
+      if (this.#errorPolicy.skip.through !== undefined) rows = await read();
     } finally {
-      if (rows.length === 0) this.#triage.rewind();
+      if (rows.length === 0) this.#errorPolicy.rewind();
     }
     if (rows.length === 0) rows = await read();
     if (sendUntil - performance.now() > SENDING_TIME / 2) this.#rowsPerRound = Math.min(limit * 2, MAX_ROWS_PER_ROUND);

@@ -1,6 +1,6 @@
 import { isUtf8 } from "node:buffer";
 import type { BusEvent, DeadLetter } from "../index.ts";
-import { redact } from "../support/describe.ts";
+import { explain, redact } from "../support/describe.ts";
 import { showable } from "../support/showable.ts";
 import type { EventView, Excerpt, LetterView } from "./protocol.ts";
 
@@ -27,7 +27,7 @@ export function presentLetter({ id, event, reason, error, attempts, failedAt }: 
     id,
     event: presentEvent(event, room),
     reason,
-    error: { ...error, message: redact(error.message), stack: error.stack && redact(error.stack) },
+    error: { ...error, message: explain(error), cause: undefined, stack: error.stack && redact(error.stack) },
     attempts,
     failedAt,
   };

@@ -1,5 +1,6 @@
 import { expect, it } from "vitest";
 import { redact } from "../../src/support/describe.ts";
+import { presentLetter } from "../../src/ui/present.ts";
 import { Keyed, lettersOf, publishSteps, rig, started, tick, useRig } from "./rig.ts";
 
 useRig();
@@ -47,4 +48,6 @@ it("keeps an error's causes in its report, its stuck key and its dead letter", a
   const [letter] = await lettersOf(bus);
   expect(letter.error).toMatchObject({ name: "TypeError", message: "fetch failed" });
   expect(letter.error.cause).toEqual({ name: "Error", code: "ECONNREFUSED", message: text.slice(14) });
+  expect(await bus.deadLetters("g").count({ error: "econnrefused" })).toBe(1);
+  expect(presentLetter(letter, 100).error.message).toBe(text);
 });

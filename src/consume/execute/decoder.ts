@@ -1,6 +1,7 @@
 import { LanebusError } from "../../errors.ts";
 import { versionOf } from "../../event/define.ts";
 import { type BusEvent, bareEvent, plainData, readEnvelope, unreadableEvent } from "../../event/envelope.ts";
+import { snapshot } from "../../event/json.ts";
 import { toKey } from "../../event/names.ts";
 import type { Connection, Delivery } from "../../port/transport.ts";
 import { isThenable } from "../../support/async.ts";
@@ -73,7 +74,8 @@ export class Decoder {
         source,
         data: "data" in decoded ? decoded.data : plainData(delivery.body),
       });
-      event.metadata = { ...(decoded.metadata ?? message.metadata) };
+      // What a handler does to it must not reach the note, which a retry reads again.
+      event.metadata = snapshot({ ...(decoded.metadata ?? message.metadata) });
       const listener = this.#settings.listeners.match(event.type);
       // `key` is written for the types that the group handles, and may well throw on the others.
       if (key && listener) event.key = toKey(key(event), event.type);

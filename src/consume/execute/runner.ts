@@ -15,7 +15,7 @@ const SKIPPED: Outcome = { kind: "skipped" };
 /** What the inbox does for an attempt. */
 export interface Transactions {
   /** Waits for a connection, before the attempt's time starts. */
-  inSlot(attempt: Attempt, work: () => Promise<void>): Promise<void>;
+  withConnection(attempt: Attempt, work: () => Promise<void>): Promise<void>;
   /** `call` runs the handler, inside any middleware, on the jobs that are not duplicates. */
   run(
     attempt: Attempt,
@@ -41,7 +41,7 @@ export class Runner {
   }
 
   run(attempt: Attempt): void {
-    void (this.#inbox ? this.#inbox.inSlot(attempt, () => this.#run(attempt)) : this.#run(attempt));
+    void (this.#inbox ? this.#inbox.withConnection(attempt, () => this.#run(attempt)) : this.#run(attempt));
   }
 
   /** Never rejects. Steps are awaited only if they return a promise, since each await costs as much as a step. */

@@ -5,8 +5,8 @@ import { Batcher, type Connector } from "../publish/batcher.ts";
 import { ignore, singleFlight } from "../support/async.ts";
 import { inEmptyContext } from "../support/async-context.ts";
 
-/** A bus's tie to one transport: the connection, made on first use, and the queue of publishes in front of it. */
-export class Link implements Connector {
+/** A bus's use of one transport: the connection, made on first use, and the queue of publishes in front of it. */
+export class BrokerClient implements Connector {
   readonly transport: Transport;
   readonly batcher: Batcher;
   connection: Connection | undefined;
