@@ -1,4 +1,15 @@
 import type { LanebusError } from "../errors.ts";
+import { ignore } from "../support/async.ts";
+
+type Report = (error: LanebusError) => void;
+
+/** The client reports an outage once, as it begins. This keeps everything that runs into it from saying so again. */
+export function exceptOutage(report: Report, inOutage: () => unknown, closed?: AbortSignal): Report {
+  return (error) => {
+    const isKnown = error.code === "BUS_STOPPED" || (error.code === "UNAVAILABLE" && inOutage());
+    if (!isKnown && !closed?.aborted) report(error);
+  };
+}
 
 /** Where a claim says that it cannot read, and that it can again. */
 export interface Faults {
@@ -8,10 +19,13 @@ export interface Faults {
 
 /** Reports the first fault of each outage, however many readers run into it. */
 export class FaultSet<Source = object> {
-  readonly #report: (error: LanebusError) => void;
+  readonly #report: Report;
+  readonly #kindOf: (error: LanebusError) => unknown;
   readonly #faults = new Map<Source, LanebusError>();
 
-  constructor(report: (error: LanebusError) => void) {
+  /** With `kindOf`, the first of each kind is reported. */
+  constructor(report: Report, kindOf: (error: LanebusError) => unknown = ignore) {
+    this.#kindOf = kindOf;
     this.#report = report;
   }
 
@@ -25,7 +39,8 @@ export class FaultSet<Source = object> {
   }
 
   set(source: Source, error: LanebusError): void {
-    if (this.#faults.size === 0) this.#report(error);
+    const kind = this.#kindOf(error);
+    if (![...this.#faults.values()].some((known) => this.#kindOf(known) === kind)) this.#report(error);
     this.#faults.set(source, error);
   }
 

@@ -1,10 +1,9 @@
 import { asBrokerError } from "../port/errors.ts";
 import { ignore } from "../support/async.ts";
+import { Backoff } from "../support/backoff.ts";
 import { afterUnref, type Cancel, sleep } from "../support/time.ts";
 import type { Faults } from "./faults.ts";
 
-const FIRST_PAUSE = 50;
-const LONGEST_PAUSE = 500;
 /** A reader that has waited this long without breaking is taken to work. */
 const PROVING_TIME = 2000;
 const MAX_EARLY_BREAKS = 3;
@@ -36,7 +35,8 @@ export class Reopening<Reader extends { close(): Promise<void> }> {
   /** Undefined only once `stop` has aborted. */
   async use<T>(read: (reader: Reader) => Promise<T>): Promise<T | undefined> {
     let earlyBreaks = 0;
-    for (let pause = 0; !this.#stop.aborted; pause = Math.min(2 * pause || FIRST_PAUSE, LONGEST_PAUSE)) {
+    let backoff: Backoff | undefined;
+    while (!this.#stop.aborted) {
       let cancelProof: Cancel | undefined;
       try {
         if (!this.#reader) {
@@ -55,7 +55,9 @@ export class Reopening<Reader extends { close(): Promise<void> }> {
         // A reader that breaks and reopens is not worth a word, unless it goes on doing so.
         if (!this.#reader || ++earlyBreaks >= MAX_EARLY_BREAKS) this.#faults.set(this, asBrokerError(error));
         await this.#closeReader();
-        if (pause > 0) await sleep(pause, this.#stop);
+        // The first failure is tried again at once.
+        if (backoff) await sleep(backoff.next(), this.#stop);
+        backoff ??= new Backoff(50, 500);
       } finally {
         cancelProof?.();
       }

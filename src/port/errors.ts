@@ -1,6 +1,5 @@
 import { LanebusError } from "../errors.ts";
 import { messageOf, redact } from "../support/describe.ts";
-import type { GroupSpec } from "./transport.ts";
 
 /** A fault that may pass, so that the same call may work later. */
 export function unavailable(what: string, cause?: unknown): LanebusError {
@@ -11,6 +10,11 @@ export function unavailable(what: string, cause?: unknown): LanebusError {
 export function asBrokerError(error: unknown): LanebusError {
   if (error instanceof LanebusError) return error;
   return unavailable(`The broker did not answer: ${redact(messageOf(error))}`, error);
+}
+
+/** Whatever is wrong may be put right, so the calls that run into it, publishes among them, go on waiting. */
+export function asOutage(cause: LanebusError): LanebusError {
+  return cause.code === "UNAVAILABLE" ? cause : new LanebusError("UNAVAILABLE", cause.message, { cause });
 }
 
 /** For `catch`: turns the given refusals into undefined. */
@@ -56,29 +60,6 @@ export function notLowered(owner: string, option: string, kept: number, wish: nu
   return new LanebusError(
     "CONFLICT",
     `${owner} keeps ${option}: ${kept}, though this bus asks for ${wish}, since connecting never lowers it. Match or remove the option. To lower it for every service, ${remedy}.`,
-  );
-}
-
-type Shape = Pick<GroupSpec, "mode" | "external">;
-
-function describeShape({ mode, external }: Shape): string {
-  if (external !== undefined) return `external: "${external}" ${mode === "ordered" ? "with" : "without"} a key`;
-  return mode === "broadcast" ? "broadcast: true" : `ordered: ${mode === "ordered"}`;
-}
-
-/** These settings decide where a group's backlog is kept, so they cannot change under it. */
-export function checkSameShape(stored: Shape, wanted: GroupSpec): void {
-  if (stored.mode === wanted.mode && stored.external === wanted.external) return;
-  throw new LanebusError(
-    "CONFLICT",
-    `Group "${wanted.name}" was created with ${describeShape(stored)}, but this bus asks for ${describeShape(wanted)}. Use a new group name, or let its backlog drain and call deleteGroup().`,
-  );
-}
-
-export function notBound(group: string, pattern: string, bindings: readonly string[]): LanebusError {
-  return new LanebusError(
-    "INVALID_OPTION",
-    `Group "${group}" hears "${pattern}" through a wider pattern. Unbind that one; its bindings are: ${bindings.join(", ")}.`,
   );
 }
 

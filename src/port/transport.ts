@@ -37,6 +37,17 @@ export interface OpenSettings {
 export const DEFAULT_PARTITIONS = 16;
 export const MAX_PARTITIONS = 256;
 
+/** How long a silent instance keeps its routes, in milliseconds. */
+export const LEASE_TIME = 6000;
+
+/** The most events that an instance holds of one route. */
+export const MAX_WINDOW = 4096;
+
+/** A group's partitions share one budget. Part of RabbitMQ's stored format: every instance must use the same. */
+export function partitionWindow(partitions: number): number {
+  return Math.min(MAX_WINDOW, Math.max(256, Math.ceil(16_384 / partitions)));
+}
+
 /** The bytes that a transport must leave beside the largest event, for a note. */
 export const MAX_NOTE_SIZE = 12_288;
 

@@ -1,4 +1,4 @@
-import type { Claim, FetchLimit } from "../../port/transport.ts";
+import { type Claim, type FetchLimit, MAX_WINDOW, partitionWindow } from "../../port/transport.ts";
 import type { ConsumerSettings } from "../settings.ts";
 import type { RateLimit } from "./rate-limit.ts";
 import { type ReadAllowance, Throughput } from "./read-budget.ts";
@@ -17,8 +17,8 @@ export interface PrefetchSettings extends Pick<ConsumerSettings, "concurrency" |
 
 /** The most that an instance holds of one route. The partitions of a group share one budget. */
 function windowOf(claim: Claim, { partitions, concurrency }: PrefetchSettings): FetchLimit {
-  if (claim.partition === undefined) return { events: Math.max(4096, 2 * concurrency), bytes: 16 * MIB };
-  const events = Math.min(4096, Math.max(256, Math.ceil(16_384 / partitions)));
+  if (claim.partition === undefined) return { events: Math.max(MAX_WINDOW, 2 * concurrency), bytes: 16 * MIB };
+  const events = partitionWindow(partitions);
   return { events: Math.max(events, Math.ceil((2 * concurrency) / partitions)), bytes: (32 * MIB) / partitions };
 }
 

@@ -19,7 +19,9 @@ import type {
 import { ignore } from "../../support/async.ts";
 import { endsWithin } from "../../support/time.ts";
 import { letterStore } from "../dead-letters.ts";
+import { exceptOutage } from "../faults.ts";
 import type { GroupMember } from "../membership/group-member.ts";
+import { Memberships } from "../memberships.ts";
 import { startCounter } from "../state/starts.ts";
 import { Addressees } from "./addressees.ts";
 import type { Checkpoint } from "./consume/checkpoint.ts";
@@ -50,16 +52,15 @@ class LogConnection implements Connection {
   readonly batching: Batching;
   readonly retention: Retention;
   readonly #log: Log;
-  readonly #settings: OpenSettings;
+  readonly #report: OpenSettings["report"];
   readonly #registry: Registry;
   readonly #statsReader: StatsReader;
   readonly #leader: GroupMember;
-  readonly #members = new Set<LogMembership>();
+  readonly #members = new Memberships<LogMembership>();
   readonly #taps = new Set<Tap>();
   readonly #checkpoints = new Set<Checkpoint>();
   readonly #addressees: Addressees;
   #standsByAsLeader = false;
-  #closed = false;
 
   constructor(log: Log, namespace: Namespace, settings: OpenSettings) {
     this.partitions = namespace.partitions;
@@ -67,7 +68,7 @@ class LogConnection implements Connection {
     this.batching = log.batching;
     this.retention = { get: () => namespace.read().then(retentionOf), set: (ms) => namespace.setRetention(ms) };
     this.#log = log;
-    this.#settings = settings;
+    this.#report = exceptOutage(settings.report, () => log.problem(), this.#members.closed);
     this.#registry = new Registry(log, namespace);
     this.#addressees = new Addressees(log, this.#registry);
     this.#statsReader = new StatsReader(log, this.#registry);
@@ -107,24 +108,16 @@ class LogConnection implements Connection {
     const log = this.#log;
     const registry = this.#registry;
     const [definition, source] = await Promise.all([registry.get(spec.name), registry.sourceOf(spec)]);
-    await prepare?.(definition.record.successor ? definition.record.incarnation : undefined);
     const heads = spec.mode === "broadcast" ? await log.heads(this.partitions + 1) : [];
     const broadcastFrom = heads.map((head) => (spec.from === "now" ? head : 0));
-    const shared = { checkpoints: this.#checkpoints, report: this.#report };
-    if (this.#closed) throw busStopped();
-    const member = new LogMembership({ log, registry, spec, definition, source, broadcastFrom, consume, ...shared });
-    const leave = (): Promise<void> => member.leave().finally(() => this.#members.delete(member));
-    this.#members.add(member);
-    const fault = await member.seat.take();
-    if (!fault && !this.#closed) member.postReports(report);
-    if (!fault) return { problem: () => member.problem(), leave };
-    await leave();
-    throw fault;
+    const shared = { log, registry, checkpoints: this.#checkpoints, report: this.#report };
+    const setup = { ...shared, spec, definition, source, broadcastFrom, consume, composeReport: report };
+    return this.#members.join(definition.record, prepare, () => new LogMembership(setup));
   }
 
   async tap(pattern: string): Promise<Tap> {
     const heads = await this.#log.heads(this.partitions + 1);
-    if (this.#closed) throw busStopped();
+    if (this.#members.closed.aborted) throw busStopped();
     const tap = new LogTap(this.#log, heads, pattern, this.#report);
     this.#taps.add(tap);
     return { read: () => tap.read(), close: () => tap.close().finally(() => this.#taps.delete(tap)) };
@@ -159,21 +152,16 @@ class LogConnection implements Connection {
   }
 
   async close(): Promise<void> {
-    this.#closed = true;
+    this.#members.close();
     const taps = [...this.#taps].map((tap) => tap.close());
     await endsWithin(LEADER_HANDOVER_TIME, Promise.all([this.#leader.leave(), ...taps]));
-    for (const seated of [this.#leader, ...this.#members]) seated.abandon(busStopped());
+    this.#leader.abandon(busStopped());
     await this.#log.close().catch(ignore);
   }
 
   #standByAsLeader(): void {
-    if (this.#standsByAsLeader || this.#closed) return;
+    if (this.#standsByAsLeader || this.#members.closed.aborted) return;
     this.#standsByAsLeader = true;
     void this.#leader.take();
   }
-
-  /** An outage is reported once, by the log, and not again by everything that runs into it. */
-  readonly #report = (error: LanebusError): void => {
-    if (!this.#closed && !(error.code === "UNAVAILABLE" && this.#log.problem())) this.#settings.report(error);
-  };
 }

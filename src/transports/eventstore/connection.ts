@@ -1,5 +1,6 @@
-import { busStopped, LanebusError } from "../../errors.ts";
+import { LanebusError } from "../../errors.ts";
 import { letterStore } from "../../kit/dead-letters.ts";
+import { Memberships } from "../../kit/memberships.ts";
 import { startCounter } from "../../kit/state/starts.ts";
 import { asBrokerError, unknownNamespace } from "../../port/errors.ts";
 import type {
@@ -38,10 +39,9 @@ export class EventStoreConnection implements Connection {
   readonly batching: Batching = { size: 100, parallel: 1, atomic: false };
   readonly #session: Session;
   readonly #groups: Groups;
-  readonly #members = new Set<Member>();
+  readonly #members = new Memberships<Member>();
   #releaseProcess: Cancel | undefined;
   #toldOfHiddenLetters = false;
-  #closed = false;
 
   private constructor(session: Session) {
     this.#session = session;
@@ -102,20 +102,11 @@ export class EventStoreConnection implements Connection {
   ): Promise<Membership> {
     const session = this.#session;
     const setup = { session, spec, consume, composeReport: report, record: await session.registry.get(spec.name) };
-    await prepare?.(setup.record.successor ? setup.record.incarnation : undefined);
-    if (this.#closed) throw busStopped();
-    const member = spec.mode === "ordered" ? new StreamMember(setup) : new SubscriptionMember(setup);
-    const leave = (): Promise<void> => member.leave().finally(() => this.#members.delete(member));
-    this.#members.add(member);
-    try {
-      await member.start();
-    } catch (error) {
-      await leave();
-      throw error;
-    }
+    const Kind = spec.mode === "ordered" ? StreamMember : SubscriptionMember;
+    const membership = await this.#members.join(setup.record, prepare, () => new Kind(setup));
     // An instance that stands by, or is paused, has no request open to keep the process alive.
-    if (!this.#closed) this.#releaseProcess ??= after(Infinity, ignore);
-    return { problem: () => member.problem(), leave };
+    if (!this.#members.closed.aborted) this.#releaseProcess ??= after(Infinity, ignore);
+    return membership;
   }
 
   async tap(): Promise<never> {
@@ -132,7 +123,7 @@ export class EventStoreConnection implements Connection {
   }
 
   async stats(): Promise<GroupStats[]> {
-    await Promise.all([...this.#members].map((member) => member.flush()));
+    await Promise.all(this.#members.all.map((member) => member.flush()));
     const records = (await this.#session.registry.all()).filter(({ deleted }) => !deleted);
     return Promise.all(records.map((record) => this.#groups.stats(record, this.#lettersOf(record))));
   }
@@ -161,9 +152,8 @@ export class EventStoreConnection implements Connection {
   }
 
   async close(): Promise<void> {
-    this.#closed = true;
+    this.#members.close();
     this.#releaseProcess?.();
-    for (const member of this.#members) member.abandon();
     this.#session.client.close();
   }
 

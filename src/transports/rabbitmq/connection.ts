@@ -1,5 +1,7 @@
-import { setMaxListeners } from "node:events";
-import { busStopped, LanebusError, unknownGroup } from "../../errors.ts";
+import { LanebusError } from "../../errors.ts";
+import { exceptOutage } from "../../kit/faults.ts";
+import { existing } from "../../kit/group-rules.ts";
+import { Memberships } from "../../kit/memberships.ts";
 import { unsupported } from "../../port/errors.ts";
 import type {
   Batching,
@@ -44,7 +46,6 @@ export class RabbitConnection implements Connection {
   /** Small batches, since one is answered only when all of it is confirmed, and until then its callers send no more. */
   readonly batching: Batching = { size: 32, parallel: 256, atomic: false };
   readonly maxHandlerTime: number;
-  readonly #settings: OpenSettings;
   readonly #lines: readonly Line[];
   readonly #access: Access;
   readonly #registry: Registry;
@@ -54,19 +55,18 @@ export class RabbitConnection implements Connection {
   readonly #probes: Probes;
   readonly #starts: Starts;
   readonly #control: ControlListener;
-  readonly #members = new Set<RabbitMembership>();
-  readonly #closed = new AbortController();
+  readonly #members = new Memberships<RabbitMembership>();
+  readonly #closed = this.#members.closed;
 
   private constructor(options: ResolvedOptions, settings: OpenSettings) {
-    const lineFor = (purpose: string): Line => new Line(options, `${settings.service} (${purpose})`, this.#report);
+    const report = exceptOutage(settings.report, () => this.problem(), this.#closed);
+    const lineFor = (purpose: string): Line => new Line(options, `${settings.service} (${purpose})`, report);
     const line = lineFor("consuming");
     const publishing = options.connection ? line : lineFor("publishing");
     const names = new Names(settings.namespace);
-    const access = { names, line, outlet: new Outlet(publishing, names), report: this.#report };
+    const access = { names, line, outlet: new Outlet(publishing, names), report };
     const handlers = { seatsChanged: this.#seatsChanged, census: this.#holdings };
-    setMaxListeners(0, this.#closed.signal);
     this.maxHandlerTime = options.holdTime;
-    this.#settings = settings;
     this.#lines = [...new Set([line, publishing])];
     this.#access = access;
     this.#registry = new Registry(access, settings);
@@ -75,7 +75,7 @@ export class RabbitConnection implements Connection {
     this.#writer = new Writer(access, this.#registry, this.#clock);
     this.#probes = new Probes(access, this.#registry, this.#writer.delays, options.checkInterval);
     this.#starts = new Starts(access, this.#registry, this.#clock);
-    this.#control = new ControlListener(access, this.#registry, handlers, this.#closed.signal);
+    this.#control = new ControlListener(access, this.#registry, handlers, this.#closed);
   }
 
   static async open(options: ResolvedOptions, settings: OpenSettings): Promise<Connection> {
@@ -85,7 +85,7 @@ export class RabbitConnection implements Connection {
     try {
       await connection.#open();
       // A bus that only inspects declares nothing.
-      if (!settings.mustExist) void connection.#registry.keep(options.checkInterval, connection.#closed.signal);
+      if (!settings.mustExist) void connection.#registry.keep(options.checkInterval, connection.#closed);
       return connection;
     } catch (error) {
       await connection.close();
@@ -138,11 +138,8 @@ export class RabbitConnection implements Connection {
     prepare?: Prepare,
   ): Promise<Membership> {
     await this.#control.open();
-    const group = findGroup(this.#registry.latest, spec.name);
-    if (!group) throw unknownGroup(spec.name);
-    await prepare?.(group.successor ? group.incarnation : undefined);
-    if (this.#closed.signal.aborted) throw busStopped();
-    const member = new RabbitMembership({
+    const group = existing(spec.name, findGroup(this.#registry.latest, spec.name));
+    const setup = {
       access: this.#access,
       registry: this.#registry,
       starts: this.#starts,
@@ -153,22 +150,16 @@ export class RabbitConnection implements Connection {
       compose: report,
       lease: this.#lease,
       announce: () => tell(this.#access, SEATS_KEY, spec.name),
+    };
+    return this.#members.join(group, prepare, () => {
+      void this.#writer.delays.keep(this.#closed);
+      void this.#probes.keep(this.#closed);
+      return new RabbitMembership(setup);
     });
-    const leave = (): Promise<void> => member.leave().finally(() => this.#members.delete(member));
-    this.#members.add(member);
-    void this.#writer.delays.keep(this.#closed.signal);
-    void this.#probes.keep(this.#closed.signal);
-    try {
-      await member.join();
-    } catch (error) {
-      await leave();
-      throw error;
-    }
-    return { problem: () => member.problem(), leave };
   }
 
   tap(pattern: string, onGap?: () => void): Promise<Tap> {
-    return openTap(this.#access, pattern, this.#closed.signal, onGap);
+    return openTap(this.#access, pattern, this.#closed, onGap);
   }
 
   unbind(group: string, pattern: string): Promise<void> {
@@ -196,18 +187,17 @@ export class RabbitConnection implements Connection {
   }
 
   async close(): Promise<void> {
-    this.#closed.abort();
-    for (const member of this.#members) void member.leave();
+    this.#members.close();
     await Promise.all(this.#lines.map((line) => line.close()));
   }
 
   async #open(): Promise<void> {
     for (const line of this.#lines) await line.connect();
-    void this.#lease.keep(this.#closed.signal);
+    void this.#lease.keep(this.#closed);
     await this.#registry.ensure();
     await this.#registry.read();
     await this.#clock.read();
-    void this.#clock.follow(this.#closed.signal);
+    void this.#clock.follow(this.#closed);
   }
 
   async #checkSource(queue: string): Promise<void> {
@@ -222,15 +212,9 @@ export class RabbitConnection implements Connection {
   }
 
   readonly #seatsChanged = (group: string): void => {
-    for (const member of this.#members) if (member.name === group) member.seating.lookAgain();
+    for (const member of this.#members.all) if (member.name === group) member.seating.lookAgain();
   };
 
   readonly #holdings = (): Holdings =>
-    [...this.#members].map(({ name, held, report }) => [name, held + (this.#writer.retrying.get(name) ?? 0), report]);
-
-  /** An outage is reported once, and not again by the other line or by everything that runs into it. */
-  readonly #report = (error: LanebusError): void => {
-    const known = this.#lines.some(({ problem }) => problem && (problem === error || error.code === "UNAVAILABLE"));
-    if (!this.#closed.signal.aborted && !known) this.#settings.report(error);
-  };
+    this.#members.all.map(({ name, held, report }) => [name, held + (this.#writer.retrying.get(name) ?? 0), report]);
 }

@@ -1,6 +1,7 @@
 import type { ConnectionOptions } from "node:tls";
 import type { ChannelModel, Options, RecoveringChannelModel, SocketOptions } from "amqplib";
 import { aPassword, aTlsSetting, readOptions, readUrl, refuseBeside, someUrls } from "../../kit/options.ts";
+import { LEASE_TIME } from "../../port/transport.ts";
 import { durationFrom, invalidOption, isRecord, type Rules, rule, secret, someText } from "../../support/options.ts";
 
 /** What amqplib's `connect` resolves to, with or without its `recovery` option. */
@@ -39,7 +40,7 @@ export interface ResolvedOptions {
 }
 
 /** In seconds. The broker drops a silent client after two or three of them. */
-export const HEARTBEAT = 3;
+export const HEARTBEAT: number = LEASE_TIME / 2000;
 const CONSUMER_TIMEOUT = 30 * 60_000;
 const CHECK_INTERVAL = 15_000;
 

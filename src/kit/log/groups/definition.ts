@@ -1,7 +1,7 @@
 import { matcherOf } from "../../../event/patterns.ts";
 import type { Census, Entry, Hears, Positions } from "../../../port/driver.ts";
-import type { GroupSpec } from "../../../port/transport.ts";
-import { aCount, aFlag, among, aString, listOf, objectWith, optional, type Shape, where } from "../../state/shapes.ts";
+import { type StoredGroup, storedGroupFields } from "../../group-rules.ts";
+import { aCount, among, aString, listOf, objectWith, optional, type Shape, where } from "../../state/shapes.ts";
 import type { RecordKind } from "../../state/state-store.ts";
 
 /** A change to a group's bindings, which holds for the entries past `after`. */
@@ -11,21 +11,15 @@ interface BindingChange {
   remove: string[];
 }
 
-export interface GroupRecord extends Pick<GroupSpec, "name" | "mode" | "external"> {
-  /** Tells this group's checkpoints from those of a deleted group of the same name. */
-  incarnation: string;
+export interface GroupRecord extends StoredGroup {
   /** Rises with every change. */
   version: number;
   /** The version at which this incarnation began. Absent for the first, and after the broker lost its data. */
   rebornAt?: number | undefined;
-  /** It took the place of a deleted group, whose inbox ids do not count for it. 0.1.0 never sets this. */
-  successor?: boolean | undefined;
   /** The first one's `after` is where the group starts. */
   changes: [BindingChange, ...BindingChange[]];
   /** Where it starts in its external source. */
   sourceStart?: number | undefined;
-  /** Tells running instances a deletion from a broker that lost its data. */
-  deleted?: boolean;
 }
 
 export function groupRecord(name: string, routes: number): RecordKind<GroupRecord> {
@@ -36,16 +30,12 @@ export function groupRecord(name: string, routes: number): RecordKind<GroupRecor
   });
   return {
     shape: objectWith<GroupRecord>({
+      ...storedGroupFields,
       name: among(name),
-      mode: among("ordered", "unordered", "broadcast"),
-      external: optional(aString),
-      incarnation: aString,
       version: aCount,
       rebornAt: optional(aCount),
-      successor: optional(aFlag),
       changes: where(listOf(change), ({ length }) => length > 0) as Shape<GroupRecord["changes"]>,
       sourceStart: optional(aCount),
-      deleted: optional(aFlag),
     }),
   };
 }

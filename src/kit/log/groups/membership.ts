@@ -1,4 +1,4 @@
-import { LanebusError } from "../../../errors.ts";
+import { busStopped, LanebusError } from "../../../errors.ts";
 import { matcherOf } from "../../../event/patterns.ts";
 import {
   type Entry,
@@ -10,11 +10,12 @@ import {
   type Source,
 } from "../../../port/driver.ts";
 import { groupDeleted } from "../../../port/errors.ts";
-import type { Assignment, Claim, GroupSpec, Membership } from "../../../port/transport.ts";
+import type { Assignment, Claim, GroupSpec } from "../../../port/transport.ts";
 import { taskGroup } from "../../assignment.ts";
 import { FaultSet } from "../../faults.ts";
 import { GroupMember, type Standing } from "../../membership/group-member.ts";
 import { ReportPoster } from "../../membership/report-poster.ts";
+import type { Joinable } from "../../memberships.ts";
 import { keys } from "../../state/keys.ts";
 import type { ClaimSetup } from "../consume/base-claim.ts";
 import type { Checkpoint } from "../consume/checkpoint.ts";
@@ -36,11 +37,12 @@ interface MemberSetup {
   readonly broadcastFrom: readonly number[];
   readonly checkpoints: Set<Checkpoint>;
   consume(claim: Claim): Promise<void>;
+  composeReport(): string;
   report(error: LanebusError): void;
 }
 
 /** This instance in one group: it turns the assignments that its seat is given into claims for the engine. */
-export class LogMembership implements Membership {
+export class LogMembership implements Joinable {
   readonly seat: GroupMember;
   readonly #setup: MemberSetup;
   readonly #handles: (pattern: string) => boolean;
@@ -49,6 +51,7 @@ export class LogMembership implements Membership {
   readonly #broadcast: Progress[];
   #definition: Definition;
   #deleted = false;
+  #abandoned = false;
   #poster: ReportPoster | undefined;
 
   constructor(setup: MemberSetup) {
@@ -76,10 +79,12 @@ export class LogMembership implements Membership {
     return this.seat.problem() ?? this.#faults.problem;
   }
 
-  /** Call once the seat is taken. */
-  postReports(compose: () => string): void {
-    const { log, spec } = this.#setup;
-    this.#poster = new ReportPoster(log, keys.report(keys.roster(spec.name), this.seat.id), compose);
+  async start(): Promise<void> {
+    const { log, spec, composeReport } = this.#setup;
+    const fault = await this.seat.take();
+    if (fault) throw fault;
+    if (this.#abandoned) return;
+    this.#poster = new ReportPoster(log, keys.report(keys.roster(spec.name), this.seat.id), composeReport);
   }
 
   async leave(): Promise<void> {
@@ -88,9 +93,10 @@ export class LogMembership implements Membership {
     await this.seat.leave();
   }
 
-  abandon(reason: LanebusError): void {
+  abandon(): void {
+    this.#abandoned = true;
     void this.#poster?.stop();
-    this.seat.abandon(reason);
+    this.seat.abandon(busStopped());
   }
 
   async #standing(announced: number | undefined): Promise<Standing> {

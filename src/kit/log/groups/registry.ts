@@ -1,9 +1,9 @@
 import { unknownGroup } from "../../../errors.ts";
 import type { Log, Positions, Queue, Source } from "../../../port/driver.ts";
-import { checkSameShape, notBound } from "../../../port/errors.ts";
 import type { GroupSpec } from "../../../port/transport.ts";
 import { newToken } from "../../../support/token.ts";
 import { pagesOf, sizeOf } from "../../dead-letters.ts";
+import { existing, mergeBindings, withoutBinding } from "../../group-rules.ts";
 import { announceVersion } from "../../membership/roster.ts";
 import { keys } from "../../state/keys.ts";
 import { aCount, aString, listOf, objectWith, optional, type Shape, where } from "../../state/shapes.ts";
@@ -80,9 +80,8 @@ export class Registry {
     await this.#namespace.list(spec.name, true);
     const record = await this.#update(spec.name, async (stored) => {
       if (!stored || stored.deleted) return this.#newRecord(spec, source, (stored?.version ?? 0) + 1);
-      checkSameShape(stored, spec);
       const { bindings } = new Definition(stored);
-      const added = spec.bindings.filter((pattern) => !bindings.includes(pattern));
+      const added = mergeBindings(stored, bindings, spec).filter((pattern) => !bindings.includes(pattern));
       return added.length === 0 ? stored : this.#changed(stored, added, []);
     });
     // A deletion that was still under way may have struck it off meanwhile.
@@ -119,10 +118,9 @@ export class Registry {
 
   async unbind(group: string, pattern: string): Promise<void> {
     await this.#change(group, (stored) => {
-      const { bindings, binds } = new Definition(stored);
-      if (bindings.includes(pattern)) return this.#changed(stored, [], [pattern]);
-      if (binds(pattern)) throw notBound(group, pattern, bindings);
-      return stored;
+      const { bindings } = new Definition(stored);
+      const isBound = withoutBinding(group, bindings, pattern).length < bindings.length;
+      return isBound ? this.#changed(stored, [], [pattern]) : stored;
     });
   }
 
@@ -149,10 +147,7 @@ export class Registry {
   }
 
   async #change(group: string, change: (stored: GroupRecord) => GroupRecord | Promise<GroupRecord>): Promise<void> {
-    const record = await this.#update(group, (stored) => {
-      if (!stored || stored.deleted) throw unknownGroup(group);
-      return change(stored);
-    });
+    const record = await this.#update(group, (stored) => change(existing(group, stored)));
     await announceVersion(this.#log.stateStore, keys.roster(group), record.version);
   }
 

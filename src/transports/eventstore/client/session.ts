@@ -1,11 +1,11 @@
-import type { LanebusError } from "../../../errors.ts";
+import { exceptOutage } from "../../../kit/faults.ts";
 import type { CheckpointPlace } from "../../../kit/log/consume/checkpoint.ts";
 import type { ReportStore } from "../../../kit/membership/report-poster.ts";
 import { escapeName } from "../../../kit/names.ts";
 import { keys } from "../../../kit/state/keys.ts";
 import { MemoryStateStore } from "../../../kit/state/memory-state-store.ts";
 import type { StateStore } from "../../../kit/state/state-store.ts";
-import type { OpenSettings } from "../../../port/transport.ts";
+import { LEASE_TIME, type OpenSettings } from "../../../port/transport.ts";
 import { Subscription } from "../consume/subscription.ts";
 import type { ResolvedOptions } from "../options.ts";
 import { Parcels } from "../publish/parcels.ts";
@@ -15,7 +15,6 @@ import { ownStream } from "../storage/names.ts";
 import { Streams } from "../storage/streams.ts";
 import type { Client } from "./http.ts";
 
-const LEASE_TIME = 6000;
 /** Without a key a heartbeat only counts instances, and each is an event on the server's disk, so they are rare. */
 const PRESENCE_TIME = 60_000;
 
@@ -33,8 +32,8 @@ export class Session {
   readonly stateStore: StateStore;
   readonly registry: Registry;
   readonly reportStore: ReportStore;
+  readonly report: OpenSettings["report"];
   readonly #presence: StateStore;
-  readonly #settings: OpenSettings;
 
   constructor(client: Client, options: ResolvedOptions, settings: OpenSettings, readsStreams: boolean) {
     const { namespace } = settings;
@@ -51,13 +50,9 @@ export class Session {
     this.#presence = stateStore(PRESENCE_TIME);
     this.registry = new Registry(this.stateStore, namespace);
     this.reportStore = { stateStore: this.stateStore, reports: this.keepsRecords ? undefined : new Map() };
-    this.#settings = settings;
+    // The client reports its outages itself.
+    this.report = exceptOutage(settings.report, () => true);
   }
-
-  /** An outage is reported once, by the client, and not again by everything that runs into it. */
-  readonly report = (error: LanebusError): void => {
-    if (error.code !== "BUS_STOPPED" && error.code !== "UNAVAILABLE") this.#settings.report(error);
-  };
 
   rosterStore({ mode }: GroupRecord): StateStore {
     return mode === "ordered" ? this.stateStore : this.#presence;

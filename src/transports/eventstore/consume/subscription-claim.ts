@@ -3,6 +3,7 @@ import { LanebusError } from "../../../errors.ts";
 import { BaseClaim, type ClaimSetup } from "../../../kit/log/consume/base-claim.ts";
 import { asBrokerError } from "../../../port/errors.ts";
 import type { Claim, Delivery, FetchLimit, History } from "../../../port/transport.ts";
+import { Backoff } from "../../../support/backoff.ts";
 import { sleep } from "../../../support/time.ts";
 import type { Pulled, Puller } from "./puller.ts";
 import { remember } from "./receipts.ts";
@@ -39,15 +40,15 @@ export class SubscriptionClaim extends BaseClaim implements Claim {
     // Handlers that end during the wait make more room.
     const capacity = room.events + this.#inHand;
     if (capacity > 1) await endOfTurn();
-    for (let pause = 0; this.mayRead; ) {
+    const backoff = new Backoff(FIRST_PAUSE, pollInterval);
+    while (this.mayRead) {
       const replaying = replays !== undefined && performance.now() >= this.#replaysDueAt;
       const deliveries = await this.#pull(replaying ? replays : source, () => Math.max(1, capacity - this.#inHand));
       if (replaying && !deliveries) this.#replaysDueAt = performance.now() + REPLAY_POLL_INTERVAL;
       if (deliveries?.length) return deliveries;
       if (deliveries || replaying) continue;
       const longest = this.#failing.has(source) ? Math.max(pollInterval, LONGEST_PAUSE_AFTER_FAILURE) : pollInterval;
-      pause = Math.min(2 * pause || FIRST_PAUSE, longest);
-      await sleep(pause, this.draining);
+      await sleep(backoff.next(longest), this.draining);
     }
     return [];
   }

@@ -1,12 +1,14 @@
 import { busStopped, type LanebusError } from "../../../errors.ts";
 import { matcherOf } from "../../../event/patterns.ts";
 import { AssignmentController } from "../../../kit/assignment.ts";
+import { FaultSet } from "../../../kit/faults.ts";
 import type { ClaimSetup } from "../../../kit/log/consume/base-claim.ts";
 import { GroupMember, type MemberPlan, type Standing } from "../../../kit/membership/group-member.ts";
 import { ReportPoster } from "../../../kit/membership/report-poster.ts";
+import type { Joinable } from "../../../kit/memberships.ts";
 import { keys } from "../../../kit/state/keys.ts";
 import { groupDeleted } from "../../../port/errors.ts";
-import type { Assignment, Claim, GroupSpec, Membership } from "../../../port/transport.ts";
+import type { Assignment, Claim, GroupSpec } from "../../../port/transport.ts";
 import { ignore } from "../../../support/async.ts";
 import type { Session } from "../client/session.ts";
 import { type FeedEntry, isEvent } from "../consume/entry.ts";
@@ -24,7 +26,7 @@ interface MemberSetup {
 }
 
 /** This instance in one group: its seat, its view of the group's record, and its faults. */
-export abstract class Member implements Membership {
+export abstract class Member implements Joinable {
   protected readonly setup: MemberSetup;
   protected readonly handles: (type: string) => boolean;
   /** Lasts from joining to leaving. */
@@ -32,7 +34,7 @@ export abstract class Member implements Membership {
   protected readonly seat: GroupMember;
   protected record: GroupRecord;
   protected deleted = false;
-  readonly #faults = new Map<object, LanebusError>();
+  readonly #faults: FaultSet;
   #binds: (type: string) => boolean;
   #readAt = -Infinity;
   #trimmedAt = -Infinity;
@@ -43,6 +45,7 @@ export abstract class Member implements Membership {
     const { session, spec, record } = setup;
     this.setup = setup;
     this.record = record;
+    this.#faults = new FaultSet(session.report, ({ code }) => code);
     this.handles = matcherOf(spec.handles);
     this.#binds = matcherOf(record.bindings);
     const plan: MemberPlan = {
@@ -68,7 +71,7 @@ export abstract class Member implements Membership {
 
   problem(): string | undefined {
     if (this.deleted) return groupDeleted(this.record.name).message;
-    return this.#faults.values().next().value?.message;
+    return this.#faults.problem;
   }
 
   abandon(): void {
@@ -130,11 +133,9 @@ export abstract class Member implements Membership {
 
   protected claimSetup(assignment: Assignment): ClaimSetup {
     const set = (source: object, error: LanebusError): void => {
-      if (assignment.draining.aborted) return;
-      if (![...this.#faults.values()].some(({ code }) => code === error.code)) this.setup.session.report(error);
-      this.#faults.set(source, error);
+      if (!assignment.draining.aborted) this.#faults.set(source, error);
     };
-    const faults = { set, clear: (source: object) => void this.#faults.delete(source) };
+    const faults = { set, clear: (source: object) => this.#faults.clear(source) };
     return { assignment, faults, hears: isThere, mustKeep: (type) => this.#binds(type) };
   }
 

@@ -1,8 +1,14 @@
 import { randomBytes } from "node:crypto";
 import { LanebusError, unknownGroup } from "../../../errors.ts";
-import { matcherOf } from "../../../event/patterns.ts";
+import {
+  existing,
+  mergeBindings,
+  type StoredGroup,
+  storedGroupFields,
+  withoutBinding,
+} from "../../../kit/group-rules.ts";
 import { keys } from "../../../kit/state/keys.ts";
-import { aCount, aFlag, among, aNumber, aString, listOf, objectWith, optional, or } from "../../../kit/state/shapes.ts";
+import { aCount, among, aNumber, aString, listOf, objectWith, optional, or } from "../../../kit/state/shapes.ts";
 import {
   inFormat,
   type RecordKind,
@@ -10,7 +16,6 @@ import {
   type StateStore,
   updateRecord,
 } from "../../../kit/state/state-store.ts";
-import { checkSameShape, notBound } from "../../../port/errors.ts";
 import type { GroupSpec } from "../../../port/transport.ts";
 import { sleep } from "../../../support/time.ts";
 import { TOMBSTONE } from "../consume/entry.ts";
@@ -20,19 +25,13 @@ const FORMAT = 1;
 /** How long an instance goes by the bindings that it has read. A group that gains one waits as long for them. */
 export const BINDINGS_LIFE = 1000;
 
-export interface GroupRecord extends Pick<GroupSpec, "name" | "mode"> {
+export interface GroupRecord extends StoredGroup {
   external: string;
   /** Undefined with a key. */
   subscription: string | undefined;
-  /** Tells the group's streams from those of a deleted group of the same name. */
-  incarnation: string;
-  /** It took the place of a deleted group, whose inbox ids do not count for it. 0.1.0 never sets this. */
-  successor?: boolean | undefined;
   /** Every event of the source below this number is settled, or was never wanted. */
   start: number;
   bindings: string[];
-  /** Tells running instances a deletion from a server that lost its data. */
-  deleted?: boolean;
 }
 
 interface Directory {
@@ -41,16 +40,12 @@ interface Directory {
 }
 
 const aGroup = objectWith<GroupRecord>({
-  name: aString,
-  mode: among("ordered", "unordered", "broadcast"),
+  ...storedGroupFields,
   external: aString,
   subscription: optional(aString),
-  incarnation: aString,
-  successor: optional(aFlag),
   // -1 is the end of a stream that cannot be read.
   start: or(aCount, among(-1)),
   bindings: listOf(aString),
-  deleted: optional(aFlag),
 });
 
 const aDirectory = objectWith<Directory>({ format: among(FORMAT), groups: listOf(aGroup) });
@@ -88,9 +83,7 @@ export class Registry {
   }
 
   async get(name: string): Promise<GroupRecord> {
-    const record = await this.stored(name);
-    if (!record || record.deleted) throw unknownGroup(name);
-    return record;
+    return existing(name, await this.stored(name));
   }
 
   async declare(spec: GroupSpec, wanted: NewGroup): Promise<GroupRecord> {
@@ -98,9 +91,8 @@ export class Registry {
     const record = await this.#update(spec.name, (stored) => {
       if (!stored || stored.deleted)
         return { ...wanted, incarnation: randomBytes(4).toString("hex"), successor: stored?.deleted };
-      checkSameShape(stored, spec);
+      const bindings = mergeBindings(stored, stored.bindings, spec);
       if (stored.subscription !== wanted.subscription) throw otherSubscription(stored, wanted);
-      const bindings = [...new Set([...stored.bindings, ...wanted.bindings])].sort();
       gained = bindings.length > stored.bindings.length;
       return { ...stored, bindings };
     });
@@ -122,10 +114,8 @@ export class Registry {
 
   async unbind(name: string, pattern: string): Promise<void> {
     await this.#update(name, (stored) => {
-      if (!stored || stored.deleted) throw unknownGroup(name);
-      const { bindings } = stored;
-      if (!bindings.includes(pattern) && matcherOf(bindings)(pattern)) throw notBound(name, pattern, bindings);
-      return { ...stored, bindings: bindings.filter((binding) => binding !== pattern) };
+      const group = existing(name, stored);
+      return { ...group, bindings: withoutBinding(name, group.bindings, pattern) };
     });
   }
 

@@ -1,7 +1,7 @@
 import { AckPolicy, type ConsumerConfig, type ConsumerInfo } from "@nats-io/jetstream";
 import { nanos } from "@nats-io/transport-node";
 import type { Entry, Positions, Queue, QueueProgress, QueueReader } from "../../../port/driver.ts";
-import type { FetchLimit } from "../../../port/transport.ts";
+import { type FetchLimit, LEASE_TIME } from "../../../port/transport.ts";
 import { ChurnSet } from "../../../support/churn.ts";
 import { afterUnref } from "../../../support/time.ts";
 import { ApiCode, tolerate } from "../client/errors.ts";
@@ -10,8 +10,6 @@ import { type Slice, startingAfter } from "../state/slice.ts";
 import { type NatsEntry, type Received, stampOf } from "./entry.ts";
 import { Puller } from "./puller.ts";
 
-/** A dead instance's messages go to another after this long. */
-const ACK_WAIT = 6000;
 const KEEP_ALIVE_INTERVAL = 1500;
 
 const IN_PROGRESS = Buffer.from("+WPI");
@@ -32,7 +30,8 @@ export async function ensureDurable(
   if (existing) return existing;
   const defaults = {
     ack_policy: AckPolicy.Explicit,
-    ack_wait: nanos(ACK_WAIT),
+    // A dead instance's messages go to another after this long.
+    ack_wait: nanos(LEASE_TIME),
     max_ack_pending: -1,
     max_waiting: 10_000,
   };

@@ -1,6 +1,7 @@
 import type { PubAck } from "@nats-io/jetstream";
 import { BrokerClock } from "../../../kit/broker-clock.ts";
 import type { StateStore, Stored } from "../../../kit/state/state-store.ts";
+import { LEASE_TIME } from "../../../port/transport.ts";
 import { ignore } from "../../../support/async.ts";
 import { ApiCode, hasApiCode, tolerate } from "../client/errors.ts";
 import type { Session } from "../client/session.ts";
@@ -18,7 +19,7 @@ const WITH_RACY_REVISIONS = /^2\.9\.(1?\d|20)\b/;
 
 /** Each record is the one message on its subject, and its revision is that message's sequence. */
 export class NatsStateStore implements StateStore {
-  readonly leaseTime: number = 6000;
+  readonly leaseTime: number = LEASE_TIME;
   readonly clock: BrokerClock = new BrokerClock();
   readonly #session: Session;
   readonly #names: Names;

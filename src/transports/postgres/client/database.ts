@@ -1,6 +1,6 @@
 import type pg from "pg";
 import { LanebusError } from "../../../errors.ts";
-import { unavailable } from "../../../port/errors.ts";
+import { asOutage, unavailable } from "../../../port/errors.ts";
 import type { OpenSettings } from "../../../port/transport.ts";
 import type { ResolvedOptions } from "../options.ts";
 import { isInstalled, migrate, quoteSchema } from "../storage/migrate.ts";
@@ -97,8 +97,7 @@ export class Database {
   down(error: LanebusError): void {
     if (this.#closed || !this.#greeted) return;
     const isNews = !this.#outage;
-    // Whatever is wrong may be put right, so publishes go on waiting.
-    this.#outage = new LanebusError("UNAVAILABLE", error.message, { cause: error });
+    this.#outage = asOutage(error);
     if (!isNews) return;
     // The pool's sockets have probably gone the way of the control connection's.
     if (!sqlStateOf(error)) this.#own?.cut();

@@ -1,12 +1,11 @@
 import pg from "pg";
 import type { Entry, QueueReader } from "../../../port/driver.ts";
-import type { FetchLimit } from "../../../port/transport.ts";
+import { type FetchLimit, LEASE_TIME } from "../../../port/transport.ts";
 import { ignore, Mutex } from "../../../support/async.ts";
 import { afterUnref, type Cancel } from "../../../support/time.ts";
 import { newToken } from "../../../support/token.ts";
 import type { Database } from "../client/database.ts";
 import { topics, type Watch } from "../client/watch.ts";
-import { LEASE_TIME } from "../state/state-store.ts";
 import { type DeliveryRow, fills, MAX_READ_BYTES, PostgresEntry } from "./entry.ts";
 import { TopicWaiter } from "./topic-waiter.ts";
 

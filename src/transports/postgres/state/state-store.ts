@@ -1,10 +1,9 @@
 import type { BrokerClock } from "../../../kit/broker-clock.ts";
 import type { StateStore, Stored } from "../../../kit/state/state-store.ts";
+import { LEASE_TIME } from "../../../port/transport.ts";
 import { coalesce } from "../client/coalesce.ts";
 import type { Database } from "../client/database.ts";
 import type { Watch } from "../client/watch.ts";
-
-export const LEASE_TIME = 6000;
 
 interface Put {
   readonly key: string;

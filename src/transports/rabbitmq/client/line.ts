@@ -1,8 +1,9 @@
 import type { EventEmitter } from "node:events";
 import type { Channel, ConfirmChannel } from "amqplib";
 import { busStopped, hasCode, LanebusError } from "../../../errors.ts";
-import { unavailable } from "../../../port/errors.ts";
+import { asOutage, unavailable } from "../../../port/errors.ts";
 import { Condition, ignore, Mutex, onAbort } from "../../../support/async.ts";
+import { Backoff } from "../../../support/backoff.ts";
 import { messageOf } from "../../../support/describe.ts";
 import { endsWithin, sleep } from "../../../support/time.ts";
 import type { AmqpConnection, ResolvedOptions } from "../options.ts";
@@ -10,8 +11,6 @@ import { type Dialled, dial } from "./dial.ts";
 import { translate } from "./errors.ts";
 import { Wire } from "./wire.ts";
 
-const FIRST_PAUSE = 50;
-const LONGEST_PAUSE = 500;
 const CLOSE_TIME = 500;
 /** A node takes clients before its queues have elected leaders, and can lose a request that comes in between. */
 const ELECTION_TIME = 2000;
@@ -213,8 +212,9 @@ export class Line {
     const nodes = [...this.#options.nodes.filter((other) => other !== node), node];
     let refused = false;
     let wasDown = false;
-    for (let pause = FIRST_PAUSE; !signal.aborted; pause = Math.min(2 * pause, LONGEST_PAUSE)) {
-      await sleep(pause * (0.5 + Math.random()), signal);
+    const backoff = new Backoff(50, 500);
+    while (!signal.aborted) {
+      await sleep(backoff.nextWithJitter(), signal);
       try {
         const dialled = await dial(nodes, this.#name, signal);
         if (!wasDown) return this.#adoptOwn(dialled);
@@ -227,16 +227,10 @@ export class Line {
         if (signal.aborted || refused || !hasCode(error, "ACCESS_DENIED")) continue;
         refused = true;
         this.#report(error);
-        // The user may yet be let in again, so publishes go on waiting.
-        this.#outage = new LanebusError("UNAVAILABLE", error.message, { cause: error });
+        this.#outage = asOutage(error);
       }
     }
   }
-}
-
-/** A lapsed lease is an outage like any other to the calls that run into it, a publish among them. */
-function asOutage(reason: LanebusError): LanebusError {
-  return reason.code === "UNAVAILABLE" ? reason : new LanebusError("UNAVAILABLE", reason.message);
 }
 
 function listen(emitter: EventEmitter, listeners: Record<string, (value: never) => void>): () => void {

@@ -1,6 +1,7 @@
 import type { Channel } from "amqplib";
 import { unavailable } from "../../../port/errors.ts";
 import { ignore } from "../../../support/async.ts";
+import { Backoff } from "../../../support/backoff.ts";
 import { sleep } from "../../../support/time.ts";
 import { PRIVATE } from "../storage/topology.ts";
 import { hasReply, Reply, translate } from "./errors.ts";
@@ -9,7 +10,6 @@ import type { Wire } from "./wire.ts";
 
 /** A holder is alive, or the broker would have dropped it, so it is worth a long wait. */
 export const LOCK_WAIT = 60_000;
-const LONGEST_PAUSE = 500;
 const ABSENCE_POLL_INTERVAL = 250;
 const VACANCY_WAIT = 3000;
 
@@ -45,10 +45,11 @@ export async function awaitLock(
   stop?: AbortSignal,
 ): Promise<{ lock: Wire; waited: boolean } | undefined> {
   const deadline = performance.now() + patience;
+  const backoff = new Backoff(20, 500);
   for (let tries = 0; performance.now() < deadline && !stop?.aborted; tries++) {
     const lock = await tryLock(line, name);
     if (lock) return { lock, waited: tries > 0 };
-    await sleep(Math.min(20 * 2 ** tries, LONGEST_PAUSE) * (0.5 + Math.random()), stop);
+    await sleep(backoff.nextWithJitter(), stop);
   }
   return undefined;
 }

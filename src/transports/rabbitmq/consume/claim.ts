@@ -1,7 +1,7 @@
 import type { Message } from "amqplib";
 import type { LanebusError } from "../../../errors.ts";
 import type { AssignmentController } from "../../../kit/assignment.ts";
-import type { Claim, Delivery, FetchLimit, History } from "../../../port/transport.ts";
+import { type Claim, type Delivery, type FetchLimit, type History, MAX_WINDOW } from "../../../port/transport.ts";
 import { Condition, onAbort } from "../../../support/async.ts";
 import { endsWithin } from "../../../support/time.ts";
 import { translate } from "../client/errors.ts";
@@ -14,8 +14,6 @@ import { ForeignDelivery, INCARNATION, identityOf, OwnDelivery, returnsOf } from
 import { Rescue, RescuedMessage, type RescueSetup } from "./rescue.ts";
 import { Spool } from "./spool.ts";
 
-/** For a queue that is the whole of a group's traffic. */
-export const SOLE_PREFETCH = 4096;
 /** A read takes no trip to the broker, and what the engine has read takes twice the memory or more. */
 const READ_BYTES = 128 * 1024;
 const UPKEEP_INTERVAL = 1000;
@@ -178,7 +176,7 @@ export abstract class QueueClaim implements Claim {
 
   protected newSpool(): Spool {
     const { wire, source, report } = this.setup;
-    return new Spool(wire, source.prefetch ?? SOLE_PREFETCH, report);
+    return new Spool(wire, source.prefetch ?? MAX_WINDOW, report);
   }
 
   /** Lets the engine read a message. */

@@ -3,6 +3,7 @@ import { AssignmentController } from "../../../kit/assignment.ts";
 import type { Faults } from "../../../kit/faults.ts";
 import type { Assignment, Claim } from "../../../port/transport.ts";
 import { onAbort } from "../../../support/async.ts";
+import { Backoff } from "../../../support/backoff.ts";
 import { sleep } from "../../../support/time.ts";
 import { hasReply, Reply, translate } from "../client/errors.ts";
 import { withLock } from "../client/lock.ts";
@@ -17,7 +18,6 @@ import { ExternalClaim } from "./external-claim.ts";
 import type { RescueSetup } from "./rescue.ts";
 import { SharedClaim } from "./shared-claim.ts";
 
-const FIRST_PAUSE = 50;
 const LONGEST_PAUSE = 1000;
 
 export interface ReaderSetup {
@@ -61,7 +61,7 @@ export class Reader {
   async run(assignment: Assignment): Promise<void> {
     const { access, faults, lock } = this.#setup;
     const { queue, foreign, prefetch } = this.#source;
-    let pause = FIRST_PAUSE;
+    const backoff = new Backoff(50, LONGEST_PAUSE);
     while (!assignment.draining.aborted) {
       const startedAt = performance.now();
       try {
@@ -75,8 +75,8 @@ export class Reader {
         if (!hasReply(error, Reply.notFound)) faults.set(this, error);
         else if (foreign) faults.set(this, sourceGone(queue, error));
         else await this.#repair().catch((failure: unknown) => faults.set(this, translate(failure)));
-        pause = performance.now() - startedAt > LONGEST_PAUSE ? FIRST_PAUSE : Math.min(2 * pause, LONGEST_PAUSE);
-        await sleep(pause, assignment.draining);
+        if (performance.now() - startedAt > LONGEST_PAUSE) backoff.reset();
+        await sleep(backoff.next(), assignment.draining);
       }
     }
     faults.clear(this);

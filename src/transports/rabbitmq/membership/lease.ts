@@ -1,5 +1,6 @@
 import type { Channel, Options } from "amqplib";
 import { ownershipLost } from "../../../kit/assignment.ts";
+import { LEASE_TIME } from "../../../port/transport.ts";
 import { ignore } from "../../../support/async.ts";
 import { afterUnref, sleep } from "../../../support/time.ts";
 import { newToken } from "../../../support/token.ts";
@@ -10,8 +11,6 @@ import type { Names } from "../storage/names.ts";
 
 const MARGIN = 500;
 const PROBE_INTERVAL = 500;
-/** The longest that other instances wait for a lease to run out. */
-export const LEASE_TIME: number = 2000 * HEARTBEAT;
 /** Declaring it again renews it. */
 const LEASE_QUEUE: Options.AssertQueue = { expires: LEASE_TIME, arguments: { "x-queue-type": "classic" } };
 

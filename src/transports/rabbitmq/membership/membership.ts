@@ -2,12 +2,13 @@ import { LanebusError } from "../../../errors.ts";
 import { matcherOf } from "../../../event/patterns.ts";
 import { AssignmentController } from "../../../kit/assignment.ts";
 import { FaultSet } from "../../../kit/faults.ts";
+import type { Joinable } from "../../../kit/memberships.ts";
 import { groupDeleted } from "../../../port/errors.ts";
-import type { Claim, GroupSpec, Membership } from "../../../port/transport.ts";
+import { type Claim, type GroupSpec, MAX_WINDOW, partitionWindow } from "../../../port/transport.ts";
 import { ignore, singleFlight } from "../../../support/async.ts";
 import { newToken } from "../../../support/token.ts";
 import { resourceLost } from "../client/errors.ts";
-import { type QueueClaim, SOLE_PREFETCH, type Source } from "../consume/claim.ts";
+import type { QueueClaim, Source } from "../consume/claim.ts";
 import { Reader, type ReaderSetup } from "../consume/reader.ts";
 import type { RescueSetup } from "../consume/rescue.ts";
 import type { Access } from "../state/record-queue.ts";
@@ -19,11 +20,6 @@ import { Seating } from "./seating.ts";
 
 /** How long a broadcast instance's queue waits for it to reconnect. */
 const COPY_LIFETIME = 5 * 60_000;
-
-/** Part of the stored format: every instance must use the same. */
-function prefetchOf(partitions: number): number {
-  return Math.min(SOLE_PREFETCH, Math.max(256, Math.ceil(16_384 / partitions)));
-}
 
 export interface MemberSetup {
   readonly access: Access;
@@ -52,7 +48,7 @@ function rescueOf({ access, registry, spec }: MemberSetup): RescueSetup | undefi
 }
 
 /** This instance in one group: it reads the queues that its seat gives it. */
-export class RabbitMembership implements Membership {
+export class RabbitMembership implements Joinable {
   readonly name: string;
   readonly seating: Seating;
   readonly #setup: MemberSetup;
@@ -118,7 +114,7 @@ export class RabbitMembership implements Membership {
     return this.#leaving.signal.aborted ? null : this.#setup.compose();
   }
 
-  async join(): Promise<void> {
+  async start(): Promise<void> {
     await this.#declareCopy();
     this.#setup.registry.watchers.add(this.#follow);
     this.#follow(this.#setup.registry.latest);
@@ -137,6 +133,10 @@ export class RabbitMembership implements Membership {
     return this.#left;
   }
 
+  abandon(): void {
+    void this.leave();
+  }
+
   async #leave(): Promise<void> {
     const { access, registry } = this.#setup;
     const copy = this.#copy;
@@ -151,16 +151,16 @@ export class RabbitMembership implements Membership {
     const { access, registry, spec } = this.#setup;
     const plain = { partition: undefined, foreign: false, prefetch: undefined };
     const shared = { ...plain, queue: access.names.ofGroup(spec.name, undefined) };
-    if (this.#copy) return [{ ...plain, queue: this.#copy, prefetch: SOLE_PREFETCH }];
+    if (this.#copy) return [{ ...plain, queue: this.#copy, prefetch: MAX_WINDOW }];
     if (spec.external === undefined) {
-      const prefetch = prefetchOf(registry.partitions);
+      const prefetch = partitionWindow(registry.partitions);
       const queueOf = (partition: number): string => access.names.ofGroup(spec.name, partition);
       return [shared, ...slots.map((partition) => ({ ...plain, queue: queueOf(partition), partition, prefetch }))];
     }
     const source = { ...plain, queue: spec.external, foreign: true };
     if (spec.mode === "unordered") return [shared, source];
     // The source's one reader also takes the replays, so that they share its lanes.
-    return slots.length === 0 ? [] : [shared, { ...source, prefetch: SOLE_PREFETCH }];
+    return slots.length === 0 ? [] : [shared, { ...source, prefetch: MAX_WINDOW }];
   }
 
   /** Reads these queues, and drains the others. */

@@ -1,9 +1,10 @@
+import { LEASE_TIME } from "../../../port/transport.ts";
 import { ignore } from "../../../support/async.ts";
 import { endsWithin } from "../../../support/time.ts";
 import type { Line } from "../client/line.ts";
 import { awaitAbsence } from "../client/lock.ts";
 import type { Wire } from "../client/wire.ts";
-import { LEASE_TIME, type Lease } from "./lease.ts";
+import type { Lease } from "./lease.ts";
 
 const LEAVING_TIME = 1500;
 

@@ -1,6 +1,7 @@
 import type { LanebusError } from "../../../errors.ts";
 import type { Faults } from "../../../kit/faults.ts";
 import { Condition, onAbort } from "../../../support/async.ts";
+import { Backoff } from "../../../support/backoff.ts";
 import { sleep } from "../../../support/time.ts";
 import { translate } from "../client/errors.ts";
 import { tryLock, unlock } from "../client/lock.ts";
@@ -9,8 +10,6 @@ import type { Access } from "../state/record-queue.ts";
 import { Headcount, type Tier } from "./headcount.ts";
 import { shareOf } from "./shares.ts";
 
-const FIRST_PAUSE = 30;
-const LONGEST_PAUSE = 500;
 const RETRY_PAUSE = 200;
 const SEAT_WAIT = 5000;
 const SPARE_QUEUE_TIME = 10_000;
@@ -46,7 +45,7 @@ export class Seating {
   readonly #changed = new Condition();
   #seat: GroupMember | undefined;
   #seatedAt = 0;
-  #pause = FIRST_PAUSE;
+  readonly #backoff = new Backoff(30, 500);
 
   constructor(setup: SeatingSetup) {
     this.#setup = setup;
@@ -54,7 +53,7 @@ export class Seating {
   }
 
   readonly lookAgain = (): void => {
-    this.#pause = FIRST_PAUSE;
+    this.#backoff.reset();
     this.#changed.notify();
   };
 
@@ -103,8 +102,7 @@ export class Seating {
       await this.#look(wire, tier);
       faults.clear(this);
       onRound();
-      if (!stop.aborted) await this.#changed.waitAtMost(this.#pause);
-      this.#pause = Math.min(2 * this.#pause, LONGEST_PAUSE);
+      if (!stop.aborted) await this.#changed.waitAtMost(this.#backoff.next());
       if (spare === 0 || stop.aborted || performance.now() - checkedAt < SPARE_QUEUE_TIME) continue;
       // An earlier pair may be in reach again.
       await this.#headcount.total();

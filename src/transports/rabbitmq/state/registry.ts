@@ -1,8 +1,14 @@
 import { unknownGroup } from "../../../errors.ts";
-import { matcherOf } from "../../../event/patterns.ts";
+import {
+  existing,
+  mergeBindings,
+  type StoredGroup,
+  storedGroupFields,
+  withoutBinding,
+} from "../../../kit/group-rules.ts";
 import { aCount, aFlag, among, aNumber, aString, listOf, objectWith, optional } from "../../../kit/state/shapes.ts";
 import { inFormat } from "../../../kit/state/state-store.ts";
-import { checkSameShape, notBound, partitionsConflict } from "../../../port/errors.ts";
+import { partitionsConflict } from "../../../port/errors.ts";
 import { DEFAULT_PARTITIONS, type GroupSpec, type OpenSettings } from "../../../port/transport.ts";
 import { ignore, singleFlight } from "../../../support/async.ts";
 import { afterUnref, sleep } from "../../../support/time.ts";
@@ -20,16 +26,10 @@ export const STARTS_KEY = "starts";
 /** A deletion takes at least this long, so a group that was seen this recently has no successor yet. */
 export const SHORTEST_DELETION = 250;
 
-export interface GroupRecord extends Shape {
+export interface GroupRecord extends StoredGroup {
   readonly bindings: readonly string[];
-  /** Tells this group from a deleted one of the same name. See `isEarlier`. */
-  readonly incarnation: string;
-  /** It took the place of a deleted group, whose inbox ids do not count for it. 0.1.0 never sets this. */
-  readonly successor?: boolean | undefined;
   /** Its first declaration has not ended, so a queue that it lacks was never there. */
   readonly unfinished?: boolean | undefined;
-  /** Its deletion has begun. */
-  readonly deleted?: boolean;
 }
 
 /** All that AMQP cannot list. */
@@ -46,14 +46,9 @@ export interface Layout extends Versioned {
 }
 
 const aGroup = objectWith<GroupRecord>({
-  name: aString,
-  mode: among("ordered", "unordered", "broadcast"),
-  external: optional(aString),
+  ...storedGroupFields,
   bindings: listOf(aString),
-  incarnation: aString,
-  successor: optional(aFlag),
   unfinished: optional(aFlag),
-  deleted: optional(aFlag),
 });
 
 const aLayout = objectWith<Layout>({
@@ -134,9 +129,7 @@ export class Registry {
   }
 
   async get(name: string): Promise<GroupRecord> {
-    const group = findGroup(await this.read(), name);
-    if (!group) throw unknownGroup(name);
-    return group;
+    return existing(name, findGroup(await this.read(), name));
   }
 
   /** Quorum queues are created only in here: a client can be told that one exists while another is still creating it. */
@@ -177,8 +170,7 @@ export class Registry {
     const [group, declared] = await this.hold(async (held): Promise<[GroupRecord, boolean]> => {
       if (held.value.groups.some((other) => other.name === name && other.deleted)) await this.#delete(held, name);
       const stored = findGroup(held.value, name);
-      if (stored) checkSameShape(stored, spec);
-      const bindings = [...new Set([...(stored?.bindings ?? []), ...spec.bindings])].sort();
+      const bindings = mergeBindings(stored ?? spec, stored?.bindings ?? [], spec);
       const unfinished = !stored || stored.unfinished;
       if (!unfinished && stored.bindings.length === bindings.length) return [stored, false];
       const incarnation = stored?.incarnation ?? `${held.value.id}/${held.value.version}`;
@@ -245,13 +237,10 @@ export class Registry {
 
   unbind(name: string, pattern: string): Promise<void> {
     return this.hold(async (held) => {
-      const group = findGroup(held.value, name);
-      if (!group) throw unknownGroup(name);
-      const bindings = group.bindings.filter((other) => other !== pattern);
-      const bound = bindings.length < group.bindings.length;
-      if (!bound && matcherOf(bindings)(pattern)) throw notBound(name, pattern, bindings);
+      const group = existing(name, findGroup(held.value, name));
+      const bindings = withoutBinding(name, group.bindings, pattern);
       await this.topologyOf(group).unbind(held.wire.channel, pattern);
-      if (bound) await storeGroup(held, name, { ...group, bindings });
+      if (bindings.length < group.bindings.length) await storeGroup(held, name, { ...group, bindings });
     });
   }
 
