@@ -1,7 +1,17 @@
 import { fieldsOf } from "../support/fields.ts";
 import { parseLossless, stringifyLossless } from "../support/lossless-json.ts";
 import { isRecord } from "../support/options.ts";
-import { isWritable } from "../support/showable.ts";
+import {
+  aCount,
+  aFlag,
+  aNumber,
+  aString,
+  type FieldShapes,
+  optional,
+  type Shape,
+  where,
+  writableWith,
+} from "../support/shapes.ts";
 import { isTime } from "../support/time.ts";
 
 /** What the engine knows of an event beyond its bytes. It travels with an event that goes back to the broker. */
@@ -37,45 +47,28 @@ export function writeNote(note: object): string {
   return stringifyLossless(note).replace(/[^ -~]/g, (unit) => `\\u${unit.charCodeAt(0).toString(16).padStart(4, "0")}`);
 }
 
-type Check = (value: unknown) => boolean;
-export type Checks<Shape> = { readonly [Name in keyof Shape]-?: Check };
-
-export const isText: Check = (value) => typeof value === "string";
-export const isFlag: Check = (value) => typeof value === "boolean";
-export const isCount: Check = (value) => Number.isSafeInteger(value) && (value as number) >= 0;
-
-export function optional(check: Check): Check {
-  return (value) => value === undefined || check(value);
-}
-
-/** For an object with these members. Any other, as from a later release, must be one that can be written again. */
-export function shaped<Shape>(checks: Checks<Shape>): Check {
-  const entries = Object.entries<Check>(checks);
-  return (value) => isRecord(value) && entries.every(([name, check]) => check(value[name])) && isWritable(value);
-}
-
-export const EXTERNAL_CHECKS: Checks<ExternalNote> = {
-  id: isText,
-  anonymous: optional(isFlag),
-  type: isText,
+export const EXTERNAL_CHECKS: FieldShapes<ExternalNote> = {
+  id: aString,
+  anonymous: optional(aFlag),
+  type: aString,
   metadata: isRecord,
-  origin: isText,
+  origin: aString,
 };
 
-const NOTE_CHECKS: Checks<Note> = {
-  attempts: isCount,
+const NOTE_CHECKS: FieldShapes<Note> = {
+  attempts: aCount,
   due: isTime,
-  replayed: isFlag,
-  tried: isFlag,
-  gap: shaped<Gap>({ missing: Number.isSafeInteger, since: isTime }),
-  external: shaped(EXTERNAL_CHECKS),
+  replayed: aFlag,
+  tried: aFlag,
+  gap: writableWith<Gap>({ missing: where(aNumber, Number.isSafeInteger), since: isTime }),
+  external: writableWith(EXTERNAL_CHECKS),
 };
 
 /** What other software has garbled is left out, so that a note cannot stop its event. */
-export function readFields<Shape>(text: string, checks: Checks<Shape>): Partial<Shape> {
+export function readFields<Value>(text: string, checks: FieldShapes<Value>): Partial<Value> {
   const found = fieldsOf(text, parseLossless);
-  const sound = Object.entries<Check>(checks).filter(([name, check]) => check(found[name]));
-  return Object.fromEntries(sound.map(([name]) => [name, found[name]])) as Partial<Shape>;
+  const sound = Object.entries<Shape<unknown>>(checks).filter(([name, check]) => check(found[name]));
+  return Object.fromEntries(sound.map(([name]) => [name, found[name]])) as Partial<Value>;
 }
 
 export function readNote(text: string): Note {

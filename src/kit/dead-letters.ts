@@ -1,26 +1,17 @@
 /** Filters, pages and counts dead letters, for any broker that can read them in order. */
+
 import type { LanebusError } from "../errors.ts";
+import type { DeadLetterTable, StateStore } from "../port/driver.ts";
 import type { DeadLetterStore, LetterQuery, Snapshot, StoredLetter } from "../port/transport.ts";
 import { describe } from "../support/describe.ts";
 import { invalidOption } from "../support/options.ts";
 import { keys } from "./state/keys.ts";
 import { exclusively } from "./state/lock.ts";
-import type { StateStore } from "./state/state-store.ts";
 
 export const PAGE_SIZE = 256;
 const PAGE_BYTES = 8 * 1024 * 1024;
 
 type Letters<Letter> = AsyncIterable<Letter> | Iterable<Letter>;
-
-/** What a broker supplies of a group's dead letters. */
-export interface DeadLetterTable extends Pick<DeadLetterStore, "add"> {
-  /** Oldest first, in bounded memory. It ends even while letters keep coming. `wanted` is a hint for reading ahead. */
-  scan(range: Omit<LetterQuery, "only">, wanted?: number): Letters<StoredLetter>;
-  /** Gets the very objects that `scan` gave, in order. Gives the number that were still there. */
-  remove(letters: readonly StoredLetter[]): Promise<number>;
-  /** Of all the letters. */
-  snapshot(): Promise<Snapshot>;
-}
 
 export function invalidAsOf(asOf: string): LanebusError {
   return invalidOption(`asOf must come from snapshot(), but it is ${describe(asOf)}.`);

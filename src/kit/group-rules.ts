@@ -2,7 +2,7 @@
 import { LanebusError, unknownGroup } from "../errors.ts";
 import { matcherOf } from "../event/patterns.ts";
 import type { GroupSpec } from "../port/transport.ts";
-import { aFlag, among, aString, optional, type Shape } from "./state/shapes.ts";
+import { aFlag, among, aString, optional, type Shape } from "../support/shapes.ts";
 
 type GroupKind = Pick<GroupSpec, "mode" | "external">;
 

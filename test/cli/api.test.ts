@@ -4,7 +4,7 @@ import { type Connection, memory, type Transport } from "../../src/index.ts";
 import { connectLog } from "../../src/kit/log/connection.ts";
 import { REPORT_INTERVAL } from "../../src/port/transport.ts";
 import { Keyed, keysNamed, publishSteps, Rig, until } from "../../src/testing/conformance/rig.ts";
-import { MemoryTrack } from "../../src/transports/memory/consume/partition.ts";
+import { MemoryRouteLog } from "../../src/transports/memory/consume/partition.ts";
 import { MemoryLog } from "../../src/transports/memory/driver.ts";
 
 function transportOn(log: MemoryLog, connections: Connection[] = []): Transport {
@@ -48,8 +48,11 @@ it("stores a report only when it changes, once a second at most, and removes it 
 it("reads only a window ahead of a slow tail, which still misses nothing", async () => {
   await using rig = new Rig(memory());
   let read = 0;
-  const { open } = MemoryTrack.prototype;
-  const spy = vi.spyOn(MemoryTrack.prototype, "open").mockImplementation(async function (this: MemoryTrack, ...args) {
+  const { open } = MemoryRouteLog.prototype;
+  const spy = vi.spyOn(MemoryRouteLog.prototype, "open").mockImplementation(async function (
+    this: MemoryRouteLog,
+    ...args
+  ) {
     const reader = await open.apply(this, args);
     const count = <T>(entries: readonly T[]) => {
       read += entries.length;

@@ -1,6 +1,6 @@
 import { LanebusError, type Transport } from "../../src/index.ts";
 import { connectLog } from "../../src/kit/log/connection.ts";
-import type { Log, QueueReader } from "../../src/port/driver.ts";
+import type { LogDriver, QueueReader } from "../../src/port/driver.ts";
 import type { Outgoing } from "../../src/port/transport.ts";
 import { MemoryLog } from "../../src/transports/memory/driver.ts";
 
@@ -11,7 +11,7 @@ export interface Faults {
   latency?(): number;
   /** Refuses one event of an append, and still takes the next. */
   refuses?(event: Outgoing): boolean;
-  /** The write is stored, but the caller hears that it failed. */
+  /** The write is stored, but the caller matches that it failed. */
   losesLedgerAnswer?(): boolean;
 }
 
@@ -66,9 +66,9 @@ export class Line implements Transport {
     const open = this.#queueReaders.add(reader);
     return {
       ...reader,
-      read: async (room) => {
+      read: async (limit) => {
         if (!open.has(reader)) throw unavailable();
-        return reader.read(room);
+        return reader.read(limit);
       },
       close: () => {
         open.delete(reader);
@@ -77,7 +77,7 @@ export class Line implements Transport {
     };
   }
 
-  #facade(): Log {
+  #facade(): LogDriver {
     const log = this.#log;
     const { stateStore } = log;
     const call = this.#call.bind(this);
@@ -106,12 +106,12 @@ export class Line implements Transport {
         signal: (key) => this.#down || stateStore.signal(key),
         listen: (key, listener) => stateStore.listen(key, () => this.#down || listener()),
       },
-      track: (route) => ({
-        head: () => call(() => log.track(route).head()),
-        fetch: (positions) => call(() => log.track(route).fetch(positions)),
+      route: (route) => ({
+        head: () => call(() => log.route(route).head()),
+        fetch: (positions) => call(() => log.route(route).fetch(positions)),
         open: async (after, stop) => {
-          const reader = await call(() => log.track(route).open(after, stop));
-          return { read: (room) => call(() => reader.read(room)), close: () => reader.close() };
+          const reader = await call(() => log.route(route).open(after, stop));
+          return { read: (limit) => call(() => reader.read(limit)), close: () => reader.close() };
         },
       }),
       queue: (group, routes) => {

@@ -1,6 +1,6 @@
 import { afterEach, beforeEach, expect, it, vi } from "vitest";
 import { Lease } from "../../src/kit/membership/lease.ts";
-import type { StateStore } from "../../src/kit/state/state-store.ts";
+import type { StateStore } from "../../src/port/driver.ts";
 
 beforeEach(() => void vi.useFakeTimers());
 afterEach(() => void vi.useRealTimers());

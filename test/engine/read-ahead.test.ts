@@ -1,15 +1,15 @@
 import { expect, it, vi } from "vitest";
 import { defineEvent, type GroupOptions } from "../../src/index.ts";
-import { MemoryTrack } from "../../src/transports/memory/consume/partition.ts";
+import { MemoryRouteLog } from "../../src/transports/memory/consume/partition.ts";
 import { Keyed, keysNamed, newBus, publishSteps, statusOf, tick, useRig, wait } from "./rig.ts";
 
 useRig();
 
 /** A group, with the size of each read of a partition. */
 function watchedGroup(options: GroupOptions = {}, latency = 0) {
-  const { open } = MemoryTrack.prototype;
+  const { open } = MemoryRouteLog.prototype;
   const reads: number[] = [];
-  vi.spyOn(MemoryTrack.prototype, "open").mockImplementation(async function (this: MemoryTrack, after, stop) {
+  vi.spyOn(MemoryRouteLog.prototype, "open").mockImplementation(async function (this: MemoryRouteLog, after, stop) {
     const reader = await open.call(this, after, stop);
     return {
       close: () => reader.close(),

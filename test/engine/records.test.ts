@@ -3,8 +3,8 @@ import { AssignmentController } from "../../src/kit/assignment.ts";
 import { Checkpoint, readCheckpoint } from "../../src/kit/log/consume/checkpoint.ts";
 import { startingAt } from "../../src/kit/log/consume/progress.ts";
 import { MemoryStateStore } from "../../src/kit/state/memory-state-store.ts";
-import { aCount, listOf } from "../../src/kit/state/shapes.ts";
 import { readRecord, updateRecord } from "../../src/kit/state/state-store.ts";
+import { aCount, listOf } from "../../src/support/shapes.ts";
 
 const REFUSED = { code: "DAMAGED_RECORD", message: expect.stringContaining("keeps its last value") };
 

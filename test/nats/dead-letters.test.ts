@@ -1,5 +1,5 @@
 import { expect } from "vitest";
-import type { DeadLetterTable } from "../../src/kit/dead-letters.ts";
+import type { DeadLetterTable } from "../../src/port/driver.ts";
 import type { LetterQuery } from "../../src/port/transport.ts";
 import { range } from "../../src/testing/conformance/rig.ts";
 import { NatsLog } from "../../src/transports/nats/driver.ts";

@@ -1,20 +1,18 @@
 import { type BusEvent, bareEvent, plainData, readOrUnreadable } from "../../event/envelope.ts";
 import type { RejectedMessage, StoredLetter } from "../../port/transport.ts";
 import { causesOf, isError, messageOf, redact } from "../../support/describe.ts";
-import { isWritable } from "../../support/showable.ts";
-import type { Failure, FailureReason } from "../handler.ts";
 import {
-  type Checks,
-  EXTERNAL_CHECKS,
-  type ExternalNote,
-  isCount,
-  isFlag,
-  isText,
+  aCount,
+  aFlag,
+  aString,
+  type FieldShapes,
   optional,
-  readFields,
-  shaped,
-  writeNote,
-} from "../note.ts";
+  type Shape,
+  where,
+  writableWith,
+} from "../../support/shapes.ts";
+import type { Failure, FailureReason } from "../handler.ts";
+import { EXTERNAL_CHECKS, type ExternalNote, readFields, writeNote } from "../note.ts";
 import type { Job } from "../schedule/job.ts";
 
 export interface DeadLetter {
@@ -40,12 +38,12 @@ interface StoredError {
   cause?: StoredError;
 }
 
-const isStoredError: (value: unknown) => boolean = shaped<StoredError>({
-  name: isText,
-  message: isText,
-  code: optional(isText),
-  stack: optional(isText),
-  cause: optional((value) => isWritable(value) && isStoredError(value)),
+const isStoredError: Shape<unknown> = writableWith<StoredError>({
+  name: aString,
+  message: aString,
+  code: optional(aString),
+  stack: optional(aString),
+  cause: optional((value): value is unknown => isStoredError(value)),
 });
 
 /** Stored beside a dead letter's bytes. */
@@ -55,14 +53,14 @@ interface LetterNote extends Pick<DeadLetter, "reason" | "error" | "attempts" | 
   external?: (ExternalNote & { key: string | undefined; source: string }) | undefined;
 }
 
-const LETTER_CHECKS: Checks<LetterNote> = {
-  reason: isText,
+const LETTER_CHECKS: FieldShapes<LetterNote> = {
+  reason: aString,
   error: isStoredError,
-  attempts: isCount,
-  failedAt: (value) => typeof value === "string" && !Number.isNaN(Date.parse(value)),
-  type: isText,
-  tried: isFlag,
-  external: shaped({ ...EXTERNAL_CHECKS, key: optional(isText), source: isText }),
+  attempts: aCount,
+  failedAt: where(aString, (text) => !Number.isNaN(Date.parse(text))),
+  type: aString,
+  tried: aFlag,
+  external: writableWith({ ...EXTERNAL_CHECKS, key: optional(aString), source: aString }),
 };
 
 /** Cuts text by the room that it takes in a note, so that the parts together stay within `MAX_NOTE_SIZE`. */

@@ -1,5 +1,5 @@
 import { type LanebusError, unknownGroup } from "../../errors.ts";
-import type { Log } from "../../port/driver.ts";
+import type { LogDriver } from "../../port/driver.ts";
 import type { Outgoing } from "../../port/transport.ts";
 import type { GroupRecord } from "./groups/definition.ts";
 import type { Registry } from "./groups/registry.ts";
@@ -7,14 +7,14 @@ import type { Registry } from "./groups/registry.ts";
 /** How long a group that was seen to exist is trusted to, so that a stream of sends does not look it up each time. */
 const TRUST_TIME = 1000;
 
-/** A log takes any address, so this sees to it that an addressed event has a group to read it. */
+/** A driver takes any address, so this sees to it that an addressed event has a group to read it. */
 export class Addressees {
-  readonly #log: Log;
+  readonly #driver: LogDriver;
   readonly #registry: Registry;
   readonly #seen = new Map<string, { record: GroupRecord; at: number }>();
 
-  constructor(log: Log, registry: Registry) {
-    this.#log = log;
+  constructor(driver: LogDriver, registry: Registry) {
+    this.#driver = driver;
     this.#registry = registry;
   }
 
@@ -30,7 +30,7 @@ export class Addressees {
     const reroute = (event: Outgoing): Outgoing =>
       records.get(event.to)?.external === undefined ? event : { ...event, partition: undefined };
     const accepted = batch.filter(isKnown).map(reroute);
-    const results = accepted.length === 0 ? [] : await this.#log.append(accepted);
+    const results = accepted.length === 0 ? [] : await this.#driver.append(accepted);
     let next = 0;
     return batch.map((event) => (isKnown(event) ? results[next++] : unknownGroup(event.to as string)));
   }

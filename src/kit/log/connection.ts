@@ -1,5 +1,5 @@
 import { busStopped, type LanebusError } from "../../errors.ts";
-import type { Log } from "../../port/driver.ts";
+import type { LogDriver } from "../../port/driver.ts";
 import type {
   Batching,
   Body,
@@ -34,14 +34,14 @@ import { LogTap } from "./tap.ts";
 
 const LEADER_HANDOVER_TIME = 500;
 
-/** Builds the transport port on a log. It takes charge of the log, and closes it on failure too. */
-export async function connectLog(log: Log, settings: OpenSettings): Promise<Connection> {
+/** Builds the transport port on a driver. It takes charge of the driver, and closes it on failure too. */
+export async function connectLog(driver: LogDriver, settings: OpenSettings): Promise<Connection> {
   try {
-    const namespace = new Namespace(log.stateStore, settings);
+    const namespace = new Namespace(driver.stateStore, settings);
     await namespace.open();
-    return new LogConnection(log, namespace, settings);
+    return new LogConnection(driver, namespace, settings);
   } catch (error) {
-    await log.close();
+    await driver.close();
     throw error;
   }
 }
@@ -51,7 +51,7 @@ class LogConnection implements Connection {
   readonly maxEventSize: number;
   readonly batching: Batching;
   readonly retention: Retention;
-  readonly #log: Log;
+  readonly #driver: LogDriver;
   readonly #report: OpenSettings["report"];
   readonly #registry: Registry;
   readonly #statsReader: StatsReader;
@@ -62,36 +62,36 @@ class LogConnection implements Connection {
   readonly #addressees: Addressees;
   #standsByAsLeader = false;
 
-  constructor(log: Log, namespace: Namespace, settings: OpenSettings) {
+  constructor(driver: LogDriver, namespace: Namespace, settings: OpenSettings) {
     this.partitions = namespace.partitions;
-    this.maxEventSize = log.maxEventSize;
-    this.batching = log.batching;
+    this.maxEventSize = driver.maxEventSize;
+    this.batching = driver.batching;
     this.retention = { get: () => namespace.read().then(retentionOf), set: (ms) => namespace.setRetention(ms) };
-    this.#log = log;
-    this.#report = exceptOutage(settings.report, () => log.problem(), this.#members.closed);
-    this.#registry = new Registry(log, namespace);
-    this.#addressees = new Addressees(log, this.#registry);
-    this.#statsReader = new StatsReader(log, this.#registry);
-    this.#leader = leaderElection({ log, namespace, statsReader: this.#statsReader, report: this.#report });
+    this.#driver = driver;
+    this.#report = exceptOutage(settings.report, () => driver.problem(), this.#members.closed);
+    this.#registry = new Registry(driver, namespace);
+    this.#addressees = new Addressees(driver, this.#registry);
+    this.#statsReader = new StatsReader(driver, this.#registry);
+    this.#leader = leaderElection({ driver, namespace, statsReader: this.#statsReader, report: this.#report });
     // A tool that only looks at a namespace does none of its chores.
     if (!settings.mustExist) this.#standByAsLeader();
   }
 
   now(): number {
-    return this.#log.stateStore.now();
+    return this.#driver.stateStore.now();
   }
 
   ageOf(time: number): number {
-    return this.#log.stateStore.clock?.ageOf(time) ?? this.now() - time;
+    return this.#driver.stateStore.clock?.ageOf(time) ?? this.now() - time;
   }
 
   problem(): string | undefined {
-    return this.#log.problem();
+    return this.#driver.problem();
   }
 
   append(batch: readonly Outgoing[]): Promise<readonly (LanebusError | undefined)[]> {
     this.#standByAsLeader();
-    return batch.some(({ to }) => to !== undefined) ? this.#addressees.append(batch) : this.#log.append(batch);
+    return batch.some(({ to }) => to !== undefined) ? this.#addressees.append(batch) : this.#driver.append(batch);
   }
 
   declare(spec: GroupSpec): Promise<void> {
@@ -105,20 +105,20 @@ class LogConnection implements Connection {
     prepare?: Prepare,
   ): Promise<Membership> {
     this.#standByAsLeader();
-    const log = this.#log;
+    const driver = this.#driver;
     const registry = this.#registry;
     const [definition, source] = await Promise.all([registry.get(spec.name), registry.sourceOf(spec)]);
-    const heads = spec.mode === "broadcast" ? await log.heads(this.partitions + 1) : [];
+    const heads = spec.mode === "broadcast" ? await driver.heads(this.partitions + 1) : [];
     const broadcastFrom = heads.map((head) => (spec.from === "now" ? head : 0));
-    const shared = { log, registry, checkpoints: this.#checkpoints, report: this.#report };
+    const shared = { driver, registry, checkpoints: this.#checkpoints, report: this.#report };
     const setup = { ...shared, spec, definition, source, broadcastFrom, consume, composeReport: report };
     return this.#members.join(definition.record, prepare, () => new LogMembership(setup));
   }
 
   async tap(pattern: string): Promise<Tap> {
-    const heads = await this.#log.heads(this.partitions + 1);
+    const heads = await this.#driver.heads(this.partitions + 1);
     if (this.#members.closed.aborted) throw busStopped();
-    const tap = new LogTap(this.#log, heads, pattern, this.#report);
+    const tap = new LogTap(this.#driver, heads, pattern, this.#report);
     this.#taps.add(tap);
     return { read: () => tap.read(), close: () => tap.close().finally(() => this.#taps.delete(tap)) };
   }
@@ -138,17 +138,17 @@ class LogConnection implements Connection {
   }
 
   deadLetters(group: string): DeadLetterStore {
-    const table = this.#log.deadLetters(group);
-    const store = letterStore(this.#log.stateStore, group, () => this.#registry.get(group).then(() => table));
+    const table = this.#driver.deadLetters(group);
+    const store = letterStore(this.#driver.stateStore, group, () => this.#registry.get(group).then(() => table));
     return { ...store, add: (body, note) => table.add(body, note) };
   }
 
   starts(group: string): StartCounter {
-    return startCounter(this.#log.stateStore, group);
+    return startCounter(this.#driver.stateStore, group);
   }
 
   revive(origin: string, body: Body): unknown {
-    return this.#log.revive?.(origin, body);
+    return this.#driver.revive?.(origin, body);
   }
 
   async close(): Promise<void> {
@@ -156,12 +156,12 @@ class LogConnection implements Connection {
     const taps = [...this.#taps].map((tap) => tap.close());
     await endsWithin(LEADER_HANDOVER_TIME, Promise.all([this.#leader.leave(), ...taps]));
     this.#leader.abandon(busStopped());
-    await this.#log.close().catch(ignore);
+    await this.#driver.close().catch(ignore);
   }
 
   #standByAsLeader(): void {
     if (this.#standsByAsLeader || this.#members.closed.aborted) return;
     this.#standsByAsLeader = true;
-    void this.#leader.take();
+    void this.#leader.join();
   }
 }

@@ -1,5 +1,5 @@
 import type { LanebusError } from "../../errors.ts";
-import type { Log } from "../../port/driver.ts";
+import type { LogDriver } from "../../port/driver.ts";
 import { asBrokerError } from "../../port/errors.ts";
 import type { Assignment } from "../../port/transport.ts";
 import { ignore } from "../../support/async.ts";
@@ -15,7 +15,7 @@ const LONGEST_TRIM_INTERVAL = 15_000;
 const RESCUE_INTERVAL = 5000;
 
 interface LeaderSetup {
-  readonly log: Log;
+  readonly driver: LogDriver;
   readonly namespace: Namespace;
   readonly statsReader: StatsReader;
   report(error: LanebusError): void;
@@ -30,16 +30,16 @@ export function leaderElection(setup: LeaderSetup): GroupMember {
     nextRescue = performance.now() + RESCUE_INTERVAL;
     trim(setup).catch(ignore);
   };
-  const seat = new GroupMember(setup.log.stateStore, {
+  const seat = new GroupMember(setup.driver.stateStore, {
     key: keys.leader,
-    slots: 1,
+    partitions: 1,
     standby: true,
-    async standing() {
+    async state() {
       trimIfRefused();
       return { version: 0, complete: true };
     },
     own: (_, assignment) =>
-      taskGroup(assignment, (controller) => [setup.log.forwardDelayed(controller), trimOften(setup, controller)]),
+      taskGroup(assignment, (controller) => [setup.driver.forwardDelayed(controller), trimOften(setup, controller)]),
     // No event is in hand, so a lapsed lease is no news.
     report: (error) => error.code === "OWNERSHIP_LOST" || setup.report(error),
   });
@@ -58,11 +58,11 @@ async function trimOften(setup: LeaderSetup, { draining }: Assignment): Promise<
 }
 
 /** Gives the retention. Any number of connections may run it at once. */
-async function trim({ log, namespace, statsReader }: LeaderSetup): Promise<number> {
+async function trim({ driver, namespace, statsReader }: LeaderSetup): Promise<number> {
   const record = await namespace.read();
   const retention = retentionOf(record);
   const floors = await statsReader.floors(namespace.routes);
-  const olderThan = log.stateStore.clock?.ago(retention) ?? log.stateStore.now() - retention;
-  if (retention !== Infinity) await log.trim({ floors, olderThan, chosen: record.retention !== undefined });
+  const olderThan = driver.stateStore.clock?.ago(retention) ?? driver.stateStore.now() - retention;
+  if (retention !== Infinity) await driver.trim({ floors, olderThan, chosen: record.retention !== undefined });
   return retention;
 }

@@ -1,13 +1,13 @@
 import { hasCode } from "../../errors.ts";
-import type { Census, Log, Positions, QueueProgress } from "../../port/driver.ts";
+import type { Counts, LogDriver, Positions, QueueProgress } from "../../port/driver.ts";
 import type { GroupStats } from "../../port/transport.ts";
-import { readInstances } from "../membership/report-poster.ts";
+import { readInstances } from "../membership/reports.ts";
 import { liveMembers, readRoster } from "../membership/roster.ts";
 import { keys } from "../state/keys.ts";
 import { readCheckpoint } from "./consume/checkpoint.ts";
-import { checkpointPlace } from "./consume/places.ts";
+import { checkpointRef } from "./consume/places.ts";
 import { floorOf } from "./consume/progress.ts";
-import type { Definition } from "./groups/definition.ts";
+import type { GroupDefinition } from "./groups/definition.ts";
 import type { Registry } from "./groups/registry.ts";
 
 /** A broadcast instance that is cut off for this many leases no longer holds retention back. */
@@ -20,23 +20,23 @@ interface GroupProgress extends QueueProgress {
 
 /** Reads how far the groups have got, for `stats` and for retention. */
 export class StatsReader {
-  readonly #log: Log;
+  readonly #driver: LogDriver;
   readonly #registry: Registry;
 
-  constructor(log: Log, registry: Registry) {
-    this.#log = log;
+  constructor(driver: LogDriver, registry: Registry) {
+    this.#driver = driver;
     this.#registry = registry;
   }
 
   async stats(): Promise<GroupStats[]> {
-    const [census, definitions] = await Promise.all([this.#log.census(), this.#registry.all()]);
+    const [census, definitions] = await Promise.all([this.#driver.census(), this.#registry.all()]);
     return Promise.all(
       definitions.map(async (definition) => {
         const { name } = definition.record;
         const [backlog, dead, { instances, reports }] = await Promise.all([
           this.#backlog(definition, census),
           census.dead(name),
-          readInstances(this.#log, this.#log.stateStore, name),
+          readInstances(this.#driver, this.#driver.stateStore, name),
         ]);
         return { name, backlog, dead, instances, bindings: definition.bindings, reports };
       }),
@@ -46,7 +46,7 @@ export class StatsReader {
   /** What every group has settled. On the way, it stores where each queue stands. */
   async floors(routes: number): Promise<Positions> {
     // The heads come first: a group that is created meanwhile starts at or past them, or asked for what is left.
-    const floors = [...(await this.#log.heads(routes))];
+    const floors = [...(await this.#driver.heads(routes))];
     for (const definition of await this.#registry.all()) {
       for (const positions of await this.#floorsOf(definition)) {
         for (const [route, floor] of floors.entries()) floors[route] = Math.min(floor, positions[route] ?? floor);
@@ -55,11 +55,11 @@ export class StatsReader {
     return floors;
   }
 
-  async #floorsOf(definition: Definition): Promise<Positions[]> {
+  async #floorsOf(definition: GroupDefinition): Promise<Positions[]> {
     const { record } = definition;
     if (record.mode === "broadcast") {
-      const roster = await readRoster(this.#log.stateStore, keys.roster(record.name));
-      const members = liveMembers(roster, this.#log.stateStore, BROADCAST_PATIENCE);
+      const roster = await readRoster(this.#driver.stateStore, keys.roster(record.name));
+      const members = liveMembers(roster, this.#driver.stateStore, BROADCAST_PATIENCE);
       return members.map((member) => member.floors ?? []);
     }
     const { floors, queueFloors } = await this.#progressOf(definition);
@@ -76,12 +76,12 @@ export class StatsReader {
     return [floors];
   }
 
-  async #progressOf(definition: Definition): Promise<GroupProgress> {
+  async #progressOf(definition: GroupDefinition): Promise<GroupProgress> {
     const { start, queueRoutes, ownsPartitions } = definition;
     const owned = ownsPartitions ? [...start.keys()].slice(1) : [];
     const [queue, checkpoints] = await Promise.all([
       this.#registry.queueOf(definition).progress(),
-      Promise.all(owned.map((route) => readCheckpoint(checkpointPlace(this.#log.stateStore, definition, route)))),
+      Promise.all(owned.map((route) => readCheckpoint(checkpointRef(this.#driver.stateStore, definition, route)))),
     ]);
     const stored =
       queue?.floors ?? (await this.#registry.storedFloors(definition))?.queue ?? start.slice(0, queueRoutes);
@@ -93,7 +93,7 @@ export class StatsReader {
     };
   }
 
-  async #backlog(definition: Definition, census: Census): Promise<number> {
+  async #backlog(definition: GroupDefinition, census: Counts): Promise<number> {
     if (definition.record.mode === "broadcast") return 0;
     const { positions, pending } = await this.#progressOf(definition);
     const counts = await Promise.all([
@@ -104,11 +104,11 @@ export class StatsReader {
     return counts.reduce((sum, count) => sum + count, pending);
   }
 
-  async #sourceBacklog(definition: Definition): Promise<number> {
+  async #sourceBacklog(definition: GroupDefinition): Promise<number> {
     const source = await this.#registry.sourceOf(definition.record).catch(() => undefined);
     if (!source) return 0;
     if (definition.record.mode === "ordered") {
-      const { position, pending } = await readCheckpoint(checkpointPlace(this.#log.stateStore, definition, "source"));
+      const { position, pending } = await readCheckpoint(checkpointRef(this.#driver.stateStore, definition, "source"));
       return pending.length + (await source.count(position));
     }
     const progress = await source.queue.progress();

@@ -1,7 +1,7 @@
 import { setMaxListeners } from "node:events";
 import type { LanebusError } from "../../errors.ts";
 import { matcherOf } from "../../event/patterns.ts";
-import type { Entry, Log, Positions } from "../../port/driver.ts";
+import type { Entry, LogDriver, Positions } from "../../port/driver.ts";
 import type { Delivery, FetchLimit, Tap } from "../../port/transport.ts";
 import { Condition } from "../../support/async.ts";
 import { FaultSet } from "../faults.ts";
@@ -18,17 +18,17 @@ export class LogTap implements Tap {
   readonly #following: Promise<unknown>;
   #entries: Entry[] = [];
 
-  constructor(log: Log, heads: Positions, pattern: string, report: (error: LanebusError) => void) {
+  constructor(driver: LogDriver, heads: Positions, pattern: string, report: (error: LanebusError) => void) {
     setMaxListeners(0, this.#stop.signal);
     const faults = new FaultSet(report);
-    const room = { events: Math.ceil(WINDOW.events / heads.length), bytes: Math.ceil(WINDOW.bytes / heads.length) };
+    const limit = { events: Math.ceil(WINDOW.events / heads.length), bytes: Math.ceil(WINDOW.bytes / heads.length) };
     const matches = matcherOf([pattern]);
     const follow = async (head: number, route: number): Promise<void> => {
       const { signal } = this.#stop;
       let position = head;
-      const readers = new Reopening(() => log.track(route).open(position, signal), signal, faults);
+      const readers = new Reopening(() => driver.route(route).open(position, signal), signal, faults);
       while (!signal.aborted) {
-        const entries = (await readers.use((reader) => reader.read(room))) ?? [];
+        const entries = (await readers.use((reader) => reader.read(limit))) ?? [];
         position = entries.at(-1)?.position ?? position;
         await this.#offer(entries.filter(({ type, to }) => to === undefined && matches(type)));
       }

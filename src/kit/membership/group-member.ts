@@ -1,4 +1,5 @@
 import type { LanebusError } from "../../errors.ts";
+import type { StateStore } from "../../port/driver.ts";
 import { asBrokerError } from "../../port/errors.ts";
 import type { Assignment } from "../../port/transport.ts";
 import { Condition, ignore } from "../../support/async.ts";
@@ -6,42 +7,49 @@ import { afterUnref } from "../../support/time.ts";
 import { newToken } from "../../support/token.ts";
 import { AssignmentController, ownershipLost } from "../assignment.ts";
 import { FaultSet } from "../faults.ts";
-import type { StateStore } from "../state/state-store.ts";
 import { Lease, untilNextBeat } from "./lease.ts";
-import { emptyRoster, type Member, quotaOf, type Roster, removeMember, SilenceWatch, updateRoster } from "./roster.ts";
+import {
+  emptyRoster,
+  FailureDetector,
+  type Member,
+  quotaOf,
+  type Roster,
+  removeMember,
+  updateRoster,
+} from "./roster.ts";
 
-/** The assignment that every working member has, beside its slots. */
+/** The assignment that every working member has, beside its partitions. */
 const COMMON = -1;
 const RETRY_INTERVAL = 250;
 
-export type Standing = Pick<Member, "version" | "complete" | "floors"> & {
+export type MemberState = Pick<Member, "version" | "complete" | "floors"> & {
   /** Why the member must drop its work and leave. */
   retire?: LanebusError;
 };
 
 export interface MemberPlan {
   readonly key: string;
-  /** Each slot has one owner at a time. */
-  readonly slots: number;
+  /** Each partition has one owner at a time. */
+  readonly partitions: number;
   /** Stay off the roster while anyone else is on it. */
   readonly standby?: boolean;
   /** Asked before each heartbeat. `version` is undefined if this member is not on the roster, which may be a new one. */
-  standing(version: number | undefined): Promise<Standing>;
+  state(version: number | undefined): Promise<MemberState>;
   /** These work until `draining`. One that ends sooner is started again at the next heartbeat. */
-  own(slot: number, assignment: Assignment): Promise<void>;
+  own(partition: number, assignment: Assignment): Promise<void>;
   share?(assignment: Assignment): Promise<void>;
   /** This member is being put on the roster: at first, and after others took it for dead. */
-  enlisting?(): void;
+  onListed?(): void;
   report(error: LanebusError): void;
 }
 
-/** This instance's place on a roster: its heartbeat, and its fair share of the slots. */
+/** This instance's place on a roster: its heartbeat, and its fair share of the partitions. */
 export class GroupMember {
   readonly id: string = newToken();
   readonly #stateStore: StateStore;
   readonly #plan: MemberPlan;
   readonly #assignments = new Map<number, AssignmentController>();
-  readonly #watch: SilenceWatch;
+  readonly #watch: FailureDetector;
   readonly #alarm = new Condition();
   readonly #lease: Lease;
   readonly #faults = new FaultSet<number | "beat">((error) => this.#closed || this.#plan.report(error));
@@ -53,12 +61,12 @@ export class GroupMember {
   constructor(stateStore: StateStore, plan: MemberPlan) {
     this.#stateStore = stateStore;
     this.#plan = plan;
-    this.#watch = new SilenceWatch(stateStore.leaseTime);
+    this.#watch = new FailureDetector(stateStore.leaseTime);
     this.#lease = new Lease(stateStore, this.#lapse);
   }
 
   /** Resolves after the first heartbeat, with its fault if it had one. The seat keeps trying either way. */
-  take(): Promise<LanebusError | undefined> {
+  join(): Promise<LanebusError | undefined> {
     return new Promise((resolve) => {
       this.#running = this.#run(() => resolve(this.#faults.get("beat")));
     });
@@ -116,7 +124,7 @@ export class GroupMember {
       this.#watch.removeSilent(roster, this.id);
       const isListed = roster.members.some(({ id }) => id === this.id);
       if (last) removeMember(roster, this.id);
-      else this.#enlist(roster, await this.#plan.standing(isListed ? roster.version : undefined));
+      else this.#enlist(roster, await this.#plan.state(isListed ? roster.version : undefined));
       sentAt = performance.now();
       return roster;
     });
@@ -126,12 +134,12 @@ export class GroupMember {
     this.#matchAssignments(record);
   }
 
-  #enlist(roster: Roster, { retire, ...standing }: Standing): void {
+  #enlist(roster: Roster, { retire, ...state }: MemberState): void {
     const id = this.id;
     const place = roster.members.findIndex((member) => member.id === id);
     if (place < 0) this.#loseAll(ownershipLost());
     if (place < 0 && this.#plan.standby && roster.members.length > 0) return;
-    if (place < 0) this.#plan.enlisting?.();
+    if (place < 0) this.#plan.onListed?.();
     if (retire) this.#loseAll(retire);
     if (retire && !this.#leaving) void this.leave();
     const member = {
@@ -139,59 +147,59 @@ export class GroupMember {
       beat: ++this.#beats,
       at: Math.round(this.#stateStore.now()),
       leaving: this.#leaving,
-      ...standing,
+      ...state,
     };
     roster.members[place < 0 ? roster.members.length : place] = member;
-    roster.version = Math.max(roster.version, standing.version);
+    roster.version = Math.max(roster.version, state.version);
 
     const working = this.#workingSlots().length;
-    let wanted = (quotaOf(roster, id, this.#plan.slots) ?? 0) - working;
-    roster.owners = Array.from({ length: this.#plan.slots }, (_, slot) => {
-      const owner = roster.owners[slot] ?? null;
-      if (this.#assignments.has(slot) || (owner !== null && owner !== id)) return owner;
+    let wanted = (quotaOf(roster, id, this.#plan.partitions) ?? 0) - working;
+    roster.owners = Array.from({ length: this.#plan.partitions }, (_, partition) => {
+      const owner = roster.owners[partition] ?? null;
+      if (this.#assignments.has(partition) || (owner !== null && owner !== id)) return owner;
       return wanted-- > 0 ? id : null;
     });
   }
 
   #workingSlots(): number[] {
     const working = [...this.#assignments].filter(
-      ([slot, controller]) => slot !== COMMON && !controller.draining.aborted,
+      ([partition, controller]) => partition !== COMMON && !controller.draining.aborted,
     );
-    return working.map(([slot]) => slot).sort((a, b) => a - b);
+    return working.map(([partition]) => partition).sort((a, b) => a - b);
   }
 
   #matchAssignments(roster: Roster): void {
     if (this.#leaving) return;
     const plan = this.#plan;
-    const quota = quotaOf(roster, this.id, plan.slots);
-    roster.owners.forEach((owner, slot) => {
-      if (owner === this.id) this.#assume(slot, (assignment) => plan.own(slot, assignment));
-      else this.#faults.clear(slot);
+    const quota = quotaOf(roster, this.id, plan.partitions);
+    roster.owners.forEach((owner, partition) => {
+      if (owner === this.id) this.#assume(partition, (assignment) => plan.own(partition, assignment));
+      else this.#faults.clear(partition);
     });
-    for (const slot of this.#workingSlots().slice(quota ?? 0)) this.#assignments.get(slot)?.drain();
+    for (const partition of this.#workingSlots().slice(quota ?? 0)) this.#assignments.get(partition)?.drain();
     if (quota === undefined) {
       this.#assignments.get(COMMON)?.drain();
       this.#faults.clear(COMMON);
     } else if (plan.share) this.#assume(COMMON, plan.share);
   }
 
-  #assume(slot: number, work: (assignment: Assignment) => Promise<void>): void {
-    if (this.#assignments.has(slot)) return;
+  #assume(partition: number, work: (assignment: Assignment) => Promise<void>): void {
+    if (this.#assignments.has(partition)) return;
     const controller = new AssignmentController(this.#lease.check, this.#lease.renewal);
-    this.#assignments.set(slot, controller);
+    this.#assignments.set(partition, controller);
     // An assignment that has outlasted a retry interval or two has got over its last fault.
-    const cancelRecovery = this.#faults.get(slot)
-      ? afterUnref(2 * RETRY_INTERVAL, () => this.#clearFault(slot))
+    const cancelRecovery = this.#faults.get(partition)
+      ? afterUnref(2 * RETRY_INTERVAL, () => this.#clearFault(partition))
       : ignore;
     const ended = (ok: boolean): void => {
       cancelRecovery();
-      this.#assignments.delete(slot);
+      this.#assignments.delete(partition);
       // A failed assignment waits for the next heartbeat, or it could fail again in a tight loop.
       if (ok || this.#leaving) this.#alarm.notify();
     };
     work(controller).then(
-      () => ended(this.#clearFault(slot)),
-      (error: unknown) => ended(this.#fault(slot, error)),
+      () => ended(this.#clearFault(partition)),
+      (error: unknown) => ended(this.#fault(partition, error)),
     );
   }
 

@@ -1,6 +1,6 @@
+import type { StateStore } from "../../port/driver.ts";
 import { Condition, ignore } from "../../support/async.ts";
 import { afterUnref, type Cancel } from "../../support/time.ts";
-import type { StateStore } from "../state/state-store.ts";
 
 const BEATS_PER_LEASE = 4;
 /** A member gives up its lease this far in, well before any other may take it. */
@@ -25,27 +25,27 @@ export function untilNextBeat(stateStore: StateStore): number {
 }
 
 /** A connection's leases that are overdue, and can still be saved. */
-interface Arrears {
+interface OverdueLeases {
   readonly leases: Set<Lease>;
   readonly cleared: Condition;
 }
 
-const arrearsOf = new WeakMap<StateStore, Arrears>();
+const overdueOf = new WeakMap<StateStore, OverdueLeases>();
 
 /** How long this process may go on trusting its last heartbeat, by its own clock. */
 export class Lease {
   readonly #leaseTime: number;
   readonly #onLapse: () => void;
   readonly #renewed = new Condition();
-  readonly #arrears: Arrears;
+  readonly #overdue: OverdueLeases;
   #overdueAt = Infinity;
   #endsAt = Infinity;
   #cancelTimer: Cancel = ignore;
 
   /** `onLapse` is called at every check until the lease is renewed. */
   constructor(stateStore: StateStore, onLapse: () => void) {
-    this.#arrears = arrearsOf.get(stateStore) ?? { leases: new Set(), cleared: new Condition() };
-    arrearsOf.set(stateStore, this.#arrears);
+    this.#overdue = overdueOf.get(stateStore) ?? { leases: new Set(), cleared: new Condition() };
+    overdueOf.set(stateStore, this.#overdue);
     this.#leaseTime = stateStore.leaseTime;
     this.#onLapse = onLapse;
   }
@@ -60,7 +60,7 @@ export class Lease {
    */
   readonly renewal = (): Promise<void> | undefined => {
     if (this.isOverdue) return this.#renewed.wait();
-    return this.#arrears.leases.size > 0 ? this.#arrears.cleared.wait() : undefined;
+    return this.#overdue.leases.size > 0 ? this.#overdue.cleared.wait() : undefined;
   };
 
   /** For a process that was frozen, and wakes before its timers do. */
@@ -80,13 +80,13 @@ export class Lease {
   }
 
   stopTimer(): void {
-    const { leases, cleared } = this.#arrears;
+    const { leases, cleared } = this.#overdue;
     this.#cancelTimer();
     if (leases.delete(this) && leases.size === 0) cleared.notify();
   }
 
   readonly #fallBehind = (): void => {
-    this.#arrears.leases.add(this);
+    this.#overdue.leases.add(this);
     this.#cancelTimer = afterUnref(this.#endsAt - performance.now(), () => {
       this.stopTimer();
       this.#onLapse();

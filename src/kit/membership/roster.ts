@@ -1,9 +1,20 @@
-import type { Positions } from "../../port/driver.ts";
+import type { Positions, StateStore } from "../../port/driver.ts";
 import { Condition, ignore } from "../../support/async.ts";
+import {
+  aCount,
+  aFlag,
+  among,
+  aNumber,
+  aString,
+  listOf,
+  objectWith,
+  optional,
+  or,
+  where,
+} from "../../support/shapes.ts";
 import { after } from "../../support/time.ts";
 import { keys } from "../state/keys.ts";
-import { aCount, aFlag, among, aNumber, aString, listOf, objectWith, optional, or, where } from "../state/shapes.ts";
-import { type RecordKind, readRecord, type StateStore, updateRecord } from "../state/state-store.ts";
+import { type RecordKind, readRecord, updateRecord } from "../state/state-store.ts";
 
 export interface Member {
   id: string;
@@ -26,7 +37,7 @@ export interface Roster {
   version: number;
   /** In order of joining. */
   members: Member[];
-  /** A member's id for each slot. */
+  /** A member's id for each partition. */
   owners: (string | null)[];
 }
 
@@ -45,7 +56,7 @@ const ROSTER: RecordKind<Roster> = {
     objectWith<Roster>({ version: aCount, members: listOf(aMember), owners: listOf(or(aString, among(null))) }),
     ({ members, owners }) => {
       const ids = new Set(members.map(({ id }) => id));
-      // Nobody would ever free the slot of an owner that is no member.
+      // Nobody would ever free the partition of an owner that is no member.
       return ids.size === members.length && owners.every((owner) => owner === null || ids.has(owner));
     },
   ),
@@ -85,17 +96,17 @@ export function liveMembers(roster: Roster | undefined, stateStore: StateStore, 
   return roster?.members.filter(({ at }) => stateStore.now() - at < leases * stateStore.leaseTime) ?? [];
 }
 
-/** How many slots a member should own, or undefined if the work should go to others. The oldest get the remainder. */
-export function quotaOf({ members }: Roster, id: string, slots: number): number | undefined {
+/** How many partitions a member should own, or undefined if the work should go to others. The oldest get the remainder. */
+export function quotaOf({ members }: Roster, id: string, partitions: number): number | undefined {
   const staying = members.filter((member) => !member.leaving);
   const complete = staying.filter((member) => member.complete);
   const workers = complete.length > 0 ? complete : staying;
   const rank = workers.findIndex((member) => member.id === id);
-  return rank < 0 ? undefined : Math.floor(slots / workers.length) + (rank < slots % workers.length ? 1 : 0);
+  return rank < 0 ? undefined : Math.floor(partitions / workers.length) + (rank < partitions % workers.length ? 1 : 0);
 }
 
 /** Finds dead members by how long this process has seen their beat stand still, so that no two clocks need agree. */
-export class SilenceWatch {
+export class FailureDetector {
   readonly #leaseTime: number;
   #heard = new Map<string, { beat: number; since: number }>();
 
@@ -135,7 +146,7 @@ const ANNOUNCE_POLL_INTERVAL = 200;
  * group has just begun to collect.
  */
 export async function announceVersion(stateStore: StateStore, key: string, version: number): Promise<void> {
-  const watch = new SilenceWatch(stateStore.leaseTime);
+  const watch = new FailureDetector(stateStore.leaseTime);
   const changed = new Condition();
   const stopListening = stateStore.listen(key, changed.notify);
   try {

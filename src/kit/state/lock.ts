@@ -1,10 +1,10 @@
 import { hasCode } from "../../errors.ts";
+import type { StateStore } from "../../port/driver.ts";
 import { unavailable } from "../../port/errors.ts";
 import type { Assignment } from "../../port/transport.ts";
 import { Condition, ignore, onAbort } from "../../support/async.ts";
 import { after } from "../../support/time.ts";
 import { GroupMember } from "../membership/group-member.ts";
-import type { StateStore } from "./state-store.ts";
 
 /**
  * Runs `work` once no other process holds the key's lease, unless `stop` aborts first. A holder that dies loses the
@@ -21,9 +21,9 @@ export async function exclusively(
   let fault: Error | undefined;
   const seat = new GroupMember(stateStore, {
     key,
-    slots: 1,
+    partitions: 1,
     standby: true,
-    standing: async () => ({ version: 0, complete: true }),
+    state: async () => ({ version: 0, complete: true }),
     own(_, assignment): Promise<void> {
       lease ??= assignment;
       changed.notify();
@@ -38,10 +38,10 @@ export async function exclusively(
   const releaseProcess = stateStore.leaseTime === Infinity ? ignore : after(Infinity, ignore);
   stop?.addEventListener("abort", changed.notify);
   try {
-    await seat.take();
+    await seat.join();
     while (!lease && !fault && !stop?.aborted) await changed.wait();
     if (stop?.aborted) return;
-    // A full broker refuses the lease too, and would stay full if what makes room waited for that.
+    // A full broker refuses the lease too, and would stay full if what makes limit waited for that.
     if (!lease && !hasCode(fault, "BROKER_FULL")) throw fault;
     await work(() => {
       if (lease?.held() === false && !hasCode(fault, "BROKER_FULL"))

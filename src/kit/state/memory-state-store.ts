@@ -1,11 +1,11 @@
+import type { StateStore, StoredRecord } from "../../port/driver.ts";
 import { type Clock, systemClock } from "../../support/clock.ts";
-import type { StateStore, Stored } from "./state-store.ts";
 
 /** A state store inside this process. */
 export class MemoryStateStore implements StateStore {
   /** The instances live and die with the broker, so a paused debugger or a busy loop must cost none its routes. */
   readonly leaseTime: number = Infinity;
-  readonly #records = new Map<string, Stored>();
+  readonly #records = new Map<string, StoredRecord>();
   readonly #listeners = new Map<string, Set<() => void>>();
   readonly #clock: Clock;
   #revision = 0;
@@ -18,7 +18,7 @@ export class MemoryStateStore implements StateStore {
     return this.#clock.now();
   }
 
-  async get(key: string): Promise<Stored | undefined> {
+  async get(key: string): Promise<StoredRecord | undefined> {
     return this.#records.get(key);
   }
 

@@ -1,7 +1,8 @@
+import type { StateStore } from "../../port/driver.ts";
 import type { StartCounter } from "../../port/transport.ts";
+import { aCount } from "../../support/shapes.ts";
 import { keys } from "./keys.ts";
-import { aCount } from "./shapes.ts";
-import { type RecordKind, readRecord, type StateStore, updateRecord } from "./state-store.ts";
+import { type RecordKind, readRecord, updateRecord } from "./state-store.ts";
 
 const STARTS: RecordKind<number> = { shape: aCount, dispensable: true };
 

@@ -1,34 +1,9 @@
 import { LanebusError } from "../../errors.ts";
+import type { StateStore, StoredRecord } from "../../port/driver.ts";
 import { checkFormat } from "../../port/errors.ts";
 import { parseOrUndefined } from "../../support/fields.ts";
+import { aCount, objectWith, type Shape } from "../../support/shapes.ts";
 import { sleep } from "../../support/time.ts";
-import type { BrokerClock } from "../broker-clock.ts";
-import { aCount, objectWith, type Shape } from "./shapes.ts";
-
-export interface Stored {
-  readonly value: string;
-  readonly revision: number;
-}
-
-/** Small durable records, changed by revision. Keys are dot-separated words of `a-z`, `0-9`, `-` and `_`. */
-export interface StateStore {
-  /** How long an instance may be silent before it loses its routes. `Infinity` where none can vanish. */
-  readonly leaseTime: number;
-  /** The broker's time in epoch milliseconds. Leases never rely on it. */
-  now(): number;
-  /** What `now` reads, if the broker's clock can step. */
-  readonly clock?: BrokerClock;
-  get(key: string): Promise<Stored | undefined>;
-  /**
-   * Gives the new revision; or undefined, changing nothing, if the record is not at `revision`. 0 means absent.
-   * `former` is the value at that revision, for a broker that can lose it by refusing the new one.
-   */
-  put(key: string, value: string, revision: number, former?: string): Promise<number | undefined>;
-  remove(key: string): Promise<void>;
-  /** Tells the key's listeners, in any process, to look. It may get lost, unless `leaseTime` is infinite. */
-  signal(key: string): void;
-  listen(key: string, listener: () => void): () => void;
-}
 
 export interface RecordKind<Value> {
   readonly shape: Shape<Value>;
@@ -53,7 +28,7 @@ export function inFormat<Value>(namespace: string, format: number, shape: Shape<
 export function parseRecord<Value>(
   key: string,
   kind: RecordKind<Value>,
-  stored: Stored | undefined,
+  stored: StoredRecord | undefined,
 ): Value | undefined {
   if (!stored) return undefined;
   const value = parseOrUndefined(stored.value);

@@ -1,4 +1,5 @@
-import { type DeadLetterTable, lastNumber } from "../../kit/dead-letters.ts";
+import { lastNumber } from "../../kit/dead-letters.ts";
+import type { DeadLetterTable } from "../../port/driver.ts";
 import type { Body, LetterQuery, Snapshot, StoredLetter } from "../../port/transport.ts";
 
 export class MemoryDeadLetters implements DeadLetterTable {

@@ -1,12 +1,19 @@
 import { MemoryStateStore } from "../../kit/state/memory-state-store.ts";
-import type { StateStore } from "../../kit/state/state-store.ts";
-import { type Census, type Log, type Positions, type Queue, routeOf, type TrimPolicy } from "../../port/driver.ts";
+import {
+  type Counts,
+  type LogDriver,
+  type Positions,
+  type Queue,
+  routeOf,
+  type StateStore,
+  type TrimPolicy,
+} from "../../port/driver.ts";
 import { unsupported } from "../../port/errors.ts";
 import type { Assignment, Batching, Outgoing } from "../../port/transport.ts";
 import { Condition, onAbort } from "../../support/async.ts";
 import { type Clock, steadyClock } from "../../support/clock.ts";
 import { DueQueue } from "../../support/due-queue.ts";
-import { MemoryTrack } from "./consume/partition.ts";
+import { MemoryRouteLog } from "./consume/partition.ts";
 import { MemoryQueue } from "./consume/queue.ts";
 import { MemoryDeadLetters } from "./dead-letters.ts";
 
@@ -16,12 +23,12 @@ const DEFAULT_RETAINED_BYTES = 32 * 1024 * 1024;
 const ENTRY_OVERHEAD = 128;
 
 /** One namespace, shared by all its connections. */
-export class MemoryLog implements Log {
+export class MemoryLog implements LogDriver {
   readonly stateStore: StateStore;
   readonly reports: Map<string, () => string> = new Map();
   readonly maxEventSize: number = Infinity;
   readonly batching: Batching = { size: 1024, parallel: 1, atomic: true };
-  readonly #tracks: MemoryTrack[] = [];
+  readonly #logs: MemoryRouteLog[] = [];
   readonly #queues = new Map<string, MemoryQueue>();
   readonly #deadLetters = new Map<string, MemoryDeadLetters>();
   readonly #delayed = new DueQueue<Outgoing & { readonly due: number }>();
@@ -41,7 +48,7 @@ export class MemoryLog implements Log {
   async append(batch: readonly Outgoing[]): Promise<undefined[]> {
     const time = this.#releaseDue();
     for (const event of batch) {
-      if (event.delay === undefined) this.track(routeOf(event.partition)).push(event, event.due ?? time);
+      if (event.delay === undefined) this.route(routeOf(event.partition)).push(event, event.due ?? time);
       else this.#putOff(event, this.#clock.elapsed() + event.delay);
     }
     this.#appended.notify();
@@ -49,17 +56,17 @@ export class MemoryLog implements Log {
   }
 
   async heads(routes: number): Promise<Positions> {
-    return this.#firstTracks(routes).map((track) => track.last);
+    return this.#firstLogs(routes).map((log) => log.last);
   }
 
-  track(route: number): MemoryTrack {
-    this.#tracks[route] ??= new MemoryTrack(route);
-    return this.#tracks[route];
+  route(route: number): MemoryRouteLog {
+    this.#logs[route] ??= new MemoryRouteLog(route);
+    return this.#logs[route];
   }
 
   queue(group: string, routes: number): Queue {
     const key = `${routes} ${group}`;
-    const queue = this.#queues.get(key) ?? new MemoryQueue(this.#firstTracks(routes), this.#appended);
+    const queue = this.#queues.get(key) ?? new MemoryQueue(this.#firstLogs(routes), this.#appended);
     this.#queues.set(key, queue);
     return queue;
   }
@@ -78,11 +85,11 @@ export class MemoryLog implements Log {
     this.#delayed.remove(({ to }) => to === group);
   }
 
-  async census(): Promise<Census> {
+  async census(): Promise<Counts> {
     return {
-      count: async (route, position, hears) => {
+      count: async (route, position, matches) => {
         let count = 0;
-        for (const { type, to } of this.track(route).entriesAfter(position)) if (hears(type, to)) count++;
+        for (const { type, to } of this.route(route).entriesAfter(position)) if (matches(type, to)) count++;
         return count;
       },
       delayed: async (group) => this.#delayed.items().filter(({ to }) => to === group).length,
@@ -92,13 +99,13 @@ export class MemoryLog implements Log {
 
   async trim({ floors, olderThan, chosen }: TrimPolicy): Promise<void> {
     for (const [route, floor] of floors.entries()) {
-      const track = this.track(route);
+      const log = this.route(route);
       let excess = -DEFAULT_RETAINED_BYTES / floors.length;
-      for (const { position, body } of chosen ? [] : track.entriesAfter(0)) {
+      for (const { position, body } of chosen ? [] : log.entriesAfter(0)) {
         if (position > floor) break;
         excess += body.length + ENTRY_OVERHEAD;
       }
-      track.trimWhile(({ position, time, body }) => {
+      log.trimWhile(({ position, time, body }) => {
         const overBudget = excess > 0;
         excess -= body.length + ENTRY_OVERHEAD;
         return position <= floor && (time <= olderThan || overBudget);
@@ -127,13 +134,13 @@ export class MemoryLog implements Log {
     if (this.#delayed.nextDue === Infinity) return time;
     const now = this.#clock.elapsed();
     for (const event of this.#delayed.takeDue(now)) {
-      this.track(routeOf(event.partition)).push(event, time - (now - event.due));
+      this.route(routeOf(event.partition)).push(event, time - (now - event.due));
       this.#appended.notify();
     }
     return time;
   }
 
-  #firstTracks(routes: number): MemoryTrack[] {
-    return Array.from({ length: routes }, (_, route) => this.track(route));
+  #firstLogs(routes: number): MemoryRouteLog[] {
+    return Array.from({ length: routes }, (_, route) => this.route(route));
   }
 }

@@ -1,6 +1,7 @@
 import type { StoredMsg } from "@nats-io/jetstream";
-import { type DeadLetterTable, lastNumber } from "../../kit/dead-letters.ts";
+import { lastNumber } from "../../kit/dead-letters.ts";
 import { escapeName } from "../../kit/names.ts";
+import type { DeadLetterTable } from "../../port/driver.ts";
 import type { Body, LetterQuery, Snapshot, StoredLetter } from "../../port/transport.ts";
 import { fromStored } from "./consume/entry.ts";
 import { type Head, isSplit, type Parts } from "./publish/parts.ts";

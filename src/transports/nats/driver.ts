@@ -1,15 +1,15 @@
 import { LanebusError } from "../../errors.ts";
 import { taskGroup } from "../../kit/assignment.ts";
-import type { DeadLetterTable } from "../../kit/dead-letters.ts";
 import {
-  type Census,
-  type Log,
+  type Counts,
+  type DeadLetterTable,
+  type ExternalSource,
+  type LogDriver,
   type Positions,
   type Queue,
+  type RouteLog,
   routeOf,
   SHARED_ROUTE,
-  type Source,
-  type Track,
   type TrimPolicy,
 } from "../../port/driver.ts";
 import {
@@ -23,8 +23,8 @@ import { ignore, singleFlight } from "../../support/async.ts";
 import { translate } from "./client/errors.ts";
 import { Session } from "./client/session.ts";
 import { NatsEntry, reviveMessage } from "./consume/entry.ts";
-import { joiningQueue, joiningTrack } from "./consume/joining.ts";
-import { NatsTrack } from "./consume/partition.ts";
+import { joiningLog, joiningQueue } from "./consume/joining.ts";
+import { NatsRouteLog } from "./consume/partition.ts";
 import { NatsQueue } from "./consume/queue.ts";
 import { NatsSource } from "./consume/source.ts";
 import { NatsDeadLetters } from "./dead-letters.ts";
@@ -33,7 +33,7 @@ import { Forwarder } from "./delays/forwarder.ts";
 import type { ResolvedOptions } from "./options.ts";
 import { Parts } from "./publish/parts.ts";
 import { headersOf, type Message, Writer } from "./publish/writer.ts";
-import { takeCensus } from "./state/counts.ts";
+import { readCounts } from "./state/counts.ts";
 import type { Slice } from "./state/slice.ts";
 import { NatsStateStore } from "./state/state-store.ts";
 import { Header, Names } from "./storage/names.ts";
@@ -44,7 +44,7 @@ import { trimEvents } from "./storage/trim.ts";
 const DEFAULT_MAX_PAYLOAD = 1024 * 1024;
 const CLOCK_CHECK_INTERVAL = 60_000;
 
-export class NatsLog implements Log {
+export class NatsLog implements LogDriver {
   readonly stateStore: NatsStateStore;
   readonly maxEventSize: number;
   /** Small batches let the server store one while the next is being built. */
@@ -107,10 +107,10 @@ export class NatsLog implements Log {
     return new Array<number>(routes).fill(base + last);
   }
 
-  track(route: number): Track {
+  route(route: number): RouteLog {
     // No group's name holds an "@".
     const markSubject = (number: number): string => this.#names.event("events", route, "@mark", String(number));
-    return joiningTrack(new NatsTrack(this.#slice(this.#names.routeFilter(route)), markSubject), this.#parts);
+    return joiningLog(new NatsRouteLog(this.#slice(this.#names.routeFilter(route)), markSubject), this.#parts);
   }
 
   queue(group: string, routes: number): Queue {
@@ -119,7 +119,7 @@ export class NatsLog implements Log {
     return joiningQueue(new NatsQueue(this.#slice(filter), this.#names.consumer(group), routes), this.#parts, group);
   }
 
-  source(group: string, subject: string, ordered: boolean): Promise<Source> {
+  source(group: string, subject: string, ordered: boolean): Promise<ExternalSource> {
     return NatsSource.find(this.#session, subject, this.#names.consumer(group), ordered);
   }
 
@@ -131,8 +131,8 @@ export class NatsLog implements Log {
     return dropDelayed(this.#names, this.#streams, group);
   }
 
-  census(): Promise<Census> {
-    return takeCensus(this.#session, this.#names, this.#streams);
+  census(): Promise<Counts> {
+    return readCounts(this.#session, this.#names, this.#streams);
   }
 
   trim(policy: TrimPolicy): Promise<void> {

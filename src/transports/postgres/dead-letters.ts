@@ -1,4 +1,5 @@
-import { type DeadLetterTable, lastNumber, PAGE_SIZE } from "../../kit/dead-letters.ts";
+import { lastNumber, PAGE_SIZE } from "../../kit/dead-letters.ts";
+import type { DeadLetterTable } from "../../port/driver.ts";
 import type { Body, LetterQuery, Snapshot, StoredLetter } from "../../port/transport.ts";
 import type { Database } from "./client/database.ts";
 import { MAX_READ_BYTES } from "./consume/entry.ts";

@@ -1,11 +1,11 @@
-import type { DeadLetterTable } from "../../kit/dead-letters.ts";
 import {
-  type Census,
-  type Log,
+  type Counts,
+  type DeadLetterTable,
+  type LogDriver,
   type Positions,
   type Queue,
+  type RouteLog,
   routeOf,
-  type Track,
   type TrimPolicy,
 } from "../../port/driver.ts";
 import { unknownNamespace, unsupported } from "../../port/errors.ts";
@@ -13,33 +13,33 @@ import type { Assignment, Batching, OpenSettings, Outgoing } from "../../port/tr
 import { after, type Cancel } from "../../support/time.ts";
 import { Database } from "./client/database.ts";
 import { topics, Watch } from "./client/watch.ts";
-import { Tracks } from "./consume/partitions.ts";
+import { RouteLogs } from "./consume/partitions.ts";
 import { PostgresQueue } from "./consume/queue.ts";
 import { TopicWaiter } from "./consume/topic-waiter.ts";
 import { PostgresDeadLetters } from "./dead-letters.ts";
 import type { ResolvedOptions } from "./options.ts";
 import { Appender } from "./publish/appender.ts";
-import { censusOf } from "./state/counts.ts";
+import { countsOf } from "./state/counts.ts";
 import { PostgresStateStore } from "./state/state-store.ts";
 
 const TRIM_ROWS = 10_000;
 /** The forwarder's timer runs by this machine's clock, so it checks the server's this often. */
 const LONGEST_DELAY_WAIT = 60_000;
 
-export class PostgresLog implements Log {
+export class PostgresLog implements LogDriver {
   readonly stateStore: PostgresStateStore;
   readonly maxEventSize: number = 16 * 1024 * 1024;
   /** Appends take turns on the server, so a second one is there only to be ready when the first commits. */
   readonly batching: Batching = { size: 128, parallel: 2, atomic: true };
   readonly #database: Database;
   readonly #watch: Watch;
-  readonly #tracks: Tracks;
+  readonly #logs: RouteLogs;
   readonly #appender: Appender;
 
   private constructor(options: ResolvedOptions, settings: OpenSettings) {
     this.#database = new Database(options, settings);
     this.#watch = new Watch(this.#database, options);
-    this.#tracks = new Tracks(this.#database, this.#watch);
+    this.#logs = new RouteLogs(this.#database, this.#watch);
     this.#appender = new Appender(this.#database, () => this.#watch.clock.now());
     this.stateStore = new PostgresStateStore(this.#database, this.#watch);
   }
@@ -70,11 +70,11 @@ export class PostgresLog implements Log {
   }
 
   heads(routes: number): Promise<Positions> {
-    return this.#tracks.heads(Array.from({ length: routes }, (_, route) => route));
+    return this.#logs.heads(Array.from({ length: routes }, (_, route) => route));
   }
 
-  track(route: number): Track {
-    return this.#tracks.track(route);
+  route(route: number): RouteLog {
+    return this.#logs.route(route);
   }
 
   queue(group: string, routes: number): Queue {
@@ -94,8 +94,8 @@ export class PostgresLog implements Log {
     await this.#database.query(text, [group]);
   }
 
-  async census(): Promise<Census> {
-    return censusOf(this.#database);
+  async census(): Promise<Counts> {
+    return countsOf(this.#database);
   }
 
   async trim({ floors, olderThan }: TrimPolicy): Promise<void> {

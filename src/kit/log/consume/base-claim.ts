@@ -6,11 +6,11 @@ export interface ClaimSetup {
   readonly assignment: Assignment;
   readonly faults: Faults;
   /** False skips the entry. */
-  hears(entry: Entry): boolean;
+  matches(entry: Entry): boolean;
   mustKeep(type: string): boolean;
 }
 
-/** What the claims on a track and on a queue have in common. */
+/** What the claims on a log and on a queue have in common. */
 export abstract class BaseClaim implements Assignment {
   readonly draining: AbortSignal;
   readonly lost: AbortSignal;

@@ -1,18 +1,12 @@
 import { hasCode } from "../../../errors.ts";
+import type { StateStore } from "../../../port/driver.ts";
 import { Mutex } from "../../../support/async.ts";
 import { isRecord } from "../../../support/options.ts";
+import { aCount, among, aString, listOf, objectWith, or, type Shape, where } from "../../../support/shapes.ts";
 import { afterUnref, type Cancel } from "../../../support/time.ts";
 import { newToken } from "../../../support/token.ts";
 import { type AssignmentController, ownershipLost } from "../../assignment.ts";
-import { aCount, among, aString, listOf, objectWith, or, type Shape, where } from "../../state/shapes.ts";
-import {
-  formatRecord,
-  parseRecord,
-  type RecordKind,
-  readRecord,
-  type StateStore,
-  updateRecord,
-} from "../../state/state-store.ts";
+import { formatRecord, parseRecord, type RecordKind, readRecord, updateRecord } from "../../state/state-store.ts";
 import { floorOf, Progress, type Snapshot, startingAt } from "./progress.ts";
 
 /** After a crash, about this much of the route's work is repeated. */
@@ -24,7 +18,7 @@ interface CheckpointRecord extends Snapshot {
   incarnation: string;
   /** Who is writing it. Null once the route was handed over in good order. */
   holder: string | null;
-  /** How many owners in a row have vanished with the floor standing at `crashFloor`. */
+  /** How many owners in a row have vanished with the floor state at `crashFloor`. */
   crashes: number;
   crashFloor: number;
 }
@@ -47,7 +41,7 @@ const CHECKPOINT: RecordKind<CheckpointRecord> = {
   ),
 };
 
-export interface CheckpointPlace {
+export interface CheckpointRef {
   readonly stateStore: StateStore;
   readonly key: string;
   readonly incarnation: string;
@@ -55,19 +49,19 @@ export interface CheckpointPlace {
   readonly start: number;
 }
 
-function ownOrNew(stored: CheckpointRecord | undefined, { incarnation, start }: CheckpointPlace): CheckpointRecord {
+function ownOrNew(stored: CheckpointRecord | undefined, { incarnation, start }: CheckpointRef): CheckpointRecord {
   if (stored?.incarnation === incarnation) return stored;
   return { ...startingAt(start), incarnation, holder: null, crashes: 0, crashFloor: 0 };
 }
 
-export async function readCheckpoint(place: CheckpointPlace): Promise<Snapshot> {
-  return ownOrNew(await readRecord(place.stateStore, place.key, CHECKPOINT), place);
+export async function readCheckpoint(ref: CheckpointRef): Promise<Snapshot> {
+  return ownOrNew(await readRecord(ref.stateStore, ref.key, CHECKPOINT), ref);
 }
 
 /** A route's stored progress, in the hands of its owner. Taking it over fences off the last owner's writes. */
 export class Checkpoint {
   readonly progress: Progress;
-  readonly #place: CheckpointPlace;
+  readonly #ref: CheckpointRef;
   readonly #controller: AssignmentController;
   readonly #record: CheckpointRecord;
   readonly #writes = new Mutex();
@@ -78,28 +72,28 @@ export class Checkpoint {
   #cancelWrite: Cancel | undefined;
 
   private constructor(
-    place: CheckpointPlace,
+    ref: CheckpointRef,
     controller: AssignmentController,
     record: CheckpointRecord,
     revision: number,
   ) {
     this.progress = new Progress(record);
-    this.#place = place;
+    this.#ref = ref;
     this.#controller = controller;
     this.#record = record;
     this.#revision = revision;
   }
 
-  static async takeOver(place: CheckpointPlace, controller: AssignmentController): Promise<Checkpoint> {
+  static async takeOver(ref: CheckpointRef, controller: AssignmentController): Promise<Checkpoint> {
     const holder = newToken();
-    const { record, revision } = await updateRecord(place.stateStore, place.key, CHECKPOINT, (stored) => {
+    const { record, revision } = await updateRecord(ref.stateStore, ref.key, CHECKPOINT, (stored) => {
       if (!controller.held()) throw ownershipLost();
-      const last = ownOrNew(stored, place);
+      const last = ownOrNew(stored, ref);
       const crashFloor = floorOf(last);
       const crashes = last.holder === null ? 0 : last.crashFloor === crashFloor ? last.crashes + 1 : 1;
       return { ...last, holder, crashes, crashFloor };
     });
-    return new Checkpoint(place, controller, record, revision);
+    return new Checkpoint(ref, controller, record, revision);
   }
 
   get crashes(): number {
@@ -147,7 +141,7 @@ export class Checkpoint {
   }
 
   async #store(snapshot: Snapshot, holder: string | null): Promise<void> {
-    const { stateStore, key } = this.#place;
+    const { stateStore, key } = this.#ref;
     if (this.crashes > 1 && this.#changes < CHANGES_THAT_CLEAR) this.#record.crashFloor = floorOf(snapshot);
     const value = formatRecord(key, CHECKPOINT, { ...this.#record, ...snapshot, holder });
     let revision = await stateStore.put(key, value, this.#revision);

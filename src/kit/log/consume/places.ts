@@ -1,13 +1,13 @@
+import type { StateStore } from "../../../port/driver.ts";
 import { keys } from "../../state/keys.ts";
-import type { StateStore } from "../../state/state-store.ts";
-import type { Definition } from "../groups/definition.ts";
-import type { CheckpointPlace } from "./checkpoint.ts";
+import type { GroupDefinition } from "../groups/definition.ts";
+import type { CheckpointRef } from "./checkpoint.ts";
 
-export function checkpointPlace(
+export function checkpointRef(
   stateStore: StateStore,
-  definition: Definition,
+  definition: GroupDefinition,
   route: number | "source",
-): CheckpointPlace {
+): CheckpointRef {
   const { name, incarnation, sourceStart } = definition.record;
   const start = route === "source" ? sourceStart : definition.start[route];
   return { stateStore, key: keys.checkpoint(name, route), incarnation, start: start ?? 0 };

@@ -14,26 +14,26 @@ interface QueueSetup extends ClaimSetup {
 export class QueueClaim extends BaseClaim implements Claim {
   readonly exclusive = false;
   readonly partition = undefined;
-  readonly #hears: ClaimSetup["hears"];
+  readonly #matches: ClaimSetup["matches"];
   readonly #readers: Reopening<QueueReader>;
 
   constructor(setup: QueueSetup) {
     super(setup);
-    this.#hears = setup.hears;
-    // Entries that went back unheard would count as the group's backlog until an instance read them again.
-    const unheard = (entry: Entry): boolean => this.held() && !setup.hears(entry);
-    const close = (reader: QueueReader): Promise<void> => reader.close(unheard, this.lost.aborted);
+    this.#matches = setup.matches;
+    // Entries that went back skips would count as the group's backlog until an instance read them again.
+    const skips = (entry: Entry): boolean => this.held() && !setup.matches(entry);
+    const close = (reader: QueueReader): Promise<void> => reader.close(skips, this.lost.aborted);
     this.#readers = new Reopening(setup.open, this.draining, setup.faults, close);
   }
 
-  async read(room: FetchLimit): Promise<readonly Delivery[]> {
+  async read(limit: FetchLimit): Promise<readonly Delivery[]> {
     const heard: Entry[] = [];
     for (let skipped = 0; heard.length === 0; ) {
-      const events = Math.max(room.events, Math.min(skipped >> 3, LARGEST_SKIPPING_READ));
-      const entries = await this.#readers.use((reader) => reader.read({ events, bytes: room.bytes }));
+      const events = Math.max(limit.events, Math.min(skipped >> 3, LARGEST_SKIPPING_READ));
+      const entries = await this.#readers.use((reader) => reader.read({ events, bytes: limit.bytes }));
       if (!entries || !this.mayRead) break;
       for (const entry of entries) {
-        if (this.#hears(entry)) heard.push(entry);
+        if (this.#matches(entry)) heard.push(entry);
         else this.ack(entry);
       }
       skipped = entries.length === events ? skipped + events : 0;

@@ -1,7 +1,7 @@
 import { matcherOf } from "../../../event/patterns.ts";
-import type { Census, Entry, Hears, Positions } from "../../../port/driver.ts";
+import type { Counts, Entry, EntryFilter, Positions } from "../../../port/driver.ts";
+import { aCount, among, aString, listOf, objectWith, optional, type Shape, where } from "../../../support/shapes.ts";
 import { type StoredGroup, storedGroupFields } from "../../group-rules.ts";
-import { aCount, among, aString, listOf, objectWith, optional, type Shape, where } from "../../state/shapes.ts";
 import type { RecordKind } from "../../state/state-store.ts";
 
 /** A change to a group's bindings, which holds for the entries past `after`. */
@@ -40,21 +40,21 @@ export function groupRecord(name: string, routes: number): RecordKind<GroupRecor
   };
 }
 
-interface Epoch {
+interface BindingEpoch {
   readonly after: Positions;
-  readonly hears: Hears;
+  readonly matches: EntryFilter;
 }
 
 /**
- * A stored group. Every group reads the same log, so what it has collected is decided as it reads: by the bindings
+ * A stored group. Every group reads the same driver, so what it has collected is decided as it reads: by the bindings
  * that it had when the entry was appended.
  */
-export class Definition {
+export class GroupDefinition {
   readonly record: GroupRecord;
   readonly bindings: string[];
   /** Whether the current bindings match a type, or cover a pattern. */
   readonly binds: (type: string) => boolean;
-  readonly #epochs: Epoch[] = [];
+  readonly #epochs: BindingEpoch[] = [];
 
   constructor(record: GroupRecord) {
     const bindings = new Set<string>();
@@ -63,7 +63,7 @@ export class Definition {
       for (const pattern of remove) bindings.delete(pattern);
       // An external group's bindings are about its source.
       const matches = matcherOf(record.external === undefined ? bindings : []);
-      this.#epochs.push({ after, hears: (type, to) => (to === undefined ? matches(type) : to === record.name) });
+      this.#epochs.push({ after, matches: (type, to) => (to === undefined ? matches(type) : to === record.name) });
     }
     this.record = record;
     this.bindings = [...bindings].sort();
@@ -83,22 +83,22 @@ export class Definition {
     return this.record.mode === "ordered" && this.record.external === undefined;
   }
 
-  hears({ route, position, type, to }: Entry): boolean {
+  matches({ route, position, type, to }: Entry): boolean {
     for (let index = this.#epochs.length - 1; index >= 0; index--) {
-      const epoch = this.#epochs[index] as Epoch;
-      if (position > (epoch.after[route] as number)) return epoch.hears(type, to);
+      const epoch = this.#epochs[index] as BindingEpoch;
+      if (position > (epoch.after[route] as number)) return epoch.matches(type, to);
     }
     return false;
   }
 
-  /** The entries past `position` that the group hears. */
-  async count(census: Census, route: number, position: number): Promise<number> {
+  /** The entries past `position` that the group matches. */
+  async count(census: Counts, route: number, position: number): Promise<number> {
     let total = 0;
-    for (const [index, { after, hears }] of this.#epochs.entries()) {
+    for (const [index, { after, matches }] of this.#epochs.entries()) {
       const end = this.#epochs[index + 1]?.after[route];
       if (end !== undefined && end <= position) continue;
-      total += await census.count(route, Math.max(position, after[route] as number), hears);
-      if (end !== undefined) total -= await census.count(route, end, hears);
+      total += await census.count(route, Math.max(position, after[route] as number), matches);
+      if (end !== undefined) total -= await census.count(route, end, matches);
     }
     return total;
   }

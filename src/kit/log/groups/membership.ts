@@ -2,37 +2,37 @@ import { busStopped, LanebusError } from "../../../errors.ts";
 import { matcherOf } from "../../../event/patterns.ts";
 import {
   type Entry,
-  type Log,
+  type ExternalSource,
+  type LogDriver,
   type Queue,
   type QueueReader,
   routeOf,
   SHARED_ROUTE,
-  type Source,
 } from "../../../port/driver.ts";
 import { groupDeleted } from "../../../port/errors.ts";
 import type { Assignment, Claim, GroupSpec } from "../../../port/transport.ts";
 import { taskGroup } from "../../assignment.ts";
 import { FaultSet } from "../../faults.ts";
-import { GroupMember, type Standing } from "../../membership/group-member.ts";
-import { ReportPoster } from "../../membership/report-poster.ts";
+import { GroupMember, type MemberState } from "../../membership/group-member.ts";
+import { ReportWriter } from "../../membership/reports.ts";
 import type { Joinable } from "../../memberships.ts";
 import { keys } from "../../state/keys.ts";
 import type { ClaimSetup } from "../consume/base-claim.ts";
 import type { Checkpoint } from "../consume/checkpoint.ts";
+import { ExclusiveClaim } from "../consume/exclusive-claim.ts";
 import { consumeOwned } from "../consume/owned-partition.ts";
-import { TrackClaim } from "../consume/partition-claim.ts";
-import { checkpointPlace } from "../consume/places.ts";
+import { checkpointRef } from "../consume/places.ts";
 import { floorOf, Progress, startingAt } from "../consume/progress.ts";
 import { QueueClaim } from "../consume/queue-claim.ts";
-import type { Definition } from "./definition.ts";
+import type { GroupDefinition } from "./definition.ts";
 import type { Registry } from "./registry.ts";
 
 interface MemberSetup {
-  readonly log: Log;
+  readonly driver: LogDriver;
   readonly registry: Registry;
   readonly spec: GroupSpec;
-  readonly definition: Definition;
-  readonly source: Source | undefined;
+  readonly definition: GroupDefinition;
+  readonly source: ExternalSource | undefined;
   /** Where a broadcast instance starts on each route. */
   readonly broadcastFrom: readonly number[];
   readonly checkpoints: Set<Checkpoint>;
@@ -49,13 +49,13 @@ export class LogMembership implements Joinable {
   readonly #binds: (type: string) => boolean;
   readonly #faults: FaultSet;
   readonly #broadcast: Progress[];
-  #definition: Definition;
+  #definition: GroupDefinition;
   #deleted = false;
   #abandoned = false;
-  #poster: ReportPoster | undefined;
+  #poster: ReportWriter | undefined;
 
   constructor(setup: MemberSetup) {
-    const { log, spec, definition, source } = setup;
+    const { driver, spec, definition, source } = setup;
     const readsSourceAlone = source && spec.mode === "ordered";
     this.#setup = setup;
     this.#faults = new FaultSet(setup.report);
@@ -63,13 +63,14 @@ export class LogMembership implements Joinable {
     this.#handles = matcherOf(spec.handles);
     this.#binds = matcherOf(spec.bindings);
     this.#broadcast = setup.broadcastFrom.map((position) => new Progress(startingAt(position)));
-    this.seat = new GroupMember(log.stateStore, {
+    this.seat = new GroupMember(driver.stateStore, {
       key: keys.roster(spec.name),
-      slots: readsSourceAlone ? 1 : definition.ownsPartitions ? definition.start.length - 1 : 0,
-      standing: (version) => this.#standing(version),
-      own: (slot, assignment) => (source ? this.#ownSource(source, assignment) : this.#ownPartition(slot, assignment)),
+      partitions: readsSourceAlone ? 1 : definition.ownsPartitions ? definition.start.length - 1 : 0,
+      state: (version) => this.#state(version),
+      own: (partition, assignment) =>
+        source ? this.#ownSource(source, assignment) : this.#ownPartition(partition, assignment),
       share: readsSourceAlone ? undefined : (assignment) => this.#share(assignment),
-      enlisting: () => this.#poster?.repost(),
+      onListed: () => this.#poster?.repost(),
       report: setup.report,
     });
   }
@@ -80,11 +81,11 @@ export class LogMembership implements Joinable {
   }
 
   async start(): Promise<void> {
-    const { log, spec, composeReport } = this.#setup;
-    const fault = await this.seat.take();
+    const { driver, spec, composeReport } = this.#setup;
+    const fault = await this.seat.join();
     if (fault) throw fault;
     if (this.#abandoned) return;
-    this.#poster = new ReportPoster(log, keys.report(keys.roster(spec.name), this.seat.id), composeReport);
+    this.#poster = new ReportWriter(driver, keys.report(keys.roster(spec.name), this.seat.id), composeReport);
   }
 
   async leave(): Promise<void> {
@@ -99,7 +100,7 @@ export class LogMembership implements Joinable {
     this.seat.abandon(busStopped());
   }
 
-  async #standing(announced: number | undefined): Promise<Standing> {
+  async #state(announced: number | undefined): Promise<MemberState> {
     if (!this.#deleted && (announced === undefined || announced > this.#definition.record.version))
       await this.#reload();
     const { record, bindings } = this.#definition;
@@ -132,35 +133,32 @@ export class LogMembership implements Joinable {
     }
   }
 
-  #claimSetup(assignment: Assignment, source?: Source): ClaimSetup {
+  #claimSetup(assignment: Assignment, source?: ExternalSource): ClaimSetup {
     const { spec } = this.#setup;
     const hearsOwn = (entry: Entry): boolean =>
       entry.to === undefined ? this.#binds(entry.type) : entry.to === spec.name;
-    const hearsStored = (entry: Entry): boolean => this.#definition.hears(entry);
+    const hearsStored = (entry: Entry): boolean => this.#definition.matches(entry);
     return {
       assignment,
       faults: this.#faults,
-      hears: source ? () => true : spec.mode === "broadcast" ? hearsOwn : hearsStored,
+      matches: source ? () => true : spec.mode === "broadcast" ? hearsOwn : hearsStored,
       mustKeep: (type) => !source?.keepsAcked || this.#definition.binds(type),
     };
   }
 
   #ownPartition(partition: number, assignment: Assignment): Promise<void> {
-    const { log, checkpoints: open, consume } = this.#setup;
+    const { driver, checkpoints: open, consume } = this.#setup;
     const route = routeOf(partition);
-    const place = checkpointPlace(log.stateStore, this.#definition, route);
-    return consumeOwned({ ...this.#claimSetup(assignment), track: log.track(route), partition, place, open }, consume);
+    const ref = checkpointRef(driver.stateStore, this.#definition, route);
+    return consumeOwned({ ...this.#claimSetup(assignment), log: driver.route(route), partition, ref, open }, consume);
   }
 
   /** The source's one reader also takes the replays, so that they share its lanes. */
-  #ownSource(source: Source, assignment: Assignment): Promise<void> {
-    const { log, registry, checkpoints: open, consume } = this.#setup;
-    const place = checkpointPlace(log.stateStore, this.#definition, "source");
+  #ownSource(source: ExternalSource, assignment: Assignment): Promise<void> {
+    const { driver, registry, checkpoints: open, consume } = this.#setup;
+    const ref = checkpointRef(driver.stateStore, this.#definition, "source");
     return taskGroup(assignment, (controller) => [
-      consumeOwned(
-        { ...this.#claimSetup(controller, source), track: source, partition: undefined, place, open },
-        consume,
-      ),
+      consumeOwned({ ...this.#claimSetup(controller, source), log: source, partition: undefined, ref, open }, consume),
       this.#compete(registry.queueOf(this.#definition), controller),
     ]);
   }
@@ -174,7 +172,7 @@ export class LogMembership implements Joinable {
     });
   }
 
-  #compete(queue: Queue, assignment: Assignment, source?: Source): Promise<void> {
+  #compete(queue: Queue, assignment: Assignment, source?: ExternalSource): Promise<void> {
     const open = (): Promise<QueueReader> => this.#openQueue(queue, assignment);
     return this.#consumeAndClose(new QueueClaim({ ...this.#claimSetup(assignment, source), open }));
   }
@@ -197,13 +195,13 @@ export class LogMembership implements Joinable {
     const progress = new Progress((this.#broadcast[route] as Progress).snapshot());
     this.#broadcast[route] = progress;
     const partition = route === SHARED_ROUTE ? undefined : route - 1;
-    const track = this.#setup.log.track(route);
+    const log = this.#setup.driver.route(route);
     return this.#consumeAndClose(
-      new TrackClaim({ ...this.#claimSetup(assignment), track, partition, progress, changed() {} }),
+      new ExclusiveClaim({ ...this.#claimSetup(assignment), log, partition, progress, changed() {} }),
     );
   }
 
-  #consumeAndClose(claim: TrackClaim | QueueClaim): Promise<void> {
+  #consumeAndClose(claim: ExclusiveClaim | QueueClaim): Promise<void> {
     return this.#setup.consume(claim).finally(() => claim.close());
   }
 }

@@ -1,8 +1,9 @@
+import type { StateStore } from "../../../port/driver.ts";
 import { notLowered, partitionsConflict, unknownNamespace } from "../../../port/errors.ts";
 import { DEFAULT_PARTITIONS, MAX_PARTITIONS, type OpenSettings } from "../../../port/transport.ts";
+import { aCount, among, aNumber, aString, listOf, objectWith, optional, or, where } from "../../../support/shapes.ts";
 import { keys } from "../../state/keys.ts";
-import { aCount, among, aNumber, aString, listOf, objectWith, optional, or, where } from "../../state/shapes.ts";
-import { inFormat, type RecordKind, readRecord, type StateStore, updateRecord } from "../../state/state-store.ts";
+import { inFormat, type RecordKind, readRecord, updateRecord } from "../../state/state-store.ts";
 
 const FORMAT = 1;
 const DEFAULT_RETENTION = 7 * 86_400_000;

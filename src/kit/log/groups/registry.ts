@@ -1,14 +1,14 @@
 import { unknownGroup } from "../../../errors.ts";
-import type { Log, Positions, Queue, Source } from "../../../port/driver.ts";
+import type { ExternalSource, LogDriver, Positions, Queue } from "../../../port/driver.ts";
 import type { GroupSpec } from "../../../port/transport.ts";
+import { aCount, aString, listOf, objectWith, optional, type Shape, where } from "../../../support/shapes.ts";
 import { newToken } from "../../../support/token.ts";
 import { pagesOf, sizeOf } from "../../dead-letters.ts";
 import { existing, mergeBindings, withoutBinding } from "../../group-rules.ts";
 import { announceVersion } from "../../membership/roster.ts";
 import { keys } from "../../state/keys.ts";
-import { aCount, aString, listOf, objectWith, optional, type Shape, where } from "../../state/shapes.ts";
 import { type RecordKind, readRecord, updateRecord } from "../../state/state-store.ts";
-import { Definition, type GroupRecord, groupRecord } from "./definition.ts";
+import { GroupDefinition, type GroupRecord, groupRecord } from "./definition.ts";
 import type { Namespace } from "./namespace.ts";
 
 interface FloorsRecord {
@@ -17,7 +17,7 @@ interface FloorsRecord {
   source?: Positions | undefined;
 }
 
-function floorsRecord({ queueRoutes }: Definition): RecordKind<FloorsRecord> {
+function floorsRecord({ queueRoutes }: GroupDefinition): RecordKind<FloorsRecord> {
   const positions = (routes: number): Shape<Positions> => where(listOf(aCount), ({ length }) => length === routes);
   const fields = { incarnation: aString, queue: positions(queueRoutes), source: optional(positions(1)) };
   return { shape: objectWith<FloorsRecord>(fields), dispensable: true };
@@ -25,74 +25,74 @@ function floorsRecord({ queueRoutes }: Definition): RecordKind<FloorsRecord> {
 
 /** Creates, changes and deletes the groups of a namespace. */
 export class Registry {
-  readonly #log: Log;
+  readonly #driver: LogDriver;
   readonly #namespace: Namespace;
 
-  constructor(log: Log, namespace: Namespace) {
-    this.#log = log;
+  constructor(driver: LogDriver, namespace: Namespace) {
+    this.#driver = driver;
     this.#namespace = namespace;
   }
 
   /** Includes a deleted group's last record. */
-  async stored(group: string): Promise<Definition | undefined> {
+  async stored(group: string): Promise<GroupDefinition | undefined> {
     const record = await readRecord(
-      this.#log.stateStore,
+      this.#driver.stateStore,
       keys.group(group),
       groupRecord(group, this.#namespace.routes),
     );
-    return record && new Definition(record);
+    return record && new GroupDefinition(record);
   }
 
-  async find(group: string): Promise<Definition | undefined> {
+  async find(group: string): Promise<GroupDefinition | undefined> {
     const definition = await this.stored(group);
     return definition?.record.deleted ? undefined : definition;
   }
 
-  async get(group: string): Promise<Definition> {
+  async get(group: string): Promise<GroupDefinition> {
     const definition = await this.find(group);
     if (!definition) throw unknownGroup(group);
     return definition;
   }
 
-  async all(): Promise<Definition[]> {
+  async all(): Promise<GroupDefinition[]> {
     const { groups } = await this.#namespace.read();
     const definitions = await Promise.all(groups.map((group) => this.find(group)));
     return definitions.filter((definition) => definition !== undefined);
   }
 
-  queueOf(definition: Definition): Queue {
-    return this.#log.queue(definition.record.name, definition.queueRoutes);
+  queueOf(definition: GroupDefinition): Queue {
+    return this.#driver.queue(definition.record.name, definition.queueRoutes);
   }
 
-  async sourceOf({ name, mode, external }: GroupSpec | GroupRecord): Promise<Source | undefined> {
-    return external === undefined ? undefined : this.#log.source(name, external, mode === "ordered");
+  async sourceOf({ name, mode, external }: GroupSpec | GroupRecord): Promise<ExternalSource | undefined> {
+    return external === undefined ? undefined : this.#driver.source(name, external, mode === "ordered");
   }
 
   async declare(spec: GroupSpec): Promise<void> {
     const { record } = await this.create(spec);
-    await announceVersion(this.#log.stateStore, keys.roster(spec.name), record.version);
+    await announceVersion(this.#driver.stateStore, keys.roster(spec.name), record.version);
   }
 
   /** `declare`, without waiting for the group's instances to hear of it. */
-  async create(spec: GroupSpec): Promise<Definition> {
+  async create(spec: GroupSpec): Promise<GroupDefinition> {
     const source = await this.sourceOf(spec);
     // Listed first, so that retention waits for the group from the moment that it has a starting position.
     await this.#namespace.list(spec.name, true);
     const record = await this.#update(spec.name, async (stored) => {
       if (!stored || stored.deleted) return this.#newRecord(spec, source, (stored?.version ?? 0) + 1);
-      const { bindings } = new Definition(stored);
+      const { bindings } = new GroupDefinition(stored);
       const added = mergeBindings(stored, bindings, spec).filter((pattern) => !bindings.includes(pattern));
       return added.length === 0 ? stored : this.#changed(stored, added, []);
     });
     // A deletion that was still under way may have struck it off meanwhile.
     if (record.rebornAt !== undefined) await this.#namespace.list(spec.name, true);
-    const definition = new Definition(record);
+    const definition = new GroupDefinition(record);
     await this.createQueues(definition, source);
     return definition;
   }
 
   /** Creates those that are missing, from the last floors known. */
-  async createQueues(definition: Definition, source: Source | undefined): Promise<void> {
+  async createQueues(definition: GroupDefinition, source: ExternalSource | undefined): Promise<void> {
     const { mode, sourceStart = 0 } = definition.record;
     if (mode === "broadcast") return;
     const floors = await this.storedFloors(definition);
@@ -100,16 +100,16 @@ export class Registry {
     if (mode === "unordered") await source?.queue.create(floors?.source ?? [sourceStart]);
   }
 
-  async storedFloors(definition: Definition): Promise<FloorsRecord | undefined> {
+  async storedFloors(definition: GroupDefinition): Promise<FloorsRecord | undefined> {
     const { record } = definition;
-    const floors = await readRecord(this.#log.stateStore, keys.floors(record.name), floorsRecord(definition));
+    const floors = await readRecord(this.#driver.stateStore, keys.floors(record.name), floorsRecord(definition));
     return floors?.incarnation === record.incarnation ? floors : undefined;
   }
 
   /** Should a queue be deleted behind the group's back, it is created again from here. */
-  async storeFloors(definition: Definition, queue: Positions, source: Positions | undefined): Promise<void> {
+  async storeFloors(definition: GroupDefinition, queue: Positions, source: Positions | undefined): Promise<void> {
     const { record } = definition;
-    await updateRecord(this.#log.stateStore, keys.floors(record.name), floorsRecord(definition), (stored) => ({
+    await updateRecord(this.#driver.stateStore, keys.floors(record.name), floorsRecord(definition), (stored) => ({
       incarnation: record.incarnation,
       queue,
       source: source ?? (stored?.incarnation === record.incarnation ? stored.source : undefined),
@@ -118,14 +118,14 @@ export class Registry {
 
   async unbind(group: string, pattern: string): Promise<void> {
     await this.#change(group, (stored) => {
-      const { bindings } = new Definition(stored);
+      const { bindings } = new GroupDefinition(stored);
       const isBound = withoutBinding(group, bindings, pattern).length < bindings.length;
       return isBound ? this.#changed(stored, [], [pattern]) : stored;
     });
   }
 
   async delete(group: string): Promise<void> {
-    const { stateStore } = this.#log;
+    const { stateStore } = this.#driver;
     // A deletion that was cut short is still listed, and can be run again.
     if (!(await this.#namespace.read()).groups.includes(group)) throw unknownGroup(group);
     const definition = await this.stored(group);
@@ -135,8 +135,8 @@ export class Registry {
       else await this.#change(group, (stored) => ({ ...stored, deleted: true, version: stored.version + 1 }));
       await this.queueOf(definition).delete();
       await (await this.sourceOf(record).catch(() => undefined))?.queue.delete();
-      await this.#log.dropDelayed(group);
-      const letters = this.#log.deadLetters(group);
+      await this.#driver.dropDelayed(group);
+      const letters = this.#driver.deadLetters(group);
       for await (const page of pagesOf(letters.scan({}), sizeOf)) await letters.remove(page);
       const checkpoints = ["source" as const, ...definition.start.keys()].map((route) => keys.checkpoint(group, route));
       await Promise.all([keys.floors(group), keys.letters(group), ...checkpoints].map((key) => stateStore.remove(key)));
@@ -148,7 +148,7 @@ export class Registry {
 
   async #change(group: string, change: (stored: GroupRecord) => GroupRecord | Promise<GroupRecord>): Promise<void> {
     const record = await this.#update(group, (stored) => change(existing(group, stored)));
-    await announceVersion(this.#log.stateStore, keys.roster(group), record.version);
+    await announceVersion(this.#driver.stateStore, keys.roster(group), record.version);
   }
 
   async #update(
@@ -156,19 +156,19 @@ export class Registry {
     change: (stored?: GroupRecord) => Promise<GroupRecord> | GroupRecord,
   ): Promise<GroupRecord> {
     const kind = groupRecord(group, this.#namespace.routes);
-    return (await updateRecord(this.#log.stateStore, keys.group(group), kind, change)).record;
+    return (await updateRecord(this.#driver.stateStore, keys.group(group), kind, change)).record;
   }
 
   async #changed(record: GroupRecord, add: string[], remove: string[]): Promise<GroupRecord> {
-    record.changes.push({ after: await this.#log.heads(this.#namespace.routes), add, remove });
+    record.changes.push({ after: await this.#driver.heads(this.#namespace.routes), add, remove });
     record.version++;
     return record;
   }
 
-  async #newRecord(spec: GroupSpec, source: Source | undefined, version: number): Promise<GroupRecord> {
+  async #newRecord(spec: GroupSpec, source: ExternalSource | undefined, version: number): Promise<GroupRecord> {
     const { name, mode, external, from, bindings } = spec;
     const { routes } = this.#namespace;
-    const after = from === "now" || source ? await this.#log.heads(routes) : new Array<number>(routes).fill(0);
+    const after = from === "now" || source ? await this.#driver.heads(routes) : new Array<number>(routes).fill(0);
     const sourceStart = from === "now" ? await source?.head() : undefined;
     const changes: GroupRecord["changes"] = [{ after, add: [...bindings], remove: [] }];
     return {

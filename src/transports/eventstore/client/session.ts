@@ -1,10 +1,10 @@
 import { exceptOutage } from "../../../kit/faults.ts";
-import type { CheckpointPlace } from "../../../kit/log/consume/checkpoint.ts";
-import type { ReportStore } from "../../../kit/membership/report-poster.ts";
+import type { CheckpointRef } from "../../../kit/log/consume/checkpoint.ts";
+import type { ReportStore } from "../../../kit/membership/reports.ts";
 import { escapeName } from "../../../kit/names.ts";
 import { keys } from "../../../kit/state/keys.ts";
 import { MemoryStateStore } from "../../../kit/state/memory-state-store.ts";
-import type { StateStore } from "../../../kit/state/state-store.ts";
+import type { StateStore } from "../../../port/driver.ts";
 import { LEASE_TIME, type OpenSettings } from "../../../port/transport.ts";
 import { Subscription } from "../consume/subscription.ts";
 import type { ResolvedOptions } from "../options.ts";
@@ -75,7 +75,7 @@ export class Session {
   }
 
   /** The replays are route 0, as on a log. */
-  checkpointOf({ name, incarnation, start }: GroupRecord, route: "source" | 0): CheckpointPlace {
+  checkpointOf({ name, incarnation, start }: GroupRecord, route: "source" | 0): CheckpointRef {
     return {
       stateStore: this.stateStore,
       key: keys.checkpoint(name, route),

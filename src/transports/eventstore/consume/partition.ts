@@ -1,5 +1,5 @@
 import { LanebusError } from "../../../errors.ts";
-import type { Entry, Reader, Track } from "../../../port/driver.ts";
+import type { Entry, Reader, RouteLog } from "../../../port/driver.ts";
 import type { Delivery, FetchLimit } from "../../../port/transport.ts";
 import { describe } from "../../../support/describe.ts";
 import { sleep } from "../../../support/time.ts";
@@ -28,7 +28,7 @@ export interface TrackSetup {
 }
 
 /** A stream, read as a log. A position is an event's number plus one. */
-export class StreamTrack implements Track {
+export class StreamTrack implements RouteLog {
   readonly #setup: TrackSetup;
 
   constructor(setup: TrackSetup) {

@@ -1,9 +1,10 @@
 import { hasCode, type LanebusError } from "../../../errors.ts";
-import { type DeadLetterTable, invalidAsOf } from "../../../kit/dead-letters.ts";
-import { aCount, listOf, objectWith, optional, type Shape, where } from "../../../kit/state/shapes.ts";
+import { invalidAsOf } from "../../../kit/dead-letters.ts";
 import { type RecordKind, readRecord, updateRecord } from "../../../kit/state/state-store.ts";
+import type { DeadLetterTable } from "../../../port/driver.ts";
 import type { Body, Delivery, LetterQuery, Snapshot, StoredLetter } from "../../../port/transport.ts";
 import { fieldsOf } from "../../../support/fields.ts";
+import { aCount, listOf, objectWith, optional, type Shape, where } from "../../../support/shapes.ts";
 import type { Session } from "../client/session.ts";
 import { withBodies } from "../consume/bodies.ts";
 import { externalOf, type FeedEntry, isEvent, LINK_TYPE } from "../consume/entry.ts";

@@ -3,8 +3,8 @@ import { matcherOf } from "../../../event/patterns.ts";
 import { AssignmentController } from "../../../kit/assignment.ts";
 import { FaultSet } from "../../../kit/faults.ts";
 import type { ClaimSetup } from "../../../kit/log/consume/base-claim.ts";
-import { GroupMember, type MemberPlan, type Standing } from "../../../kit/membership/group-member.ts";
-import { ReportPoster } from "../../../kit/membership/report-poster.ts";
+import { GroupMember, type MemberPlan, type MemberState } from "../../../kit/membership/group-member.ts";
+import { ReportWriter } from "../../../kit/membership/reports.ts";
 import type { Joinable } from "../../../kit/memberships.ts";
 import { keys } from "../../../kit/state/keys.ts";
 import { groupDeleted } from "../../../port/errors.ts";
@@ -39,7 +39,7 @@ export abstract class Member implements Joinable {
   #readAt = -Infinity;
   #trimmedAt = -Infinity;
   #trimmedTo = 0;
-  #poster: ReportPoster | undefined;
+  #poster: ReportWriter | undefined;
 
   constructor(setup: MemberSetup) {
     const { session, spec, record } = setup;
@@ -50,10 +50,10 @@ export abstract class Member implements Joinable {
     this.#binds = matcherOf(record.bindings);
     const plan: MemberPlan = {
       key: keys.roster(spec.name),
-      slots: spec.mode === "ordered" ? 1 : 0,
-      standing: () => this.standing(),
+      partitions: spec.mode === "ordered" ? 1 : 0,
+      state: () => this.state(),
       own: (_, assignment) => this.own(assignment),
-      enlisting: () => this.#poster?.repost(),
+      onListed: () => this.#poster?.repost(),
       report: session.report,
     };
     this.seat = new GroupMember(session.rosterStore(record), plan);
@@ -82,10 +82,10 @@ export abstract class Member implements Joinable {
 
   protected async takeSeat(): Promise<void> {
     const { session, spec, composeReport } = this.setup;
-    const fault = await this.seat.take();
+    const fault = await this.seat.join();
     if (fault) throw fault;
     if (this.controller.draining.aborted) return;
-    this.#poster = new ReportPoster(
+    this.#poster = new ReportWriter(
       session.reportStore,
       keys.report(keys.roster(spec.name), this.seat.id),
       composeReport,
@@ -101,7 +101,7 @@ export abstract class Member implements Joinable {
   /** The work of the seat's one slot, which only a group with a key has. */
   protected async own(_assignment: Assignment): Promise<void> {}
 
-  protected async standing(): Promise<Standing> {
+  protected async state(): Promise<MemberState> {
     await this.reload();
     if (!this.deleted && performance.now() - this.#trimmedAt > TRIM_INTERVAL) this.#trimReplays().catch(ignore);
     const retire = this.deleted ? groupDeleted(this.record.name) : undefined;
@@ -136,7 +136,7 @@ export abstract class Member implements Joinable {
       if (!assignment.draining.aborted) this.#faults.set(source, error);
     };
     const faults = { set, clear: (source: object) => this.#faults.clear(source) };
-    return { assignment, faults, hears: isThere, mustKeep: (type) => this.#binds(type) };
+    return { assignment, faults, matches: isThere, mustKeep: (type) => this.#binds(type) };
   }
 
   /** A failure is left to the next time. */

@@ -35,9 +35,9 @@ export class StreamMember extends Member {
     const { record } = this;
     return taskGroup(assignment, (controller) => {
       const read = (route: "source" | 0, stream: string, unpack: TrackSetup["unpack"]): Promise<void> => {
-        const track = new StreamTrack({ streams, stream, unpack, report });
-        const place = session.checkpointOf(record, route);
-        const owned = { ...this.claimSetup(controller), track, place, partition: undefined, open: this.#checkpoints };
+        const log = new StreamTrack({ streams, stream, unpack, report });
+        const ref = session.checkpointOf(record, route);
+        const owned = { ...this.claimSetup(controller), log, ref, partition: undefined, open: this.#checkpoints };
         return consumeOwned(owned, consume);
       };
       return [

@@ -1,5 +1,5 @@
 import { LanebusError } from "../../../errors.ts";
-import type { Standing } from "../../../kit/membership/group-member.ts";
+import type { MemberState } from "../../../kit/membership/group-member.ts";
 import { ignore } from "../../../support/async.ts";
 import { describe } from "../../../support/describe.ts";
 import { withBodies } from "../consume/bodies.ts";
@@ -39,9 +39,9 @@ export class SubscriptionMember extends Member {
     await Promise.all([this.leaveSeat(), this.#storeFloor().catch(ignore)]);
   }
 
-  protected override async standing(): Promise<Standing> {
+  protected override async state(): Promise<MemberState> {
     await this.#storeFloor();
-    return super.standing();
+    return super.state();
   }
 
   /** What the server has parked is only a link to the replay, which must then stay. */

@@ -1,6 +1,6 @@
 import { hasCode, LanebusError } from "../../../errors.ts";
-import { type CheckpointPlace, readCheckpoint } from "../../../kit/log/consume/checkpoint.ts";
-import { readInstances } from "../../../kit/membership/report-poster.ts";
+import { type CheckpointRef, readCheckpoint } from "../../../kit/log/consume/checkpoint.ts";
+import { readInstances } from "../../../kit/membership/reports.ts";
 import { keys } from "../../../kit/state/keys.ts";
 import { unsupported } from "../../../port/errors.ts";
 import type { GroupSpec, GroupStats } from "../../../port/transport.ts";
@@ -117,7 +117,7 @@ export class Groups {
     return Math.max(buffered, await this.#countFrom(subscription.stream, (info && floorOf(info)) ?? start));
   }
 
-  async #unread(stream: string, place: CheckpointPlace): Promise<number> {
+  async #unread(stream: string, place: CheckpointRef): Promise<number> {
     const { position, pending } = await readCheckpoint(place);
     return pending.length + (await this.#countFrom(stream, position));
   }

@@ -8,15 +8,10 @@ import {
   withoutBinding,
 } from "../../../kit/group-rules.ts";
 import { keys } from "../../../kit/state/keys.ts";
-import { aCount, among, aNumber, aString, listOf, objectWith, optional, or } from "../../../kit/state/shapes.ts";
-import {
-  inFormat,
-  type RecordKind,
-  readRecord,
-  type StateStore,
-  updateRecord,
-} from "../../../kit/state/state-store.ts";
+import { inFormat, type RecordKind, readRecord, updateRecord } from "../../../kit/state/state-store.ts";
+import type { StateStore } from "../../../port/driver.ts";
 import type { GroupSpec } from "../../../port/transport.ts";
+import { aCount, among, aNumber, aString, listOf, objectWith, optional, or } from "../../../support/shapes.ts";
 import { sleep } from "../../../support/time.ts";
 import { TOMBSTONE } from "../consume/entry.ts";
 

@@ -1,4 +1,4 @@
-import type { StateStore, Stored } from "../../../kit/state/state-store.ts";
+import type { StateStore, StoredRecord } from "../../../port/driver.ts";
 import { ignore } from "../../../support/async.ts";
 import { fieldsOf } from "../../../support/fields.ts";
 import type { Client } from "../client/http.ts";
@@ -9,7 +9,7 @@ import type { Numbered, Streams } from "../storage/streams.ts";
 const EVENT_TYPE = "lanebus.record";
 const TRIM_EVERY = 1000;
 
-function storedOf(last: Numbered | undefined): Stored | undefined {
+function storedOf(last: Numbered | undefined): StoredRecord | undefined {
   const value = last && isEvent(last.entry) ? fieldsOf(last.entry.data).value : undefined;
   return last && typeof value === "string" ? { value, revision: last.number + 1 } : undefined;
 }
@@ -32,7 +32,7 @@ export class StreamStateStore implements StateStore {
     return this.#client.now();
   }
 
-  async get(key: string): Promise<Stored | undefined> {
+  async get(key: string): Promise<StoredRecord | undefined> {
     return storedOf(await this.#streams.last(ownStream(this.#namespace, key)));
   }
 

@@ -1,4 +1,4 @@
-import type { Entry, Reader, Track } from "../../../port/driver.ts";
+import type { Entry, Reader, RouteLog } from "../../../port/driver.ts";
 import type { Body, FetchLimit, Outgoing } from "../../../port/transport.ts";
 import { Condition, onAbort } from "../../../support/async.ts";
 import { Fifo } from "../../../support/fifo.ts";
@@ -27,10 +27,10 @@ export class MemoryEntry implements Entry {
   }
 }
 
-/** Takes entries from `next` until it has none, or the room is used up. */
-export function fillRoom(room: FetchLimit, next: () => MemoryEntry | undefined): MemoryEntry[] {
+/** Takes entries from `next` until it has none, or the limit is used up. */
+export function takeUpTo(limit: FetchLimit, next: () => MemoryEntry | undefined): MemoryEntry[] {
   const entries: MemoryEntry[] = [];
-  for (let bytes = 0; entries.length < room.events && bytes < room.bytes; ) {
+  for (let bytes = 0; entries.length < limit.events && bytes < limit.bytes; ) {
     const entry = next();
     if (!entry) break;
     entries.push(entry);
@@ -40,7 +40,7 @@ export function fillRoom(room: FetchLimit, next: () => MemoryEntry | undefined):
 }
 
 /** One route. Its positions have no gaps, so they index the entries. */
-export class MemoryTrack implements Track {
+export class MemoryRouteLog implements RouteLog {
   readonly grew: Condition = new Condition();
   readonly #route: number;
   readonly #entries = new Fifo<MemoryEntry>();
@@ -91,9 +91,9 @@ export class MemoryTrack implements Track {
     };
     onAbort(stop, this.grew.notify);
     return {
-      read: async (room) => {
+      read: async (limit) => {
         while (!stop.aborted && !this.next(position)) await this.grew.wait();
-        return fillRoom(room, next);
+        return takeUpTo(limit, next);
       },
       close: async () => stop.removeEventListener("abort", this.grew.notify),
     };

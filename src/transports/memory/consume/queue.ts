@@ -1,10 +1,10 @@
 import type { Positions, Queue, QueueProgress, QueueReader } from "../../../port/driver.ts";
 import { type Condition, onAbort } from "../../../support/async.ts";
 import { ChurnSet } from "../../../support/churn.ts";
-import { fillRoom, type MemoryEntry, type MemoryTrack } from "./partition.ts";
+import { type MemoryEntry, type MemoryRouteLog, takeUpTo } from "./partition.ts";
 
 export class MemoryQueue implements Queue {
-  readonly #tracks: readonly MemoryTrack[];
+  readonly #logs: readonly MemoryRouteLog[];
   readonly #changed: Condition;
   /** What each open reader has taken and not acked. */
   readonly #taken = new Set<ChurnSet<MemoryEntry>>();
@@ -13,14 +13,14 @@ export class MemoryQueue implements Queue {
   #positions: number[] | undefined;
   #turn = 0;
 
-  /** `changed` is notified when any of the tracks grows. */
-  constructor(tracks: readonly MemoryTrack[], changed: Condition) {
-    this.#tracks = tracks;
+  /** `changed` is notified when any of the logs grows. */
+  constructor(logs: readonly MemoryRouteLog[], changed: Condition) {
+    this.#logs = logs;
     this.#changed = changed;
   }
 
   async create(after: Positions): Promise<void> {
-    this.#positions ??= after.slice(0, this.#tracks.length);
+    this.#positions ??= after.slice(0, this.#logs.length);
   }
 
   async delete(): Promise<void> {
@@ -43,9 +43,9 @@ export class MemoryQueue implements Queue {
     this.#taken.add(taken);
     onAbort(stop, this.#changed.notify);
     return {
-      read: async (room) => {
+      read: async (limit) => {
         while (!stop.aborted) {
-          const entries = fillRoom({ events: this.#share(room.events), bytes: room.bytes }, this.#next);
+          const entries = takeUpTo({ events: this.#share(limit.events), bytes: limit.bytes }, this.#next);
           for (const entry of entries) taken.add(entry);
           if (entries.length > 0) return entries;
           await this.#changed.wait();
@@ -54,10 +54,10 @@ export class MemoryQueue implements Queue {
       },
       ack: (entry) => void taken.delete(entry as MemoryEntry),
       redeliveries: () => 0,
-      close: async (unheard) => {
+      close: async (skips) => {
         stop.removeEventListener("abort", this.#changed.notify);
         if (!this.#taken.delete(taken)) return;
-        const wanted = [...taken].filter((entry) => !unheard?.(entry));
+        const wanted = [...taken].filter((entry) => !skips?.(entry));
         this.#returned = [...this.#returned, ...wanted].sort((a, b) => b.position - a.position);
         this.#changed.notify();
       },
@@ -67,7 +67,7 @@ export class MemoryQueue implements Queue {
   /** Readers wake one after another, and the first must not take all that a burst has brought. */
   #share(wanted: number): number {
     if (this.#taken.size < 2) return wanted;
-    const unread = this.#tracks.reduce((sum, track, route) => sum + track.last - (this.#positions?.[route] ?? 0), 0);
+    const unread = this.#logs.reduce((sum, log, route) => sum + log.last - (this.#positions?.[route] ?? 0), 0);
     return Math.min(wanted, Math.ceil((unread + this.#returned.length) / this.#taken.size));
   }
 
@@ -76,7 +76,7 @@ export class MemoryQueue implements Queue {
     if (this.#returned.length > 0 || !positions) return this.#returned.pop();
     for (let tried = 0; tried < positions.length; tried++) {
       this.#turn = (this.#turn + 1) % positions.length;
-      const entry = this.#tracks[this.#turn]?.next(positions[this.#turn] as number);
+      const entry = this.#logs[this.#turn]?.next(positions[this.#turn] as number);
       if (!entry) continue;
       positions[this.#turn] = entry.position;
       return entry;

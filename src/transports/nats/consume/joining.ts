@@ -1,6 +1,6 @@
 /** Readers that put split entries together again. Only a replayed dead letter can be one. */
 
-import type { Entry, Queue, Track } from "../../../port/driver.ts";
+import type { Entry, Queue, RouteLog } from "../../../port/driver.ts";
 import { ignore } from "../../../support/async.ts";
 import { isSplit, type Parts } from "../publish/parts.ts";
 import type { NatsEntry } from "./entry.ts";
@@ -28,15 +28,15 @@ async function joinAll(parts: Parts, entries: readonly Entry[], settled: (entry:
   return joined;
 }
 
-export function joiningTrack(track: Track, parts: Parts): Track {
+export function joiningLog(log: RouteLog, parts: Parts): RouteLog {
   const join = <List extends readonly Entry[]>(entries: List): List | Promise<Entry[]> =>
     entries.some(needsJoining) ? joinAll(parts, entries, ignore) : entries;
   return {
-    head: () => track.head(),
-    fetch: (positions) => track.fetch(positions).then(join),
+    head: () => log.head(),
+    fetch: (positions) => log.fetch(positions).then(join),
     async open(after, stop) {
-      const reader = await track.open(after, stop);
-      return { read: (room) => reader.read(room).then(join), close: () => reader.close() };
+      const reader = await log.open(after, stop);
+      return { read: (limit) => reader.read(limit).then(join), close: () => reader.close() };
     },
   };
 }
@@ -52,13 +52,13 @@ export function joiningQueue(queue: Queue, parts: Parts, group: string): Queue {
       const join = (entries: readonly Entry[]): readonly Entry[] | Promise<Entry[]> =>
         entries.some(needsJoining) ? joinAll(parts, entries, (entry) => reader.ack(entry)) : entries;
       return {
-        read: (room) => reader.read(room).then(join),
+        read: (limit) => reader.read(limit).then(join),
         redeliveries: (entry: Joined) => reader.redeliveries(entry.head ?? entry),
         ack(entry: Joined): void {
           reader.ack(entry.head ?? entry);
           if (entry.head && entry.to === group) parts.removeRest(entry.head.message).catch(ignore);
         },
-        close: (unheard) => reader.close(unheard),
+        close: (skips) => reader.close(skips),
       };
     },
   };

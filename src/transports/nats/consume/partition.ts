@@ -1,5 +1,5 @@
 import { LanebusError } from "../../../errors.ts";
-import type { Entry, Reader, Track } from "../../../port/driver.ts";
+import type { Entry, Reader, RouteLog } from "../../../port/driver.ts";
 import { unavailable } from "../../../port/errors.ts";
 import type { FetchLimit } from "../../../port/transport.ts";
 import { addReader, removeReader, type Slice, startingAfter } from "../state/slice.ts";
@@ -16,11 +16,11 @@ const MARK_NUMBERS = 128;
  * Reads in order through a throwaway consumer. A durable one would not do: it gives a new owner new messages ahead of
  * those that the last owner left unacked.
  */
-export class NatsTrack implements Track {
+export class NatsRouteLog implements RouteLog {
   readonly #slice: Slice;
   readonly #markSubject: ((number: number) => string) | undefined;
 
-  /** `markSubject` gives subjects within the slice that no group hears. */
+  /** `markSubject` gives subjects within the slice that no group matches. */
   constructor(slice: Slice, markSubject?: (number: number) => string) {
     this.#slice = slice;
     this.#markSubject = markSubject;
@@ -52,8 +52,8 @@ export class NatsTrack implements Track {
     const puller = new Puller(session, stream, name, stop);
     let delivered = 0;
     return {
-      async read(room: FetchLimit): Promise<Entry[]> {
-        return (await puller.pull(room)).map((message) => {
+      async read(limit: FetchLimit): Promise<Entry[]> {
+        return (await puller.pull(limit)).map((message) => {
           const stamp = stampOf(message.reply as string);
           // Nothing is redelivered without acks, so a message lost on the way means starting over.
           if (stamp.consumerSequence !== ++delivered) throw unavailable("A message from NATS went missing");

@@ -20,7 +20,7 @@ function sizeOf(message: Msg): number {
 }
 
 /**
- * Pulls from a consumer, one request at a time and only what there is room for. The client's `consume` keeps its own
+ * Pulls from a consumer, one request at a time and only what there is limit for. The client's `consume` keeps its own
  * buffer full, which would hoard events that another instance could handle.
  */
 export class Puller {
@@ -59,12 +59,12 @@ export class Puller {
   }
 
   /** Waits for messages, or for `stop`. After a rejection, the next call pulls afresh. */
-  async pull(room: FetchLimit): Promise<Msg[]> {
+  async pull(limit: FetchLimit): Promise<Msg[]> {
     while (this.#arrived.length === 0 && !this.#stop.aborted) {
       const fault = this.#fault ?? this.#session.outage;
       this.#fault = undefined;
       if (fault) throw fault;
-      if (this.#eventsDue === 0) this.#request(room);
+      if (this.#eventsDue === 0) this.#request(limit);
       await this.#changed.wait();
     }
     const messages = this.#arrived;
@@ -81,10 +81,10 @@ export class Puller {
     this.#subscription.unsubscribe();
   }
 
-  #request(room: FetchLimit): void {
+  #request(limit: FetchLimit): void {
     const { nc } = this.#session;
-    this.#eventsDue = room.events;
-    this.#bytesDue = Math.ceil(Math.max(room.bytes, (nc.info?.max_payload ?? 0) + SUBJECT_ALLOWANCE));
+    this.#eventsDue = limit.events;
+    this.#bytesDue = Math.ceil(Math.max(limit.bytes, (nc.info?.max_payload ?? 0) + SUBJECT_ALLOWANCE));
     this.#pulledAt = performance.now();
     this.#cancelWatch ??= afterUnref(PULL_EXPIRY + PULL_GRACE, this.#checkPull);
     const request = `{"batch":${this.#eventsDue},"max_bytes":${this.#bytesDue},"expires":${nanos(PULL_EXPIRY)}}`;

@@ -103,8 +103,8 @@ class NatsQueueReader implements QueueReader {
     this.#cancelKeepAlive = afterUnref(KEEP_ALIVE_INTERVAL, this.#keepAlive);
   }
 
-  async read(room: FetchLimit): Promise<Entry[]> {
-    return (await this.#puller.pull(room)).map((message) => this.#entryOf(message));
+  async read(limit: FetchLimit): Promise<Entry[]> {
+    return (await this.#puller.pull(limit)).map((message) => this.#entryOf(message));
   }
 
   ack(entry: Entry): void {
@@ -118,13 +118,13 @@ class NatsQueueReader implements QueueReader {
     return (entry as NatsEntry).stamp.deliveries - 1;
   }
 
-  async close(unheard?: (entry: Entry) => boolean): Promise<void> {
+  async close(skips?: (entry: Entry) => boolean): Promise<void> {
     const { session } = this.#slice;
     this.#cancelKeepAlive();
     await this.#puller.close(true);
     for (const message of this.#held) {
       const entry = this.#entryOf(message);
-      if (unheard?.(entry)) this.ack(entry);
+      if (skips?.(entry)) this.ack(entry);
       else session.tell(message.reply as string, NOT_TAKEN);
     }
     await session.call(() => session.nc.flush());

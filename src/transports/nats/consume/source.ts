@@ -1,13 +1,13 @@
 import { DeliverPolicy, RetentionPolicy, type StreamInfo } from "@nats-io/jetstream";
 import { LanebusError } from "../../../errors.ts";
-import type { Queue, Source } from "../../../port/driver.ts";
+import type { ExternalSource, Queue } from "../../../port/driver.ts";
 import { unsupported } from "../../../port/errors.ts";
 import { describe } from "../../../support/describe.ts";
 import type { Session } from "../client/session.ts";
 import { probe, type Slice, startingAfter } from "../state/slice.ts";
 import { type Bounds, baseOf, boundsOf, describeBase } from "../storage/streams.ts";
 import { ExternalEntry } from "./entry.ts";
-import { NatsTrack } from "./partition.ts";
+import { NatsRouteLog } from "./partition.ts";
 import { ensureDurable, findConsumer, NatsQueue } from "./queue.ts";
 
 const SUBJECT = /^(?:(?:[^\s\p{Cc}.*>]+|\*)\.)*(?:[^\s\p{Cc}.*>]+|[*>])$/u;
@@ -18,7 +18,7 @@ function boundsOfSource(info: StreamInfo): Bounds {
 }
 
 /** A subject in a stream that other software owns. */
-export class NatsSource extends NatsTrack implements Source {
+export class NatsSource extends NatsRouteLog implements ExternalSource {
   readonly queue: Queue;
   readonly keepsAcked: boolean;
   readonly #slice: Slice;

@@ -1,5 +1,5 @@
 import { escapeName } from "../../../kit/names.ts";
-import type { Census, Hears } from "../../../port/driver.ts";
+import type { Counts, EntryFilter } from "../../../port/driver.ts";
 import type { Session } from "../client/session.ts";
 import type { Address, Names, StreamKind } from "../storage/names.ts";
 import { boundsOf, type Streams } from "../storage/streams.ts";
@@ -14,7 +14,7 @@ function total(subjects: readonly Subject[]): number {
   return subjects.reduce((sum, { messages }) => sum + messages, 0);
 }
 
-export async function takeCensus(session: Session, names: Names, streams: Streams): Promise<Census> {
+export async function readCounts(session: Session, names: Names, streams: Streams): Promise<Counts> {
   const read = (kind: StreamKind): ReturnType<Streams["info"]> => streams.info(kind, ">");
   const [events, delayed, dead] = await Promise.all([read("events"), read("delayed"), read("dead")]);
   const subjectsOf = ({ state }: typeof events): Subject[] =>
@@ -40,9 +40,9 @@ export async function takeCensus(session: Session, names: Names, streams: Stream
   };
 
   return {
-    async count(route: number, after: number, hears: Hears): Promise<number> {
+    async count(route: number, after: number, matches: EntryFilter): Promise<number> {
       const present = eventSubjects.filter((subject) => subject.route === route);
-      const heard = present.filter(({ type, to }) => hears(type, to));
+      const heard = present.filter(({ type, to }) => matches(type, to));
       if (heard.length === 0 || after >= bounds.base + bounds.last) return 0;
       if (after < bounds.base + bounds.first) return total(heard);
       const onRoute = await countOnce(names.routeFilter(route), after);

@@ -1,6 +1,6 @@
 import type { PubAck } from "@nats-io/jetstream";
 import { BrokerClock } from "../../../kit/broker-clock.ts";
-import type { StateStore, Stored } from "../../../kit/state/state-store.ts";
+import type { StateStore, StoredRecord } from "../../../port/driver.ts";
 import { LEASE_TIME } from "../../../port/transport.ts";
 import { ignore } from "../../../support/async.ts";
 import { ApiCode, hasApiCode, tolerate } from "../client/errors.ts";
@@ -49,7 +49,7 @@ export class NatsStateStore implements StateStore {
     if (stamped) this.clock.observe(stamped.time.getTime(), sentAt);
   }
 
-  async get(key: string): Promise<Stored | undefined> {
+  async get(key: string): Promise<StoredRecord | undefined> {
     const message = await this.#streams.get("state", { last_by_subj: this.#subject(key) });
     return message && { value: message.string(), revision: message.seq };
   }

@@ -54,6 +54,6 @@ export class PostgresEntry implements Entry {
 }
 
 /** If not, the read that gave these entries took all that there was. */
-export function fills(entries: readonly PostgresEntry[], room: FetchLimit): boolean {
-  return entries.length >= room.events || entries.reduce((sum, { body }) => sum + body.length, 0) >= room.bytes;
+export function fills(entries: readonly PostgresEntry[], limit: FetchLimit): boolean {
+  return entries.length >= limit.events || entries.reduce((sum, { body }) => sum + body.length, 0) >= limit.bytes;
 }

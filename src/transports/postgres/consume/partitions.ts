@@ -1,4 +1,4 @@
-import type { Entry, Positions, Reader, Track } from "../../../port/driver.ts";
+import type { Entry, Positions, Reader, RouteLog } from "../../../port/driver.ts";
 import type { FetchLimit } from "../../../port/transport.ts";
 import { coalesce } from "../client/coalesce.ts";
 import type { Database } from "../client/database.ts";
@@ -16,7 +16,7 @@ interface Ask extends FetchLimit {
 }
 
 /** The routes of a namespace, read in order. Readers that are waiting share a query. */
-export class Tracks {
+export class RouteLogs {
   readonly #database: Database;
   readonly #watch: Watch;
   /** Each reader gets an event however large it is, so fewer share a query until events are known to be small. */
@@ -32,7 +32,7 @@ export class Tracks {
     return (await this.#database.query(text, [routes])).map(([head]) => Number(head));
   }
 
-  track(route: number): Track {
+  route(route: number): RouteLog {
     return {
       open: (after, stop) => this.#open(route, after, stop),
       fetch: (positions) => this.#fetch(route, positions),
@@ -46,9 +46,9 @@ export class Tracks {
     await this.#probe({ route, after, events: 0, bytes: 0 });
     const waiter = new TopicWaiter(this.#watch, [topics.route(route)], stop);
     return {
-      read: async (room) => {
+      read: async (limit) => {
         while (await waiter.next()) {
-          const { entries, full } = await this.#read({ route, after, ...room });
+          const { entries, full } = await this.#read({ route, after, ...limit });
           if (full) waiter.wake();
           after = entries.at(-1)?.position ?? after;
           if (entries.length > 0) return entries;

@@ -15,22 +15,22 @@ const RENEWAL_INTERVAL = LEASE_TIME / 4;
 const ACK_DELAY = 50;
 
 /** A row of `claims`. */
-interface Lot {
+interface ClaimBatch {
   readonly id: number;
   readonly lapses: number;
   readonly unacked: Set<number>;
 }
 
 class ClaimedEntry extends PostgresEntry {
-  readonly lot: Lot;
+  readonly batch: ClaimBatch;
 
-  constructor(row: DeliveryRow, lot: Lot) {
+  constructor(row: DeliveryRow, batch: ClaimBatch) {
     super(row);
-    this.lot = lot;
+    this.batch = batch;
   }
 }
 
-/** Claims events a lot at a time, renews the claims that it holds, and writes acks a lot at a time. */
+/** Claims events a batch at a time, renews the claims that it holds, and writes acks a batch at a time. */
 export class PostgresQueueReader implements QueueReader {
   readonly #database: Database;
   readonly #group: string;
@@ -38,9 +38,9 @@ export class PostgresQueueReader implements QueueReader {
   readonly #routes: number[];
   readonly #waiter: TopicWaiter;
   readonly #unlisten: () => void;
-  readonly #held = new Set<Lot>();
+  readonly #held = new Set<ClaimBatch>();
   /** Lots with acks that are not written yet. */
-  readonly #changed = new Set<Lot>();
+  readonly #changed = new Set<ClaimBatch>();
   readonly #writes = new Mutex();
   #nextId = 1;
   /** Whether another reader may have left claims. Looking costs a scan, so it waits for a sign. */
@@ -61,12 +61,12 @@ export class PostgresQueueReader implements QueueReader {
   }
 
   async read({ events, bytes }: FetchLimit): Promise<Entry[]> {
-    const room = { events, bytes: Math.ceil(Math.min(bytes, MAX_READ_BYTES)) };
+    const limit = { events, bytes: Math.ceil(Math.min(bytes, MAX_READ_BYTES)) };
     while (await this.#waiter.next()) {
       const retake = this.#retake;
       this.#retake = false;
-      const entries = await this.#claim(room, retake);
-      if (fills(entries, room)) {
+      const entries = await this.#claim(limit, retake);
+      if (fills(entries, limit)) {
         this.#retake ||= retake;
         this.#waiter.wake();
       }
@@ -76,16 +76,16 @@ export class PostgresQueueReader implements QueueReader {
   }
 
   ack(entry: Entry): void {
-    const { lot, position } = entry as ClaimedEntry;
+    const { batch, position } = entry as ClaimedEntry;
     // An entry from an earlier reader has gone back to the queue.
-    if (!this.#held.has(lot)) return;
-    lot.unacked.delete(position);
-    this.#changed.add(lot);
+    if (!this.#held.has(batch)) return;
+    batch.unacked.delete(position);
+    this.#changed.add(batch);
     this.#cancelAcks ??= afterUnref(ACK_DELAY, this.#flush);
   }
 
   redeliveries(entry: Entry): number {
-    return (entry as ClaimedEntry).lot.lapses;
+    return (entry as ClaimedEntry).batch.lapses;
   }
 
   close(_unheard?: unknown, lost = false): Promise<void> {
@@ -105,15 +105,15 @@ export class PostgresQueueReader implements QueueReader {
       `SELECT ${schema}.claim(${who}, '${LEASE}', '{${this.#routes}}', ${events}, ${bytes}, ${retake})`,
       `SELECT * FROM ${schema}.claimed(${who})`,
     );
-    let lot: Lot | undefined;
+    let batch: ClaimBatch | undefined;
     const entries = rows.map((row) => {
-      if (lot?.id !== Number(row[0])) {
-        lot = { id: Number(row[0]), lapses: Number(row[1]), unacked: new Set() };
-        this.#held.add(lot);
-        this.#nextId = lot.id + 1;
+      if (batch?.id !== Number(row[0])) {
+        batch = { id: Number(row[0]), lapses: Number(row[1]), unacked: new Set() };
+        this.#held.add(batch);
+        this.#nextId = batch.id + 1;
       }
-      const entry = new ClaimedEntry(row, lot);
-      lot.unacked.add(entry.position);
+      const entry = new ClaimedEntry(row, batch);
+      batch.unacked.add(entry.position);
       return entry;
     });
     this.#renewLater();
@@ -132,17 +132,17 @@ export class PostgresQueueReader implements QueueReader {
     this.#cancelAcks?.();
     this.#cancelRenewal?.();
     this.#cancelAcks = this.#cancelRenewal = undefined;
-    const lots = [...this.#changed];
-    const unacked = lots.map((lot) => `{${[...lot.unacked]}}`);
-    const done = lots.filter((lot) => lot.unacked.size === 0);
+    const batches = [...this.#changed];
+    const unacked = batches.map((batch) => `{${[...batch.unacked]}}`);
+    const done = batches.filter((batch) => batch.unacked.size === 0);
     this.#changed.clear();
     try {
       const text = `SELECT ${this.#database.schema}.settle($1, $2, $3, $4, $5, $6, $7)`;
-      const [changed, held] = [lots, [...this.#held]].map((list) => list.map(({ id }) => id));
+      const [changed, held] = [batches, [...this.#held]].map((list) => list.map(({ id }) => id));
       await this.#database.control(text, [this.#group, this.#holder, changed, unacked, held, lease]);
-      for (const lot of done) this.#held.delete(lot);
+      for (const batch of done) this.#held.delete(batch);
     } catch (error) {
-      for (const lot of lots) this.#changed.add(lot);
+      for (const batch of batches) this.#changed.add(batch);
       throw error;
     } finally {
       this.#renewLater();

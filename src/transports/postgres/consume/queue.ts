@@ -5,7 +5,7 @@ import { PostgresQueueReader } from "./queue-reader.ts";
 
 const OF_GROUP = "namespace = $1 AND group_name = $2";
 
-/** A position in each route, and a claim for each lot of events that was given out and is not all acked. */
+/** A position in each route, and a claim for each batch of events that was given out and is not all acked. */
 export class PostgresQueue implements Queue {
   readonly #database: Database;
   readonly #watch: Watch;

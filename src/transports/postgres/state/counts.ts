@@ -1,4 +1,4 @@
-import type { Census } from "../../../port/driver.ts";
+import type { Counts } from "../../../port/driver.ts";
 import { Mutex } from "../../../support/async.ts";
 import type { Database } from "../client/database.ts";
 
@@ -7,7 +7,7 @@ export const COUNT_TIMEOUT = 60_000;
 
 type Tally = [type: string, recipient: string | null, count: string];
 
-export function censusOf(database: Database): Census {
+export function countsOf(database: Database): Counts {
   const { schema } = database;
   // One count at a time leaves the other connections to events.
   const turns = new Mutex();
@@ -30,8 +30,8 @@ export function censusOf(database: Database): Census {
     };
   };
   return {
-    count: async (route, after, hears) =>
-      (await tally(route, after)).reduce((sum, [type, to, n]) => sum + (hears(type, to ?? undefined) ? +n : 0), 0),
+    count: async (route, after, matches) =>
+      (await tally(route, after)).reduce((sum, [type, to, n]) => sum + (matches(type, to ?? undefined) ? +n : 0), 0),
     delayed: countsBy("delayed", "recipient"),
     dead: countsBy("dead_letters", "group_name"),
   };

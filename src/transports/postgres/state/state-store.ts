@@ -1,5 +1,5 @@
 import type { BrokerClock } from "../../../kit/broker-clock.ts";
-import type { StateStore, Stored } from "../../../kit/state/state-store.ts";
+import type { StateStore, StoredRecord } from "../../../port/driver.ts";
 import { LEASE_TIME } from "../../../port/transport.ts";
 import { coalesce } from "../client/coalesce.ts";
 import type { Database } from "../client/database.ts";
@@ -31,7 +31,7 @@ export class PostgresStateStore implements StateStore {
   readonly get: StateStore["get"] = coalesce(async (keys: string[]) => {
     const text = `SELECT key, value, revision FROM ${this.#database.schema}.ledger WHERE namespace = $1 AND key = ANY ($2)`;
     const rows = await this.#database.control<[string, string, string]>(text, [keys]);
-    const found = new Map<string, Stored>(rows.map(([key, value, at]) => [key, { value, revision: Number(at) }]));
+    const found = new Map<string, StoredRecord>(rows.map(([key, value, at]) => [key, { value, revision: Number(at) }]));
     return keys.map((key) => found.get(key));
   });
 

@@ -6,11 +6,11 @@ import {
   storedGroupFields,
   withoutBinding,
 } from "../../../kit/group-rules.ts";
-import { aCount, aFlag, among, aNumber, aString, listOf, objectWith, optional } from "../../../kit/state/shapes.ts";
 import { inFormat } from "../../../kit/state/state-store.ts";
 import { partitionsConflict } from "../../../port/errors.ts";
 import { DEFAULT_PARTITIONS, type GroupSpec, type OpenSettings } from "../../../port/transport.ts";
 import { ignore, singleFlight } from "../../../support/async.ts";
+import { aCount, aFlag, among, aNumber, aString, listOf, objectWith, optional } from "../../../support/shapes.ts";
 import { afterUnref, sleep } from "../../../support/time.ts";
 import { newToken } from "../../../support/token.ts";
 import { hasReply, Reply, resourceLost, tolerate } from "../client/errors.ts";

@@ -1,7 +1,7 @@
-import { aCount, aNumber, objectWith } from "../../../kit/state/shapes.ts";
 import type { StartCounter } from "../../../port/transport.ts";
 import { ignore } from "../../../support/async.ts";
 import { isRecord } from "../../../support/options.ts";
+import { aCount, aNumber, objectWith } from "../../../support/shapes.ts";
 import { endsWithin } from "../../../support/time.ts";
 import type { Clock } from "../client/clock.ts";
 import { hasReply, Reply } from "../client/errors.ts";

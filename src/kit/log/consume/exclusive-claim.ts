@@ -1,4 +1,4 @@
-import type { Entry, Reader, Track } from "../../../port/driver.ts";
+import type { Entry, Reader, RouteLog } from "../../../port/driver.ts";
 import type { Claim, Delivery, FetchLimit, History } from "../../../port/transport.ts";
 import { Reopening } from "../../reopening.ts";
 import { BaseClaim, type ClaimSetup } from "./base-claim.ts";
@@ -8,8 +8,8 @@ const FIRST_FETCH = 8;
 const LARGEST_FETCH = 256;
 const MOST_FOR_SKIPPING = 256;
 
-export interface TrackSetup extends ClaimSetup {
-  readonly track: Track;
+export interface ExclusiveSetup extends ClaimSetup {
+  readonly log: RouteLog;
   readonly partition: number | undefined;
   readonly progress: Progress;
   /** The entries up to `through` were there when `count` owners in a row vanished. */
@@ -18,39 +18,39 @@ export interface TrackSetup extends ClaimSetup {
 }
 
 /** A route that this instance alone reads: first what the last owner left pending, then the rest in order. */
-export class TrackClaim extends BaseClaim implements Claim {
+export class ExclusiveClaim extends BaseClaim implements Claim {
   readonly exclusive = true;
   readonly partition: number | undefined;
-  readonly #setup: TrackSetup;
+  readonly #setup: ExclusiveSetup;
   readonly #readers: Reopening<Reader>;
   readonly #pending: number[];
   #largest: number | undefined;
   /** Unheard entries in the last read. They cost no handler, so the next read asks for more. */
   #skipped = 0;
 
-  constructor(setup: TrackSetup) {
+  constructor(setup: ExclusiveSetup) {
     super(setup);
-    const { track, progress } = setup;
+    const { log, progress } = setup;
     this.partition = setup.partition;
     this.#setup = setup;
     this.#pending = progress.snapshot().pending;
-    this.#readers = new Reopening(() => track.open(progress.position, this.draining), this.draining, setup.faults);
+    this.#readers = new Reopening(() => log.open(progress.position, this.draining), this.draining, setup.faults);
   }
 
-  async read(room: FetchLimit): Promise<readonly Delivery[]> {
-    const { progress, hears, changed } = this.#setup;
+  async read(limit: FetchLimit): Promise<readonly Delivery[]> {
+    const { progress, matches, changed } = this.#setup;
     if (this.#pending.length > 0) {
-      const entries = await this.#readPending(room);
+      const entries = await this.#readPending(limit);
       if (entries.length > 0) return entries;
     }
     const heard: Entry[] = [];
     while (heard.length === 0) {
-      const events = room.events + Math.min(2 * this.#skipped, room.spare ?? 0, MOST_FOR_SKIPPING);
-      const entries = await this.#readers.use((reader) => reader.read({ events, bytes: room.bytes }));
+      const events = limit.events + Math.min(2 * this.#skipped, limit.spare ?? 0, MOST_FOR_SKIPPING);
+      const entries = await this.#readers.use((reader) => reader.read({ events, bytes: limit.bytes }));
       if (!entries || !this.mayRead) break;
       for (const entry of entries) {
         if (entry.position <= progress.position) continue;
-        const wanted = hears(entry);
+        const wanted = matches(entry);
         progress.read(entry.position, wanted);
         if (wanted) heard.push(entry);
       }
@@ -83,13 +83,13 @@ export class TrackClaim extends BaseClaim implements Claim {
   }
 
   /** Goes on to the last entry that failed, if that fits, so that no early version overtakes a rerun that is unread. */
-  async #readPending(room: FetchLimit): Promise<Entry[]> {
+  async #readPending(limit: FetchLimit): Promise<Entry[]> {
     const lastFailed = this.#setup.progress.lastFailed();
     const entries: Entry[] = [];
-    let { bytes } = room;
+    let { bytes } = limit;
     while (this.#pending.length > 0 && this.mayRead) {
       const failedAhead = (this.#pending[0] as number) <= lastFailed;
-      const events = room.events + (failedAhead ? (room.spare ?? 0) : 0) - entries.length;
+      const events = limit.events + (failedAhead ? (limit.spare ?? 0) : 0) - entries.length;
       if (entries.length > 0 && !(failedAhead && events > 0 && bytes > 0)) break;
       for (const entry of await this.#fetchPending({ events, bytes })) {
         entries.push(entry);
@@ -99,12 +99,12 @@ export class TrackClaim extends BaseClaim implements Claim {
     return entries;
   }
 
-  async #fetchPending(room: FetchLimit): Promise<Entry[]> {
-    const { track, progress } = this.#setup;
+  async #fetchPending(limit: FetchLimit): Promise<Entry[]> {
+    const { log, progress } = this.#setup;
     // Sizes are unknown until fetched, so each fetch goes by the largest of the last one.
-    const fitting = this.#largest === undefined ? FIRST_FETCH : Math.max(1, Math.floor(room.bytes / this.#largest));
-    const positions = this.#pending.splice(0, Math.min(fitting, LARGEST_FETCH, room.events));
-    const entries = await this.#readers.use(() => track.fetch(positions));
+    const fitting = this.#largest === undefined ? FIRST_FETCH : Math.max(1, Math.floor(limit.bytes / this.#largest));
+    const positions = this.#pending.splice(0, Math.min(fitting, LARGEST_FETCH, limit.events));
+    const entries = await this.#readers.use(() => log.fetch(positions));
     if (!entries) return [];
     const found = new Set(entries.map((entry) => entry.position));
     for (const position of positions) if (!found.has(position)) progress.ack(position);

@@ -1,5 +1,7 @@
-/** Tests for what a state store's records hold, since other software can write to a broker too. */
-import { isRecord } from "../../support/options.ts";
+/** Tests for what is read back from a broker, since other software can write there too. */
+
+import { isRecord } from "./options.ts";
+import { isWritable } from "./showable.ts";
 
 export type Shape<Value> = (value: unknown) => value is Value;
 
@@ -33,4 +35,12 @@ export function objectWith<Value>(fields: { [Name in keyof Required<Value>]: Sha
 
 export function where<Value>(shape: Shape<Value>, holds: (value: Value) => boolean): Shape<Value> {
   return (value): value is Value => shape(value) && holds(value);
+}
+
+export type FieldShapes<Value> = { readonly [Name in keyof Value]-?: Shape<unknown> };
+
+/** For an object that will be written again, with any fields that a later release has added. */
+export function writableWith<Value>(fields: FieldShapes<Value>): Shape<unknown> {
+  // Depth comes first, since a shape may be recursive.
+  return where(where(isRecord, isWritable), objectWith<Record<string, unknown>>(fields));
 }

@@ -1,18 +1,18 @@
-import type { Log } from "../../port/driver.ts";
+import type { LogDriver, StateStore } from "../../port/driver.ts";
 import { type GroupStats, REPORT_INTERVAL } from "../../port/transport.ts";
 import { ignore } from "../../support/async.ts";
+import { aString } from "../../support/shapes.ts";
 import { afterUnref, sleep } from "../../support/time.ts";
 import { keys } from "../state/keys.ts";
-import { aString } from "../state/shapes.ts";
-import { type RecordKind, readRecord, type StateStore, updateRecord } from "../state/state-store.ts";
+import { type RecordKind, readRecord, updateRecord } from "../state/state-store.ts";
 import { liveMembers, readRoster } from "./roster.ts";
 
 const REPORT: RecordKind<string> = { shape: aString, dispensable: true };
 
-export type ReportStore = Pick<Log, "stateStore" | "reports">;
+export type ReportStore = Pick<LogDriver, "stateStore" | "reports">;
 
 /** Keeps a member's report in a record of its own, so that heartbeats need not carry it. */
-export class ReportPoster {
+export class ReportWriter {
   readonly #log: ReportStore;
   readonly #key: string;
   readonly #stop = new AbortController();
