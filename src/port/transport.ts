@@ -54,7 +54,17 @@ export const MAX_NOTE_SIZE = 12_288;
 /** For a broker that stores reports: the least time between two writes of an instance's report. */
 export const REPORT_INTERVAL = 1000;
 
-export interface Outgoing {
+/** What keeps a resend from being stored twice, and a late send from landing behind later events. */
+export interface Fencing {
+  /** Unique to this append and the same on its resends, for a broker that can drop duplicates. */
+  readonly token: string;
+  /** By `Connection.now`. Others may send later events after it, so a broker that can should refuse to store it then. */
+  readonly deadline?: number;
+  /** Comes with `deadline`, and is the same throughout a batch. For a broker that has to `revoke` instead. */
+  readonly term?: string;
+}
+
+export interface Outgoing extends Fencing {
   readonly type: string;
   readonly body: Body;
   /** Undefined for the shared route. */
@@ -65,12 +75,6 @@ export interface Outgoing {
   readonly delay: number | undefined;
   /** The engine's own record, in printable ASCII, to hand back with the delivery. Only set along with `to`. */
   readonly note: string | undefined;
-  /** Unique to this append and the same on its resends, for a broker that can drop duplicates. */
-  readonly token: string;
-  /** By `Connection.now`. Others may send later events after it, so a broker that can should refuse to store it then. */
-  readonly deadline?: number;
-  /** Comes with `deadline`, and is the same throughout a batch. See `Connection.revoke`. */
-  readonly term?: string;
   /** For an event that has waited elsewhere: its `Delivery.time`. Never set along with `delay` or `note`. */
   readonly due?: number | undefined;
 }
@@ -122,27 +126,33 @@ export interface GroupStats {
   reports: string[];
 }
 
-export interface Connection {
+/** What only some brokers have or need. The engine does without each. */
+export interface ConnectionAbilities {
+  /** For a broker that takes old deliveries back: the default and the limit of `GroupSpec.handlerTime`. */
+  readonly maxHandlerTime: number;
+  /** For a broker on which lanebus keeps settled events. */
+  readonly retention: Retention;
+  /** For a broker whose clock can step: how long ago a `Delivery.time` was, without the steps. */
+  ageOf(time: number): number;
+  /** What the broker is holding up. Unlike a `problem`, it is no reason to hold appends back. */
+  stall(): string | undefined;
+  /** Once it resolves, no append under these terms is stored any more, whichever connection has sent it. */
+  revoke(terms: readonly string[]): Promise<void>;
+  /** Rebuilds the `raw` of an external message, from its `origin()`, for a replay. */
+  revive(origin: string, body: Body): unknown;
+}
+
+export interface Connection extends Partial<ConnectionAbilities> {
   readonly partitions: number;
   /** The largest body that can be stored, with a note beside it. */
   readonly maxEventSize: number;
   readonly batching: Batching;
-  /** For a broker that takes old deliveries back: the default and the limit of a group's `timeout` and `ackWait`. */
-  readonly maxHandlerTime?: number;
-  /** For a broker on which lanebus keeps settled events. */
-  readonly retention?: Retention;
   /** The broker's time in epoch milliseconds, as near as is known. */
   now(): number;
-  /** For a broker whose clock can step: how long ago a `Delivery.time` was, without the steps. */
-  ageOf?(time: number): number;
   /** Why the broker cannot be used just now. */
   problem(): string | undefined;
-  /** What the broker is holding up, though it can be used. */
-  stall?(): string | undefined;
   /** Stores events durably, with a result for each. A rejection fails them all. */
   append(batch: readonly Outgoing[]): Promise<readonly (LanebusError | undefined)[]>;
-  /** Once it resolves, no append under these terms is stored any more, whichever connection has sent it. */
-  revoke?(terms: readonly string[]): Promise<void>;
   /** Creates the group or adds to its bindings. Once it resolves, no later event is missed. */
   declare(group: GroupSpec): Promise<void>;
   /**
@@ -167,8 +177,6 @@ export interface Connection {
   stats(): Promise<GroupStats[]>;
   deadLetters(group: string): DeadLetterStore;
   starts(group: string): StartCounter;
-  /** Rebuilds the `raw` of an external message, from its `origin()`, for a replay. */
-  revive?(origin: string, body: Body): unknown;
   /** Leaves nothing that keeps the process alive, even if a membership is still open. */
   close(): Promise<void>;
 }
@@ -224,10 +232,10 @@ export interface Claim extends Assignment {
   read(room: FetchLimit): Promise<readonly Delivery[]>;
   ack(delivery: Delivery): void;
   /**
-   * For a broker that takes each delivery back after a time. Asked before every attempt; false if too little of that
-   * time is left, and then the claim has let the delivery go, to come again.
+   * Gets the delivery before each attempt. A broker that takes deliveries back after a time answers false if too little
+   * of it is left, and lets that delivery go, to come again.
    */
-  keeps?(delivery: Delivery): boolean;
+  held(delivery?: Delivery): boolean;
   /** What is known of earlier deliveries; undefined for a first one. */
   history(delivery: Delivery): History | undefined;
   /** Keeps a count of failed attempts for the route's next owner, where the broker allows. */

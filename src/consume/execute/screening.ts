@@ -21,8 +21,8 @@ export class Screening {
   /** Undefined lets the job through. */
   screen(job: Job, pending: PendingVersions | undefined): Awaitable<Outcome | undefined> {
     const { listener, route, stage } = job;
-    if (!route.claim.held()) return INTERRUPTED;
-    if (stage === "handler" && route.claim.keeps?.(job.delivery) === false) return { kind: "released" };
+    const delivery = stage === "handler" ? job.delivery : undefined;
+    if (!route.claim.held(delivery)) return route.claim.held() ? { kind: "released" } : INTERRUPTED;
     job.useEvent(this.#decoder);
     if (!listener) return { kind: "no-handler" };
     const checked = listener.definition && validate(job, listener.definition);

@@ -63,7 +63,9 @@ export class SubscriptionClaim extends BaseClaim implements Claim {
   }
 
   /** No request extends a timeout, so an event that is short of time for a retry goes back, and is pulled afresh. */
-  keeps(delivery: Delivery): boolean {
+  override held(delivery?: Delivery): boolean {
+    if (!super.held()) return false;
+    if (!delivery) return true;
     const { puller, receipt } = delivery as Pulled;
     const needed = receipt.started ? Math.max(puller.timeout / 2, this.#setup.handlerTime) : 0;
     receipt.started = true;
