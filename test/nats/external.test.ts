@@ -1,5 +1,5 @@
 import { RetentionPolicy, type StreamConfig } from "@nats-io/jetstream";
-import { headers } from "@nats-io/transport-node";
+import { headers, MsgHdrsImpl } from "@nats-io/transport-node";
 import { expect } from "vitest";
 import { type Bus, type GroupOptions, PermanentError } from "../../src/index.ts";
 import { sleep } from "../../src/support/time.ts";
@@ -98,6 +98,30 @@ describeWith("nats-server", natsServerPath, "external groups on NATS", () => {
   });
 
   for (const [kind, options] of Object.entries({ "with a key": byKey, "with no key": {} })) {
+    scenario(`headers that the client refuses reach the handler, on a replay too (${kind})`, async (stage) => {
+      const { name, external, writeSteps } = await foreignStream(stage);
+      const odd = { "Trace Id": "7", Größe: "9", Note: "a\nb", Tenant: "acme" };
+      await withClient(stage.broker.url, (jsm) =>
+        jsm.jetstream().publish(`${name}.step`, '{"key":"k","n":1}', { headers: MsgHdrsImpl.fromRecord(odd as never) }),
+      );
+      await writeSteps(["k"], [2]);
+      const seen: unknown[] = [];
+      const bus = await stage.instance((bus) =>
+        bus.group("g", { external, from: "beginning", concurrency: 1, ...options }).on("*", (_, { metadata, raw }) => {
+          if (seen.push([metadata, (raw as NatsMessage).headers?.get("Trace Id")]) === 1)
+            throw new PermanentError("No");
+        }),
+      );
+      await until(async () => seen.length === 2 && (await statsOf(bus, "g")).dead === 1);
+      await bus.deadLetters("g").replay("all");
+      await until(() => seen.length === 3);
+      expect(seen).toEqual([
+        [odd, "7"],
+        [{}, undefined],
+        [odd, "7"],
+      ]);
+    });
+
     scenario(`batches fill, and a bad message takes no other with it (${kind})`, async (stage) => {
       const { external, writeSteps } = await foreignStream(stage);
       await writeSteps(["k"], range(30, 1));

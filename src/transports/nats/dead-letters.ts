@@ -3,6 +3,7 @@ import { lastNumber } from "../../kit/dead-letters.ts";
 import { escapeName } from "../../kit/names.ts";
 import type { DeadLetterTable } from "../../port/driver.ts";
 import type { Body, LetterQuery, Snapshot, StoredLetter } from "../../port/transport.ts";
+import { readHeaders } from "./client/internals.ts";
 import { fromStored } from "./consume/entry.ts";
 import { type Head, isSplit, type Parts } from "./publish/parts.ts";
 import { headersOf, type Writer } from "./publish/writer.ts";
@@ -55,7 +56,7 @@ export class NatsDeadLetters implements DeadLetterTable {
       if (sequence > last) return;
       const whole = isSplit(head)
         ? await this.#parts.join(head)
-        : { body: head.data, note: head.headers?.get(Header.note) ?? "" };
+        : { body: head.data, note: readHeaders(head)?.get(Header.note) ?? "" };
       if (whole) yield { id: String(sequence), ...whole, head };
     }
   }

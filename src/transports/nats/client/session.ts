@@ -8,7 +8,7 @@ import { endsWithin, sleep } from "../../../support/time.ts";
 import type { ResolvedOptions } from "../options.ts";
 import { dial } from "./dial.ts";
 import { ApiCode, hasApiCode, translate } from "./errors.ts";
-import { dropStaleSocket, hangUp } from "./internals.ts";
+import { closeSockets, dropStaleSocket, stopStatuses } from "./internals.ts";
 
 export const REQUEST_TIMEOUT = 4000;
 const FLUSH_TIME = 300;
@@ -109,9 +109,8 @@ export class Session {
     this.#closed = true;
     if (flushed) await endsWithin(FLUSH_TIME, flushed);
     this.#fail(unavailable("The connection to NATS is closed"));
-    // The client's type hides `stop`, the only way to end the iterator of a connection that stays open.
-    (this.#statuses as unknown as { stop(): void }).stop();
-    if (!this.#options.connection) await hangUp(this.nc);
+    stopStatuses(this.#statuses);
+    if (!this.#options.connection) await closeSockets(this.nc);
   }
 
   async #watch(): Promise<void> {
@@ -131,9 +130,9 @@ export class Session {
 
   #recover(): void {
     this.outage = undefined;
-    const chores = [...this.afterReconnect];
+    const tasks = [...this.afterReconnect];
     this.afterReconnect.clear();
-    for (const chore of chores) chore().catch(ignore);
+    for (const task of tasks) task().catch(ignore);
   }
 
   #refused(cause: Error): void {

@@ -1,9 +1,10 @@
 import type { StoredMsg } from "@nats-io/jetstream";
-import { type MsgHdrs, MsgHdrsImpl } from "@nats-io/transport-node";
+import type { MsgHdrs } from "@nats-io/transport-node";
 import type { Entry } from "../../../port/driver.ts";
 import type { Body, ExternalMessage } from "../../../port/transport.ts";
 import { readJson, readText } from "../../../support/exact-json.ts";
 import { isTime } from "../../../support/time.ts";
+import { readHeaders, readStoredHeaders, uncheckedHeaders } from "../client/internals.ts";
 import { type Address, Header } from "../storage/names.ts";
 
 /** What `ctx.raw` and `decode` get on NATS. */
@@ -55,15 +56,17 @@ export function stampOf(reply: string): Stamp {
 }
 
 export function fromStored(stored: StoredMsg): [Received, Stamp] {
-  const { subject, data, header: headers, seq: sequence, time } = stored;
+  const { subject, data, seq: sequence, time } = stored;
   return [
-    { subject, data, headers },
+    { subject, data, headers: readStoredHeaders(stored) },
     { deliveries: 1, sequence, consumerSequence: 0, time: time.getTime() },
   ];
 }
 
 /** The same whether the message was pulled, fetched or replayed. */
-function rawMessage({ subject, data, headers }: Received, seq: number): NatsMessage {
+function rawMessage(message: Received, seq: number): NatsMessage {
+  const { subject, data } = message;
+  const headers = readHeaders(message);
   return {
     subject,
     data: Buffer.from(data.buffer, data.byteOffset, data.length),
@@ -95,11 +98,11 @@ export class NatsEntry implements Entry {
   }
 
   get note(): string | undefined {
-    return (this.to !== undefined && this.message.headers?.get(Header.note)) || undefined;
+    return (this.to !== undefined && readHeaders(this.message)?.get(Header.note)) || undefined;
   }
 
   get time(): number {
-    const due = Number(this.message.headers?.get(Header.due));
+    const due = Number(readHeaders(this.message)?.get(Header.due));
     return due > 0 && isTime(due) ? due : this.stamp.time;
   }
 
@@ -123,7 +126,7 @@ export class ExternalEntry extends NatsEntry {
   constructor(message: Received, stamp: Stamp, base: number, stream: string) {
     const { subject } = message;
     super(message, stamp, base, { route: 0, to: undefined, type: subject });
-    const all = [...(message.headers ?? [])];
+    const all = [...(readHeaders(message) ?? [])];
     const headers = Object.fromEntries(all.map(([name, values]) => [name, values.join(", ")]));
     this.external = {
       id: headers[Header.messageId] || `${stream}:${stamp.sequence}`,
@@ -139,9 +142,10 @@ export class ExternalEntry extends NatsEntry {
 export function reviveMessage(origin: string, body: Body): NatsMessage {
   const { subject, seq, headers: joined, lists } = JSON.parse(origin) as Origin;
   const several = new Map(lists);
-  const headers = new MsgHdrsImpl();
-  for (const [name, text] of Object.entries(joined)) {
-    for (const value of several.get(name) ?? [text]) headers.append(name, value);
-  }
+  const headers = uncheckedHeaders(
+    Object.entries(joined).flatMap(([name, text]) =>
+      (several.get(name) ?? [text]).map((value) => [name, value] as const),
+    ),
+  );
   return rawMessage({ subject, data: Buffer.from(body), headers }, seq);
 }

@@ -5,6 +5,7 @@ import type { FetchLimit } from "../../../port/transport.ts";
 import { Condition, ignore } from "../../../support/async.ts";
 import { afterUnref, type Cancel, endsWithin } from "../../../support/time.ts";
 import { translate } from "../client/errors.ts";
+import { sizeOf } from "../client/internals.ts";
 import type { FaultListener, Session } from "../client/session.ts";
 
 const PULL_EXPIRY = 5000;
@@ -13,11 +14,6 @@ const PULL_GRACE = 2000;
 /** A pull's byte limit also counts subjects, and must admit the largest message or it would never be answered. */
 const SUBJECT_ALLOWANCE = 8192;
 const DRAIN_TIME = 1000;
-
-/** The bytes that the server charges to a pull. The client's own JetStream code uses this method too. */
-function sizeOf(message: Msg): number {
-  return (message as Msg & { size(): number }).size();
-}
 
 /**
  * Pulls from a consumer, one request at a time and only what there is limit for. The client's `consume` keeps its own

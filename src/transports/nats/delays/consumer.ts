@@ -1,5 +1,6 @@
 import { type Msg, nanos } from "@nats-io/transport-node";
 import type { BrokerClock } from "../../../kit/broker-clock.ts";
+import { ackSubjectOf, readStoredHeaders } from "../client/internals.ts";
 import type { Session } from "../client/session.ts";
 import { stampOf } from "../consume/entry.ts";
 import { Puller } from "../consume/puller.ts";
@@ -51,10 +52,11 @@ export class DelayConsumer {
     const dueAfter = messages > num_ack_pending + info.num_pending ? steadyNow(clock) - RECENTLY : -Infinity;
     const deadline = performance.now() + RECALL_TIME;
     const givenOut = num_ack_pending > 0 ? walkDelayed(streams, floor.stream_seq) : [];
-    for await (const { seq, timestamp, header, data } of givenOut) {
+    for await (const stored of givenOut) {
+      const { seq, timestamp, data } = stored;
       if (seq > delivered.stream_seq || performance.now() > deadline || stop.aborted) break;
-      const reply = this.#replyOf(seq, timestamp);
-      const due = dueOf(clock, stampOf(reply).time, header);
+      const reply = ackSubjectOf(this.#stream, CONSUMER, seq, timestamp);
+      const due = dueOf(clock, stampOf(reply).time, readStoredHeaders(stored));
       if (due > dueAfter) expect({ reply, due, size: data.length });
     }
     return new Puller(session, this.#stream, CONSUMER, stop, receive);
@@ -82,12 +84,5 @@ export class DelayConsumer {
       // A purge would make the consumer forget what is not acked.
       await streams.delete("delayed", seq);
     }
-  }
-
-  /** As a delivery's would be, in all that an ack or `stampOf` needs. The server ignores a `putOff` with it. */
-  #replyOf(sequence: number, timestamp: string): string {
-    const fraction = /\.(\d+)/.exec(timestamp)?.[1] ?? "";
-    const seconds = Math.floor(Date.parse(timestamp) / 1000);
-    return `$JS.ACK.${this.#stream}.${CONSUMER}.1.${sequence}.0.${seconds}${fraction.padEnd(9, "0")}.0`;
   }
 }

@@ -8,7 +8,8 @@ import type { Assignment, FetchLimit } from "../../../port/transport.ts";
 import { Condition, ignore, onAbort } from "../../../support/async.ts";
 import { DueQueue } from "../../../support/due-queue.ts";
 import { afterUnref, sleep } from "../../../support/time.ts";
-import { type Received, type Stamp, stampOf } from "../consume/entry.ts";
+import { readHeaders } from "../client/internals.ts";
+import { fromStored, type Received, type Stamp, stampOf } from "../consume/entry.ts";
 import type { Puller } from "../consume/puller.ts";
 import { headersOf, type Message, type Writer } from "../publish/writer.ts";
 import { Header } from "../storage/names.ts";
@@ -130,7 +131,7 @@ export class Forwarder {
     const known = this.#expected.get(stamp.sequence);
     // Once the server's clock has gone back, a stamp no longer tells how long its event has waited.
     const isKnown = known !== undefined && stampOf(known.reply).time === stamp.time;
-    const due = isKnown ? known.due : dueOf(this.#setup.clock, stamp.time, message.headers);
+    const due = isKnown ? known.due : dueOf(this.#setup.clock, stamp.time, readHeaders(message));
     const wait = due - this.#now();
     if (wait <= LAST_STRETCH) {
       this.#expected.delete(stamp.sequence);
@@ -198,7 +199,7 @@ export class Forwarder {
     const stored = await this.#setup.streams.get("delayed", { seq: sequence });
     // A stream that was made anew has other messages under the same numbers.
     if (!stored || Math.abs(stored.time.getTime() - time) >= 2) return undefined;
-    return { subject: stored.subject, data: stored.data, headers: stored.header };
+    return fromStored(stored)[0];
   }
 
   async #forwardDue(): Promise<void> {
@@ -259,7 +260,7 @@ export class Forwarder {
       headers: headersOf({
         [Header.messageId]: id,
         [Header.due]: Math.ceil(due + clock.stepped),
-        [Header.note]: message.headers?.get(Header.note) || undefined,
+        [Header.note]: readHeaders(message)?.get(Header.note) || undefined,
       }),
     };
   }

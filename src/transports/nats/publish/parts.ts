@@ -1,5 +1,6 @@
 import type { MsgHdrs } from "@nats-io/transport-node";
 import type { Body } from "../../../port/transport.ts";
+import { readHeaders } from "../client/internals.ts";
 import { Header, type Names } from "../storage/names.ts";
 import type { Streams } from "../storage/streams.ts";
 import { headersOf, type Message, type Writer } from "./writer.ts";
@@ -18,8 +19,8 @@ export interface Head {
   readonly headers?: MsgHdrs | undefined;
 }
 
-export function isSplit({ headers }: Head): boolean {
-  return headers?.has(Header.noteSize) === true;
+export function isSplit(head: Head): boolean {
+  return readHeaders(head)?.has(Header.noteSize) === true;
 }
 
 /**
@@ -62,7 +63,7 @@ export class Parts {
     const { parts, complete } = await this.#follow(head);
     if (!complete) return undefined;
     const bytes = Buffer.concat([head.data, ...parts.values()]);
-    const noteSize = Number(head.headers?.get(Header.noteSize));
+    const noteSize = Number(readHeaders(head)?.get(Header.noteSize));
     return { note: bytes.toString("latin1", 0, noteSize), body: bytes.subarray(noteSize) };
   }
 
@@ -73,7 +74,7 @@ export class Parts {
 
   async #follow(head: Head): Promise<{ parts: Map<number, Uint8Array>; complete: boolean }> {
     const parts = new Map<number, Uint8Array>();
-    for (let seq = Number(head.headers?.get(Header.rest)); seq > 0; ) {
+    for (let seq = Number(readHeaders(head)?.get(Header.rest)); seq > 0; ) {
       const part = Number.isSafeInteger(seq) && !parts.has(seq) && (await this.#streams.get("dead", { seq }));
       if (!part || part.subject !== this.#subject) return { parts, complete: false };
       parts.set(seq, part.data);

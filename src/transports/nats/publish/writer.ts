@@ -1,24 +1,18 @@
 import { JetStreamApiError, type PubAck } from "@nats-io/jetstream";
-import { type Msg, type MsgHdrs, MsgHdrsImpl, type Subscription } from "@nats-io/transport-node";
+import type { Msg, MsgHdrs, Subscription } from "@nats-io/transport-node";
 import { LanebusError } from "../../../errors.ts";
 import { unavailable } from "../../../port/errors.ts";
 import type { Body } from "../../../port/transport.ts";
 import { ChurnMap } from "../../../support/churn.ts";
 import { afterUnref, type Cancel } from "../../../support/time.ts";
 import { noJetStream, translate } from "../client/errors.ts";
+import { isPubAck, PooledHeaders } from "../client/internals.ts";
 import { REQUEST_TIMEOUT, type Session } from "../client/session.ts";
 
 export interface Message {
   readonly subject: string;
   readonly body: Body;
   readonly headers: MsgHdrs | undefined;
-}
-
-/** The client's own encoding allocates memory for each message, where a Buffer comes from a pool. */
-class PooledHeaders extends MsgHdrsImpl {
-  override encode(): Uint8Array {
-    return Buffer.from(this.toString());
-  }
 }
 
 export function headersOf(values: Record<string, string | number | undefined>): MsgHdrs {
@@ -40,7 +34,6 @@ interface Batch {
 
 /** Reply subjects end in `batch * SLOTS + index`. */
 const SLOTS = 4096;
-const LETTER_S = "s".charCodeAt(0);
 
 /** Publishes to streams over one reply subscription, which is several times faster than a request for each. */
 export class Writer {
@@ -95,8 +88,7 @@ export class Writer {
 
   #answered(reply: Msg): void {
     const slot = Number(reply.subject.slice(this.#replyPrefix.length));
-    // A stored message is answered with {"stream":…, and a refused one with {"error":….
-    this.#record(Math.floor(slot / SLOTS), slot % SLOTS, reply.data[2] === LETTER_S ? reply : this.#judge(reply));
+    this.#record(Math.floor(slot / SLOTS), slot % SLOTS, isPubAck(reply) ? reply : this.#judge(reply));
   }
 
   #judge(reply: Msg): Receipt {
