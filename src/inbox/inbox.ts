@@ -71,11 +71,11 @@ export class Inbox {
     jobs: readonly Job[],
     call: (fresh: readonly Job[], scope: Scope) => Awaitable<unknown>,
   ): Promise<Outcome> {
-    const receipt = await this.#table
+    const transaction = await this.#table
       .begin(this.#owner, jobs.map(identityOf), attempt.signal)
       .catch(retryIfUnavailable);
-    if (!receipt) return DUPLICATE;
-    const publishes = new Publishes(this.#publish, receipt.tx);
+    if (!transaction) return DUPLICATE;
+    const publishes = new Publishes(this.#publish, transaction.tx);
     let threw = false;
     const watch = async (handler: () => Awaitable<unknown>): Promise<void> => {
       threw = true;
@@ -84,17 +84,20 @@ export class Inbox {
     };
     try {
       if (!isOurs(attempt, jobs)) return INTERRUPTED;
-      const fresh = jobs.filter((_, index) => receipt.recorded.has(index));
-      await call(fresh, { tx: receipt.tx, publish: publishes.publish, watch });
+      const fresh = jobs.filter((_, index) => transaction.recorded.has(index));
+      await call(fresh, { tx: transaction.tx, publish: publishes.publish, watch });
       if (!threw) await publishes.written().catch(retryIfUnavailable);
       publishes.close();
-      if (!isOurs(attempt, jobs)) return INTERRUPTED;
+      if (transaction.mustRestart || !isOurs(attempt, jobs)) return INTERRUPTED;
       // Middleware that swallows an error settles the event, but half of a handler's work is never saved.
-      if (!threw) await receipt.commit().catch(retryIfUnavailable);
+      if (!threw) await transaction.commit().catch(retryIfUnavailable);
       return HANDLED;
+    } catch (error) {
+      if (transaction.mustRestart) return INTERRUPTED;
+      throw error;
     } finally {
       publishes.close();
-      await receipt.discard();
+      await transaction.discard();
     }
   }
 }

@@ -1,5 +1,5 @@
 import type { ErrorCode, LanebusError } from "../errors.ts";
-import type { OutboxRow, Skip } from "../port/store.ts";
+import type { OutboxRow, ReadExclusion } from "../port/store.ts";
 import type { Forwarded } from "./forward.ts";
 
 const FAULTS_OF_THE_EVENT: readonly ErrorCode[] = ["EVENT_TOO_LARGE", "INVALID_NAME", "UNKNOWN_GROUP", "UNSUPPORTED"];
@@ -13,7 +13,7 @@ export class OutboxErrorPolicy {
   #through: string | undefined;
 
   /** Rows that fail can fill whole reads, so after a round of those the next looks behind them. */
-  get skip(): Skip {
+  get skip(): ReadExclusion {
     return { stuck: this.#stuck, through: this.#through };
   }
 

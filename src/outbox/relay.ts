@@ -2,7 +2,7 @@ import type { Reporter } from "../consume/observe/reporter.ts";
 import { LanebusError } from "../errors.ts";
 import { readOrUnreadable } from "../event/envelope.ts";
 import { asBrokerError } from "../port/errors.ts";
-import type { Lease, OutboxRow, OutboxTable } from "../port/store.ts";
+import type { OutboxRow, OutboxTable, RelayLease } from "../port/store.ts";
 import type { Connector } from "../publish/batcher.ts";
 import { ignore } from "../support/async.ts";
 import { afterUnref, sleep } from "../support/time.ts";
@@ -32,7 +32,7 @@ export class Relay {
   fault: LanebusError | undefined;
   readonly #table: OutboxTable;
   readonly #connector: Connector;
-  readonly #targets: Lease["targets"];
+  readonly #targets: RelayLease["targets"];
   readonly #reporter: Reporter;
   readonly #errorPolicy = new OutboxErrorPolicy();
   readonly #stopping = new AbortController();
@@ -45,7 +45,7 @@ export class Relay {
   /** After a lease that this relay did not give back, the others get the first turn. */
   #restsUntil = 0;
 
-  constructor(table: OutboxTable, connector: Connector, targets: Lease["targets"], reporter: Reporter) {
+  constructor(table: OutboxTable, connector: Connector, targets: RelayLease["targets"], reporter: Reporter) {
     this.#table = table;
     this.#connector = connector;
     this.#targets = targets;
@@ -117,7 +117,7 @@ export class Relay {
     const sendUntil = performance.now() + SENDING_TIME;
     const deadline = connection.now() + LEASE_TIME - CLOCK_MARGIN;
     // A group can be added while the round is under way.
-    const lease: Lease = { holder: newToken(), targets: [...this.#targets], duration: LEASE_TIME };
+    const lease: RelayLease = { holder: newToken(), targets: [...this.#targets], duration: LEASE_TIME };
     const [term, ...lapsed] = await this.#table.claim(lease);
     if (term === undefined) return false;
     this.#restsUntil = performance.now() + LEASE_TIME + PAUSE_AFTER_FAULT;
@@ -151,7 +151,7 @@ export class Relay {
   }
 
   /** Over a slow link, a full read could use up every lease, so one that fails or is slow makes the next smaller. */
-  async #read(lease: Lease, sendUntil: number): Promise<OutboxRow[]> {
+  async #read(lease: RelayLease, sendUntil: number): Promise<OutboxRow[]> {
     const limit = this.#rowsPerRound;
     this.#rowsPerRound = Math.ceil(limit / 8);
     const read = (): Promise<OutboxRow[]> => this.#table.read(lease, limit, this.#errorPolicy.skip);

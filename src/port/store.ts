@@ -27,7 +27,7 @@ export interface HandlerTransaction {
   query<Row = any>(text: string, values?: unknown[]): Promise<{ rows: Row[]; rowCount: number | null }>;
 }
 
-export interface Draft {
+export interface NewOutboxRow {
   readonly type: string;
   readonly key: string | undefined;
   readonly to: string | undefined;
@@ -37,14 +37,14 @@ export interface Draft {
   readonly token: string;
 }
 
-export interface OutboxRow extends Omit<Draft, "delay"> {
+export interface OutboxRow extends Omit<NewOutboxRow, "delay"> {
   readonly id: string;
   /** How long it had been due when it was read. */
   readonly age: number;
 }
 
 /** What a read leaves out, so that rows which fail cannot crowd the others out. */
-export interface Skip {
+export interface ReadExclusion {
   /** Of these rows' keys, only these rows are read. */
   readonly stuck: readonly OutboxRow[];
   /** In place of that: no row up to this one is read, nor any of their keys. */
@@ -66,7 +66,7 @@ export interface RefusedRow extends OutboxRow {
 
 /** A place in a transaction's order. Until it is filled or cancelled, the transaction cannot commit. */
 export interface Reservation {
-  fill(draft: Draft): Promise<void>;
+  fill(row: NewOutboxRow): Promise<void>;
   cancel(): Promise<void>;
 }
 
@@ -82,7 +82,7 @@ export interface OutboxStats {
 }
 
 /** The right to relay. Each row has one target, which stands for a transport. */
-export interface Lease {
+export interface RelayLease {
   /** New for each claim. */
   readonly holder: string;
   /** Two leases that share one cannot be held at once. */
@@ -95,20 +95,20 @@ export interface OutboxTable {
    * Adds a row for each target. This and `reserve` give their statements to `tx` before they return, so that a commit
    * which the caller sends next comes after them. Both refuse a `tx` that is not in a transaction.
    */
-  write(tx: Transaction, targets: readonly string[], draft: Draft): Promise<void>;
+  write(tx: Transaction, targets: readonly string[], row: NewOutboxRow): Promise<void>;
   reserve(tx: Transaction, targets: readonly string[]): Promise<Reservation>;
   /**
    * Takes the lease if rows are due and nobody has it; otherwise writes nothing, and gives no terms. A term lasts until
    * a lease runs out in place of being given back. This gives the current one, and then those that are yet to be revoked.
    */
-  claim(lease: Lease): Promise<string[]>;
+  claim(lease: RelayLease): Promise<string[]>;
   /** The first rows that are due, in order. A delayed row stands where its delay ends. */
-  read(lease: Lease, limit: number, skip: Skip): Promise<OutboxRow[]>;
+  read(lease: RelayLease, limit: number, skip: ReadExclusion): Promise<OutboxRow[]>;
   /**
    * Deletes rows that were sent, forgets the earlier terms, and may give the lease back. False, with none deleted, if
    * the lease has been claimed since: the successor may have stepped a key back, and needs the rows to run it forward.
    */
-  settle(lease: Lease, sent: readonly string[], giveBack: boolean): Promise<boolean>;
+  settle(lease: RelayLease, sent: readonly string[], giveBack: boolean): Promise<boolean>;
   /** Sets a row aside. False if that was already done. */
   refuse(id: string, refusal: Refusal): Promise<boolean>;
   /** Oldest first. Large rows make it stop short of `limit`. */
@@ -139,11 +139,13 @@ export interface InboxOwner {
 }
 
 /** An open transaction that has recorded events. The database ends it if this process falls silent. */
-export interface Receipt {
+export interface InboxTransaction {
   /** The indexes of the events that the group had not handled before. A repeat among them is left out too. */
   readonly recorded: ReadonlySet<number>;
   /** Transactions that are begun on it nest. Stops working at `commit` or `discard`. */
   readonly tx: HandlerTransaction;
+  /** The handler asked for a stricter isolation level than this one's. It cannot commit, and the next has that level. */
+  readonly mustRestart: boolean;
   /** Rejects unless the transaction that `begin` opened is what was committed. */
   commit(): Promise<void>;
   /** Undoes whatever is not committed, and frees the connection. Never rejects. */
@@ -163,7 +165,11 @@ export interface InboxTable {
    * Undefined if the group has handled all the events. Waits for other transactions that are handling any of them.
    * When `signal` aborts, now or later, the transaction is undone at once.
    */
-  begin(owner: InboxOwner, events: readonly EventIdentity[], signal: AbortSignal): Promise<Receipt | undefined>;
+  begin(
+    owner: InboxOwner,
+    events: readonly EventIdentity[],
+    signal: AbortSignal,
+  ): Promise<InboxTransaction | undefined>;
   /** Deletes some of the ids that are past their time, and tells whether more are left. */
   sweep(): Promise<boolean>;
   forget(group: string): Promise<void>;

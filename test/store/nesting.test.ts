@@ -138,6 +138,33 @@ describeWith("postgres", postgresPath, "a handler's own transaction", () => {
     expect(await outcomeOf(work, true)).toEqual({ notes, heard: [], duplicates: 0, dead: [] });
   });
 
+  const levelOf = async (tx: pg.PoolClient) =>
+    (await tx.query("SHOW transaction_isolation")).rows[0].transaction_isolation;
+
+  it.concurrent.each([
+    ["read committed", ["BEGIN ISOLATION LEVEL READ UNCOMMITTED"]],
+    ["repeatable read", ["START TRANSACTION READ WRITE, ISOLATION LEVEL REPEATABLE READ"]],
+    ["serializable", ["BEGIN", "SET TRANSACTION ISOLATION LEVEL SERIALIZABLE"]],
+    ["serializable", ["BEGIN ISOLATION LEVEL REPEATABLE READ; END", "BEGIN ISOLATION LEVEL SERIALIZABLE"]],
+  ])("is %s after %s, at no cost in attempts", async (level, texts) => {
+    const seen: unknown[] = [];
+    const work: Work = async (tx, ctx) => {
+      await tx.query(add(1));
+      for (const text of texts) await tx.query(text);
+      seen.push([await levelOf(tx), ctx.attempt]);
+    };
+    expect(await outcomeOf(work, false)).toEqual({ notes: [1], heard: [], duplicates: 0, dead: [] });
+    expect(seen).toEqual([[level, 1]]);
+  });
+
+  it.concurrent("gets its isolation level even if the handler swallows the first refusal", async () => {
+    const work: Work = async (tx) => {
+      await tx.query("BEGIN ISOLATION LEVEL SERIALIZABLE").catch(() => tx.query("ROLLBACK"));
+      await tx.query(add((await levelOf(tx)) === "serializable" ? 1 : 0));
+    };
+    expect(await outcomeOf(work, false)).toEqual({ notes: [1], heard: [], duplicates: 0, dead: [] });
+  });
+
   it.concurrent("takes its publishes with it when it rolls back", async () => {
     const work: Work = async (tx, ctx) => {
       for (const [n, end] of ["COMMIT", "ROLLBACK"].entries()) {

@@ -2,17 +2,13 @@ import { lastNumber, PAGE_SIZE } from "../../kit/dead-letters.ts";
 import type { DeadLetterTable } from "../../port/driver.ts";
 import type { Body, LetterQuery, Snapshot, StoredLetter } from "../../port/transport.ts";
 import type { Database } from "./client/database.ts";
+import { isRowId } from "./client/pool.ts";
 import { MAX_READ_BYTES } from "./consume/entry.ts";
 import { COUNT_TIMEOUT } from "./state/counts.ts";
 
 const OF_GROUP = "namespace = $1 AND group_name = $2";
 /** Ids can commit out of order. Inserts share this lock, so that a snapshot can wait for those below its last id. */
 const LOCK = "hashtext('lanebus.dead_letters'), hashtext($1::text || '/' || $2::text)";
-
-/** Anything else is no letter's id, and would be an error as a `bigint`. */
-function isId(text: string): boolean {
-  return /^\d{1,18}$/.test(text);
-}
 
 export class PostgresDeadLetters implements DeadLetterTable {
   readonly #database: Database;
@@ -38,8 +34,8 @@ export class PostgresDeadLetters implements DeadLetterTable {
         FROM ${this.#table} WHERE ${OF_GROUP} AND id > $3 AND id <= $4 ${ids ? "AND id = ANY ($6)" : ""}
         ORDER BY id LIMIT $5
       ) page WHERE before < ${MAX_READ_BYTES} ORDER BY id`;
-    const values = [last, Math.min(wanted, PAGE_SIZE), ...(ids ? [ids.filter(isId)] : [])];
-    for (let from = after; isId(from); ) {
+    const values = [last, Math.min(wanted, PAGE_SIZE), ...(ids ? [ids.filter(isRowId)] : [])];
+    for (let from = after; isRowId(from); ) {
       const rows = await this.#database.query<[string, string, string]>(text, [this.#group, from, ...values]);
       for (const [id, note, body] of rows) yield { id, note, body: Buffer.from(body, "hex") };
       from = rows.at(-1)?.[0] ?? "";

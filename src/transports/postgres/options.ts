@@ -1,15 +1,7 @@
 import type { ConnectionOptions } from "node:tls";
 import { aPassword, aTlsSetting, readOptions, refuseBeside } from "../../kit/options.ts";
-import {
-  aBoolean,
-  checkValue,
-  integerFrom,
-  invalidOption,
-  isRecord,
-  type Rules,
-  rule,
-  someText,
-} from "../../support/options.ts";
+import { aBoolean, checkValue, integerFrom, invalidOption, type Rules, rule, someText } from "../../support/options.ts";
+import { isPgPool } from "./client/internals.ts";
 import type { PostgresPool } from "./client/pool.ts";
 import { aSchemaName, DEFAULT_SCHEMA } from "./storage/migrate.ts";
 
@@ -47,7 +39,7 @@ const RULES: Rules<PostgresOptions> = {
   password: { ...aPassword, expected: `${aPassword.expected}. For one that changes, pass a pool` },
   tls: aTlsSetting,
   maxConnections: integerFrom(1),
-  pool: rule("a pg.Pool", (value) => isRecord(value) && isRecord(value.options) && typeof value.Client === "function"),
+  pool: rule("a pg.Pool", isPgPool),
   schema: aSchemaName,
   listen: aBoolean,
   pollInterval: integerFrom(25, 1500),

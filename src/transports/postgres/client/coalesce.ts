@@ -4,7 +4,7 @@ interface Request<Ask, Answer> {
   reject(error: unknown): void;
 }
 
-/** Serves together the calls of one turn of the event loop, and those that come while the last lot is being served. */
+/** Serves together the calls of one turn of the event loop, and those that come while the last batch is being served. */
 export function coalesce<Ask, Answer>(
   serve: (asks: Ask[]) => Promise<readonly Answer[]>,
   most = (): number => 256,
@@ -17,7 +17,7 @@ export function coalesce<Ask, Answer>(
       const answers = await serve(requests.map(({ ask }) => ask));
       for (const [index, { resolve }] of requests.entries()) resolve(answers[index] as Answer);
     } catch (error) {
-      // Those behind would only wait out the same fault, one lot after another.
+      // Those behind would only wait out the same fault, one batch after another.
       for (const { reject } of [...requests, ...waiting.splice(0)]) reject(error);
     }
     busy = waiting.length > 0;

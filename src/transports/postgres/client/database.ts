@@ -5,14 +5,21 @@ import type { OpenSettings } from "../../../port/transport.ts";
 import type { ResolvedOptions } from "../options.ts";
 import { isInstalled, migrate, quoteSchema } from "../storage/migrate.ts";
 import { TRANSPORT_MIGRATIONS } from "../storage/migrations.ts";
-import { sqlStateOf, translate } from "./errors.ts";
+import { SERIALIZATION_FAILURE, sqlStateOf, translate } from "./errors.ts";
+import { isEnding } from "./internals.ts";
 import { CONNECT_TIMEOUT, OwnPool } from "./own-pool.ts";
-import { guard, type PostgresClient, type PostgresPool, queryText, type TextRow, withClient } from "./pool.ts";
+import {
+  guard,
+  type PostgresClient,
+  type PostgresPool,
+  QUERY_TIMEOUT,
+  queryText,
+  type TextRow,
+  withClient,
+} from "./pool.ts";
 
-export const QUERY_TIMEOUT = 10_000;
 /** A little longer than a connection may take, so that the pool's own error, which says more, comes first. */
 const CONTROL_TIMEOUT = CONNECT_TIMEOUT + 100;
-const SERIALIZATION_FAILURE = "40001";
 const BEGIN = "BEGIN ISOLATION LEVEL READ COMMITTED";
 
 /**
@@ -24,13 +31,13 @@ export class Database {
   readonly schema: string;
   readonly namespace: string;
   /** Runs on each new control connection, before its first query. */
-  greet: (client: pg.Client) => Promise<void> = async () => {};
+  onConnect: (client: pg.Client) => Promise<void> = async () => {};
   readonly #options: ResolvedOptions;
   readonly #report: OpenSettings["report"];
   readonly #pool: PostgresPool;
   readonly #own: OwnPool | undefined;
   readonly #control: OwnPool;
-  #greeted: PostgresClient | undefined;
+  #controlClient: PostgresClient | undefined;
   #outage: LanebusError | undefined;
   #closed = false;
   /** The database's default isolation level has turned out too strict, so each query asks for its own. */
@@ -42,9 +49,9 @@ export class Database {
     this.#options = options;
     this.#report = report;
     this.#own = options.dial && new OwnPool({ ...options.dial, fallback_application_name: `lanebus ${service}` });
-    const pool = (this.#own?.pool ?? options.pool) as pg.Pool & { Client: typeof pg.Client };
+    const pool = (this.#own?.pool ?? options.pool) as pg.Pool;
     this.#pool = pool;
-    this.#control = OwnPool.singleLike(pool, this.#own ? undefined : pool.Client);
+    this.#control = OwnPool.singleLike(pool, this.#own !== undefined);
     this.#control.pool.on("error", (error) => {
       // pg hangs the whole client on the error, and it would end up in a log.
       Reflect.deleteProperty(error, "client");
@@ -55,7 +62,7 @@ export class Database {
 
   get outage(): LanebusError | undefined {
     if (this.#closed) return unavailable("The connection to PostgreSQL is closed");
-    if (!this.#pool.ending) return this.#outage;
+    if (!isEnding(this.#pool)) return this.#outage;
     return new LanebusError("UNAVAILABLE", "The pool given to postgres() was ended. Stop the bus before the pool.");
   }
 
@@ -84,8 +91,8 @@ export class Database {
   async control<Row extends TextRow = string[]>(text: string, values: unknown[] = []): Promise<Row[]> {
     if (this.#closed) throw this.outage;
     return withClient(this.#control.pool, CONTROL_TIMEOUT, async (client) => {
-      if (client !== this.#greeted) await this.greet(client as pg.Client);
-      this.#greeted = client;
+      if (client !== this.#controlClient) await this.onConnect(client as pg.Client);
+      this.#controlClient = client;
       return this.#run<Row>(client, text, values);
     }).catch((error: LanebusError) => {
       if (error.code === "UNAVAILABLE" && !sqlStateOf(error)) this.down(error);
@@ -95,7 +102,7 @@ export class Database {
 
   /** Queries fail at once from now until `up`. */
   down(error: LanebusError): void {
-    if (this.#closed || !this.#greeted) return;
+    if (this.#closed || !this.#controlClient) return;
     const isNews = !this.#outage;
     this.#outage = asOutage(error);
     if (!isNews) return;

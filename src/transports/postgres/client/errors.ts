@@ -13,6 +13,8 @@ const MEANINGS: readonly (readonly [RegExp, ErrorCode, string])[] = [
   [/^(08|25P03|40|53|55|57|58)/, "UNAVAILABLE", "Check that the server is running, and not overloaded."],
 ];
 
+export const SERIALIZATION_FAILURE = "40001";
+
 /** PgBouncer gives every error of its own one SQLSTATE, and pg gives its own none. */
 const LOGIN_FAILURE = /authentication failed|no such user|^SASL/i;
 const TLS_FAILURE = /certificate|does not support SSL|SSL required/i;

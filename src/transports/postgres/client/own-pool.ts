@@ -1,9 +1,10 @@
 import pg from "pg";
 import { endsWithin } from "../../../support/time.ts";
+import { destroySocket, settingsOf } from "./internals.ts";
 import { guard } from "./pool.ts";
 
 export const CONNECT_TIMEOUT = 4000;
-const GOODBYE_TIME = 300;
+const CLOSE_TIME = 300;
 
 /** A pool that lanebus opened. pg waits for ever on a socket that has gone silent, so this one can cut them. */
 export class OwnPool {
@@ -24,23 +25,23 @@ export class OwnPool {
   }
 
   /** A pool of one lasting connection, made the way that `model` makes its own. */
-  static singleLike(model: pg.Pool, Base?: typeof pg.Client): OwnPool {
-    const { options } = model;
+  static singleLike(model: pg.Pool, isOwn: boolean): OwnPool {
+    const { config, Client } = settingsOf(model);
     const lasting = { max: 1, min: 0, idleTimeoutMillis: 0, maxUses: Infinity };
-    // pg hides the password from a spread.
-    const single = new OwnPool({ ...options, password: options.password, ...lasting }, Base);
+    // An own pool's class would enter this connection among that pool's.
+    const single = new OwnPool({ ...config, ...lasting }, isOwn ? undefined : Client);
     for (const listener of model.listeners("connect")) single.pool.on("connect", listener as () => void);
     return single;
   }
 
   /** Fails the queries under way. The pool stays open, and connects afresh. */
   cut(): void {
-    for (const client of this.#clients) client.connection?.stream.destroy();
+    for (const client of this.#clients) destroySocket(client);
   }
 
   async close(): Promise<void> {
     const ended = [...this.#clients].map((client) => new Promise((resolve) => client.once("end", resolve)));
-    await endsWithin(GOODBYE_TIME, Promise.all([this.pool.end(), ...ended]));
+    await endsWithin(CLOSE_TIME, Promise.all([this.pool.end(), ...ended]));
     this.cut();
   }
 }

@@ -3,6 +3,8 @@ import { ignore } from "../../../support/async.ts";
 import { after } from "../../../support/time.ts";
 import { translate } from "./errors.ts";
 
+export const QUERY_TIMEOUT = 10_000;
+
 /** What lanebus uses of a `pg.Client`. */
 export interface PostgresClient {
   // biome-ignore lint/suspicious/noExplicitAny: as in pg, so that a handler can read its own rows without a cast
@@ -17,8 +19,6 @@ export interface PostgresPoolClient extends PostgresClient {
 
 /** What lanebus uses of a `pg.Pool`. */
 export interface PostgresPool {
-  readonly options?: { readonly max?: number | undefined };
-  readonly ending?: boolean;
   connect(): Promise<PostgresPoolClient>;
   on(event: "error", listener: (error: Error) => void): unknown;
   on(event: "acquire", listener: (client: PostgresPoolClient) => void): unknown;
@@ -57,8 +57,9 @@ export async function queryText<Row extends TextRow = string[]>(
 }
 
 /**
- * Lends a client of a guarded pool to `work`, and translates its errors. pg waits for ever on a silent server, so after `timeout` ms,
- * the wait for the client included, this rejects. A client whose work failed is closed, with any open transaction.
+ * Lends a client of a guarded pool to `work`, and translates its errors. pg waits for ever on a silent server, so this
+ * rejects after `timeout` ms, the wait for the client included. A client whose work failed is closed, which ends any
+ * open transaction.
  */
 export function withClient<T>(
   pool: PostgresPool,
@@ -90,4 +91,9 @@ export function withClient<T>(
     };
     pool.connect().then(use).catch(fail);
   });
+}
+
+/** Anything else is no row's id, and would be an error as a `bigint`. */
+export function isRowId(text: string): boolean {
+  return /^\d{1,18}$/.test(text);
 }

@@ -6,6 +6,7 @@ import { sleep } from "../../../support/time.ts";
 import type { ResolvedOptions } from "../options.ts";
 import { coalesce } from "./coalesce.ts";
 import type { Database } from "./database.ts";
+import { processIdOf } from "./internals.ts";
 import { queryText } from "./pool.ts";
 
 const PULSE_INTERVAL = 1500;
@@ -31,7 +32,7 @@ export class Watch {
   readonly #database: Database;
   readonly #options: ResolvedOptions;
   readonly #listeners = new Map<string, Set<() => void>>();
-  readonly #alarm = new Condition();
+  readonly #wakeUp = new Condition();
   #states = new Map<string, string>();
   #listening = false;
   #pollInterval = SHORTEST_POLL;
@@ -40,7 +41,7 @@ export class Watch {
   constructor(database: Database, options: ResolvedOptions) {
     this.#database = database;
     this.#options = options;
-    database.greet = (client) => this.#greet(client);
+    database.onConnect = (client) => this.#subscribe(client);
   }
 
   async start(): Promise<void> {
@@ -63,12 +64,12 @@ export class Watch {
 
   /** For a change that this bus has made, of which no notification will reach it without LISTEN. */
   echo(changed: () => string[]): void {
-    if (!this.#listening) for (const topic of new Set(changed())) this.#tell(topic);
+    if (!this.#listening) for (const topic of new Set(changed())) this.#emit(topic);
   }
 
   close(): void {
     this.#closed = true;
-    this.#alarm.notify();
+    this.#wakeUp.notify();
   }
 
   readonly #notify = coalesce((announced: string[]) => {
@@ -76,28 +77,28 @@ export class Watch {
     return this.#database.control(text, [announced]);
   });
 
-  #tell(topic: string): void {
+  #emit(topic: string): void {
     for (const listener of this.#listeners.get(topic) ?? []) listener();
   }
 
-  async #greet(client: pg.Client): Promise<void> {
+  async #subscribe(client: pg.Client): Promise<void> {
     const { schema, namespace } = this.#database;
     const [row] = await queryText(client, `SELECT pg_backend_pid(), ${schema}.channel($1)`, [namespace]);
     const [backend, channel] = row as [string, string];
-    // A pooler greets its clients with a made-up process id. LISTEN would stick to a connection that others then use.
-    const direct = Number(backend) === (client as { processID?: number }).processID;
+    // A pooler gives its clients a made-up process id. LISTEN would stick to a connection that others then use.
+    const direct = Number(backend) === processIdOf(client);
     this.#listening = this.#options.listen ?? direct;
-    client.once("end", this.#alarm.notify);
+    client.once("end", this.#wakeUp.notify);
     if (!this.#listening) return;
     client.on("notification", ({ payload = "" }) => {
-      for (const topic of payload.split(" ")) this.#tell(topic);
+      for (const topic of payload.split(" ")) this.#emit(topic);
     });
     await client.query(`LISTEN ${client.escapeIdentifier(channel)}`);
   }
 
   async #run(): Promise<void> {
     while (!this.#closed) {
-      await this.#alarm.waitAtMost(this.#listening ? PULSE_INTERVAL : this.#pollInterval);
+      await this.#wakeUp.waitAtMost(this.#listening ? PULSE_INTERVAL : this.#pollInterval);
       while (!this.#closed && !(await this.#check())) await sleep(RETRY_INTERVAL);
     }
   }
@@ -124,6 +125,6 @@ export class Watch {
     const shortest = Math.max(SHORTEST_POLL, REST_PER_POLL * (performance.now() - sentAt));
     this.#pollInterval = Math.min(Math.max(shortest, busy ? 0 : 1.5 * this.#pollInterval), this.#options.pollInterval);
     this.#states = states;
-    for (const topic of changed) this.#tell(topic);
+    for (const topic of changed) this.#emit(topic);
   }
 }

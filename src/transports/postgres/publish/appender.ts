@@ -1,8 +1,9 @@
 import { createHash } from "node:crypto";
 import { routeOf } from "../../../port/driver.ts";
 import type { Outgoing } from "../../../port/transport.ts";
-import { type Database, QUERY_TIMEOUT } from "../client/database.ts";
+import type { Database } from "../client/database.ts";
 import { sqlStateOf } from "../client/errors.ts";
+import { QUERY_TIMEOUT } from "../client/pool.ts";
 import { appendArguments } from "./append.ts";
 
 /** How long a first try may take to reach the server. Appends wait for as long after one goes unanswered. */

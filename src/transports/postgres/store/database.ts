@@ -1,33 +1,26 @@
 import { busStopped, LanebusError } from "../../../errors.ts";
 import { type Awaitable, ignore, isThenable, singleFlight } from "../../../support/async.ts";
-import { sqlStateOf, translate } from "../client/errors.ts";
-import { guard, type PostgresPool, queryText, type TextRow, withClient } from "../client/pool.ts";
+import { SERIALIZATION_FAILURE, sqlStateOf, translate } from "../client/errors.ts";
+import { isExhausted } from "../client/internals.ts";
+import { guard, type PostgresPool, QUERY_TIMEOUT, queryText, type TextRow, withClient } from "../client/pool.ts";
 import { isInstalled, migrate, quoteSchema } from "../storage/migrate.ts";
 import { STORE_MIGRATIONS } from "./migrations.ts";
 
-export const QUERY_TIMEOUT = 10_000;
-const SERIALIZATION_FAILURE = "40001";
 const MAX_ATTEMPTS = 10;
 
 /** A pool, for as long as one bus uses it. */
-export interface Loan {
+export interface PoolHandle {
   readonly pool: PostgresPool;
   end(): Promise<void>;
 }
 
-export function borrow(pool: PostgresPool): Loan {
+export function borrow(pool: PostgresPool): PoolHandle {
   guard(pool);
   return { pool, end: async () => {} };
 }
 
-/** pg's counters, which other pools may lack. */
-interface Counters {
-  readonly idleCount?: number;
-  readonly totalCount?: number;
-}
-
 /** One bus's way to the store's tables. */
-export class Database {
+export class StoreDatabase {
   readonly schemaName: string;
   /** Quoted. */
   readonly schema: string;
@@ -35,12 +28,12 @@ export class Database {
   isReady = false;
   /** Why the last try to get ready failed. */
   fault: LanebusError | undefined;
-  readonly #borrow: () => Awaitable<Loan>;
+  readonly #borrow: () => Awaitable<PoolHandle>;
   readonly #mustExist: boolean;
-  #loan: Awaitable<Loan> | undefined;
+  #handle: Awaitable<PoolHandle> | undefined;
   #closed = false;
 
-  constructor(borrow: () => Awaitable<Loan>, schema: string, namespace: string, mustExist: boolean) {
+  constructor(borrow: () => Awaitable<PoolHandle>, schema: string, namespace: string, mustExist: boolean) {
     this.#mustExist = mustExist;
     this.#borrow = borrow;
     this.schemaName = schema;
@@ -49,16 +42,14 @@ export class Database {
   }
 
   /** Whether every connection of the pool is lent out. */
-  get isCrowded(): boolean {
-    const loan = this.#currentLoan();
-    if (isThenable(loan)) return false;
-    const { idleCount, totalCount = 0, options } = loan.pool as PostgresPool & Counters;
-    return idleCount === 0 && totalCount >= (options?.max ?? Infinity);
+  get isPoolExhausted(): boolean {
+    const handle = this.#currentHandle();
+    return !isThenable(handle) && isExhausted(handle.pool);
   }
 
   /** Gives the pool, once the tables are there. */
   async ready(): Promise<PostgresPool> {
-    const { pool } = await this.#currentLoan();
+    const { pool } = await this.#currentHandle();
     if (!this.isReady) await this.#migrate();
     return pool;
   }
@@ -78,18 +69,18 @@ export class Database {
 
   async close(): Promise<void> {
     this.#closed = true;
-    await Promise.resolve(this.#loan).then((loan) => loan?.end(), ignore);
+    await Promise.resolve(this.#handle).then((handle) => handle?.end(), ignore);
   }
 
-  #currentLoan(): Awaitable<Loan> {
+  #currentHandle(): Awaitable<PoolHandle> {
     if (this.#closed) throw busStopped();
-    this.#loan ??= this.#borrow();
-    return this.#loan;
+    this.#handle ??= this.#borrow();
+    return this.#handle;
   }
 
   readonly #migrate = singleFlight(async (): Promise<void> => {
     try {
-      const { pool } = await this.#currentLoan();
+      const { pool } = await this.#currentHandle();
       if (this.#mustExist && !(await isInstalled(pool, this.schemaName, STORE_MIGRATIONS))) {
         const message = `The store's database has no outbox in schema "${this.schemaName}". Check its URL and the schema.`;
         throw new LanebusError("UNKNOWN_NAMESPACE", message);

@@ -1,16 +1,15 @@
 import { createHash } from "node:crypto";
 import { unavailable } from "../../../port/errors.ts";
-import type { Capacity, EventIdentity, InboxOwner, InboxTable, Receipt } from "../../../port/store.ts";
+import type { Capacity, EventIdentity, InboxOwner, InboxTable, InboxTransaction } from "../../../port/store.ts";
 import { ignore } from "../../../support/async.ts";
 import { endsWithin } from "../../../support/time.ts";
 import { translate } from "../client/errors.ts";
-import type { PostgresPool, PostgresPoolClient } from "../client/pool.ts";
-import { type Database, QUERY_TIMEOUT } from "./database.ts";
+import { sizeOf } from "../client/internals.ts";
+import { type PostgresPool, type PostgresPoolClient, QUERY_TIMEOUT } from "../client/pool.ts";
+import type { StoreDatabase } from "./database.ts";
 import { millisecondsLiteral, textLiteral } from "./literals.ts";
-import { PostgresReceipt } from "./receipt.ts";
+import { type Isolation, PostgresTransaction } from "./transaction.ts";
 
-/** pg's default. */
-const DEFAULT_POOL_SIZE = 10;
 const IDS_PER_DELETE = 5000;
 
 /** A group's incarnations are rows too, under a name that no group can have. The latest expires last, and none soon. */
@@ -35,11 +34,12 @@ async function checkOut(pool: PostgresPool): Promise<PostgresPoolClient> {
  */
 export class PostgresInbox implements InboxTable {
   readonly retention: number;
-  readonly #database: Database;
+  readonly #database: StoreDatabase;
   readonly #table: string;
   readonly #insert: string;
+  readonly #isolations = new Map<string, Isolation>();
 
-  constructor(database: Database, retention: number) {
+  constructor(database: StoreDatabase, retention: number) {
     this.retention = retention;
     this.#database = database;
     this.#table = `${database.schema}.inbox`;
@@ -48,7 +48,7 @@ export class PostgresInbox implements InboxTable {
 
   async capacity(): Promise<Capacity> {
     const pool = await this.#database.ready();
-    return { pool, connections: pool.options?.max ?? DEFAULT_POOL_SIZE };
+    return { pool, connections: sizeOf(pool) };
   }
 
   async enter(group: string, incarnation: string | undefined): Promise<InboxOwner> {
@@ -66,20 +66,26 @@ export class PostgresInbox implements InboxTable {
     return { group, incarnation: incarnation ?? known.at(-1) ?? "" };
   }
 
-  async begin(owner: InboxOwner, events: readonly EventIdentity[], signal: AbortSignal): Promise<Receipt | undefined> {
-    const places = new Map<string, number>();
-    for (const [place, { source, type, id }] of events.entries()) {
+  async begin(
+    owner: InboxOwner,
+    events: readonly EventIdentity[],
+    signal: AbortSignal,
+  ): Promise<InboxTransaction | undefined> {
+    const indexes = new Map<string, number>();
+    for (const [index, { source, type, id }] of events.entries()) {
       const key = sha256(id) + sha256(JSON.stringify([owner.incarnation, source, type, id]));
-      if (!places.has(key)) places.set(key, place);
+      if (!indexes.has(key)) indexes.set(key, index);
     }
-    const receipt = new PostgresReceipt(await checkOut(await this.#database.ready()), signal);
+    const isolation = this.#isolations.get(owner.group) ?? {};
+    this.#isolations.set(owner.group, isolation);
+    const transaction = new PostgresTransaction(await checkOut(await this.#database.ready()), isolation, signal);
     let isNew = false;
     try {
-      await receipt.begin(this.#records(owner.group, places), places.size);
-      isNew = receipt.recorded.size > 0;
-      return isNew ? receipt : undefined;
+      await transaction.begin(this.#records(owner.group, indexes), indexes.size);
+      isNew = transaction.recorded.size > 0;
+      return isNew ? transaction : undefined;
     } finally {
-      if (!isNew) await receipt.discard();
+      if (!isNew) await transaction.discard();
     }
   }
 
@@ -95,18 +101,18 @@ export class PostgresInbox implements InboxTable {
    * The first records the events whose id is new. The second, seldom needed, records those that only share an id. It is
    * a statement of its own so that it sees the rows of a transaction that the first has waited for.
    */
-  #records(group: string, places: ReadonlyMap<string, number>): [string, string] {
+  #records(group: string, indexes: ReadonlyMap<string, number>): [string, string] {
     const owner = `${textLiteral(this.#database.namespace)}, ${textLiteral(group)}`;
     const expiry = this.retention === Infinity ? "'infinity'" : `now() + ${millisecondsLiteral(this.retention)}`;
-    const rows = [...places].map(
-      ([key, place]) => `('${place}', decode('${key.slice(0, 64)}', 'hex'), decode('${key}', 'hex'))`,
+    const rows = [...indexes].map(
+      ([key, index]) => `('${index}', decode('${key.slice(0, 64)}', 'hex'), decode('${key}', 'hex'))`,
     );
-    const events = `events (place, bare, key) AS (VALUES ${rows.join(", ")})`;
+    const events = `events (index, bare, key) AS (VALUES ${rows.join(", ")})`;
     // Sorted, so that two batches with ids in common cannot deadlock.
     const add = (key: string, condition: string): string => `${this.#insert} SELECT ${owner}, ${key}, ${expiry}
       FROM events WHERE ${condition} ORDER BY key ON CONFLICT DO NOTHING RETURNING id_hash`;
-    const record = (condition: string): string =>
-      `added AS (${add("key", condition)}) SELECT place FROM events WHERE key IN (TABLE added)`;
+    const record = (condition: string): string => `added AS (${add("key", condition)})
+      SELECT index, current_setting('transaction_isolation') AS level FROM events WHERE key IN (TABLE added)`;
     const stored = `SELECT FROM ${this.#table} WHERE (namespace, group_name) = (${owner}) AND id_hash`;
     const hasFullKey = `EXISTS (${stored} > bare AND id_hash < bare || decode(repeat('ff', 33), 'hex'))`;
     // An expired one may have lost its full key to the sweep.

@@ -13,7 +13,7 @@ import {
 } from "../../../support/options.ts";
 import type { PostgresPool } from "../client/pool.ts";
 import { aSchemaName, DEFAULT_SCHEMA } from "../storage/migrate.ts";
-import { borrow, Database, type Loan } from "./database.ts";
+import { borrow, type PoolHandle, StoreDatabase } from "./database.ts";
 import { PostgresInbox } from "./inbox.ts";
 import { PostgresOutbox } from "./outbox.ts";
 
@@ -42,16 +42,16 @@ export function postgresStore(pool: PostgresPool, options: PostgresStoreOptions 
   checkValue("The first argument of postgresStore()", pool, aPool);
   checkOptions("postgresStore()", options, RULES);
   // Now, since the caller takes a client for its transaction before the first publish.
-  const loan = borrow(pool);
-  return storeOn(() => loan, { ...options });
+  const handle = borrow(pool);
+  return storeOn(() => handle, { ...options });
 }
 
 /** A store whose pool is made or borrowed for each bus, when that first needs it. */
-export function storeOn(lend: () => Awaitable<Loan>, options: PostgresStoreOptions): Store {
+export function storeOn(lend: () => Awaitable<PoolHandle>, options: PostgresStoreOptions): Store {
   const { schema = DEFAULT_SCHEMA, inboxRetention = DEFAULT_INBOX_RETENTION } = options;
   return {
     session(namespace, mustExist) {
-      const database = new Database(lend, schema, namespace, mustExist);
+      const database = new StoreDatabase(lend, schema, namespace, mustExist);
       return {
         outbox: new PostgresOutbox(database),
         inbox: new PostgresInbox(database, inboxRetention),

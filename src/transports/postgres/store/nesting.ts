@@ -12,6 +12,13 @@ const SET_MODES = new RegExp(`^set(?: local| session)? transaction${MODE}+$`);
 const END = /^(?:(?<commit>commit|end)|rollback|abort)(?: work| transaction)?(?:(?<chain> and chain)| and no chain)?$/;
 const PREPARE = /^prepare transaction (u & )?'/;
 
+/** Weakest first. PostgreSQL runs READ UNCOMMITTED as READ COMMITTED. */
+const STRICT_LEVELS = ["repeatable read", "serializable"];
+
+export function isStricter(level: string, than: string | undefined): boolean {
+  return STRICT_LEVELS.indexOf(level) > STRICT_LEVELS.indexOf(than ?? "");
+}
+
 /** What is sent in place of a statement that controls a transaction, and the tag that its sender expects back. */
 interface Substitute {
   readonly command: string;
@@ -28,11 +35,6 @@ interface QueryConfig {
 
 export type Query = (...args: unknown[]) => unknown;
 
-/** A savepoint can be read-only, but it has the isolation level of the transaction around it. */
-function accessOf(outline: string): string[] {
-  return outline.lastIndexOf("read only") > outline.lastIndexOf("read write") ? ["SET TRANSACTION READ ONLY"] : [];
-}
-
 /** One result for each statement that the handler wrote, as pg would give them. */
 function asWritten(answer: unknown, substitutes: readonly (Substitute | undefined)[]): unknown {
   const answers = [answer].flat();
@@ -47,6 +49,10 @@ function asWritten(answer: unknown, substitutes: readonly (Substitute | undefine
 export class Nesting {
   /** Why the inbox must not commit. */
   misuse: LanebusError | undefined;
+  /** The isolation level of the inbox's transaction. */
+  level: string | undefined;
+  /** A stricter one that the handler has asked for. */
+  wantedLevel: string | undefined;
   readonly #send: Query;
   /** How many are open, at most: an end counts only once the server has confirmed it. */
   #open = 0;
@@ -83,12 +89,11 @@ export class Nesting {
   }
 
   #substitute({ outline }: Statement, depth: number): [Substitute | undefined, depth: number] {
-    if (BEGIN.test(outline)) return [{ command: "BEGIN", sql: [SAVEPOINT, ...accessOf(outline)] }, depth + 1];
-    if (SET_MODES.test(outline)) return [{ command: "SET", sql: accessOf(outline) }, depth];
+    if (BEGIN.test(outline)) return [{ command: "BEGIN", sql: [SAVEPOINT, ...this.#setModes(outline)] }, depth + 1];
+    if (SET_MODES.test(outline)) return [{ command: "SET", sql: this.#setModes(outline) }, depth];
     if (PREPARE.test(outline)) {
       const message = "PREPARE TRANSACTION cannot nest in ctx.tx, so the inbox commits nothing. Use another client.";
-      this.misuse ??= new LanebusError("INVALID_STATE", message);
-      return [{ command: "PREPARE", sql: [`DO $$ BEGIN RAISE '${message}'; END $$`] }, depth];
+      return [{ command: "PREPARE", sql: this.#refuse(message) }, depth];
     }
     const end = END.exec(outline)?.groups;
     if (!end) return [undefined, depth];
@@ -103,5 +108,21 @@ export class Nesting {
       );
     }
     return [{ command, sql: chain ? [...sql, SAVEPOINT] : sql }, Math.max(0, depth - 1) + (chain ? 1 : 0)];
+  }
+
+  /** A savepoint can be read-only, but it has the isolation level of the transaction around it. */
+  #setModes(outline: string): string[] {
+    const level = STRICT_LEVELS.findLast((name) => outline.includes(name));
+    if (level && isStricter(level, this.level)) {
+      if (isStricter(level, this.wantedLevel)) this.wantedLevel = level;
+      return this.#refuse(`ctx.tx is not ${level} yet, so the inbox runs the handler again in a transaction that is.`);
+    }
+    return outline.lastIndexOf("read only") > outline.lastIndexOf("read write") ? ["SET TRANSACTION READ ONLY"] : [];
+  }
+
+  /** The server raises the error, so that it reaches the handler in order, through any form of `query`. */
+  #refuse(message: string): string[] {
+    this.misuse ??= new LanebusError("INVALID_STATE", message);
+    return [`DO $$ BEGIN RAISE '${message}'; END $$`];
   }
 }

@@ -1,14 +1,15 @@
 import { hasCode, LanebusError } from "../../../errors.ts";
-import type { Draft, Reservation, Transaction } from "../../../port/store.ts";
+import type { NewOutboxRow, Reservation, Transaction } from "../../../port/store.ts";
 import { ignore } from "../../../support/async.ts";
 import { invalidOption } from "../../../support/options.ts";
 import { sqlStateOf, translate } from "../client/errors.ts";
+import { isPgClient } from "../client/internals.ts";
 import { printMigrations } from "../storage/migrate.ts";
-import type { Database } from "./database.ts";
+import type { StoreDatabase } from "./database.ts";
 import { bytesLiteral, millisecondsLiteral, textLiteral } from "./literals.ts";
 import { STORE_MIGRATIONS } from "./migrations.ts";
 
-const DRAFT_COLUMNS = "type, key, recipient, token, body, delayed, due_at";
+const ROW_COLUMNS = "type, key, recipient, token, body, delayed, due_at";
 
 /**
  * A statement that is its own transaction starts when that does. This holds for a query with no parameters, which is
@@ -22,26 +23,26 @@ const IS_MARKED = "current_setting('lanebus.in_transaction', true) = 'yes'";
 
 const TABLE_POLL_SECONDS = 0.02;
 const POLLS_WHILE_MIGRATING = 500;
-const POLLS_WHILE_CROWDED = 25;
+const POLLS_WHILE_EXHAUSTED = 25;
 
-function draftValues({ type, key, to, token, body, delay }: Draft): string {
+function rowValues({ type, key, to, token, body, delay }: NewOutboxRow): string {
   const due = `clock_timestamp() + ${millisecondsLiteral(delay ?? 0)}`;
   const values = [textLiteral(type), bytesLiteral(key), textLiteral(to), textLiteral(token), bytesLiteral(body)];
   return [...values, delay !== undefined, due].join(", ");
 }
 
 /** The statements that run in a caller's transaction. */
-export class Writer {
-  readonly #database: Database;
+export class OutboxWriter {
+  readonly #database: StoreDatabase;
   readonly #table: string;
 
-  constructor(database: Database) {
+  constructor(database: StoreDatabase) {
     this.#database = database;
     this.#table = `${database.schema}.outbox`;
   }
 
-  async write(tx: Transaction, targets: readonly string[], draft: Draft): Promise<void> {
-    await this.#insert(tx, targets, DRAFT_COLUMNS, draftValues(draft));
+  async write(tx: Transaction, targets: readonly string[], row: NewOutboxRow): Promise<void> {
+    await this.#insert(tx, targets, ROW_COLUMNS, rowValues(row));
   }
 
   async reserve(tx: Transaction, targets: readonly string[]): Promise<Reservation> {
@@ -49,8 +50,8 @@ export class Writer {
     // No other transaction ever sees these rows, so a statement that comes too late finds nothing.
     const reserved = `WHERE id IN (${ids.join(", ")}) RETURNING id`;
     return {
-      fill: async (draft) => {
-        const text = `UPDATE ${this.#table} SET (${DRAFT_COLUMNS}) = (${draftValues(draft)}) ${reserved}`;
+      fill: async (row) => {
+        const text = `UPDATE ${this.#table} SET (${ROW_COLUMNS}) = (${rowValues(row)}) ${reserved}`;
         if ((await run(tx, text)).length > 0) return;
         throw new LanebusError(
           "INVALID_STATE",
@@ -67,7 +68,7 @@ export class Writer {
     }
     const { namespace, isReady, fault } = this.#database;
     if (hasCode(fault, "NEWER_FORMAT")) throw fault;
-    const isAdapter = !("getTypeParser" in tx);
+    const isAdapter = !isPgClient(tx);
     const text = `INSERT INTO ${this.#table} (namespace, target, ${columns})
       SELECT ${textLiteral(namespace)}, target, ${values} FROM unnest(ARRAY[${targets.map(textLiteral).join(", ")}]) target
       WHERE ${isAdapter ? IS_MARKED : IN_TRANSACTION} RETURNING id::text`;
@@ -91,8 +92,8 @@ export class Writer {
    */
   async #awaitTables(tx: Transaction): Promise<void> {
     const database = this.#database;
-    const [polls, lastResort] = database.isCrowded
-      ? [POLLS_WHILE_CROWDED, `EXECUTE $script$ ${printMigrations(database.schemaName, STORE_MIGRATIONS)} $script$`]
+    const [polls, lastResort] = database.isPoolExhausted
+      ? [POLLS_WHILE_EXHAUSTED, `EXECUTE $script$ ${printMigrations(database.schemaName, STORE_MIGRATIONS)} $script$`]
       : [POLLS_WHILE_MIGRATING, `PERFORM FROM ${this.#table} LIMIT 0`];
     database.ready().catch(ignore);
     const text = `DO $wait$ BEGIN

@@ -1,17 +1,18 @@
 import { lastNumber } from "../../../kit/dead-letters.ts";
 import type {
-  Lease,
   OutboxRow,
   OutboxStats,
   OutboxTable,
+  ReadExclusion,
   Refusal,
   RefusedChoice,
   RefusedRow,
-  Skip,
+  RelayLease,
 } from "../../../port/store.ts";
 import type { Snapshot } from "../../../port/transport.ts";
-import type { Database } from "./database.ts";
-import { Writer } from "./writer.ts";
+import { isRowId } from "../client/pool.ts";
+import type { StoreDatabase } from "./database.ts";
+import { OutboxWriter } from "./outbox-writer.ts";
 
 const MAX_BYTES_PER_READ = 8 * 1024 * 1024;
 
@@ -45,17 +46,13 @@ function pageOf(columns: string, rows: string, order: string): string {
     WHERE bytes_before < ${MAX_BYTES_PER_READ} ORDER BY ${order}`;
 }
 
-function isRowId(id: string): boolean {
-  return /^\d{1,18}$/.test(id);
-}
-
 /** In every statement, $1 is the namespace. */
-export class PostgresOutbox extends Writer implements OutboxTable {
-  readonly #database: Database;
+export class PostgresOutbox extends OutboxWriter implements OutboxTable {
+  readonly #database: StoreDatabase;
   readonly #rows: string;
   readonly #leases: string;
 
-  constructor(database: Database) {
+  constructor(database: StoreDatabase) {
     super(database);
     this.#database = database;
     this.#rows = `${database.schema}.outbox`;
@@ -66,7 +63,7 @@ export class PostgresOutbox extends Writer implements OutboxTable {
    * Each target has a row. A term goes on only from one lease of a single target to the next, since every row of a lease
    * must name its term. A race can win some of the rows, which then run out.
    */
-  async claim({ targets, holder, duration }: Lease): Promise<string[]> {
+  async claim({ targets, holder, duration }: RelayLease): Promise<string[]> {
     const text = `
       INSERT INTO ${this.#leases} AS lease (namespace, target, holder, expires_at, terms)
       SELECT $1::text, leased, $3::text, now() + $4::integer * interval '1 millisecond', ARRAY[$3::text]
@@ -83,7 +80,7 @@ export class PostgresOutbox extends Writer implements OutboxTable {
     return won.length < targets.length ? [] : [...new Set(won.flatMap(([terms]): string[] => JSON.parse(terms)))];
   }
 
-  async read({ targets }: Lease, limit: number, { stuck, through }: Skip): Promise<OutboxRow[]> {
+  async read({ targets }: RelayLease, limit: number, { stuck, through }: ReadExclusion): Promise<OutboxRow[]> {
     const keys = [...new Set(stuck.flatMap(({ key }) => key ?? []))].map((key) => Buffer.from(key));
     const keysThrough = `SELECT key FROM ${this.#rows} WHERE namespace = $1 AND target = ANY($2) AND id <= $4::bigint
       AND key IS NOT NULL AND refused_at IS NULL AND (NOT delayed OR due_at <= now())`;
@@ -95,7 +92,7 @@ export class PostgresOutbox extends Writer implements OutboxTable {
     return (await this.#query<Row>(text, targets, limit, ...values)).map(rowOf);
   }
 
-  async settle({ targets, holder }: Lease, sent: readonly string[], giveBack: boolean): Promise<boolean> {
+  async settle({ targets, holder }: RelayLease, sent: readonly string[], giveBack: boolean): Promise<boolean> {
     const text = `
       WITH held AS (
         UPDATE ${this.#leases} SET terms = terms[1:1],

@@ -1,12 +1,11 @@
 import { LanebusError } from "../../../errors.ts";
 import { unavailable } from "../../../port/errors.ts";
-import type { HandlerTransaction, Receipt } from "../../../port/store.ts";
+import type { HandlerTransaction, InboxTransaction } from "../../../port/store.ts";
 import { ignore } from "../../../support/async.ts";
 import { after, afterUnref, type Cancel } from "../../../support/time.ts";
 import { sqlStateOf, translate } from "../client/errors.ts";
-import type { PostgresPoolClient } from "../client/pool.ts";
-import { QUERY_TIMEOUT } from "./database.ts";
-import { Nesting, type Query } from "./nesting.ts";
+import { type PostgresPoolClient, QUERY_TIMEOUT } from "../client/pool.ts";
+import { isStricter, Nesting, type Query } from "./nesting.ts";
 
 /** The database ends the transaction of a process that is frozen or cut off, so that its successor gets the locks. */
 const SILENCE_LIMIT = 10_000;
@@ -30,7 +29,7 @@ END $$`;
 const GUARD = "lanebus_guard";
 const OPEN_GUARD = `DECLARE ${GUARD} CURSOR WITH HOLD FOR SELECT current_setting('only the inbox may commit ctx.tx')`;
 
-const OPEN = `BEGIN; SET LOCAL idle_in_transaction_session_timeout = ${SILENCE_LIMIT}; ${WATCH_CLIENT}; ${OPEN_GUARD}`;
+const SET_UP = `SET LOCAL idle_in_transaction_session_timeout = ${SILENCE_LIMIT}; ${WATCH_CLIENT}; ${OPEN_GUARD}`;
 
 const SAVED_NOTHING = "so the inbox did not commit it";
 
@@ -41,19 +40,26 @@ function transactionOver(): LanebusError {
   );
 }
 
+/** The strictest isolation level that a group's handlers have asked for. Its transactions share this. */
+export interface Isolation {
+  level?: string;
+}
+
 /** One handler's transaction, on a client that this gives back. */
-export class PostgresReceipt implements Receipt {
+export class PostgresTransaction implements InboxTransaction {
   readonly recorded: Set<number> = new Set();
   readonly tx: HandlerTransaction;
   readonly #signal: AbortSignal;
   readonly #client: PostgresPoolClient;
   readonly #nesting: Nesting;
+  readonly #isolation: Isolation;
   #inUse = true;
   #released = false;
   #loss: unknown;
   #cancelHeartbeat: Cancel | undefined;
 
-  constructor(client: PostgresPoolClient, signal: AbortSignal) {
+  constructor(client: PostgresPoolClient, isolation: Isolation, signal: AbortSignal) {
+    this.#isolation = isolation;
     this.#client = client;
     this.#signal = signal;
     this.#nesting = new Nesting(client.query.bind(client) as Query);
@@ -63,14 +69,22 @@ export class PostgresReceipt implements Receipt {
     if (signal.aborted) this.#aborted();
   }
 
-  /** Opens the transaction. Each of `records` returns the `place` of the events that it finds new, until all are. */
+  get mustRestart(): boolean {
+    return this.#nesting.wantedLevel !== undefined;
+  }
+
+  /** Each of `records` returns the `index` of the events that it finds new, until all are, and the isolation `level`. */
   async begin(records: readonly [string, ...string[]], events: number): Promise<void> {
-    for (const text of records.with(0, `${OPEN}; ${records[0]}`)) {
-      const results = [await this.#run(text, BEGIN_TIMEOUT)].flat() as { rows: { place: string }[] }[];
-      for (const { place } of results.at(-1)?.rows ?? []) this.recorded.add(Number(place));
+    const begin = this.#isolation.level ? `BEGIN ISOLATION LEVEL ${this.#isolation.level}` : "BEGIN";
+    for (const text of records.with(0, `${begin}; ${SET_UP}; ${records[0]}`)) {
+      const results = [await this.#run(text, BEGIN_TIMEOUT)].flat() as { rows: { index: string; level: string }[] }[];
+      for (const { index, level } of results.at(-1)?.rows ?? []) {
+        this.recorded.add(Number(index));
+        this.#nesting.level = level;
+      }
       if (this.recorded.size === events) break;
     }
-    this.#beatLater();
+    this.#scheduleHeartbeat();
   }
 
   async commit(): Promise<void> {
@@ -119,13 +133,15 @@ export class PostgresReceipt implements Receipt {
     }
   }
 
-  #beatLater(): void {
+  #scheduleHeartbeat(): void {
     if (!this.#inUse) return;
-    const again = (): void => this.#beatLater();
+    const again = (): void => this.#scheduleHeartbeat();
     this.#cancelHeartbeat = afterUnref(HEARTBEAT_INTERVAL, () => void this.#client.query("SELECT").then(again, again));
   }
 
   #endUse(): void {
+    const { wantedLevel } = this.#nesting;
+    if (wantedLevel && isStricter(wantedLevel, this.#isolation.level)) this.#isolation.level = wantedLevel;
     this.#inUse = false;
     this.#cancelHeartbeat?.();
   }
