@@ -112,6 +112,26 @@ describe.concurrent("events that the server has parked", () => {
     expect(front.requests.join()).not.toContain("replayParked");
   });
 
+  it.each(["a stream", "links"])("are replayed with their positions in the source, which holds %s", async (kind) => {
+    await using scene = await Scene.set();
+    const { stream, subscription, writer } = scene;
+    const target = kind === "links" ? `${stream}-target` : stream;
+    await scene.write([0, 1, 2], "k", target);
+    if (kind === "links") await writer.link(stream, [`2@${target}`, `0@${target}`, `1@${target}`]);
+    await scene.subscribe({ resolveLinktos: true });
+    await until(async () => (await scene.info()).readBufferCount === 3);
+    await writer.park(stream, subscription, 2);
+    const positions: string[] = [];
+    const bus = await scene.start({ concurrency: 1 }, (_, { raw }) => {
+      const { positionEventNumber, positionStreamId, linkMetaData = "" } = raw as EventStoreEntry;
+      positions.push(`${positionEventNumber}@${positionStreamId}${linkMetaData}`);
+    });
+    await until(async () => positions.length === 1 && (await statsOf(bus, GROUP)).dead === 2);
+    await bus.deadLetters(GROUP).replay("all");
+    await until(() => positions.length === 3);
+    expect(positions).toEqual([2, 0, 1].map((number) => `${number}@${stream}`));
+  });
+
   it("are still listed, and can be dropped, once the events themselves are deleted", async () => {
     await using scene = await Scene.set();
     await parkTwo(scene);

@@ -49,6 +49,11 @@ export function linkOf({ links }: Pick<BareEntry, "links">, relation: string): s
   return links.find((link) => link.relation === relation)?.uri;
 }
 
+/** What the server noted when it parked an event. */
+export function parkingOf(entry: FeedEntry): Record<string, unknown> {
+  return fieldsOf(isEvent(entry) ? entry.linkMetaData : undefined);
+}
+
 /** A group's `key` that keeps each aggregate's events in order: the stream that the event was written to. */
 export function streamOf(event: Pick<BusEvent, "metadata">): string {
   const stream = event.metadata.$streamId;

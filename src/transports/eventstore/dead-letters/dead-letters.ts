@@ -3,11 +3,10 @@ import { invalidAsOf } from "../../../kit/dead-letters.ts";
 import { type RecordKind, readRecord, updateRecord } from "../../../kit/state/state-store.ts";
 import type { DeadLetterTable } from "../../../port/driver.ts";
 import type { Body, Delivery, LetterQuery, Snapshot, StoredLetter } from "../../../port/transport.ts";
-import { fieldsOf } from "../../../support/fields.ts";
 import { aCount, listOf, objectWith, optional, type Shape, where } from "../../../support/shapes.ts";
 import type { Session } from "../client/session.ts";
 import { withBodies } from "../consume/bodies.ts";
-import { externalOf, type FeedEntry, isEvent, LINK_TYPE } from "../consume/entry.ts";
+import { externalOf, type FeedEntry, isEvent, LINK_TYPE, parkingOf } from "../consume/entry.ts";
 import type { GroupRecord } from "../state/registry.ts";
 import { parkedStream } from "../storage/names.ts";
 import { countOutside, type Ranges, skip, union } from "./ranges.ts";
@@ -59,10 +58,6 @@ function placeOf(id: string): Place | undefined {
 
 function compare(a: Place, b: Place): number {
   return a.shelf === b.shelf ? a.number - b.number : a.time - b.time || (a.shelf < b.shelf ? -1 : 1);
-}
-
-function parkingOf(entry: FeedEntry): Record<string, unknown> {
-  return fieldsOf(isEvent(entry) ? entry.linkMetaData : undefined);
 }
 
 function found(shelf: ShelfName, number: number, entry: FeedEntry): Found {
@@ -200,7 +195,7 @@ export class Letters implements DeadLetterTable {
       return { id, body, note };
     }
     const rejected = { source: this.#record.external, time, reason: String(parkingOf(entry).reason ?? "Parked") };
-    const [event] = await withBodies(streams, [entry]);
+    const [event] = await withBodies(streams, this.#record.external, [entry]);
     if (event) {
       const body = event.bytes ?? event.data ?? "";
       return { id, body, note: "", rejected: { ...rejected, type: event.eventType, external: externalOf(event) } };

@@ -52,7 +52,7 @@ export class StreamMember extends Member {
   }
 
   async #unpack(entries: readonly FeedEntry[]): Promise<(Delivery | undefined)[]> {
-    const events = await withBodies(this.setup.session.streams, entries);
+    const events = await withBodies(this.setup.session.streams, this.record.external, entries);
     await this.checkBindings(events);
     return events.map((event) => event && deliveryOf(event));
   }

@@ -78,7 +78,7 @@ export class SubscriptionMember extends Member {
   async #unpack(entries: readonly FeedEntry[]): Promise<Unpacked[]> {
     const { streams, readsStreams } = this.setup.session;
     if (!readsStreams) return entries.map((entry) => this.#unpackAsGiven(entry));
-    const events = await withBodies(streams, entries);
+    const events = await withBodies(streams, this.record.external, entries);
     await this.checkBindings(events);
     return events.map((event) => (event ? deliveryOf(event) : "gone"));
   }
