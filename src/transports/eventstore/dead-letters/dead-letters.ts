@@ -6,7 +6,7 @@ import type { Body, Delivery, LetterQuery, Snapshot, StoredLetter } from "../../
 import { aCount, listOf, objectWith, optional, type Shape, where } from "../../../support/shapes.ts";
 import type { Session } from "../client/session.ts";
 import { withBodies } from "../consume/bodies.ts";
-import { externalOf, type FeedEntry, isEvent, LINK_TYPE, parkingOf } from "../consume/entry.ts";
+import { externalOf, type FeedEntry, LINK_TYPE, parkingOf } from "../consume/entry.ts";
 import type { GroupRecord } from "../state/registry.ts";
 import { parkedStream } from "../storage/names.ts";
 import { countOutside, type Ranges, skip, union } from "./ranges.ts";
