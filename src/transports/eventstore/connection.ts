@@ -20,16 +20,16 @@ import type {
 import { ignore } from "../../support/async.ts";
 import { after, type Cancel, sleep } from "../../support/time.ts";
 import { needsRecords, sourceOnly } from "./client/errors.ts";
-import { Client } from "./client/http.ts";
+import { HttpClient } from "./client/http.ts";
 import { Session } from "./client/session.ts";
 import { reviveEntry } from "./consume/entry.ts";
-import type { Pulled } from "./consume/puller.ts";
-import { Letters } from "./dead-letters/dead-letters.ts";
+import type { Fetched } from "./consume/fetcher.ts";
+import { EventStoreDeadLetters } from "./dead-letters/table.ts";
 import type { Member } from "./membership/member.ts";
 import { StreamMember } from "./membership/stream-member.ts";
 import { SubscriptionMember } from "./membership/subscription-member.ts";
 import type { ResolvedOptions } from "./options.ts";
-import { Groups } from "./state/groups.ts";
+import { GroupAdmin } from "./state/groups.ts";
 import type { GroupRecord } from "./state/registry.ts";
 
 export class EventStoreConnection implements Connection {
@@ -38,21 +38,21 @@ export class EventStoreConnection implements Connection {
   readonly maxEventSize: number = Infinity;
   readonly batching: Batching = { size: 100, parallel: 1, atomic: false };
   readonly #session: Session;
-  readonly #groups: Groups;
+  readonly #groups: GroupAdmin;
   readonly #members = new Memberships<Member>();
   #releaseProcess: Cancel | undefined;
   #toldOfHiddenLetters = false;
 
   private constructor(session: Session) {
     this.#session = session;
-    this.#groups = new Groups(session);
+    this.#groups = new GroupAdmin(session);
   }
 
   static async open(options: ResolvedOptions, settings: OpenSettings): Promise<Connection> {
     for (const option of settings.secondary ? [] : (["partitions", "retention"] as const)) {
       if (settings[option] !== undefined) throw sourceOnly(`"${option}"`);
     }
-    const client = new Client(options);
+    const client = new HttpClient(options);
     try {
       const readsStreams = (await client.connect(settings.report)).features?.atomPub !== false;
       if (options.records && !readsStreams) throw needsRecords("records: true");
@@ -78,14 +78,14 @@ export class EventStoreConnection implements Connection {
     return this.#session.client.problem();
   }
 
-  /** Only what the engine hands back to a group has a note: a replay, or an early version that has to wait. */
+  /** Only what the engine requeues for a group has a note: a replay, or an early version that has to wait. */
   async append(batch: readonly Outgoing[]): Promise<(LanebusError | undefined)[]> {
     const groupOf = ({ to, note }: Outgoing): string | undefined => (note === undefined ? undefined : to);
     const results = new Map<string | undefined, LanebusError | undefined>();
     for (const group of new Set(batch.map(groupOf))) {
       const events = batch.filter((event) => groupOf(event) === group);
       if (group === undefined) results.set(group, sourceOnly("publish() and send()"));
-      else results.set(group, await this.#handBack(group, events).then(() => undefined, asBrokerError));
+      else results.set(group, await this.#requeue(group, events).then(() => undefined, asBrokerError));
     }
     return batch.map((event) => results.get(groupOf(event)));
   }
@@ -130,7 +130,7 @@ export class EventStoreConnection implements Connection {
 
   deadLetters(group: string): DeadLetterStore {
     const session = this.#session;
-    const letters = async (): Promise<Letters> => {
+    const letters = async (): Promise<EventStoreDeadLetters> => {
       if (!session.keepsRecords) throw needsRecords("deadLetters()");
       return this.#lettersOf(await session.registry.get(group));
     };
@@ -138,7 +138,7 @@ export class EventStoreConnection implements Connection {
       ...letterStore(session.stateStore, group, letters),
       async add(body, note, delivery): Promise<void> {
         if (session.keepsRecords) return (await letters()).add(body, note, delivery);
-        (delivery as Pulled).receipt.verdict = "Park";
+        (delivery as Fetched).event.action = "Park";
       },
     };
   }
@@ -157,17 +157,17 @@ export class EventStoreConnection implements Connection {
     this.#session.client.close();
   }
 
-  async #handBack(group: string, events: readonly Outgoing[]): Promise<void> {
+  async #requeue(group: string, events: readonly Outgoing[]): Promise<void> {
     const session = this.#session;
     const stream = session.streamOf("replays", await session.registry.get(group));
     // The server has no delays. The original is not acked until this returns, so waiting here loses nothing.
     const delay = Math.max(...events.map((event) => event.delay ?? 0));
     if (delay > 0) await sleep(delay);
-    await session.streams.append(stream, await Promise.all(events.map((event) => session.parcels.pack(event))));
+    await session.streams.append(stream, await Promise.all(events.map((event) => session.packer.pack(event))));
   }
 
-  #lettersOf(record: GroupRecord): Letters {
-    return new Letters(this.#session, record, (cause) => {
+  #lettersOf(record: GroupRecord): EventStoreDeadLetters {
+    return new EventStoreDeadLetters(this.#session, record, (cause) => {
       if (this.#toldOfHiddenLetters) return;
       this.#toldOfHiddenLetters = true;
       const message = `Events that the server itself has parked are left out of the dead letters. ${cause.message}`;

@@ -46,7 +46,7 @@ export function jsonOf<Shape>({ body }: Answer): Shape {
 }
 
 /** Requests to one origin over kept-alive sockets, and what they show of the server's health and clock. */
-export class Client {
+export class HttpClient {
   readonly clock: BrokerClock = new BrokerClock();
   readonly #options: ResolvedOptions;
   readonly #protocol: typeof http | typeof https;

@@ -8,19 +8,19 @@ import type { StateStore } from "../../../port/driver.ts";
 import { LEASE_TIME, type OpenSettings } from "../../../port/transport.ts";
 import { Subscription } from "../consume/subscription.ts";
 import type { ResolvedOptions } from "../options.ts";
-import { Parcels } from "../publish/parcels.ts";
-import { type GroupRecord, Registry } from "../state/registry.ts";
+import { Packer } from "../publish/packer.ts";
+import { EventStoreRegistry, type GroupRecord } from "../state/registry.ts";
 import { StreamStateStore } from "../state/state-store.ts";
 import { ownStream } from "../storage/names.ts";
 import { Streams } from "../storage/streams.ts";
-import type { Client } from "./http.ts";
+import type { HttpClient } from "./http.ts";
 
 /** Without a key a heartbeat only counts instances, and each is an event on the server's disk, so they are rare. */
 const PRESENCE_TIME = 60_000;
 
 /** What the parts of one connection share, and where a group's things are on the server. */
 export class Session {
-  readonly client: Client;
+  readonly client: HttpClient;
   readonly options: ResolvedOptions;
   readonly namespace: string;
   /** Whether the server serves `/streams`. */
@@ -28,14 +28,14 @@ export class Session {
   /** If not, the state store is in memory, and knows this connection alone. */
   readonly keepsRecords: boolean;
   readonly streams: Streams;
-  readonly parcels: Parcels;
+  readonly packer: Packer;
   readonly stateStore: StateStore;
-  readonly registry: Registry;
+  readonly registry: EventStoreRegistry;
   readonly reportStore: ReportStore;
   readonly report: OpenSettings["report"];
   readonly #presence: StateStore;
 
-  constructor(client: Client, options: ResolvedOptions, settings: OpenSettings, readsStreams: boolean) {
+  constructor(client: HttpClient, options: ResolvedOptions, settings: OpenSettings, readsStreams: boolean) {
     const { namespace } = settings;
     this.client = client;
     this.options = options;
@@ -43,12 +43,12 @@ export class Session {
     this.readsStreams = readsStreams;
     this.keepsRecords = readsStreams && options.records !== false;
     this.streams = new Streams(client);
-    this.parcels = new Parcels(this.streams, namespace);
+    this.packer = new Packer(this.streams, namespace);
     const stateStore = (leaseTime: number): StateStore =>
       this.keepsRecords ? new StreamStateStore(client, this.streams, namespace, leaseTime) : new MemoryStateStore();
     this.stateStore = stateStore(LEASE_TIME);
     this.#presence = stateStore(PRESENCE_TIME);
-    this.registry = new Registry(this.stateStore, namespace);
+    this.registry = new EventStoreRegistry(this.stateStore, namespace);
     this.reportStore = { stateStore: this.stateStore, reports: this.keepsRecords ? undefined : new Map() };
     // The client reports its outages itself.
     this.report = exceptOutage(settings.report, () => true);

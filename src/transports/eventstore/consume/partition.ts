@@ -3,7 +3,7 @@ import type { Entry, Reader, RouteLog } from "../../../port/driver.ts";
 import type { Delivery, FetchLimit } from "../../../port/transport.ts";
 import { describe } from "../../../support/describe.ts";
 import { sleep } from "../../../support/time.ts";
-import type { Numbered, Page, Streams } from "../storage/streams.ts";
+import type { NumberedEntry, Page, Streams } from "../storage/streams.ts";
 import { eventsGone } from "./bodies.ts";
 import type { FeedEntry } from "./entry.ts";
 
@@ -15,11 +15,11 @@ const SHORTEST_IDLE_READ = 250;
 /** Stands where an event is gone, so that the checkpoint can pass it. */
 const GONE: Delivery = { body: "", type: "", note: undefined, time: undefined, raw: undefined };
 
-export function isThere(entry: Entry): boolean {
+export function isPresent(entry: Entry): boolean {
   return entry.raw !== undefined;
 }
 
-export interface TrackSetup {
+export interface StreamLogSetup {
   readonly streams: Streams;
   readonly stream: string;
   /** Undefined for an event that is gone. */
@@ -28,10 +28,10 @@ export interface TrackSetup {
 }
 
 /** A stream, read as a log. A position is an event's number plus one. */
-export class StreamTrack implements RouteLog {
-  readonly #setup: TrackSetup;
+export class StreamLog implements RouteLog {
+  readonly #setup: StreamLogSetup;
 
-  constructor(setup: TrackSetup) {
+  constructor(setup: StreamLogSetup) {
     this.#setup = setup;
   }
 
@@ -39,30 +39,30 @@ export class StreamTrack implements RouteLog {
     const { streams, stream } = this.#setup;
     let next = after;
     let size = FIRST_PAGE;
-    const readPage = async (room: FetchLimit | undefined): Promise<Entry[]> => {
+    const readPage = async (limit: FetchLimit | undefined): Promise<Entry[]> => {
       const startedAt = performance.now();
-      const count = Math.min(size, room?.events ?? size);
-      const page = await streams.page(stream, next, count, { wait: room && LONG_POLL_SECONDS, signal });
+      const count = Math.min(size, limit?.events ?? size);
+      const page = await streams.page(stream, next, count, { wait: limit && LONG_POLL_SECONDS, signal });
       if (page.events.length === 0) {
         if (page.atEnd) await this.#checkReaches(next);
         else next = await this.#skipTrimmed(page, next);
         // The server does not hold a read of a stream that was emptied.
-        if (page.atEnd && room) await sleep(startedAt + SHORTEST_IDLE_READ - performance.now(), signal);
+        if (page.atEnd && limit) await sleep(startedAt + SHORTEST_IDLE_READ - performance.now(), signal);
         return [];
       }
       const entries = await this.#entriesOf(page.events);
       this.#reportTrimmed(next, page.events[0]?.number ?? next);
       const largest = Math.max(1, ...entries.map(({ body }) => body.length));
-      size = Math.max(1, Math.min(4 * size, LARGEST_PAGE, Math.floor((room?.bytes ?? Infinity) / largest)));
+      size = Math.max(1, Math.min(4 * size, LARGEST_PAGE, Math.floor((limit?.bytes ?? Infinity) / largest)));
       next = page.next;
       return entries;
     };
     // Only a failure to open counts as a fault, so the first page is read here.
     let entries = await readPage(undefined);
     return {
-      async read(room: FetchLimit): Promise<Entry[]> {
-        while (entries.length === 0 && !signal.aborted) entries = await readPage(room);
-        return entries.splice(0, room.events);
+      async read(limit: FetchLimit): Promise<Entry[]> {
+        while (entries.length === 0 && !signal.aborted) entries = await readPage(limit);
+        return entries.splice(0, limit.events);
       },
       async close(): Promise<void> {},
     };
@@ -71,7 +71,7 @@ export class StreamTrack implements RouteLog {
   async fetch(positions: readonly number[]): Promise<Entry[]> {
     const { streams, stream, report } = this.#setup;
     const left = new Set(positions);
-    const found: Numbered[] = [];
+    const found: NumberedEntry[] = [];
     for (const first of left) {
       const near = positions.filter((position) => position >= first && position < first + FIRST_PAGE);
       const events = await streams.reread(stream, first - 1, Math.max(...near) - first + 1);
@@ -80,7 +80,7 @@ export class StreamTrack implements RouteLog {
     }
     const gone = positions.filter((position) => !found.some(({ number }) => number + 1 === position));
     if (gone[0]) report(eventsGone(stream, gone.length, `${gone[0] - 1}@${stream}`));
-    return (await this.#entriesOf(found)).filter(isThere);
+    return (await this.#entriesOf(found)).filter(isPresent);
   }
 
   head(): Promise<number> {
@@ -109,7 +109,7 @@ export class StreamTrack implements RouteLog {
     if (to > from) report(eventsGone(stream, to - from, `${from}@${stream}`));
   }
 
-  async #entriesOf(events: readonly Numbered[]): Promise<Entry[]> {
+  async #entriesOf(events: readonly NumberedEntry[]): Promise<Entry[]> {
     const { stream, unpack, report } = this.#setup;
     const deliveries = await unpack(events.map(({ entry }) => entry));
     const gone = events.filter((_, index) => !deliveries[index]);

@@ -5,16 +5,16 @@ import { asBrokerError } from "../../../port/errors.ts";
 import type { Claim, Delivery, FetchLimit, History } from "../../../port/transport.ts";
 import { Backoff } from "../../../support/backoff.ts";
 import { sleep } from "../../../support/time.ts";
-import type { Pulled, Puller } from "./puller.ts";
-import { remember } from "./receipts.ts";
+import type { Fetched, SubscriptionFetcher } from "./fetcher.ts";
+import { remember } from "./in-flight.ts";
 
 const FIRST_PAUSE = 4;
 const LONGEST_PAUSE_AFTER_FAILURE = 1000;
 const REPLAY_POLL_INTERVAL = 1000;
 
 interface SubscriptionSetup extends ClaimSetup {
-  readonly source: Puller;
-  readonly replays: Puller | undefined;
+  readonly source: SubscriptionFetcher;
+  readonly replays: SubscriptionFetcher | undefined;
   readonly pollInterval: number;
   readonly handlerTime: number;
   report(error: LanebusError): void;
@@ -25,7 +25,7 @@ export class SubscriptionClaim extends BaseClaim implements Claim {
   readonly exclusive = false;
   readonly partition = undefined;
   readonly #setup: SubscriptionSetup;
-  readonly #failing = new Set<Puller>();
+  readonly #failing = new Set<SubscriptionFetcher>();
   /** The server does not say how often an event has failed, so this instance counts what it has seen itself. */
   readonly #attempts = new Map<string, number>();
   #replaysDueAt = 0;
@@ -35,15 +35,15 @@ export class SubscriptionClaim extends BaseClaim implements Claim {
     this.#setup = setup;
   }
 
-  async read(room: FetchLimit): Promise<readonly Delivery[]> {
+  async read(limit: FetchLimit): Promise<readonly Delivery[]> {
     const { source, replays, pollInterval } = this.#setup;
-    // Handlers that end during the wait make more room.
-    const capacity = room.events + this.#inHand;
+    // Handlers that end during the wait free more capacity.
+    const capacity = limit.events + this.#inFlight;
     if (capacity > 1) await endOfTurn();
     const backoff = new Backoff(FIRST_PAUSE, pollInterval);
     while (this.mayRead) {
       const replaying = replays !== undefined && performance.now() >= this.#replaysDueAt;
-      const deliveries = await this.#pull(replaying ? replays : source, () => Math.max(1, capacity - this.#inHand));
+      const deliveries = await this.#pull(replaying ? replays : source, () => Math.max(1, capacity - this.#inFlight));
       if (replaying && !deliveries) this.#replaysDueAt = performance.now() + REPLAY_POLL_INTERVAL;
       if (deliveries?.length) return deliveries;
       if (deliveries || replaying) continue;
@@ -54,11 +54,11 @@ export class SubscriptionClaim extends BaseClaim implements Claim {
   }
 
   ack(delivery: Delivery): void {
-    const { puller, receipt } = delivery as Pulled;
-    this.#attempts.delete(receipt.key);
-    puller.receipts.settle(receipt, receipt.verdict);
-    if (performance.now() < receipt.deadline) return;
-    const message = `Event ${receipt.entry.title} took longer than the subscription's message timeout of ${puller.timeout} ms, so another instance may have run it too. Speed the handler up, or raise that timeout on the server.`;
+    const { fetcher, event } = delivery as Fetched;
+    this.#attempts.delete(event.key);
+    fetcher.inFlight.settle(event, event.action);
+    if (performance.now() < event.deadline) return;
+    const message = `Event ${event.entry.title} took longer than the subscription's message timeout of ${fetcher.timeout} ms, so another instance may have run it too. Speed the handler up, or raise that timeout on the server.`;
     this.#setup.report(new LanebusError("HANDLER_TIMEOUT", message));
   }
 
@@ -66,45 +66,45 @@ export class SubscriptionClaim extends BaseClaim implements Claim {
   override held(delivery?: Delivery): boolean {
     if (!super.held()) return false;
     if (!delivery) return true;
-    const { puller, receipt } = delivery as Pulled;
-    const needed = receipt.started ? Math.max(puller.timeout / 2, this.#setup.handlerTime) : 0;
-    receipt.started = true;
-    if (receipt.deadline - performance.now() >= needed) return true;
-    puller.receipts.settle(receipt, "Retry");
+    const { fetcher, event } = delivery as Fetched;
+    const needed = event.started ? Math.max(fetcher.timeout / 2, this.#setup.handlerTime) : 0;
+    event.started = true;
+    if (event.deadline - performance.now() >= needed) return true;
+    fetcher.inFlight.settle(event, "Retry");
     return false;
   }
 
   history(delivery: Delivery): History | undefined {
-    const attempts = this.#attempts.get((delivery as Pulled).receipt.key);
+    const attempts = this.#attempts.get((delivery as Fetched).event.key);
     return attempts === undefined ? undefined : { attempts, crashes: 0 };
   }
 
   recordAttempts(delivery: Delivery, attempts: number): void {
-    remember(this.#attempts, (delivery as Pulled).receipt.key, attempts);
+    remember(this.#attempts, (delivery as Fetched).event.key, attempts);
   }
 
   async close(): Promise<void> {
     const { source, replays } = this.#setup;
-    await Promise.all([source.receipts.close(), replays?.receipts.close()]);
+    await Promise.all([source.inFlight.close(), replays?.inFlight.close()]);
   }
 
-  get #inHand(): number {
+  get #inFlight(): number {
     const { source, replays } = this.#setup;
-    return source.receipts.size + (replays?.receipts.size ?? 0);
+    return source.inFlight.size + (replays?.inFlight.size ?? 0);
   }
 
-  async #pull(puller: Puller, count: () => number): Promise<Pulled[] | undefined> {
+  async #pull(fetcher: SubscriptionFetcher, count: () => number): Promise<Fetched[] | undefined> {
     const { source, replays, faults } = this.#setup;
     try {
-      // Verdicts go first, so that the server never counts more events with this instance than it has room for.
-      if (source.receipts.hasUnsent) await source.receipts.send();
-      if (replays?.receipts.hasUnsent) await replays.receipts.send();
-      const deliveries = this.mayRead ? await puller.pull(count()) : undefined;
-      if (this.#failing.delete(puller)) faults.clear(puller);
+      // Acks go first, so that the server never counts more events with this instance than it has room for.
+      if (source.inFlight.hasUnsent) await source.inFlight.send();
+      if (replays?.inFlight.hasUnsent) await replays.inFlight.send();
+      const deliveries = this.mayRead ? await fetcher.pull(count()) : undefined;
+      if (this.#failing.delete(fetcher)) faults.clear(fetcher);
       return deliveries;
     } catch (error) {
-      this.#failing.add(puller);
-      faults.set(puller, asBrokerError(error));
+      this.#failing.add(fetcher);
+      faults.set(fetcher, asBrokerError(error));
       return undefined;
     }
   }

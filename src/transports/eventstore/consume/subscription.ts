@@ -1,6 +1,6 @@
 import { LanebusError } from "../../../errors.ts";
 import { describe } from "../../../support/describe.ts";
-import { type Answer, type Client, jsonOf } from "../client/http.ts";
+import { type Answer, type HttpClient, jsonOf } from "../client/http.ts";
 import { feedOf } from "../storage/streams.ts";
 import { type FeedEntry, TOMBSTONE } from "./entry.ts";
 
@@ -29,7 +29,7 @@ export interface SubscriptionInfo {
   parkedMessageCount?: number;
 }
 
-export type Verdict = "ack" | "Retry" | "Park";
+export type AckAction = "ack" | "Retry" | "Park";
 
 /**
  * Every event below this number is settled. Undefined if it started at the end and has no checkpoint yet, or
@@ -52,10 +52,10 @@ export function checkNotDeleted(stream: string, { lastProcessedEventNumber }: Su
 export class Subscription {
   readonly stream: string;
   readonly name: string;
-  readonly #client: Client;
+  readonly #client: HttpClient;
   readonly #path: string;
 
-  constructor(client: Client, stream: string, name: string) {
+  constructor(client: HttpClient, stream: string, name: string) {
     this.stream = stream;
     this.name = name;
     this.#client = client;
@@ -79,9 +79,9 @@ export class Subscription {
     return feed?.entries.reverse();
   }
 
-  async settle(verdict: Verdict, ids: readonly string[]): Promise<void> {
+  async settle(action: AckAction, ids: readonly string[]): Promise<void> {
     const list = ids.map(encodeURIComponent).join(",");
-    const query = verdict === "ack" ? `ack?ids=${list}` : `nack?ids=${list}&action=${verdict}`;
+    const query = action === "ack" ? `ack?ids=${list}` : `nack?ids=${list}&action=${action}`;
     await this.#client.call({ method: "POST", path: `${this.#path}/${query}` });
   }
 

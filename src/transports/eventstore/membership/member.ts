@@ -12,7 +12,7 @@ import type { Assignment, Claim, GroupSpec } from "../../../port/transport.ts";
 import { ignore } from "../../../support/async.ts";
 import type { Session } from "../client/session.ts";
 import { type FeedEntry, isEvent } from "../consume/entry.ts";
-import { isThere } from "../consume/partition.ts";
+import { isPresent } from "../consume/partition.ts";
 import { BINDINGS_LIFE, type GroupRecord } from "../state/registry.ts";
 
 const TRIM_INTERVAL = 60_000;
@@ -25,13 +25,13 @@ interface MemberSetup {
   composeReport(): string;
 }
 
-/** This instance in one group: its seat, its view of the group's record, and its faults. */
+/** This instance in one group: its roster entry, its view of the group's record, and its faults. */
 export abstract class Member implements Joinable {
   protected readonly setup: MemberSetup;
   protected readonly handles: (type: string) => boolean;
   /** Lasts from joining to leaving. */
   protected readonly controller: AssignmentController = new AssignmentController(() => {});
-  protected readonly seat: GroupMember;
+  protected readonly groupMember: GroupMember;
   protected record: GroupRecord;
   protected deleted = false;
   readonly #faults: FaultSet;
@@ -39,7 +39,7 @@ export abstract class Member implements Joinable {
   #readAt = -Infinity;
   #trimmedAt = -Infinity;
   #trimmedTo = 0;
-  #poster: ReportWriter | undefined;
+  #reportWriter: ReportWriter | undefined;
 
   constructor(setup: MemberSetup) {
     const { session, spec, record } = setup;
@@ -53,10 +53,10 @@ export abstract class Member implements Joinable {
       partitions: spec.mode === "ordered" ? 1 : 0,
       state: () => this.state(),
       own: (_, assignment) => this.own(assignment),
-      onListed: () => this.#poster?.repost(),
+      onListed: () => this.#reportWriter?.repost(),
       report: session.report,
     };
-    this.seat = new GroupMember(session.rosterStore(record), plan);
+    this.groupMember = new GroupMember(session.rosterStore(record), plan);
   }
 
   abstract start(): Promise<void>;
@@ -76,29 +76,29 @@ export abstract class Member implements Joinable {
 
   abandon(): void {
     this.controller.lose(busStopped());
-    this.seat.abandon(busStopped());
-    void this.#poster?.stop();
+    this.groupMember.abandon(busStopped());
+    void this.#reportWriter?.stop();
   }
 
-  protected async takeSeat(): Promise<void> {
+  protected async joinRoster(): Promise<void> {
     const { session, spec, composeReport } = this.setup;
-    const fault = await this.seat.join();
+    const fault = await this.groupMember.join();
     if (fault) throw fault;
     if (this.controller.draining.aborted) return;
-    this.#poster = new ReportWriter(
+    this.#reportWriter = new ReportWriter(
       session.reportStore,
-      keys.report(keys.roster(spec.name), this.seat.id),
+      keys.report(keys.roster(spec.name), this.groupMember.id),
       composeReport,
     );
   }
 
   /** The report stops first, or a late write would outlive the member. */
-  protected async leaveSeat(): Promise<void> {
-    await this.#poster?.stop();
-    await this.seat.leave();
+  protected async leaveRoster(): Promise<void> {
+    await this.#reportWriter?.stop();
+    await this.groupMember.leave();
   }
 
-  /** The work of the seat's one slot, which only a group with a key has. */
+  /** The work of the roster's one partition, which only a group with a key has. */
   protected async own(_assignment: Assignment): Promise<void> {}
 
   protected async state(): Promise<MemberState> {
@@ -116,7 +116,7 @@ export abstract class Member implements Joinable {
     if (stored.deleted || stored.incarnation !== this.record.incarnation) {
       this.deleted = true;
       this.controller.drain();
-      void this.#poster?.stop();
+      void this.#reportWriter?.stop();
       report(groupDeleted(stored.name));
     } else if (readAt > this.#readAt) {
       this.record = stored;
@@ -136,7 +136,7 @@ export abstract class Member implements Joinable {
       if (!assignment.draining.aborted) this.#faults.set(source, error);
     };
     const faults = { set, clear: (source: object) => this.#faults.clear(source) };
-    return { assignment, faults, matches: isThere, mustKeep: (type) => this.#binds(type) };
+    return { assignment, faults, matches: isPresent, mustKeep: (type) => this.#binds(type) };
   }
 
   /** A failure is left to the next time. */
@@ -146,7 +146,7 @@ export abstract class Member implements Joinable {
     this.#trimmedAt = performance.now();
     const floor = await this.settledReplays();
     if (floor <= this.#trimmedTo) return;
-    await session.parcels.discardIn(stream, this.#trimmedTo, floor);
+    await session.packer.discardIn(stream, this.#trimmedTo, floor);
     // New metadata would bring back the events of a deleted stream.
     if (!this.deleted) await session.streams.trim(stream, { $tb: floor });
     this.#trimmedTo = floor;

@@ -5,7 +5,7 @@ import { floorOf } from "../../../kit/log/consume/progress.ts";
 import type { Assignment, Delivery } from "../../../port/transport.ts";
 import { withBodies } from "../consume/bodies.ts";
 import { deliveryOf, type FeedEntry } from "../consume/entry.ts";
-import { StreamTrack, type TrackSetup } from "../consume/partition.ts";
+import { StreamLog, type StreamLogSetup } from "../consume/partition.ts";
 import { Member } from "./member.ts";
 
 /** A member of a group with a key. The one that holds the lease reads the stream as a log, and the rest stand by. */
@@ -13,11 +13,11 @@ export class StreamMember extends Member {
   readonly #checkpoints = new Set<Checkpoint>();
 
   start(): Promise<void> {
-    return this.takeSeat();
+    return this.joinRoster();
   }
 
   leave(): Promise<void> {
-    return this.leaveSeat();
+    return this.leaveRoster();
   }
 
   override async flush(): Promise<void> {
@@ -25,24 +25,24 @@ export class StreamMember extends Member {
   }
 
   override problem(): string | undefined {
-    return super.problem() ?? this.seat.problem();
+    return super.problem() ?? this.groupMember.problem();
   }
 
   /** The source's one reader also takes the replays, so that they share its lanes. */
   protected override own(assignment: Assignment): Promise<void> {
     const { session, consume } = this.setup;
-    const { streams, parcels, report } = session;
+    const { streams, packer, report } = session;
     const { record } = this;
     return taskGroup(assignment, (controller) => {
-      const read = (route: "source" | 0, stream: string, unpack: TrackSetup["unpack"]): Promise<void> => {
-        const log = new StreamTrack({ streams, stream, unpack, report });
+      const read = (route: "source" | 0, stream: string, unpack: StreamLogSetup["unpack"]): Promise<void> => {
+        const log = new StreamLog({ streams, stream, unpack, report });
         const ref = session.checkpointOf(record, route);
         const owned = { ...this.claimSetup(controller), log, ref, partition: undefined, open: this.#checkpoints };
         return consumeOwned(owned, consume);
       };
       return [
         read("source", record.external, (entries) => this.#unpack(entries)),
-        read(0, session.streamOf("replays", record), (entries) => Promise.all(entries.map((e) => parcels.unpack(e)))),
+        read(0, session.streamOf("replays", record), (entries) => Promise.all(entries.map((e) => packer.unpack(e)))),
       ];
     });
   }

@@ -4,30 +4,30 @@ import { ignore } from "../../../support/async.ts";
 import { describe } from "../../../support/describe.ts";
 import { withBodies } from "../consume/bodies.ts";
 import { deliveryOf, type FeedEntry, isEvent, LINK_TYPE } from "../consume/entry.ts";
+import { type FetcherSetup, SubscriptionFetcher, type Unpacked } from "../consume/fetcher.ts";
 import { Gaps } from "../consume/gaps.ts";
-import { Puller, type PullerSetup, type Unpacked } from "../consume/puller.ts";
 import { floorOf, type Subscription } from "../consume/subscription.ts";
 import { SubscriptionClaim } from "../consume/subscription-claim.ts";
-import { Groups } from "../state/groups.ts";
+import { GroupAdmin } from "../state/groups.ts";
 import { parkedStream } from "../storage/names.ts";
 import { Member } from "./member.ts";
 
-/** A member of a group with no key. The server shares out the events, so its seat serves only to count it. */
+/** A member of a group with no key. The server shares out the events, so its roster entry serves only to count it. */
 export class SubscriptionMember extends Member {
-  #source: Puller | undefined;
+  #source: SubscriptionFetcher | undefined;
   #consuming: Promise<void> = Promise.resolve();
 
   async start(): Promise<void> {
     const { session, spec, consume } = this.setup;
-    const { parcels, options, report } = session;
+    const { packer, options, report } = session;
     const subscriptions = session.subscriptionsOf(this.record);
-    const unpackReplays: PullerSetup["unpack"] = (entries) => Promise.all(entries.map((each) => parcels.unpack(each)));
+    const unpackReplays: FetcherSetup["unpack"] = (entries) => Promise.all(entries.map((each) => packer.unpack(each)));
     const [source, replays] = await Promise.all([
-      this.#puller(subscriptions.source as Subscription, this.record.start, (entries) => this.#unpack(entries)),
-      subscriptions.replays && this.#puller(subscriptions.replays, 0, unpackReplays),
+      this.#fetcher(subscriptions.source as Subscription, this.record.start, (entries) => this.#unpack(entries)),
+      subscriptions.replays && this.#fetcher(subscriptions.replays, 0, unpackReplays),
     ]);
     this.#source = source;
-    await this.takeSeat();
+    await this.joinRoster();
     const timing = { pollInterval: options.pollInterval, handlerTime: spec.handlerTime ?? 0 };
     const claim = new SubscriptionClaim({ ...this.claimSetup(this.controller), ...timing, source, replays, report });
     this.#consuming = consume(claim).finally(() => claim.close());
@@ -36,7 +36,7 @@ export class SubscriptionMember extends Member {
   async leave(): Promise<void> {
     this.controller.drain();
     await this.#consuming;
-    await Promise.all([this.leaveSeat(), this.#storeFloor().catch(ignore)]);
+    await Promise.all([this.leaveRoster(), this.#storeFloor().catch(ignore)]);
   }
 
   protected override async state(): Promise<MemberState> {
@@ -59,15 +59,19 @@ export class SubscriptionMember extends Member {
     if (floor > this.record.start && !this.deleted) await this.setup.session.registry.advance(this.record, floor);
   }
 
-  async #puller(subscription: Subscription, start: number, unpack: PullerSetup["unpack"]): Promise<Puller> {
+  async #fetcher(
+    subscription: Subscription,
+    start: number,
+    unpack: FetcherSetup["unpack"],
+  ): Promise<SubscriptionFetcher> {
     const { session, spec } = this.setup;
     const isSource = subscription.stream === this.record.external;
-    return new Puller({
+    return new SubscriptionFetcher({
       subscription,
       start,
       unpack,
       gaps: session.readsStreams && isSource ? new Gaps(session.streams, subscription.stream) : undefined,
-      info: await new Groups(session).subscribe(subscription, start, spec),
+      info: await new GroupAdmin(session).subscribe(subscription, start, spec),
       // The subscription of a stream that was deleted for good just stays empty.
       explainSilence: async () => session.readsStreams && session.streams.end(subscription.stream),
       isWanted: () => this.reload().then(() => !this.deleted),

@@ -7,7 +7,7 @@ import type { GroupSpec, GroupStats } from "../../../port/transport.ts";
 import { NAME, needsRecords, sourceOnly } from "../client/errors.ts";
 import type { Session } from "../client/session.ts";
 import { checkNotDeleted, floorOf, Subscription, type SubscriptionInfo } from "../consume/subscription.ts";
-import type { Letters } from "../dead-letters/dead-letters.ts";
+import type { EventStoreDeadLetters } from "../dead-letters/table.ts";
 import { LARGEST_SETTING } from "../options.ts";
 import { checkStream, checkSubscription } from "../storage/names.ts";
 import type { GroupRecord } from "./registry.ts";
@@ -16,7 +16,7 @@ const MESSAGE_TIMEOUT = 60_000;
 const MAX_RETRY_COUNT = 100;
 
 /** Creates, counts and deletes groups. */
-export class Groups {
+export class GroupAdmin {
   readonly #session: Session;
 
   constructor(session: Session) {
@@ -49,8 +49,8 @@ export class Groups {
   async subscribe(subscription: Subscription, startFrom: number, spec: GroupSpec): Promise<SubscriptionInfo> {
     let info = await subscription.info();
     if (info) return info;
-    const roomy = Math.min(LARGEST_SETTING, Math.max(MESSAGE_TIMEOUT, Math.ceil(2 * (spec.handlerTime ?? 0))));
-    const { messageTimeout = roomy, maxRetryCount = MAX_RETRY_COUNT } = this.#session.options;
+    const ample = Math.min(LARGEST_SETTING, Math.max(MESSAGE_TIMEOUT, Math.ceil(2 * (spec.handlerTime ?? 0))));
+    const { messageTimeout = ample, maxRetryCount = MAX_RETRY_COUNT } = this.#session.options;
     checkHandlerTime(spec, messageTimeout);
     const config = { resolveLinktos: true, messageTimeoutMilliseconds: messageTimeout, minCheckPointCount: 1 };
     await subscription.create({ ...config, maxRetryCount, startFrom });
@@ -66,7 +66,7 @@ export class Groups {
     await Promise.all([source?.delete(), replays?.delete()]);
     if (!session.keepsRecords) return;
     for (const what of ["dead", "replays"] as const) {
-      await session.parcels.discardIn(session.streamOf(what, record));
+      await session.packer.discardIn(session.streamOf(what, record));
       await session.streams.delete(session.streamOf(what, record));
     }
     for (const key of [session.keyOf("removed", record), keys.letters(name)]) await session.stateStore.remove(key);
@@ -74,7 +74,7 @@ export class Groups {
       await session.stateStore.remove(session.checkpointOf(record, route).key);
   }
 
-  async stats(record: GroupRecord, letters: Letters): Promise<GroupStats> {
+  async stats(record: GroupRecord, letters: EventStoreDeadLetters): Promise<GroupStats> {
     const session = this.#session;
     const { name, bindings, external } = record;
     const { source, replays } = session.subscriptionsOf(record);
@@ -117,8 +117,8 @@ export class Groups {
     return Math.max(buffered, await this.#countFrom(subscription.stream, (info && floorOf(info)) ?? start));
   }
 
-  async #unread(stream: string, place: CheckpointRef): Promise<number> {
-    const { position, pending } = await readCheckpoint(place);
+  async #unread(stream: string, ref: CheckpointRef): Promise<number> {
+    const { position, pending } = await readCheckpoint(ref);
     return pending.length + (await this.#countFrom(stream, position));
   }
 

@@ -55,7 +55,7 @@ function mend(directory: unknown): void {
 type NewGroup = Omit<GroupRecord, "incarnation">;
 
 /** The groups of a namespace, all in one record. */
-export class Registry {
+export class EventStoreRegistry {
   readonly #stateStore: StateStore;
   readonly #kind: RecordKind<Directory>;
 
@@ -126,8 +126,8 @@ export class Registry {
     const isIt = (group: GroupRecord): boolean => group.name === name;
     const { record } = await updateRecord(this.#stateStore, keys.namespace, this.#kind, (stored) => {
       const directory = stored ?? { format: FORMAT, groups: [] };
-      const place = directory.groups.findIndex(isIt);
-      directory.groups[place < 0 ? directory.groups.length : place] = change(directory.groups[place]);
+      const index = directory.groups.findIndex(isIt);
+      directory.groups[index < 0 ? directory.groups.length : index] = change(directory.groups[index]);
       return directory;
     });
     return record.groups.find(isIt) as GroupRecord;

@@ -1,15 +1,15 @@
 import type { StateStore, StoredRecord } from "../../../port/driver.ts";
 import { ignore } from "../../../support/async.ts";
 import { fieldsOf } from "../../../support/fields.ts";
-import type { Client } from "../client/http.ts";
+import type { HttpClient } from "../client/http.ts";
 import { isEvent } from "../consume/entry.ts";
 import { ownStream } from "../storage/names.ts";
-import type { Numbered, Streams } from "../storage/streams.ts";
+import type { NumberedEntry, Streams } from "../storage/streams.ts";
 
 const EVENT_TYPE = "lanebus.record";
 const TRIM_EVERY = 1000;
 
-function storedOf(last: Numbered | undefined): StoredRecord | undefined {
+function storedOf(last: NumberedEntry | undefined): StoredRecord | undefined {
   const value = last && isEvent(last.entry) ? fieldsOf(last.entry.data).value : undefined;
   return last && typeof value === "string" ? { value, revision: last.number + 1 } : undefined;
 }
@@ -17,11 +17,11 @@ function storedOf(last: Numbered | undefined): StoredRecord | undefined {
 /** Each record is the last event of its own stream, and its revision is that event's number plus one. */
 export class StreamStateStore implements StateStore {
   readonly leaseTime: number;
-  readonly #client: Client;
+  readonly #client: HttpClient;
   readonly #streams: Streams;
   readonly #namespace: string;
 
-  constructor(client: Client, streams: Streams, namespace: string, leaseTime: number) {
+  constructor(client: HttpClient, streams: Streams, namespace: string, leaseTime: number) {
     this.leaseTime = leaseTime;
     this.#client = client;
     this.#streams = streams;

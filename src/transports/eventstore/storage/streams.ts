@@ -1,6 +1,6 @@
 import { randomUUID } from "node:crypto";
 import { refusal } from "../client/errors.ts";
-import { type Answer, type Client, jsonOf } from "../client/http.ts";
+import { type Answer, type HttpClient, jsonOf } from "../client/http.ts";
 import { type FeedEntry, isEvent, linkOf } from "../consume/entry.ts";
 
 const FEED = "application/vnd.eventstore.atom+json";
@@ -13,14 +13,14 @@ interface Feed {
   entries: FeedEntry[];
 }
 
-export interface Numbered {
+export interface NumberedEntry {
   readonly number: number;
   readonly entry: FeedEntry;
 }
 
 export interface Page {
   /** Oldest first. Where the stream was trimmed, a page is empty without being the last. */
-  readonly events: Numbered[];
+  readonly events: NumberedEntry[];
   readonly next: number;
   readonly atEnd: boolean;
 }
@@ -65,9 +65,9 @@ function pageOf(answer: Answer, from: number): Page {
 
 /** The server's `/streams`. A missing stream reads as empty, and links are resolved. */
 export class Streams {
-  readonly #client: Client;
+  readonly #client: HttpClient;
 
-  constructor(client: Client) {
+  constructor(client: HttpClient) {
     this.#client = client;
   }
 
@@ -79,7 +79,7 @@ export class Streams {
   }
 
   /** What is left of events that are known to have been written. */
-  async reread(stream: string, from: number, count: number): Promise<Numbered[]> {
+  async reread(stream: string, from: number, count: number): Promise<NumberedEntry[]> {
     const path = `${pathOf(stream)}/${from}/forward/${count}?embed=body`;
     const answer = await this.#client.callDoubting404({ method: "GET", path, headers: { accept: FEED }, allow: [404] });
     return pageOf(answer, from).events;
@@ -89,7 +89,7 @@ export class Streams {
     return (await this.reread(stream, number, 1)).find((event) => event.number === number)?.entry;
   }
 
-  async last(stream: string): Promise<Numbered | undefined> {
+  async last(stream: string): Promise<NumberedEntry | undefined> {
     return (await this.#tail(stream, "?embed=body")).events[0];
   }
 

@@ -5,7 +5,7 @@ import { Unanswered } from "../client/errors.ts";
 import { eventsGone } from "./bodies.ts";
 import { type FeedEntry, isTombstone } from "./entry.ts";
 import type { Gaps } from "./gaps.ts";
-import { type Receipt, Receipts } from "./receipts.ts";
+import { InFlight, type InFlightEvent } from "./in-flight.ts";
 import { checkNotDeleted, floorOf, LARGEST_BATCH, type Subscription, type SubscriptionInfo } from "./subscription.ts";
 
 const CHECK_INTERVAL = 3000;
@@ -14,15 +14,15 @@ const TIMEOUT_SLACK = 2000;
 const LONGEST_ROUND = 3_600_000;
 const MAX_ROUNDS = 8;
 
-export interface Pulled extends Delivery {
-  readonly receipt: Receipt;
-  readonly puller: Puller;
+export interface Fetched extends Delivery {
+  readonly event: InFlightEvent;
+  readonly fetcher: SubscriptionFetcher;
 }
 
 /** "park" is for an event that is there, but cannot be read. */
 export type Unpacked = Delivery | "gone" | "park";
 
-export interface PullerSetup {
+export interface FetcherSetup {
   readonly subscription: Subscription;
   readonly info: SubscriptionInfo;
   /** Where the group stood when it was last recorded. */
@@ -38,21 +38,21 @@ export interface PullerSetup {
 }
 
 /** Takes events from one subscription, and gets round the server's faults. */
-export class Puller {
-  readonly receipts: Receipts;
+export class SubscriptionFetcher {
+  readonly inFlight: InFlight;
   /** Every event below this number is settled. */
   floor: number;
-  readonly #setup: PullerSetup;
+  readonly #setup: FetcherSetup;
   #info: SubscriptionInfo;
   #checkedAt = performance.now();
-  /** Pulled, but still without their bodies. */
-  #unread: Receipt[] = [];
+  /** Fetched, but still without their bodies. */
+  #unread: InFlightEvent[] = [];
   #singlyUntil = -Infinity;
   #rounds = 1;
   #singlePullsLeft = 0;
 
-  constructor(setup: PullerSetup) {
-    this.receipts = new Receipts(setup.subscription);
+  constructor(setup: FetcherSetup) {
+    this.inFlight = new InFlight(setup.subscription);
     this.floor = floorOf(setup.info) ?? setup.start;
     this.#setup = setup;
     this.#info = setup.info;
@@ -64,7 +64,7 @@ export class Puller {
   }
 
   /** Undefined if the subscription had nothing. An empty array means that there may be more. */
-  async pull(count: number): Promise<Pulled[] | undefined> {
+  async pull(count: number): Promise<Fetched[] | undefined> {
     const found = this.#unread.length > 0 || (await this.#fetch(Math.min(count, LARGEST_BATCH)));
     if (performance.now() - this.#checkedAt >= CHECK_INTERVAL) {
       await this.#refresh();
@@ -87,7 +87,7 @@ export class Puller {
     });
     if (entries) this.#setup.gaps?.note(entries, this.floor);
     else await this.#refresh();
-    this.#unread = entries?.flatMap((entry) => this.receipts.issue(entry, sentAt + this.timeout) ?? []) ?? [];
+    this.#unread = entries?.flatMap((entry) => this.inFlight.add(entry, sentAt + this.timeout) ?? []) ?? [];
     return Boolean(entries?.length);
   }
 
@@ -104,17 +104,17 @@ export class Puller {
     this.#singlePullsLeft = LARGEST_BATCH;
   }
 
-  async #unpack(): Promise<Pulled[]> {
+  async #unpack(): Promise<Fetched[]> {
     const { unpack, subscription, report } = this.#setup;
-    const receipts = this.#unread;
-    const unpacked = await unpack(receipts.map(({ entry }) => entry));
+    const events = this.#unread;
+    const unpacked = await unpack(events.map(({ entry }) => entry));
     this.#unread = [];
-    const gone = receipts.filter(({ entry }, index) => unpacked[index] === "gone" && !isTombstone(entry));
+    const gone = events.filter(({ entry }, index) => unpacked[index] === "gone" && !isTombstone(entry));
     if (gone[0]) report(eventsGone(subscription.stream, gone.length, gone[0].entry.title));
-    return receipts.flatMap((receipt, index) => {
+    return events.flatMap((event, index) => {
       const delivery = unpacked[index] as Unpacked;
-      if (typeof delivery === "object") return { ...delivery, receipt, puller: this };
-      this.receipts.settle(receipt, delivery === "gone" ? "ack" : "Park");
+      if (typeof delivery === "object") return { ...delivery, event, fetcher: this };
+      this.inFlight.settle(event, delivery === "gone" ? "ack" : "Park");
       return [];
     });
   }

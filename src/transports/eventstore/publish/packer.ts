@@ -10,14 +10,14 @@ const PART_SIZE = 512 * 1024;
 const PAGE_SIZE = 32;
 const EVENT_TYPE = "lanebus.parcel";
 
-export interface Parcel {
+export interface PackedMessage {
   readonly type: string;
   readonly body: Body;
   readonly note: string | undefined;
 }
 
 /** Packs a message and its note as an event of lanebus's own. A large one goes to a stream of its own, in parts. */
-export class Parcels {
+export class Packer {
   readonly #streams: Streams;
   readonly #namespace: string;
 
@@ -26,7 +26,7 @@ export class Parcels {
     this.#namespace = namespace;
   }
 
-  async pack({ type, body, note = "" }: Parcel): Promise<NewEvent> {
+  async pack({ type, body, note = "" }: PackedMessage): Promise<NewEvent> {
     const data = { type, note, body: Buffer.from(body).toString("base64") };
     if (note.length + data.body.length <= PART_SIZE) return { eventType: EVENT_TYPE, data };
     const whole = Buffer.from(JSON.stringify(data)).toString("base64");
