@@ -1,12 +1,37 @@
 import { defineConfig } from "vitest/config";
 
+/** They need no broker, no browser and no build. */
+const FAST = [
+  "test/{engine,memory,testing}/**/*.test.ts",
+  "test/{nats,postgres}/options.test.ts",
+  "test/rabbitmq/{interruptions,letter-ids,parts}.test.ts",
+  "test/docs/{links,reference}.test.ts",
+  "test/otel/telemetry.test.ts",
+  "test/store/statements.test.ts",
+  "test/ui/figures.test.ts",
+];
+
 export default defineConfig({
   test: {
-    include: ["test/**/*.test.ts"],
-    testTimeout: 120_000,
-    hookTimeout: 120_000,
     // Most tests wait on a broker rather than compute, so more of them run at once than there are cores.
     maxWorkers: 3,
     maxConcurrency: 4,
+    projects: [
+      // Loading the source again for each file would take a third of their time.
+      {
+        extends: true,
+        test: { name: "fast", include: FAST, isolate: false, testTimeout: 20_000, hookTimeout: 20_000 },
+      },
+      {
+        extends: true,
+        test: {
+          name: "slow",
+          include: ["test/**/*.test.ts"],
+          exclude: FAST,
+          testTimeout: 120_000,
+          hookTimeout: 120_000,
+        },
+      },
+    ],
   },
 });

@@ -3,5 +3,5 @@ import type { Transport } from "../../src/index.ts";
 import { conformanceCases } from "../../src/testing/index.ts";
 
 export function itConforms(transport: () => Transport, abilities: { retains: boolean }) {
-  for (const { name, run } of conformanceCases(abilities)) it.concurrent(name, () => run(transport()));
+  for (const { name, run } of conformanceCases(abilities)) it.concurrent(name, () => run(transport()), 120_000);
 }

@@ -3,10 +3,10 @@ import { afterEach, beforeAll, expect, it, vi } from "vitest";
 import { type Bus, type Context, createBus, defineEvent, PermanentError } from "../../src/index.ts";
 import { sleep } from "../../src/support/time.ts";
 import { MemoryLog } from "../../src/transports/memory/driver.ts";
-import { Line } from "./faulty-broker.ts";
-import { range, statsOf, tick } from "./rig.ts";
+import { Line } from "../engine/faulty-broker.ts";
+import { range, statsOf, tick } from "../engine/rig.ts";
 
-// To search further: PROPERTY_SEED=7 PROPERTY_RUNS=2000 npx vitest run test/engine/guarantees
+// To search further: PROPERTY_SEED=7 PROPERTY_RUNS=2000 npx vitest run test/fuzz/guarantees
 const seed = Number(process.env.PROPERTY_SEED ?? 20_260_101);
 const numRuns = Number(process.env.PROPERTY_RUNS ?? 60);
 
