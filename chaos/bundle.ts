@@ -13,15 +13,15 @@ export interface Patch {
 /** Broken builds, which show that the checker can fail. */
 export const MUTANTS = {
   "lanes-off": {
-    file: "consume/consumer.ts",
+    file: "consume/schedule/scheduler.ts",
     find: "this.#settings.ordered ? job.event.key : undefined",
     replace: "undefined",
   },
   // Retries still work, so only a crash shows it.
   "acks-first": {
     file: "consume/consumer.ts",
-    find: "job.turn = new Turn(",
-    replace: "job.route.claim.ack(job.delivery); job.turn = new Turn(",
+    find: "this.#attempts.add(attempt);",
+    replace: "for (const job of jobs) job.route.claim.ack(job.delivery); this.#attempts.add(attempt);",
   },
 } as const satisfies Record<string, Patch>;
 
