@@ -2,7 +2,7 @@ import { randomUUID } from "node:crypto";
 import { setImmediate as tick } from "node:timers/promises";
 import { type Channel, connect, type Message, type Options } from "amqplib";
 import { rabbitmq } from "../../dist/transports/rabbitmq/index.js";
-import { packPlain } from "../../dist/transports/rabbitmq/message.js";
+import { packPlain } from "../../dist/transports/rabbitmq/storage/message.js";
 import { RabbitServer } from "../../test/support/rabbitmq-server.ts";
 import {
   BOUNCE_DELAY,

@@ -1,6 +1,5 @@
-import { ignore } from "../support/async.ts";
 import { hostOffset } from "../support/clock.ts";
-import { afterUnref, sleep } from "../support/time.ts";
+import { every } from "../support/time.ts";
 
 /** A smaller change is taken for drift, or for the error of a reading. */
 const SMALLEST_STEP = 2500;
@@ -61,14 +60,13 @@ export class BrokerClock {
   }
 
   /** Calls `read` every `interval`, and when this host's clock steps, since the broker may be on the same machine. */
-  async keep(read: () => Promise<void>, interval: number, stop: AbortSignal): Promise<void> {
+  keep(read: () => Promise<void>, interval: number, stop: AbortSignal): Promise<void> {
     let [readAt, seen] = [performance.now(), this.#hostOffset];
-    const pause = (): Promise<void> => sleep(HOST_CHECK_INTERVAL, stop, afterUnref);
-    for (await pause(); !stop.aborted; await pause()) {
+    return every(HOST_CHECK_INTERVAL, stop, async () => {
       const hasStepped = [seen, this.#hostOffset].some((offset) => Math.abs(hostOffset() - offset) > SMALLEST_STEP);
-      if (!hasStepped && performance.now() - readAt < interval) continue;
+      if (!hasStepped && performance.now() - readAt < interval) return;
       [readAt, seen] = [performance.now(), hostOffset()];
-      await read().catch(ignore);
-    }
+      await read();
+    });
   }
 }

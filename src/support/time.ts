@@ -40,6 +40,12 @@ export function sleep(ms: number, stop?: AbortSignal, timer: typeof after = afte
   });
 }
 
+/** Runs upkeep after each pause, until `stop` aborts. A failure is left to the next time. */
+export async function every(ms: number, stop: AbortSignal, upkeep: () => Promise<unknown>): Promise<void> {
+  const pause = (): Promise<void> => sleep(ms, stop, afterUnref);
+  for (await pause(); !stop.aborted; await pause()) await upkeep().catch(() => {});
+}
+
 /** Waits for `work` to end either way, `ms` at most, and tells whether it did. */
 export function endsWithin(ms: number, work: Promise<unknown>): Promise<boolean> {
   return new Promise((resolve) => {

@@ -8,7 +8,7 @@ import { until } from "../../src/testing/conformance/rig.ts";
 import { externalOf } from "../../src/transports/eventstore/consume/entry.ts";
 import { NatsEntry, stampOf } from "../../src/transports/nats/consume/entry.ts";
 import { Header, Names } from "../../src/transports/nats/storage/names.ts";
-import { OwnDelivery, returnsOf } from "../../src/transports/rabbitmq/consume/message.ts";
+import { OwnDelivery, returnsOf } from "../../src/transports/rabbitmq/storage/message.ts";
 import { presentLetter } from "../../src/ui/present.ts";
 import { aBody, aLetterNote, aNote, aNumber, anyJson, anyText, guardPrototypes, nearly, runs } from "./inputs.ts";
 

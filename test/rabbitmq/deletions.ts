@@ -97,36 +97,39 @@ export function describeDeletions({ scenario, server }: OnRabbit) {
       });
     }
 
-    scenario("an outbox relay loses nothing if the exchange goes while another opens their gate", async (stage) => {
-      const seen: number[] = [];
-      const { namespace } = stage;
-      const connection = await connectWith(server().url, (channel) => {
-        const assert = channel.assertExchange.bind(channel);
-        return {
-          async assertExchange(name, ...rest) {
-            if (name.includes("@relay")) await channel.deleteExchange(new Names(namespace).events);
-            return assert(name, ...rest);
-          },
-        };
-      });
-      const early = await openRelay(rabbitmq(server().url), namespace);
-      const late = await openRelay(rabbitmq({ connection }), namespace);
-      try {
-        // No group listens yet.
-        expect(await relay(early, 0)).toBe(true);
-        await stage.instance((bus) => bus.group("g").on(Loose, ({ n }) => seen.push(n)));
-        expect(await relay(late, 1)).toBe(false);
-        await until(() => relay(early, 1));
-        await stage.bus().publish(Loose, { key: "", n: 2 });
-        await until(() => seen.includes(2));
-        expect(seen).toEqual([1, 2]);
-      } finally {
-        await Promise.all([late.close(), early.close()]);
-        await connection.close();
-      }
-    });
+    scenario(
+      "an outbox relay loses nothing if the exchange goes while another declares their fencing exchange",
+      async (stage) => {
+        const seen: number[] = [];
+        const { namespace } = stage;
+        const connection = await connectWith(server().url, (channel) => {
+          const assert = channel.assertExchange.bind(channel);
+          return {
+            async assertExchange(name, ...rest) {
+              if (name.includes("@relay")) await channel.deleteExchange(new Names(namespace).events);
+              return assert(name, ...rest);
+            },
+          };
+        });
+        const early = await openRelay(rabbitmq(server().url), namespace);
+        const late = await openRelay(rabbitmq({ connection }), namespace);
+        try {
+          // No group listens yet.
+          expect(await relay(early, 0)).toBe(true);
+          await stage.instance((bus) => bus.group("g").on(Loose, ({ n }) => seen.push(n)));
+          expect(await relay(late, 1)).toBe(false);
+          await until(() => relay(early, 1));
+          await stage.bus().publish(Loose, { key: "", n: 2 });
+          await until(() => seen.includes(2));
+          expect(seen).toEqual([1, 2]);
+        } finally {
+          await Promise.all([late.close(), early.close()]);
+          await connection.close();
+        }
+      },
+    );
 
-    scenario("a rung of the ladder is reported and declared again, and no delay ends early", async (stage) => {
+    scenario("a delay level is reported and declared again, and no delay ends early", async (stage) => {
       const handledAt: number[] = [];
       const bus = await stage.instance((bus) => bus.group("g").on(Loose, () => handledAt.push(performance.now())), FEW);
       await bus.publish(Loose, { key: "", n: 1 }, { delay: 1024 });
@@ -139,7 +142,7 @@ export function describeDeletions({ scenario, server }: OnRabbit) {
       expect(stage.errors).toMatchObject([{ code: "RESOURCE_LOST", message: expect.stringContaining("@wait") }]);
     });
 
-    for (const lost of ["exchange", "lower rung"]) {
+    for (const lost of ["exchange", "lower level"]) {
       scenario(`a delayed event that needs the ${lost} while it is gone arrives once it is back`, async (stage) => {
         const names = new Names(stage.namespace);
         const seen: number[] = [];

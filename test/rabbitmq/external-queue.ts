@@ -52,6 +52,27 @@ export function describeExternalQueue({ scenario, server }: OnRabbit) {
       await fill(stage, "classic", []);
     });
 
+    scenario("gives a 64-bit header that a number would round as its digits, also on a replay", async (stage) => {
+      const long = (value: bigint) => ({ "!": "long", value });
+      const [big, least] = [1_800_000_000_000_000_001n, -(2n ** 63n) + 1n];
+      const others = { text: "é", flag: true, none: null, byte: 1, short: 300, int: 70_000, real: 1.5, huge: 1e300 };
+      const sent = { ...others, order: long(big), 7: long(7n), deep: [0.5, { id: long(least) }, long(big + 1n)] };
+      const exact = { ...others, order: `${big}`, 7: 7, deep: [0.5, { id: `${least}` }, `${big + 1n}`] };
+      const properties = { contentType: "application/json", contentEncoding: "utf-8", headers: sent };
+      // Enough that some frames are split between two reads of the socket.
+      const external = await fill(stage, "classic", range(500), properties);
+      const seen: unknown[] = [];
+      const bus = await stage.instance((bus) =>
+        bus.group("g", { external, concurrency: 500, retry: { attempts: 1 } }).on("*", (_, ctx) => {
+          if (seen.push([ctx.metadata, (ctx.raw as RabbitMQMessage).properties.headers]) === 1) throw new Error("Once");
+        }),
+      );
+      await until(async () => (await statsOf(bus, "g")).dead === 1);
+      await bus.deadLetters("g").replay("all");
+      await until(() => seen.length === 501);
+      expect(seen).toEqual(range(501).map(() => [exact, exact]));
+    });
+
     scenario("reads the same on a retry, in the dead letters and on a replay", async (stage) => {
       const lookalike = { type: "Buffer", data: [1] };
       const headers = { bytes: Buffer.from([0xff]), list: [Buffer.from([1]), null], lookalike };

@@ -2,12 +2,12 @@ import { EventEmitter } from "node:events";
 import { afterEach, expect, it, vi } from "vitest";
 import { AssignmentController, ownershipLost } from "../../src/kit/assignment.ts";
 import { unavailable } from "../../src/port/errors.ts";
-import { Line } from "../../src/transports/rabbitmq/client/line.ts";
-import { Reader } from "../../src/transports/rabbitmq/consume/reader.ts";
+import { ConfirmPublisher } from "../../src/transports/rabbitmq/client/confirm-publisher.ts";
+import { ManagedConnection } from "../../src/transports/rabbitmq/client/managed-connection.ts";
+import { QueueConsumer } from "../../src/transports/rabbitmq/consume/consumer.ts";
 import { Delays } from "../../src/transports/rabbitmq/delays/delays.ts";
-import { Seating } from "../../src/transports/rabbitmq/membership/seating.ts";
+import { PartitionAssignor } from "../../src/transports/rabbitmq/membership/assignor.ts";
 import { resolveOptions } from "../../src/transports/rabbitmq/options.ts";
-import { Outlet } from "../../src/transports/rabbitmq/publish/outlet.ts";
 import { Names } from "../../src/transports/rabbitmq/storage/names.ts";
 
 afterEach(() => void vi.useRealTimers());
@@ -15,8 +15,8 @@ afterEach(() => void vi.useRealTimers());
 const names = new Names("test");
 const faults = { set() {}, clear() {} };
 
-/** A line whose channels agree to everything. As with amqplib's recovery, only they show the heartbeat. */
-async function fakeLine(overrides = {}) {
+/** A connection whose channels agree to everything. As with amqplib's recovery, only they show the heartbeat. */
+async function fakeConnection(overrides = {}) {
   const createChannel = async () => {
     const channel = new EventEmitter();
     return Object.assign(channel, {
@@ -29,21 +29,21 @@ async function fakeLine(overrides = {}) {
       ...overrides,
     });
   };
-  const connection = Object.assign(new EventEmitter(), { createChannel, createConfirmChannel: createChannel });
-  const line = new Line(resolveOptions({ connection } as never), "test", () => {});
-  await line.connect();
-  return line;
+  const model = Object.assign(new EventEmitter(), { createChannel, createConfirmChannel: createChannel });
+  const connection = new ManagedConnection(resolveOptions({ connection: model } as never), "test", () => {});
+  await connection.connect();
+  return connection;
 }
 
-it("a line knows the heartbeat of a recovering connection", async () => {
-  const line = await fakeLine();
-  await line.open();
-  expect(line.heartbeat).toBe(60);
+it("a connection knows the heartbeat of a recovering connection", async () => {
+  const connection = await fakeConnection();
+  await connection.open();
+  expect(connection.heartbeat).toBe(60);
 });
 
 it("a call that a lapsed lease interrupts may be tried again, so that it fails no publish", async () => {
-  const line = await fakeLine({ close: async () => {} });
-  const interrupted = line.use(() => new Promise(() => line.drop(ownershipLost())));
+  const connection = await fakeConnection({ close: async () => {} });
+  const interrupted = connection.use(() => new Promise(() => connection.drop(ownershipLost())));
   await expect(interrupted).rejects.toMatchObject({ code: "UNAVAILABLE" });
 });
 
@@ -57,22 +57,31 @@ it("a repair that is cut short is run again before the queue is read", async () 
   const repair = async () => {
     if (steps.push("repair") === 2) throw unavailable("Cut");
   };
-  const source = { queue: "q", partition: 0, foreign: false, prefetch: 1 };
-  await new Reader({ access: { line: { open } }, faults, repair } as never, source).run(controller);
+  const source = { queue: "q", partition: 0, external: false, prefetch: 1 };
+  await new QueueConsumer(
+    { services: { connection: { open }, names }, spec: { name: "g" }, faults, repair } as never,
+    source,
+  ).run(controller);
   expect(steps).toEqual(["read", "repair", "repair", "read"]);
 });
 
 it("an instance with nothing to own keeps one round going, however often its channel is lost", async () => {
   vi.useFakeTimers();
-  const line = await fakeLine();
+  const connection = await fakeConnection();
   const stop = new AbortController();
   const assign = vi.fn();
-  const setup = { access: { line, names }, group: "g", slots: 0, faults, assign };
-  const seating = new Seating({ ...setup, tier: () => "current", announce: async () => {} } as never);
-  const running = seating.run(stop.signal, () => {});
+  const setup = {
+    session: { connection, names, publisher: { sendJson: async () => true } },
+    group: "g",
+    partitions: 0,
+    faults,
+    assign,
+  };
+  const assignor = new PartitionAssignor({ ...setup, tier: () => "current" } as never);
+  const running = assignor.run(stop.signal, () => {});
   for (let loss = 0; loss < 5; loss++) {
     await vi.advanceTimersByTimeAsync(2000);
-    line.drop(unavailable("Cut"));
+    connection.drop(unavailable("Cut"));
   }
   await vi.advanceTimersByTimeAsync(2000);
   assign.mockClear();
@@ -85,7 +94,7 @@ it("an instance with nothing to own keeps one round going, however often its cha
 it("nothing is resent on a new channel until the broker has closed the stalled one", async () => {
   vi.useFakeTimers();
   const channels: EventEmitter[] = [];
-  const line = await fakeLine({
+  const connection = await fakeConnection({
     close: () => new Promise(() => {}),
     checkQueue(this: EventEmitter) {
       setTimeout(() => this.emit("close"));
@@ -95,9 +104,9 @@ it("nothing is resent on a new channel until the broker has closed the stalled o
       channels.push(this);
     },
   });
-  const outlet = new Outlet(line, names);
+  const publisher = new ConfirmPublisher(connection, names);
   const sendAndWait = async () => {
-    outlet.send([{ exchange: "e", key: "k", content: Buffer.from("1"), options: {}, token: "t" }]).catch(() => {});
+    publisher.send([{ exchange: "e", key: "k", content: Buffer.from("1"), options: {}, token: "t" }]).catch(() => {});
     await vi.advanceTimersByTimeAsync(6000);
   };
   for (let attempt = 0; attempt < 10; attempt++) await sendAndWait();
@@ -107,19 +116,20 @@ it("nothing is resent on a new channel until the broker has closed the stalled o
   expect(new Set(channels).size).toBe(2);
 });
 
-it("a consuming bus declares the whole delay ladder again each minute, and reports a rung that was gone", async () => {
+it("a consuming bus declares every delay level again each minute, and reports one that was gone", async () => {
   vi.useFakeTimers();
   const [assertQueue, report] = [vi.fn(), vi.fn()];
   const channel = { assertQueue, assertExchange: () => ({}), bindExchange() {}, bindQueue() {} };
   let gone = false;
-  const line = await fakeLine({
+  const connection = await fakeConnection({
     checkQueue: async () => gone && Promise.reject(Object.assign(new Error("No queue"), { code: 404 })),
   });
   const latest = { longestWait: 64 };
-  const hold = (work: (held: unknown) => unknown) => work({ wire: { channel }, value: latest });
-  const delays = new Delays({ names, line, report } as never, { latest, hold, ensure: async () => {} } as never);
+  const hold = (work: (held: unknown) => unknown) => work({ channel: { amqp: channel }, value: latest });
   const stop = new AbortController();
-  const keeping = delays.keep(stop.signal);
+  const registry = { latest, hold, ensure: async () => {} };
+  const delays = new Delays({ names, connection, report, registry, closed: stop.signal } as never);
+  const keeping = delays.keep();
   const countsAfter = async (ms: number) => {
     await vi.advanceTimersByTimeAsync(ms);
     return [assertQueue.mock.calls.filter(([queue]) => queue === delays.nameOf(64)).length, report.mock.calls.length];

@@ -6,13 +6,13 @@ import type { Message } from "amqplib";
 import fc from "fast-check";
 import { afterEach, describe, expect, it, vi } from "vitest";
 import { range } from "../../src/testing/conformance/rig.ts";
-import type { Wire } from "../../src/transports/rabbitmq/client/wire.ts";
+import type { ManagedChannel } from "../../src/transports/rabbitmq/client/managed-channel.ts";
 import { Acks } from "../../src/transports/rabbitmq/consume/acks.ts";
-import { Spool } from "../../src/transports/rabbitmq/consume/spool.ts";
-import { waitsOf } from "../../src/transports/rabbitmq/delays/delays.ts";
+import { DiskBuffer } from "../../src/transports/rabbitmq/consume/disk-buffer.ts";
+import { waitsOf } from "../../src/transports/rabbitmq/delays/levels.ts";
 import { shareOf } from "../../src/transports/rabbitmq/membership/shares.ts";
 import { resolveOptions } from "../../src/transports/rabbitmq/options.ts";
-import { Writer } from "../../src/transports/rabbitmq/publish/writer.ts";
+import { RabbitAppender } from "../../src/transports/rabbitmq/publish/appender.ts";
 import { Names } from "../../src/transports/rabbitmq/storage/names.ts";
 
 afterEach(() => {
@@ -58,15 +58,15 @@ describe("the options of rabbitmq()", () => {
   });
 });
 
-it("shares cover every slot once and evenly, and a new seat moves only its own", () => {
-  for (const slots of [1, 5, 16, 33]) {
-    for (const seats of range(36, 1)) {
-      const shares = range(seats).map((seat) => shareOf(seat, seats, slots));
+it("shares cover every partition once and evenly, and a new instance moves only its own", () => {
+  for (const partitions of [1, 5, 16, 33]) {
+    for (const instances of range(36, 1)) {
+      const shares = range(instances).map((rank) => shareOf(rank, instances, partitions));
       const sizes = shares.map(({ length }) => length);
-      expect(shares.flat().sort((a, b) => a - b)).toEqual(range(slots));
+      expect(shares.flat().sort((a, b) => a - b)).toEqual(range(partitions));
       expect(Math.max(...sizes) - Math.min(...sizes)).toBeLessThanOrEqual(1);
-      for (const seat of range(seats))
-        expect(shares[seat]).toEqual(expect.arrayContaining(shareOf(seat, seats + 1, slots)));
+      for (const rank of range(instances))
+        expect(shares[rank]).toEqual(expect.arrayContaining(shareOf(rank, instances + 1, partitions)));
     }
   }
 });
@@ -87,12 +87,14 @@ it("a delay's waits add up to no less than it, to little more, and to no less th
 
 it("a retry is counted for as long as its rounded delay lasts", async () => {
   vi.useFakeTimers();
-  const access = { names: new Names("default"), outlet: { send: async () => [undefined] } };
+  const session = { names: new Names("default"), publisher: { send: async () => [undefined] } };
   const registry = { latest: { groups: [{ name: "g" }] } };
-  const writer = new Writer(access as never, registry as never, { now: Date.now } as never);
-  vi.spyOn(writer.delays, "extendTo").mockResolvedValue();
-  await writer.append([{ type: "t", body: "{}", token: "e1", to: "g", note: "n", delay: 8000, partition: undefined }]);
-  const countAfter = (ms: number) => vi.advanceTimersByTime(ms) && writer.retrying.get("g");
+  const appender = new RabbitAppender({ ...session, registry, clock: { now: Date.now } } as never);
+  vi.spyOn(appender.delays, "extendTo").mockResolvedValue();
+  await appender.append([
+    { type: "t", body: "{}", token: "e1", to: "g", note: "n", delay: 8000, partition: undefined },
+  ]);
+  const countAfter = (ms: number) => vi.advanceTimersByTime(ms) && appender.retrying.get("g");
   expect([countAfter(8191), countAfter(1)]).toEqual([1, 0]);
 });
 
@@ -120,7 +122,7 @@ it("acks settle exactly what was acked, and never a delivery before an earlier o
         vi.advanceTimersByTime(ms);
         for (const call of sent.splice(0)) ack(...call);
       };
-      const acks = new Acks({ channel, ended: new AbortController().signal } as unknown as Wire, 1000);
+      const acks = new Acks({ amqp: channel, ended: new AbortController().signal } as unknown as ManagedChannel, 1000);
       for (const tag of tags) acks.received(message(tag));
       for (const tag of order) {
         acked.push(tag);
@@ -133,33 +135,33 @@ it("acks settle exactly what was acked, and never a delivery before an earlier o
   );
 });
 
-describe("a spool", () => {
-  function openSpool() {
+describe("a disk buffer", () => {
+  function openBuffer() {
     const ending = new AbortController();
     const errors: Error[] = [];
-    const wire = { ended: ending.signal, close: async (reason) => ending.abort(reason) } as Wire;
-    const spool = new Spool(wire, 1, (error) => errors.push(error));
-    return { spool, errors, ended: ending.signal, end: () => ending.abort() };
+    const channel = { ended: ending.signal, close: async (reason) => ending.abort(reason) } as ManagedChannel;
+    const buffer = new DiskBuffer(channel, 1, (error) => errors.push(error));
+    return { buffer, errors, ended: ending.signal, end: () => ending.abort() };
   }
 
   const openFiles = () => (existsSync("/dev/fd") ? readdirSync("/dev/fd").length : 0);
 
   it("gives back every body in order, and leaves no file, named or open", () => {
-    const folder = mkdtempSync(join(tmpdir(), "lanebus-spool-"));
+    const folder = mkdtempSync(join(tmpdir(), "lanebus-buffer-"));
     vi.stubEnv("TMPDIR", folder);
     const before = openFiles();
     const steps = fc.array(fc.constantFrom("shift", "shift", 0, 7, 600, 3_000_000), { maxLength: 30, size: "max" });
     fc.assert(
       fc.property(steps, (sizes) => {
-        const { spool, errors, end } = openSpool();
+        const { buffer, errors, end } = openBuffer();
         const expected: Buffer[] = [];
         for (const [index, size] of sizes.entries()) {
           if (size !== "shift") {
             expected.push(Buffer.alloc(size, `${index},`));
-            spool.push({ content: expected.at(-1) } as Message);
-          } else if (expected.length > 0) expect(spool.shift()?.content.equals(expected.shift() as Buffer)).toBe(true);
+            buffer.push({ content: expected.at(-1) } as Message);
+          } else if (expected.length > 0) expect(buffer.shift()?.content.equals(expected.shift() as Buffer)).toBe(true);
         }
-        expect([spool.length, errors, readdirSync(folder)]).toEqual([expected.length, [], []]);
+        expect([buffer.length, errors, readdirSync(folder)]).toEqual([expected.length, [], []]);
         end();
       }),
       { numRuns: 40 },
@@ -170,16 +172,16 @@ describe("a spool", () => {
 
   it("keeps bodies in memory if it cannot write, and says so once", () => {
     vi.stubEnv("TMPDIR", join(tmpdir(), "lanebus-no-such-folder"));
-    const { spool, errors } = openSpool();
+    const { buffer, errors } = openBuffer();
     const bodies = range(4).map((n) => Buffer.alloc(2000, n));
-    for (const content of bodies) spool.push({ content } as Message);
-    expect(bodies.map(() => spool.shift()?.content)).toEqual(bodies);
+    for (const content of bodies) buffer.push({ content } as Message);
+    expect(bodies.map(() => buffer.shift()?.content)).toEqual(bodies);
     expect(errors).toMatchObject([{ message: expect.stringContaining("TMPDIR") }]);
   });
 
   it("spoils no body if the disk fills partway through one", () => {
     const before = openFiles();
-    const { spool, errors } = openSpool();
+    const { buffer, errors } = openBuffer();
     const bodies = range(5).map((n) => Buffer.alloc(2000, n));
     const write = fs.writeSync;
     let room = 5000;
@@ -190,19 +192,19 @@ describe("a spool", () => {
       return written;
     }) as typeof write);
     syncBuiltinESMExports();
-    for (const content of bodies) spool.push({ content } as Message);
-    expect(bodies.map(() => spool.shift()?.content)).toEqual(bodies);
+    for (const content of bodies) buffer.push({ content } as Message);
+    expect(bodies.map(() => buffer.shift()?.content)).toEqual(bodies);
     expect([errors, openFiles()]).toMatchObject([[{ message: expect.stringContaining("ENOSPC") }], before]);
   });
 
   it("ends its channel, and gives nothing more, if it cannot read a body", () => {
     const before = openFiles();
-    const { spool, ended } = openSpool();
-    for (const n of range(3)) spool.push({ content: Buffer.alloc(2000, n) } as Message);
-    spool.shift();
+    const { buffer, ended } = openBuffer();
+    for (const n of range(3)) buffer.push({ content: Buffer.alloc(2000, n) } as Message);
+    buffer.shift();
     vi.spyOn(fs, "readSync").mockReturnValueOnce(1);
     syncBuiltinESMExports();
-    expect([spool.shift(), spool.shift(), openFiles()]).toEqual([undefined, undefined, before]);
+    expect([buffer.shift(), buffer.shift(), openFiles()]).toEqual([undefined, undefined, before]);
     expect(ended.reason.message).toMatch(/cut short/);
   });
 });

@@ -24,11 +24,12 @@ import { describeWith } from "../support/requires.ts";
 import { describeDeadLetters } from "./dead-letters.ts";
 import { describeDeletions } from "./deletions.ts";
 import { describeExternalQueue } from "./external-queue.ts";
+import { describeInternals } from "./internals.ts";
 import { connectWith, FEW } from "./rig.ts";
 import { describeUpkeep } from "./upkeep.ts";
 
 describeWith("rabbitmq-server", rabbitServerPath, "the RabbitMQ transport", () => {
-  // How long a rung waits to try again with a message that reached no queue. The default is three minutes.
+  // How long a level waits to try again with a message that reached no queue. The default is three minutes.
   const advanced = "{dead_letter_worker_publisher_confirm_timeout, 5000}";
   const { scenario, server } = scenariosOnRabbit(() => ({ advanced }));
 
@@ -233,6 +234,7 @@ describeWith("rabbitmq-server", rabbitServerPath, "the RabbitMQ transport", () =
     });
   });
 
+  describeInternals({ scenario, server });
   describeUpkeep({ scenario, server });
   describeDeletions({ scenario, server });
 

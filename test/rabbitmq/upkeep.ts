@@ -22,13 +22,13 @@ export function describeUpkeep({ scenario, server }: OnRabbit) {
     server().ctl("eval", `{ok, _} = supervisor:start_child(rabbit_fifo_dlx_sup, [${resource(queue)}]).`);
 
   describe("what the broker does not tell", () => {
-    scenario("a rung that stops is reported until it moves, and one that only waits is not", async (stage) => {
+    scenario("a level that stops is reported until it moves, and one that only waits is not", async (stage) => {
       const seen: number[] = [];
       const bus = await stage.instance((bus) => bus.group("g").on(Loose, ({ n }) => seen.push(n)), {
         ...FEW,
         transport: checkingOften(),
       });
-      const rung = (wait: number) => new Names(stage.namespace).own(`wait/${wait}`);
+      const level = (wait: number) => new Names(stage.namespace).own(`wait/${wait}`);
       const stalled = () =>
         bus
           .health()
@@ -38,14 +38,14 @@ export function describeUpkeep({ scenario, server }: OnRabbit) {
       await bus.publish(Loose, { key: "", n: 0 }, { delay: 131_072 });
       // The longer is empty, so there is no need to wait for as long as it would hold an event.
       const stopped = [64, 65_536];
-      await Promise.all(stopped.map((wait) => stopWorker(rung(wait))));
+      await Promise.all(stopped.map((wait) => stopWorker(level(wait))));
       await bus.publish(Loose, { key: "", n: 1 }, { delay: 64 });
       await until(() => stalled() === stopped.join() && stage.codes().includes("BROKER_REFUSED"), stalled);
       expect([bus.health().ok, seen]).toEqual([false, []]);
       await bus.publish(Loose, { key: "", n: 2 });
       await until(() => seen.length === 1);
 
-      await Promise.all(stopped.map((wait) => startWorker(rung(wait))));
+      await Promise.all(stopped.map((wait) => startWorker(level(wait))));
       await until(() => bus.health().ok && seen.length === 2, stalled);
       expect(seen).toEqual([2, 1]);
       expect(await statsOf(bus, "g")).toMatchObject({ dead: 0 });

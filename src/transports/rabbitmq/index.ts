@@ -2,8 +2,8 @@ import type { Transport } from "../../port/transport.ts";
 import { RabbitConnection } from "./connection.ts";
 import { type RabbitMQOptions, resolveOptions } from "./options.ts";
 
-export type { RabbitMQMessage } from "./consume/message.ts";
 export type { AmqpConnection, RabbitMQOptions } from "./options.ts";
+export type { RabbitMQMessage } from "./storage/message.ts";
 
 /** RabbitMQ, from 3.10 on, with no plugin. With no URL and no connection, it reads `AMQP_URL`. */
 export function rabbitmq(urlOrOptions?: string | RabbitMQOptions): Transport {

@@ -35,7 +35,7 @@ export interface ResolvedOptions {
   readonly connection: AmqpConnection | undefined;
   /** How long a delivery may wait for its turn, and again how long its handler may run. */
   readonly holdTime: number;
-  /** How often each rung of the delays is probed, and a group's queues are looked for. */
+  /** How often each level of the delays is probed, and a group's queues are looked for. */
   readonly checkInterval: number;
 }
 

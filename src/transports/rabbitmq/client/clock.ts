@@ -3,9 +3,9 @@ import { BrokerClock } from "../../../kit/broker-clock.ts";
 import { ignore } from "../../../support/async.ts";
 import { endsWithin } from "../../../support/time.ts";
 import { newToken } from "../../../support/token.ts";
-import type { Access } from "../state/record-queue.ts";
 import { PRIVATE } from "../storage/topology.ts";
-import type { Wire } from "./wire.ts";
+import type { ManagedChannel } from "./managed-channel.ts";
+import type { Session } from "./session.ts";
 
 const READING_TIME = 3000;
 const READING_INTERVAL = 10 * 60_000;
@@ -15,13 +15,13 @@ const TOLERANCE = 1000;
 const ENVELOPE_TOLERANCE = 100;
 
 /** This host's clock as at the last reading, unless that was far from the broker's, which shows when a message expires. */
-export class Clock extends BrokerClock {
-  readonly #access: Access;
+export class RabbitClock extends BrokerClock {
+  readonly #session: Session;
   #corrects = false;
 
-  constructor(access: Access) {
+  constructor(session: Session) {
     super();
-    this.#access = access;
+    this.#session = session;
   }
 
   override now(): number {
@@ -36,35 +36,35 @@ export class Clock extends BrokerClock {
 
   /** Without an answer, as during an alarm, the clock stays as it was. */
   read(): Promise<void> {
-    return this.#access.line.use((wire) => this.#read(wire)).catch(ignore);
+    return this.#session.connection.use((channel) => this.#read(channel)).catch(ignore);
   }
 
-  follow(stop: AbortSignal): Promise<void> {
-    return this.keep(() => this.read(), READING_INTERVAL, stop);
+  follow(): Promise<void> {
+    return this.keep(() => this.read(), READING_INTERVAL, this.#session.closed);
   }
 
-  async #read(wire: Wire): Promise<void> {
-    const { names, outlet } = this.#access;
-    const { channel } = wire;
+  async #read(channel: ManagedChannel): Promise<void> {
+    const { names, publisher } = this.#session;
+    const { amqp } = channel;
     const [there, back] = [`clock/${newToken()}`, `clock/${newToken()}`];
     const expiry = { messageTtl: 0, expires: 60_000, deadLetterExchange: names.control, deadLetterRoutingKey: back };
     for (const key of [there, back]) {
-      await channel.assertQueue(names.own(key), key === there ? { ...PRIVATE, ...expiry } : PRIVATE);
-      await channel.bindQueue(names.own(key), names.control, key);
+      await amqp.assertQueue(names.own(key), key === there ? { ...PRIVATE, ...expiry } : PRIVATE);
+      await amqp.bindQueue(names.own(key), names.control, key);
     }
     const expired = new Promise<Message>((resolve) => {
-      wire.onDelivery = resolve;
+      channel.onDelivery = resolve;
     });
-    await wire.subscribe(names.own(back), 1);
+    await channel.subscribe(names.own(back), 1);
     const sentAt = performance.now();
-    await outlet.sendJson(names.control, there, null, { persistent: false });
-    if (await endsWithin(READING_TIME, wire.race(expired))) {
+    await publisher.sendJson(names.control, there, null, { persistent: false });
+    if (await endsWithin(READING_TIME, channel.race(expired))) {
       const time = Number((await expired).properties.headers?.["x-death"]?.[0]?.time.value) * 1000 + 500;
       const [host, took] = [Date.now(), performance.now() - sentAt];
       const far = time < host - took - TOLERANCE || time > host + TOLERANCE;
       this.#corrects = this.corrects || far;
       this.set(far ? time + took / 2 : host);
     }
-    await channel.deleteQueue(names.own(there));
+    await amqp.deleteQueue(names.own(there));
   }
 }

@@ -1,9 +1,9 @@
-import { Socket } from "node:net";
 import { type ChannelModel, connect, type SocketOptions } from "amqplib";
 import type { LanebusError } from "../../../errors.ts";
 import { ignore } from "../../../support/async.ts";
 import type { BrokerNode } from "../options.ts";
 import { translateDialling } from "./errors.ts";
+import { coalesceWrites } from "./internals.ts";
 
 const DIAL_TIME = 5000;
 const WRITE_BUFFER = 256 * 1024;
@@ -13,21 +13,6 @@ export interface Dialled {
   readonly node: BrokerNode;
   /** Ends the socket at once. amqplib only half closes it, and waits for an answer that may never come. */
   destroy(): void;
-}
-
-/** amqplib writes each message and each ack by itself, and a system call costs more than making either. */
-function coalesceWrites({ connection }: ChannelModel): void {
-  const { stream } = connection as { stream?: unknown };
-  if (!(stream instanceof Socket)) return;
-  const write = stream.write.bind(stream);
-  const uncork = (): void => stream.uncork();
-  stream.write = (chunk: Uint8Array | string): boolean => {
-    if (stream.writableCorked === 0) {
-      stream.cork();
-      process.nextTick(uncork);
-    }
-    return write(chunk);
-  };
 }
 
 async function dialNode(node: BrokerNode, name: string, stop: AbortSignal): Promise<Dialled> {

@@ -5,8 +5,9 @@ import { Backoff } from "../../../support/backoff.ts";
 import { sleep } from "../../../support/time.ts";
 import { PRIVATE } from "../storage/topology.ts";
 import { hasReply, Reply, translate } from "./errors.ts";
-import type { Line } from "./line.ts";
-import type { Wire } from "./wire.ts";
+import { IN_EXCLUSIVE_USE } from "./internals.ts";
+import type { ManagedChannel } from "./managed-channel.ts";
+import type { ManagedConnection } from "./managed-connection.ts";
 
 /** A holder is alive, or the broker would have dropped it, so it is worth a long wait. */
 export const LOCK_WAIT = 60_000;
@@ -17,37 +18,37 @@ const VACANCY_WAIT = 3000;
  * Undefined if another has the lock; else a channel that holds it until it closes. An exclusive queue shuts out other
  * connections, and an exclusive consumer other buses on the same one.
  */
-export async function tryLock(line: Line, name: string): Promise<Wire | undefined> {
-  const wire = await line.open();
+export async function tryLock(connection: ManagedConnection, name: string): Promise<ManagedChannel | undefined> {
+  const channel = await connection.open();
   try {
-    await wire.channel.assertQueue(name, PRIVATE);
-    await wire.channel.consume(name, ignore, { exclusive: true });
-    return wire;
+    await channel.amqp.assertQueue(name, PRIVATE);
+    await channel.amqp.consume(name, ignore, { exclusive: true });
+    return channel;
   } catch (error) {
-    await wire.close();
+    await channel.close();
     // It is not found if its last holder let go between the two steps.
-    if (hasReply(error, Reply.locked, Reply.notFound) || /in exclusive use/.test(String(error))) return undefined;
+    if (hasReply(error, Reply.locked, Reply.notFound) || IN_EXCLUSIVE_USE.test(String(error))) return undefined;
     throw translate(error);
   }
 }
 
 /** Unlike a bare close, this leaves the lock free by the time that it resolves. */
-export async function unlock(lock: Wire, name: string): Promise<void> {
-  await lock.race(lock.channel.deleteQueue(name)).catch(ignore);
+export async function unlock(lock: ManagedChannel, name: string): Promise<void> {
+  await lock.race(lock.amqp.deleteQueue(name)).catch(ignore);
   await lock.close();
 }
 
 /** Undefined if another still has the lock after `patience`, or at `stop`. */
 export async function awaitLock(
-  line: Line,
+  connection: ManagedConnection,
   name: string,
   patience: number,
   stop?: AbortSignal,
-): Promise<{ lock: Wire; waited: boolean } | undefined> {
+): Promise<{ lock: ManagedChannel; waited: boolean } | undefined> {
   const deadline = performance.now() + patience;
   const backoff = new Backoff(20, 500);
   for (let tries = 0; performance.now() < deadline && !stop?.aborted; tries++) {
-    const lock = await tryLock(line, name);
+    const lock = await tryLock(connection, name);
     if (lock) return { lock, waited: tries > 0 };
     await sleep(backoff.nextWithJitter(), stop);
   }
@@ -55,12 +56,12 @@ export async function awaitLock(
 }
 
 export async function withLock<T>(
-  line: Line,
+  connection: ManagedConnection,
   name: string,
-  work: (lock: Wire) => Promise<T>,
+  work: (lock: ManagedChannel) => Promise<T>,
   stop?: AbortSignal,
 ): Promise<T> {
-  const lock = (await awaitLock(line, name, LOCK_WAIT, stop))?.lock;
+  const lock = (await awaitLock(connection, name, LOCK_WAIT, stop))?.lock;
   if (!lock) throw unavailable(`Another client has held "${name}" for a minute`);
   return work(lock).finally(() => unlock(lock, name));
 }
@@ -69,23 +70,23 @@ export async function withLock<T>(
  * A queue takes back a closed channel's deliveries a moment after that channel's lock is free. This waits for that,
  * and gives the number of messages. The wait is bounded, since a cluster goes on counting a dead node's consumers.
  */
-export async function awaitVacancy({ channel }: Wire, queue: string): Promise<number> {
+export async function awaitVacancy({ amqp }: ManagedChannel, queue: string): Promise<number> {
   for (const deadline = performance.now() + VACANCY_WAIT; ; await sleep(10)) {
-    const { consumerCount, messageCount } = await channel.checkQueue(queue);
+    const { consumerCount, messageCount } = await amqp.checkQueue(queue);
     if (consumerCount === 0 || performance.now() > deadline) return messageCount;
   }
 }
 
 /** Waits until `check` no longer finds its queue or exchange. False if it still does after `patience`, or at `stop`. */
 export async function awaitAbsence(
-  line: Line,
-  check: (channel: Channel) => Promise<unknown>,
+  connection: ManagedConnection,
+  check: (amqp: Channel) => Promise<unknown>,
   patience: number,
   stop?: AbortSignal,
 ): Promise<boolean> {
   for (const deadline = performance.now() + patience; performance.now() < deadline && !stop?.aborted; ) {
     try {
-      await line.use(({ channel }) => check(channel));
+      await connection.use(({ amqp }) => check(amqp));
     } catch (error) {
       if (hasReply(error, Reply.notFound)) return true;
       if (!hasReply(error, Reply.locked)) throw error;

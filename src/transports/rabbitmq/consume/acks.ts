@@ -1,6 +1,7 @@
 import type { Channel, Message } from "amqplib";
 import { after, type Cancel } from "../../../support/time.ts";
-import { tagged, type Wire } from "../client/wire.ts";
+import { tagged } from "../client/internals.ts";
+import type { ManagedChannel } from "../client/managed-channel.ts";
 
 const TICK = 20;
 /** How many ticks an ack may wait for those before it. */
@@ -14,7 +15,7 @@ const PATIENCE = 15;
 export class Acks {
   used = false;
   lastTag = 0;
-  readonly #wire: Wire;
+  readonly #channel: ManagedChannel;
   readonly #batch: number;
   /** When each unsettled delivery came, by tag. */
   readonly #held = new Map<number, number>();
@@ -26,8 +27,8 @@ export class Acks {
   #cancelTick: Cancel | undefined;
 
   /** Acks go at once when `batch` of them have gathered. With 0 none waits, for a consumer that has no credit to spare. */
-  constructor(wire: Wire, batch: number) {
-    this.#wire = wire;
+  constructor(channel: ManagedChannel, batch: number) {
+    this.#channel = channel;
     this.#batch = batch;
   }
 
@@ -59,7 +60,7 @@ export class Acks {
   }
 
   ack({ fields }: Message): void {
-    if (!this.#held.delete(fields.deliveryTag) || this.#wire.ended.aborted) return;
+    if (!this.#held.delete(fields.deliveryTag) || this.#channel.ended.aborted) return;
     this.used = true;
     this.#tags.push(fields.deliveryTag);
     this.#ticksOfTags.push(this.#tick);
@@ -72,7 +73,7 @@ export class Acks {
 
   giveBack(message: Message): void {
     this.#held.delete(message.fields.deliveryTag);
-    this.#send((channel) => channel.nack(message));
+    this.#send((amqp) => amqp.nack(message));
   }
 
   flush(): void {
@@ -109,15 +110,15 @@ export class Acks {
         this.#ticksOfTags.push(madeAt);
       }
     });
-    this.#send((channel) => {
-      if (top > 0) channel.ack(tagged(top), true);
-      for (const tag of lone) channel.ack(tagged(tag));
+    this.#send((amqp) => {
+      if (top > 0) amqp.ack(tagged(top), true);
+      for (const tag of lone) amqp.ack(tagged(tag));
     });
   }
 
-  #send(write: (channel: Channel) => void): void {
+  #send(write: (amqp: Channel) => void): void {
     try {
-      if (!this.#wire.ended.aborted) write(this.#wire.channel);
+      if (!this.#channel.ended.aborted) write(this.#channel.amqp);
     } catch {
       // The connection is closing, so the broker takes the deliveries back.
     }

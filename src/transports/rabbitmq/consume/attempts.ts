@@ -1,5 +1,5 @@
 import { ignore } from "../../../support/async.ts";
-import type { Starts } from "../state/starts.ts";
+import type { CounterStore } from "../state/counters.ts";
 
 const MAX_KEPT = 10_000;
 
@@ -8,16 +8,16 @@ const MAX_KEPT = 10_000;
  * a duplicate, and a message cannot be changed, so they are stored beside the queue. That fails quietly, as during an
  * alarm, because consuming must go on.
  */
-export class Attempts {
-  readonly #starts: Starts;
+export class AttemptCounts {
+  readonly #counters: CounterStore;
   readonly #prefix: string;
   readonly #counts = new Map<string, number>();
   readonly #stored = new Map<string, number>();
   #failedAtLastCall = new Set<string>();
   #saving: Promise<void> | undefined;
 
-  constructor(starts: Starts, queue: string) {
-    this.#starts = starts;
+  constructor(counters: CounterStore, queue: string) {
+    this.#counters = counters;
     this.#prefix = `${queue}@`;
   }
 
@@ -40,7 +40,7 @@ export class Attempts {
   }
 
   async load(): Promise<void> {
-    for (const [digest, count] of (await this.#starts.under(this.#prefix).catch(ignore)) ?? []) {
+    for (const [digest, count] of (await this.#counters.under(this.#prefix).catch(ignore)) ?? []) {
       this.#stored.set(digest, count);
       this.set(digest, Math.max(count, this.get(digest) ?? 0));
     }
@@ -64,7 +64,7 @@ export class Attempts {
     const settled = [...this.#stored.keys()].filter((digest) => !this.#counts.has(digest));
     const write = async (digest: string): Promise<void> => {
       const count = this.get(digest) ?? 0;
-      await this.#starts.swap(this.#prefix + digest, count);
+      await this.#counters.swap(this.#prefix + digest, count);
       if (count === 0) this.#stored.delete(digest);
       else this.#stored.set(digest, count);
     };

@@ -1,8 +1,8 @@
 import type { Message } from "amqplib";
 import type { FetchLimit } from "../../../port/transport.ts";
 import { ignore } from "../../../support/async.ts";
-import { QueueClaim } from "./claim.ts";
-import { unwrap } from "./rescue.ts";
+import { unwrap } from "../external/message.ts";
+import { ChannelClaim } from "./claim.ts";
 
 export const MAX_PREFETCH = 65_535;
 const LONGEST_WAIT = 1000;
@@ -11,7 +11,7 @@ const LONGEST_WAIT = 1000;
  * This instance's share of a queue that instances compete for. A consumer's prefetch is fixed, so it asks for more by
  * adding a consumer, and for less by starting over.
  */
-export class SharedClaim extends QueueClaim {
+export class SharedClaim extends ChannelClaim {
   readonly #consumers: Promise<string>[] = [];
   #credit = 0;
   /** Deliveries up to this tag came from consumers that are gone, and use none of the credit. */
@@ -20,18 +20,18 @@ export class SharedClaim extends QueueClaim {
   #startingOver = false;
 
   async start(): Promise<void> {
-    await this.setup.wire.channel.checkQueue(this.setup.source.queue);
+    await this.setup.channel.amqp.checkQueue(this.setup.source.queue);
   }
 
-  protected request(room: FetchLimit): void {
-    const { wire, source } = this.setup;
+  protected override request(limit: FetchLimit): void {
+    const { channel, source } = this.setup;
     const inHand = this.acks.held - this.unread.length;
-    const lacking = room.events + inHand - this.#credit - this.acks.heldUpTo(this.#lastTagOfOld);
+    const lacking = limit.events + inHand - this.#credit - this.acks.heldUpTo(this.#lastTagOfOld);
     this.#readSinceUpkeep = true;
     if (lacking <= 0 || this.unread.length > 0 || this.#startingOver) return;
     // Growing by half keeps the consumers few.
     const prefetch = Math.min(Math.max(lacking, Math.floor(this.#credit / 2)), MAX_PREFETCH);
-    const consumer = wire.subscribe(source.queue, prefetch);
+    const consumer = channel.subscribe(source.queue, prefetch);
     // A refusal ends the channel, and so the claim.
     consumer.catch(ignore);
     this.#consumers.push(consumer);
@@ -41,10 +41,6 @@ export class SharedClaim extends QueueClaim {
   protected receive(message: Message): void {
     if (!this.rescue) this.offer(unwrap(message));
     else if (!this.rescue.take(message)) this.offer(message);
-  }
-
-  protected awaitAcks(): Promise<void> {
-    return this.setup.wire.awaitAcks(this.setup.source.queue);
   }
 
   protected override upkeep(): void {
@@ -62,9 +58,9 @@ export class SharedClaim extends QueueClaim {
 
   /** Handlers have slowed since the credit was asked for, so what waits here goes back for other instances. */
   async #startOver(): Promise<void> {
-    const { channel } = this.setup.wire;
+    const { amqp } = this.setup.channel;
     this.#startingOver = true;
-    for (const consumer of this.#consumers.splice(0)) await channel.cancel(await consumer);
+    for (const consumer of this.#consumers.splice(0)) await amqp.cancel(await consumer);
     for (const message of this.unread.discard()) this.acks.giveBack(message);
     this.#credit = 0;
     this.#startingOver = false;

@@ -5,10 +5,10 @@ import { Reopening } from "../../../kit/reopening.ts";
 import type { Delivery, Tap } from "../../../port/transport.ts";
 import { Condition, ignore, onAbort } from "../../../support/async.ts";
 import { newToken } from "../../../support/token.ts";
-import type { Access } from "../state/record-queue.ts";
+import type { Session } from "../client/session.ts";
+import { OwnDelivery } from "../storage/message.ts";
 import { bindingKey } from "../storage/names.ts";
 import { PRIVATE } from "../storage/topology.ts";
-import { OwnDelivery } from "./message.ts";
 
 const PREFETCH = 128;
 /** What the broker keeps for a slow reader. Past it the oldest go, so that no publish is ever refused for a tap. */
@@ -20,37 +20,37 @@ interface Feed {
   close(): Promise<void>;
 }
 
-async function openFeed({ line, names }: Access, key: string, stop: AbortSignal): Promise<Feed> {
+async function openFeed({ connection, names }: Session, key: string, stop: AbortSignal): Promise<Feed> {
   const queue = names.own(`tap/${newToken()}`);
-  const wire = await line.open();
+  const channel = await connection.open();
   const changed = new Condition();
   const arrived: Message[] = [];
-  wire.onDelivery = (message): void => {
+  channel.onDelivery = (message): void => {
     arrived.push(message);
     changed.notify();
   };
   const close = async (): Promise<void> => {
     stop.removeEventListener("abort", changed.notify);
-    if (!wire.ended.aborted) await wire.race(wire.channel.deleteQueue(queue)).catch(ignore);
-    await wire.close();
+    if (!channel.ended.aborted) await channel.race(channel.amqp.deleteQueue(queue)).catch(ignore);
+    await channel.close();
   };
   const subscribe = async (): Promise<void> => {
-    await wire.channel.assertQueue(queue, { ...PRIVATE, arguments: { ...PRIVATE.arguments, ...LIMITS } });
-    await wire.subscribe(queue, PREFETCH);
-    await wire.channel.bindQueue(queue, names.events, key);
+    await channel.amqp.assertQueue(queue, { ...PRIVATE, arguments: { ...PRIVATE.arguments, ...LIMITS } });
+    await channel.subscribe(queue, PREFETCH);
+    await channel.amqp.bindQueue(queue, names.events, key);
   };
-  await wire.race(subscribe()).catch(async (error: unknown) => {
+  await channel.race(subscribe()).catch(async (error: unknown) => {
     await close();
     throw error;
   });
   onAbort(stop, changed.notify);
-  onAbort(wire.ended, changed.notify);
+  onAbort(channel.ended, changed.notify);
   return {
     async read(): Promise<Message[]> {
-      while (arrived.length === 0 && !stop.aborted && !wire.ended.aborted) await changed.wait();
-      wire.ended.throwIfAborted();
+      while (arrived.length === 0 && !stop.aborted && !channel.ended.aborted) await changed.wait();
+      channel.ended.throwIfAborted();
       const last = arrived.at(-1);
-      if (last) wire.channel.ack(last, true);
+      if (last) channel.amqp.ack(last, true);
       return arrived.splice(0);
     },
     close,
@@ -58,21 +58,22 @@ async function openFeed({ line, names }: Access, key: string, stop: AbortSignal)
 }
 
 /** A queue of its own, which goes with the connection. So it misses what is published during an outage. */
-export async function openTap(access: Access, pattern: string, closed: AbortSignal, onGap?: () => void): Promise<Tap> {
+export async function openTap(session: Session, pattern: string, onGap?: () => void): Promise<Tap> {
+  const { closed } = session;
   const key = bindingKey("*", pattern);
   const stopping = new AbortController();
   const { signal } = stopping;
   const stop = (): void => stopping.abort();
   // The first is opened here, so that its failure reaches the caller.
-  const opened = [await openFeed(access, key, signal)];
+  const opened = [await openFeed(session, key, signal)];
   const reopen = async (): Promise<Feed> => {
-    const feed = await openFeed(access, key, signal);
-    access.report(new LanebusError("UNAVAILABLE", MISSED));
+    const feed = await openFeed(session, key, signal);
+    session.report(new LanebusError("UNAVAILABLE", MISSED));
     onGap?.();
     return feed;
   };
   const next = async (): Promise<Feed> => opened.pop() ?? reopen();
-  const feeds = new Reopening(next, signal, new FaultSet(access.report));
+  const feeds = new Reopening(next, signal, new FaultSet(session.report));
   let reading: Promise<Message[] | undefined> | undefined;
   onAbort(closed, stop);
   return {

@@ -2,16 +2,14 @@ import type { Message } from "amqplib";
 import { type LanebusError, unknownGroup } from "../../../errors.ts";
 import { pagesOf, sizeOf } from "../../../kit/dead-letters.ts";
 import type { Body, DeadLetterStore, LetterQuery, Snapshot, StoredLetter } from "../../../port/transport.ts";
-import type { Clock } from "../client/clock.ts";
 import { hasReply, Reply, resourceLost } from "../client/errors.ts";
 import { awaitLock, unlock, withLock } from "../client/lock.ts";
-import { digestOf, OwnDelivery, pack } from "../consume/message.ts";
+import type { Services } from "../services.ts";
 import { answer } from "../state/control.ts";
-import type { Access } from "../state/record-queue.ts";
-import type { Registry } from "../state/registry.ts";
+import { digestOf, OwnDelivery, pack } from "../storage/message.ts";
 import { groupKey } from "../storage/names.ts";
-import { Browser, type Handle } from "./browser.ts";
 import { newId, stampOf, Watermark } from "./letter-ids.ts";
+import { type Handle, QueueScanner } from "./queue-scanner.ts";
 
 /** The most letters that one reading of the queue puts in order. Each costs about 150 bytes meanwhile. */
 const ROUND_SIZE = 200_000;
@@ -37,14 +35,14 @@ function testOf({ ids, after = "", asOf, only }: LetterQuery): (letter: StoredLe
 
 /** Reads the whole queue, and keeps the oldest of what `pick` gives. */
 async function oldestOf<Item extends { id: string }>(
-  browser: Browser,
+  scanner: QueueScanner,
   limit: number,
   pick: (letter: StoredLetter, handle: Handle) => Item | false,
 ): Promise<Item[]> {
   const oldest: Item[] = [];
   /** The oldest that was left out. */
   let cut: string | undefined;
-  await browser.visitAll((message, handle) => {
+  await scanner.visitAll((message, handle) => {
     const item = pick(letterOf(message), handle);
     if (!item || (cut !== undefined && item.id >= cut)) return;
     if (oldest.push(item) > 1.25 * limit) cut = oldest.sort(byAge).splice(limit)[0]?.id;
@@ -54,49 +52,43 @@ async function oldestOf<Item extends { id: string }>(
 
 /** A group's dead letters, in a queue of their own. */
 export class RabbitDeadLetters implements DeadLetterStore {
-  readonly #access: Access;
-  readonly #registry: Registry;
-  readonly #clock: Clock;
+  readonly #services: Services;
   readonly #group: string;
   readonly #queue: string;
-  readonly #holdTime: number;
 
-  constructor(access: Access, registry: Registry, clock: Clock, group: string, holdTime: number) {
-    this.#access = access;
-    this.#registry = registry;
-    this.#clock = clock;
+  constructor(services: Services, group: string) {
+    this.#services = services;
     this.#group = group;
-    this.#queue = access.names.ofGroup(group, "dead");
-    this.#holdTime = holdTime;
+    this.#queue = services.names.ofGroup(group, "dead");
   }
 
   async add(body: Body, note: string): Promise<void> {
-    const { names, outlet } = this.#access;
-    const token = newId(this.#clock);
-    const packed = pack(body, undefined, this.#clock.now(), note);
+    const { names, publisher, registry, clock } = this.#services;
+    const token = newId(clock);
+    const packed = pack(body, undefined, clock.now(), note);
     const options = { ...packed.options, mandatory: true, messageId: token };
     const key = groupKey(this.#group, "dead");
-    const [receipt] = await outlet.send([{ exchange: names.events, key, content: packed.content, options, token }]);
-    if (receipt === "returned" || hasReply(receipt, Reply.notFound)) {
-      throw (await this.#registry.repair(this.#group)) ? this.#lost() : unknownGroup(this.#group);
+    const [confirm] = await publisher.send([{ exchange: names.events, key, content: packed.content, options, token }]);
+    if (confirm === "returned" || hasReply(confirm, Reply.notFound)) {
+      throw (await registry.repair(this.#group)) ? this.#lost() : unknownGroup(this.#group);
     }
-    if (receipt) throw receipt;
+    if (confirm) throw confirm;
   }
 
   list(query: LetterQuery, limit: number): Promise<StoredLetter[]> {
     const isChosen = testOf(query);
     // A small body is a view of a whole chunk that was read from the socket.
-    return this.#alone((browser) =>
-      oldestOf(browser, limit, (letter) => isChosen(letter) && { ...letter, body: Buffer.from(letter.body) }),
+    return this.#alone((scanner) =>
+      oldestOf(scanner, limit, (letter) => isChosen(letter) && { ...letter, body: Buffer.from(letter.body) }),
     );
   }
 
   snapshot(query: LetterQuery): Promise<Snapshot> {
     const isChosen = testOf(query);
-    return this.#alone(async (browser) => {
+    return this.#alone(async (scanner) => {
       const mark = new Watermark();
       let count = 0;
-      await browser.visitAll((message) => {
+      await scanner.visitAll((message) => {
         const letter = letterOf(message);
         mark.add(letter.id);
         if (isChosen(letter)) count++;
@@ -106,10 +98,10 @@ export class RabbitDeadLetters implements DeadLetterStore {
   }
 
   async take(query: LetterQuery, use: (page: StoredLetter[]) => Promise<void>, stop?: AbortSignal): Promise<number> {
-    const calledAt = this.#clock.now();
+    const calledAt = this.#services.clock.now();
     const matches = testOf(query);
     const name = `${this.#queue}/taker`;
-    const turn = await awaitLock(this.#access.line, name, Infinity, stop);
+    const turn = await awaitLock(this.#services.connection, name, Infinity, stop);
     if (!turn) return 0;
     // Another call held the queue, so only the clock tells which letters came since, such as its replays that failed.
     const last = turn.waited && !query.ids && query.asOf === undefined ? (calledAt + 1) * 1000 : Infinity;
@@ -119,10 +111,10 @@ export class RabbitDeadLetters implements DeadLetterStore {
     const isChosen = (letter: StoredLetter): boolean =>
       stampOf(letter.id) < last && first?.covers(letter.id) !== false && matches(letter);
     /** False if more may be left. It stops before the broker's time limit on what it holds. */
-    const round = async (browser: Browser): Promise<boolean> => {
-      const deadline = performance.now() + this.#holdTime;
+    const round = async (scanner: QueueScanner): Promise<boolean> => {
+      const deadline = performance.now() + this.#services.options.holdTime;
       const seen = new Watermark();
-      const chosen = await oldestOf(browser, ROUND_SIZE, (letter, handle) => {
+      const chosen = await oldestOf(scanner, ROUND_SIZE, (letter, handle) => {
         seen.add(letter.id);
         return isChosen(letter) && { id: letter.id, size: sizeOf(letter), handle };
       });
@@ -131,12 +123,12 @@ export class RabbitDeadLetters implements DeadLetterStore {
         if (stop?.aborted) return true;
         const page = new Map<StoredLetter, Handle>();
         const handles = held.map(({ handle }) => handle);
-        await browser.fetch(handles, (message, handle) => {
+        await scanner.fetch(handles, (message, handle) => {
           const letter = letterOf(message);
           return isChosen(letter) && Boolean(page.set(letter, handle));
         });
         await use([...page.keys()].sort(byAge));
-        for (const handle of page.values()) browser.remove(handle);
+        for (const handle of page.values()) scanner.remove(handle);
         count += page.size;
         if (performance.now() > deadline) return false;
       }
@@ -155,22 +147,22 @@ export class RabbitDeadLetters implements DeadLetterStore {
   }
 
   /** What one reading holds is hidden from another, so they take turns. It is hidden from `stats` too, which asks. */
-  async #alone<T>(work: (browser: Browser) => Promise<T>): Promise<T> {
-    const { line, report } = this.#access;
+  async #alone<T>(work: (scanner: QueueScanner) => Promise<T>): Promise<T> {
+    const { connection, registry, report } = this.#services;
     const name = `${this.#queue}/reader`;
     const read = (): Promise<T> =>
-      withLock(line, name, (lock) =>
-        Browser.use(line, this.#queue, async (browser) => {
-          await answer(this.#access, lock, name, this.#queue, () => browser.count());
-          return work(browser);
+      withLock(connection, name, (lock) =>
+        QueueScanner.use(connection, this.#queue, async (scanner) => {
+          await answer(this.#services, lock, name, this.#queue, () => scanner.count());
+          return work(scanner);
         }),
       );
-    const { unfinished } = await this.#registry.get(this.#group);
+    const { unfinished } = await registry.get(this.#group);
     try {
       return await read();
     } catch (error) {
       if (!hasReply(error, Reply.notFound)) throw error;
-      if (!(await this.#registry.repair(this.#group))) throw unknownGroup(this.#group);
+      if (!(await registry.repair(this.#group))) throw unknownGroup(this.#group);
       if (!unfinished) report(this.#lost());
       return read();
     }

@@ -1,17 +1,17 @@
 import { randomBytes } from "node:crypto";
 import { invalidAsOf } from "../../../kit/dead-letters.ts";
-import type { Clock } from "../client/clock.ts";
+import type { RabbitClock } from "../client/clock.ts";
 
 const WRITER_LENGTH = 12;
 /** Keeps an `asOf` short enough for a URL. */
 const MAX_WRITERS = 32;
 const OTHERS = "*";
 
-const writers = new WeakMap<Clock, string>();
+const writers = new WeakMap<RabbitClock, string>();
 let lastStamp = 0;
 
 /** A stamp and the connection's name. Ids sort by age, since the queue itself does not keep its order. */
-export function newId(clock: Clock): string {
+export function newId(clock: RabbitClock): string {
   const writer = writers.get(clock) ?? randomBytes(WRITER_LENGTH).toString("base64url");
   writers.set(clock, writer);
   lastStamp = Math.max(lastStamp + 1, Math.floor(clock.now()) * 1000);

@@ -4,8 +4,8 @@ import { LEASE_TIME } from "../../../port/transport.ts";
 import { ignore } from "../../../support/async.ts";
 import { afterUnref, sleep } from "../../../support/time.ts";
 import { newToken } from "../../../support/token.ts";
-import type { Line } from "../client/line.ts";
-import type { Wire } from "../client/wire.ts";
+import type { ManagedChannel } from "../client/managed-channel.ts";
+import type { ManagedConnection } from "../client/managed-connection.ts";
 import { HEARTBEAT } from "../options.ts";
 import type { Names } from "../storage/names.ts";
 
@@ -18,40 +18,40 @@ const LEASE_QUEUE: Options.AssertQueue = { expires: LEASE_TIME, arguments: { "x-
  * The broker gives a silent client's queues to others after two heartbeats at the soonest. So they are ours for that
  * long after the sending of any request that it has answered.
  */
-export class Lease {
-  readonly #line: Line;
+export class HeartbeatLease {
+  readonly #connection: ManagedConnection;
   readonly #names: Names;
   #expiresAt = Infinity;
   #queue: { readonly name: string; declared: boolean };
   /** The queue of a lease that is over, which others need not wait for. */
   #oldQueue: string | undefined;
 
-  constructor(line: Line, names: Names) {
-    this.#line = line;
+  constructor(connection: ManagedConnection, names: Names) {
+    this.#connection = connection;
     this.#names = names;
     this.#queue = this.#newQueue();
   }
 
   /** Gives the name of an empty queue, which the broker keeps for as long as this lease may last. */
-  async showOnBroker(channel: Channel): Promise<string> {
+  async showOnBroker(amqp: Channel): Promise<string> {
     const queue = this.#queue;
-    if (!queue.declared) await channel.assertQueue(queue.name, LEASE_QUEUE);
+    if (!queue.declared) await amqp.assertQueue(queue.name, LEASE_QUEUE);
     queue.declared = true;
     return queue.name;
   }
 
-  /** Gives up the line if the lease has run out. */
+  /** Drops the connection if the lease has run out. */
   readonly check = (): void => {
     if (performance.now() < this.#expiresAt) return;
     this.#expiresAt = Infinity;
-    this.#line.drop(ownershipLost());
+    this.#connection.drop(ownershipLost());
   };
 
   async keep(stop: AbortSignal): Promise<void> {
     const watch = setInterval(this.check, PROBE_INTERVAL).unref();
     while (!stop.aborted) {
       this.#renew(performance.now());
-      await this.#line.use((wire) => this.#probe(wire)).catch(ignore);
+      await this.#connection.use((channel) => this.#probe(channel)).catch(ignore);
       this.#expiresAt = Infinity;
       if (this.#queue.declared) this.#oldQueue = this.#queue.name;
       this.#queue = this.#newQueue();
@@ -65,21 +65,21 @@ export class Lease {
   }
 
   #renew(from: number): void {
-    const heartbeat = this.#line.heartbeat ?? HEARTBEAT;
+    const heartbeat = this.#connection.heartbeat ?? HEARTBEAT;
     this.#expiresAt = heartbeat === 0 ? Infinity : from + 2000 * heartbeat - MARGIN;
   }
 
-  async #probe(wire: Wire): Promise<void> {
+  async #probe(channel: ManagedChannel): Promise<void> {
     const old = this.#oldQueue;
     this.#oldQueue = undefined;
-    if (old) this.#line.use(({ channel }) => channel.deleteQueue(old)).catch(ignore);
-    while (!wire.ended.aborted) {
+    if (old) this.#connection.use(({ amqp }) => amqp.deleteQueue(old)).catch(ignore);
+    while (!channel.ended.aborted) {
       const sentAt = performance.now();
       const { name, declared } = this.#queue;
-      await (declared ? wire.channel.assertQueue(name, LEASE_QUEUE) : wire.channel.prefetch(1));
+      await (declared ? channel.amqp.assertQueue(name, LEASE_QUEUE) : channel.amqp.prefetch(1));
       this.check();
-      if (!wire.ended.aborted) this.#renew(sentAt);
-      await sleep(PROBE_INTERVAL, wire.ended, afterUnref);
+      if (!channel.ended.aborted) this.#renew(sentAt);
+      await sleep(PROBE_INTERVAL, channel.ended, afterUnref);
     }
   }
 }

@@ -8,53 +8,33 @@ import { type Claim, type GroupSpec, MAX_WINDOW, partitionWindow } from "../../.
 import { ignore, singleFlight } from "../../../support/async.ts";
 import { newToken } from "../../../support/token.ts";
 import { resourceLost } from "../client/errors.ts";
-import type { QueueClaim, Source } from "../consume/claim.ts";
-import { Reader, type ReaderSetup } from "../consume/reader.ts";
-import type { RescueSetup } from "../consume/rescue.ts";
-import type { Access } from "../state/record-queue.ts";
-import { findGroup, type GroupRecord, isEarlier, type Layout, type Registry } from "../state/registry.ts";
-import type { Starts } from "../state/starts.ts";
+import type { ChannelClaim, QueueSpec } from "../consume/claim.ts";
+import { QueueConsumer, type QueueConsumerSetup } from "../consume/consumer.ts";
+import type { Services } from "../services.ts";
+import { findGroup, type GroupRecord, isEarlier, type Layout } from "../state/layout.ts";
 import { ownsPartitions, quorum } from "../storage/topology.ts";
-import type { Lease } from "./lease.ts";
-import { Seating } from "./seating.ts";
+import { PartitionAssignor } from "./assignor.ts";
 
 /** How long a broadcast instance's queue waits for it to reconnect. */
 const COPY_LIFETIME = 5 * 60_000;
 
-export interface MemberSetup {
-  readonly access: Access;
-  readonly registry: Registry;
-  readonly starts: Starts;
-  readonly lease: Lease;
-  readonly holdTime: number;
+interface MemberSetup {
+  readonly services: Services;
   readonly spec: GroupSpec;
   readonly group: GroupRecord;
   consume(claim: Claim): Promise<void>;
   /** Gives the engine's report. */
   compose(): string;
-  announce(): Promise<void>;
 }
 
-function rescueOf({ access, registry, spec }: MemberSetup): RescueSetup | undefined {
-  if (spec.external === undefined) return undefined;
-  return {
-    access,
-    from: spec.external,
-    to: registry.topologyOf(spec).rescued ?? access.names.ofGroup(spec.name, undefined),
-    ordered: spec.mode === "ordered",
-    ensure: registry.ensure,
-    repair: () => registry.repair(spec.name),
-  };
-}
-
-/** This instance in one group: it reads the queues that its seat gives it. */
+/** This instance in one group: it reads the queues that its rank gives it. */
 export class RabbitMembership implements Joinable {
   readonly name: string;
-  readonly seating: Seating;
+  readonly assignor: PartitionAssignor;
   readonly #setup: MemberSetup;
-  readonly #readerSetup: ReaderSetup;
+  readonly #consumerSetup: QueueConsumerSetup;
   readonly #faults: FaultSet;
-  readonly #claims = new Set<QueueClaim>();
+  readonly #claims = new Set<ChannelClaim>();
   readonly #assignments = new Map<string, AssignmentController>();
   /** The latest reading of each queue, draining or not. */
   readonly #readings = new Map<string, Promise<void>>();
@@ -63,44 +43,32 @@ export class RabbitMembership implements Joinable {
   readonly #copy: string | undefined;
   #group: GroupRecord;
   #layoutId: string;
-  #seated: Promise<void> | undefined;
+  #assigning: Promise<void> | undefined;
   #left: Promise<void> | undefined;
   #deleted = false;
 
   constructor(setup: MemberSetup) {
-    const { access, registry, starts, lease, holdTime, spec, consume, announce } = setup;
+    const { services, spec, consume } = setup;
+    const { registry } = services;
     const handles = matcherOf(spec.handles);
-    const faults = new FaultSet((error) => this.#leaving.signal.aborted || access.report(error));
+    const faults = new FaultSet((error) => this.#leaving.signal.aborted || services.report(error));
     this.#faults = faults;
     this.name = spec.name;
     this.#setup = setup;
     this.#group = setup.group;
     this.#layoutId = registry.latest.id;
-    this.#copy = spec.mode === "broadcast" ? access.names.ofGroup(spec.name, `copy/${newToken()}`) : undefined;
-    const lock = access.names.ofGroup(spec.name, "reader");
+    this.#copy = spec.mode === "broadcast" ? services.names.ofGroup(spec.name, `copy/${newToken()}`) : undefined;
     const repair = (queue: string): Promise<void> => this.#repair(queue);
-    const rescue = rescueOf(setup);
-    this.#readerSetup = {
-      access,
-      starts,
-      lease,
-      holdTime,
-      faults,
-      claims: this.#claims,
-      lock,
-      rescue,
-      isBygone: (incarnation) => isEarlier(incarnation, this.#group.incarnation),
-      consume,
-      repair,
-    };
-    this.seating = new Seating({
-      access,
+    const wasDeleted = (incarnation: string): boolean => isEarlier(incarnation, this.#group.incarnation);
+    this.#consumerSetup = { services, spec, faults, claims: this.#claims, wasDeleted, consume, repair };
+    this.assignor = new PartitionAssignor({
+      session: services,
       group: spec.name,
-      slots: ownsPartitions(spec) ? registry.partitions : spec.mode === "ordered" ? 1 : 0,
+      partitions: ownsPartitions(spec) ? registry.partitions : spec.mode === "ordered" ? 1 : 0,
       faults,
       tier: () => (this.#copy || this.#group.bindings.every(handles) ? "current" : "outdated"),
-      assign: (slots) => this.#read(slots && !this.#leaving.signal.aborted ? this.#sourcesOf(slots) : []),
-      announce,
+      assign: (partitions) =>
+        this.#read(partitions && !this.#leaving.signal.aborted ? this.#sourcesOf(partitions) : []),
     });
   }
 
@@ -116,10 +84,10 @@ export class RabbitMembership implements Joinable {
 
   async start(): Promise<void> {
     await this.#declareCopy();
-    this.#setup.registry.watchers.add(this.#follow);
-    this.#follow(this.#setup.registry.latest);
+    this.#setup.services.registry.watchers.add(this.#follow);
+    this.#follow(this.#setup.services.registry.latest);
     const fault = await new Promise<LanebusError | undefined>((onFirst) => {
-      this.#seated = this.seating.run(this.#leaving.signal, onFirst).then(() => onFirst(undefined));
+      this.#assigning = this.assignor.run(this.#leaving.signal, onFirst).then(() => onFirst(undefined), onFirst);
     });
     if (fault) throw fault;
   }
@@ -138,33 +106,33 @@ export class RabbitMembership implements Joinable {
   }
 
   async #leave(): Promise<void> {
-    const { access, registry } = this.#setup;
+    const { connection, registry } = this.#setup.services;
     const copy = this.#copy;
     registry.watchers.delete(this.#follow);
     this.#leaving.abort();
     this.#read([]);
-    await Promise.all([this.#seated, ...this.#readings.values()]);
-    if (copy) await access.line.use(({ channel }) => channel.deleteQueue(copy)).catch(ignore);
+    await Promise.all([this.#assigning, ...this.#readings.values()]);
+    if (copy) await connection.use(({ amqp }) => amqp.deleteQueue(copy)).catch(ignore);
   }
 
-  #sourcesOf(slots: readonly number[]): Source[] {
-    const { access, registry, spec } = this.#setup;
-    const plain = { partition: undefined, foreign: false, prefetch: undefined };
-    const shared = { ...plain, queue: access.names.ofGroup(spec.name, undefined) };
+  #sourcesOf(partitions: readonly number[]): QueueSpec[] {
+    const { services, spec } = this.#setup;
+    const plain = { partition: undefined, external: false, prefetch: undefined };
+    const shared = { ...plain, queue: services.names.ofGroup(spec.name, undefined) };
     if (this.#copy) return [{ ...plain, queue: this.#copy, prefetch: MAX_WINDOW }];
     if (spec.external === undefined) {
-      const prefetch = partitionWindow(registry.partitions);
-      const queueOf = (partition: number): string => access.names.ofGroup(spec.name, partition);
-      return [shared, ...slots.map((partition) => ({ ...plain, queue: queueOf(partition), partition, prefetch }))];
+      const prefetch = partitionWindow(services.registry.partitions);
+      const queueOf = (partition: number): string => services.names.ofGroup(spec.name, partition);
+      return [shared, ...partitions.map((partition) => ({ ...plain, queue: queueOf(partition), partition, prefetch }))];
     }
-    const source = { ...plain, queue: spec.external, foreign: true };
+    const source = { ...plain, queue: spec.external, external: true };
     if (spec.mode === "unordered") return [shared, source];
     // The source's one reader also takes the replays, so that they share its lanes.
-    return slots.length === 0 ? [] : [shared, { ...source, prefetch: MAX_WINDOW }];
+    return partitions.length === 0 ? [] : [shared, { ...source, prefetch: MAX_WINDOW }];
   }
 
   /** Reads these queues, and drains the others. */
-  #read(sources: readonly Source[]): void {
+  #read(sources: readonly QueueSpec[]): void {
     const wanted = new Set(sources.map(({ queue }) => queue));
     for (const [queue, controller] of this.#assignments) {
       if (wanted.has(queue)) continue;
@@ -173,14 +141,12 @@ export class RabbitMembership implements Joinable {
     }
     for (const source of sources) {
       if (this.#assignments.has(source.queue)) continue;
-      const controller = new AssignmentController(this.#setup.lease.check);
+      const controller = new AssignmentController(this.#setup.services.lease.check);
       const before = this.#readings.get(source.queue) ?? Promise.resolve();
-      const reader = new Reader(this.#readerSetup, source);
+      const consumer = new QueueConsumer(this.#consumerSetup, source);
       this.#assignments.set(source.queue, controller);
-      this.#readings.set(
-        source.queue,
-        before.then(() => reader.run(controller)),
-      );
+      const reading = before.then(() => consumer.run(controller));
+      this.#readings.set(source.queue, reading);
     }
   }
 
@@ -189,31 +155,31 @@ export class RabbitMembership implements Joinable {
     if (layout.id !== this.#layoutId) this.#redeclare().catch(ignore);
     else if (group?.incarnation === this.#group.incarnation) {
       this.#group = group;
-      this.seating.lookAgain();
-      if (this.#seated) this.#bindCopy().catch(ignore);
+      this.assignor.rebalanceNow();
+      if (this.#assigning) this.#bindCopy().catch(ignore);
     } else {
       this.#deleted = true;
-      this.#setup.access.report(groupDeleted(this.name));
+      this.#setup.services.report(groupDeleted(this.name));
       void this.leave();
     }
   };
 
   /** The broker has lost the layout, which is no wish to delete the group. */
   readonly #redeclare = singleFlight(async (): Promise<void> => {
-    const { access, registry, spec } = this.#setup;
-    this.#group = await registry.declare(spec);
-    this.#layoutId = registry.latest.id;
+    const { services, spec } = this.#setup;
+    this.#group = await services.registry.declare(spec);
+    this.#layoutId = services.registry.latest.id;
     const message = `The broker has lost its record of group "${this.name}". It is declared again. Find out what deleted it.`;
-    access.report(new LanebusError("RESOURCE_LOST", message));
+    services.report(new LanebusError("RESOURCE_LOST", message));
   });
 
   async #repair(queue: string): Promise<void> {
     await this.#restore();
-    if (!this.#leaving.signal.aborted) this.#setup.access.report(resourceLost(`The queue "${queue}" was gone`));
+    if (!this.#leaving.signal.aborted) this.#setup.services.report(resourceLost(`The queue "${queue}" was gone`));
   }
 
   readonly #restore = singleFlight(async (): Promise<void> => {
-    const { registry } = this.#setup;
+    const { registry } = this.#setup.services;
     await registry.repair(this.name);
     if (registry.latest.id !== this.#layoutId) await this.#redeclare();
     if (!this.#leaving.signal.aborted) await this.#declareCopy();
@@ -223,13 +189,14 @@ export class RabbitMembership implements Joinable {
     const copy = this.#copy;
     if (!copy) return;
     const options = quorum({ "x-single-active-consumer": true, "x-expires": COPY_LIFETIME });
-    await this.#setup.access.line.use(({ channel }) => channel.assertQueue(copy, options));
+    await this.#setup.services.connection.use(({ amqp }) => amqp.assertQueue(copy, options));
     await this.#bindCopy();
   }
 
   async #bindCopy(): Promise<void> {
-    const { access, registry, spec } = this.#setup;
+    const { services, spec } = this.#setup;
     const copy = this.#copy;
-    if (copy) await access.line.use(({ channel }) => registry.topologyOf(spec).bind(channel, copy, spec.bindings));
+    if (copy)
+      await services.connection.use(({ amqp }) => services.registry.topologyOf(spec).bind(amqp, copy, spec.bindings));
   }
 }

@@ -6,26 +6,15 @@ import { Condition, ignore, Mutex } from "../../../support/async.ts";
 import { fieldsOf } from "../../../support/fields.ts";
 import { endsWithin } from "../../../support/time.ts";
 import { newToken } from "../../../support/token.ts";
-import type { Line } from "../client/line.ts";
 import { LOCK_WAIT } from "../client/lock.ts";
-import type { Wire } from "../client/wire.ts";
-import { returnsOf } from "../consume/message.ts";
-import type { Outlet } from "../publish/outlet.ts";
-import type { Names } from "../storage/names.ts";
+import type { ManagedChannel } from "../client/managed-channel.ts";
+import type { Session } from "../client/session.ts";
+import { returnsOf } from "../storage/message.ts";
 import { declareRecordQueue } from "../storage/topology.ts";
 
 const MAX_COPIES = 100;
 /** The broker keeps a queue's log back to its oldest message, and every reading adds to that log. */
 const READINGS_PER_COPY = 200;
-
-/** What every part of the transport needs to reach its namespace. */
-export interface Access {
-  readonly names: Names;
-  /** Consumes and declares. It never publishes, so no alarm blocks it. */
-  readonly line: Line;
-  readonly outlet: Outlet;
-  report(error: LanebusError): void;
-}
 
 export interface Versioned {
   version: number;
@@ -34,7 +23,7 @@ export interface Versioned {
 /** The record, while no other client can read or write it. */
 export interface Held<Value> {
   readonly value: Value;
-  readonly wire: Wire;
+  readonly channel: ManagedChannel;
   write(value: Value): Promise<void>;
 }
 
@@ -49,42 +38,42 @@ export function parseRecord<Value extends Versioned>({ content }: Message): Valu
  */
 export class RecordQueue<Value extends Versioned> {
   readonly queue: string;
-  readonly #access: Access;
+  readonly #session: Session;
   readonly #key: string;
   readonly #kind: RecordKind<Value>;
   readonly #first: () => Value;
   readonly #turns = new Mutex();
 
-  constructor(access: Access, key: string, kind: RecordKind<Value>, first: () => Value) {
-    this.queue = access.names.own(key);
-    this.#access = access;
+  constructor(session: Session, key: string, kind: RecordKind<Value>, first: () => Value) {
+    this.queue = session.names.own(key);
+    this.#session = session;
     this.#key = key;
     this.#kind = kind;
     this.#first = first;
   }
 
-  declare({ channel }: Wire): Promise<void> {
-    return declareRecordQueue(channel, this.#access.names, this.#key);
+  declare({ amqp }: ManagedChannel): Promise<void> {
+    return declareRecordQueue(amqp, this.#session.names, this.#key);
   }
 
   hold<T>(work: (held: Held<Value>) => Promise<T>): Promise<T> {
-    return this.#turns.run(() => this.#access.line.use((wire) => this.#hold(wire, work)));
+    return this.#turns.run(() => this.#session.connection.use((channel) => this.#hold(channel, work)));
   }
 
-  async #hold<T>(wire: Wire, work: (held: Held<Value>) => Promise<T>): Promise<T> {
-    const copies = new Copies<Value>(wire);
-    const { messageCount, consumerCount } = await wire.channel.checkQueue(this.queue);
+  async #hold<T>(channel: ManagedChannel, work: (held: Held<Value>) => Promise<T>): Promise<T> {
+    const copies = new Copies<Value>(channel);
+    const { messageCount, consumerCount } = await channel.amqp.checkQueue(this.queue);
     if (messageCount + consumerCount === 0) await this.#publish(this.#first(), newToken());
-    await wire.subscribe(this.queue, MAX_COPIES);
+    await channel.subscribe(this.queue, MAX_COPIES);
     await copies.until(() => copies.best !== undefined, this.queue);
     // The other copies were sent with the first, so they are here once the queue has answered.
-    await wire.channel.checkQueue(this.queue);
+    await channel.amqp.checkQueue(this.queue);
     const current = (): Copy<Value> => copies.best as Copy<Value>;
     if (!this.#kind.shape(current().value)) throw damagedRecord(this.queue);
     const write = async (value: Value): Promise<void> => {
       const version = current().value.version + 1;
       const id = newToken();
-      wire.ended.throwIfAborted();
+      channel.ended.throwIfAborted();
       await this.#publish({ ...value, version }, id);
       await copies.until(() => current().value.version >= version, this.queue);
       if (current().message.properties.correlationId !== id) throw unavailable("An earlier write arrived late");
@@ -93,7 +82,7 @@ export class RecordQueue<Value extends Versioned> {
       get value(): Value {
         return current().value;
       },
-      wire,
+      channel,
       write,
     });
     if (returnsOf(current().message) > READINGS_PER_COPY) await write(current().value).catch(ignore);
@@ -101,10 +90,10 @@ export class RecordQueue<Value extends Versioned> {
   }
 
   async #publish(value: Value, correlationId: string): Promise<void> {
-    const { outlet, names } = this.#access;
+    const { publisher, names } = this.#session;
     formatRecord(this.queue, this.#kind, value);
-    if (await outlet.sendJson(names.control, this.#key, value, { correlationId })) return;
-    await this.#access.line.use((wire) => this.declare(wire));
+    if (await publisher.sendJson(names.control, this.#key, value, { correlationId })) return;
+    await this.#session.connection.use((channel) => this.declare(channel));
     throw unavailable(`The queue "${this.queue}" was not bound`);
   }
 }
@@ -117,25 +106,25 @@ interface Copy<Value> {
 /** Keeps the copy that counts, and acks the others away. */
 class Copies<Value extends Versioned> {
   best: Copy<Value> | undefined;
-  readonly #wire: Wire;
+  readonly #channel: ManagedChannel;
   readonly #arrived = new Condition();
 
-  constructor(wire: Wire) {
-    this.#wire = wire;
-    wire.onDelivery = (message): void => {
+  constructor(channel: ManagedChannel) {
+    this.#channel = channel;
+    channel.onDelivery = (message): void => {
       const value = parseRecord<Value>(message);
       const better = value && (!this.best || value.version > this.best.value.version);
       const spare = better ? this.best?.message : message;
       if (better) this.best = { value, message };
-      if (spare) wire.channel.ack(spare);
+      if (spare) channel.amqp.ack(spare);
       this.#arrived.notify();
     };
   }
 
   async until(condition: () => boolean, queue: string): Promise<void> {
     while (!condition()) {
-      const inTime = await endsWithin(LOCK_WAIT, this.#wire.race(this.#arrived.wait()));
-      this.#wire.ended.throwIfAborted();
+      const inTime = await endsWithin(LOCK_WAIT, this.#channel.race(this.#arrived.wait()));
+      this.#channel.ended.throwIfAborted();
       if (!inTime) throw new LanebusError("UNAVAILABLE", `Another client holds "${queue}". Close its connection.`);
     }
   }

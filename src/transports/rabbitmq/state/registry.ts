@@ -1,75 +1,22 @@
 import { unknownGroup } from "../../../errors.ts";
-import {
-  existing,
-  mergeBindings,
-  type StoredGroup,
-  storedGroupFields,
-  withoutBinding,
-} from "../../../kit/group-rules.ts";
+import { existing, mergeBindings, withoutBinding } from "../../../kit/group-rules.ts";
 import { inFormat } from "../../../kit/state/state-store.ts";
 import { partitionsConflict } from "../../../port/errors.ts";
 import { DEFAULT_PARTITIONS, type GroupSpec, type OpenSettings } from "../../../port/transport.ts";
 import { ignore, singleFlight } from "../../../support/async.ts";
-import { aCount, aFlag, among, aNumber, aString, listOf, objectWith, optional } from "../../../support/shapes.ts";
-import { afterUnref, sleep } from "../../../support/time.ts";
+import { every, sleep } from "../../../support/time.ts";
 import { newToken } from "../../../support/token.ts";
-import { hasReply, Reply, resourceLost, tolerate } from "../client/errors.ts";
+import { hasReply, Reply, resourceLost } from "../client/errors.ts";
+import type { Session } from "../client/session.ts";
 import { bindingKey } from "../storage/names.ts";
-import { Namespace } from "../storage/namespace.ts";
-import { GroupTopology, type Shape } from "../storage/topology.ts";
-import { type Access, type Held, RecordQueue, type Versioned } from "./record-queue.ts";
+import { ensureNamespace } from "../storage/namespace.ts";
+import { type GroupShape, GroupTopology } from "../storage/topology.ts";
+import { aLayout, FORMAT, findGroup, type GroupRecord, LAYOUT_KEY, type Layout } from "./layout.ts";
+import { type Held, RecordQueue } from "./record-queue.ts";
 
-const FORMAT = 1;
 const INSPECTIONS_PER_READING = 20;
-export const LAYOUT_KEY = "layout";
-export const STARTS_KEY = "starts";
 /** A deletion takes at least this long, so a group that was seen this recently has no successor yet. */
 export const SHORTEST_DELETION = 250;
-
-export interface GroupRecord extends StoredGroup {
-  readonly bindings: readonly string[];
-  /** Its first declaration has not ended, so a queue that it lacks was never there. */
-  readonly unfinished?: boolean | undefined;
-}
-
-/** All that AMQP cannot list. */
-export interface Layout extends Versioned {
-  readonly format: number;
-  /** Changes only if the broker loses the record. */
-  readonly id: string;
-  readonly partitions: number;
-  readonly groups: readonly GroupRecord[];
-  /** The names of groups that were deleted, and not created again. */
-  readonly deletedNames?: readonly string[];
-  /** The top rung of the delay ladder. */
-  readonly longestWait?: number;
-}
-
-const aGroup = objectWith<GroupRecord>({
-  ...storedGroupFields,
-  bindings: listOf(aString),
-  unfinished: optional(aFlag),
-});
-
-const aLayout = objectWith<Layout>({
-  version: aCount,
-  format: among(FORMAT),
-  id: aString,
-  partitions: aCount,
-  groups: listOf(aGroup),
-  deletedNames: optional(listOf(aString)),
-  longestWait: optional(aNumber),
-});
-
-export function findGroup({ groups }: Layout, name: string): GroupRecord | undefined {
-  return groups.find((group) => group.name === name && !group.deleted);
-}
-
-/** An incarnation is the layout's id and version at the group's creation. Those of a layout that was lost have no order. */
-export function isEarlier(incarnation: string, than: string): boolean {
-  const [[id, version], [otherId, otherVersion]] = [incarnation.split("/"), than.split("/")];
-  return id === otherId && Number(version) < Number(otherVersion);
-}
 
 function storeGroup(held: Held<Layout>, name: string, group: GroupRecord | undefined): Promise<void> {
   const others = held.value.groups.filter((other) => other.name !== name);
@@ -79,33 +26,26 @@ function storeGroup(held: Held<Layout>, name: string, group: GroupRecord | undef
 }
 
 /** Creates, changes and deletes the groups of a namespace. */
-export class Registry {
+export class RabbitRegistry {
   /** Told of every newer layout. */
   readonly watchers: Set<(layout: Layout) => void> = new Set();
-  readonly #access: Access;
+  readonly #session: Session;
   readonly #record: RecordQueue<Layout>;
-  readonly #namespace: Namespace;
+  readonly #mustExist: boolean;
   #partitions: number | undefined;
   #latest: Layout | undefined;
 
-  constructor(access: Access, { partitions, mustExist = false }: OpenSettings) {
-    this.#access = access;
+  constructor(session: Session, { partitions, mustExist = false }: OpenSettings) {
+    this.#session = session;
     this.#partitions = partitions;
-    this.#record = new RecordQueue(access, LAYOUT_KEY, inFormat(access.names.namespace, FORMAT, aLayout), () => ({
+    this.#record = new RecordQueue(session, LAYOUT_KEY, inFormat(session.names.namespace, FORMAT, aLayout), () => ({
       version: 0,
       format: FORMAT,
       id: newToken(),
       partitions: this.partitions,
       groups: [],
     }));
-    this.#namespace = new Namespace({
-      access,
-      mustExist,
-      recordKeys: [STARTS_KEY, LAYOUT_KEY],
-      layoutQueue: this.#record.queue,
-      hold: (work) => this.#hold(work),
-      topologyOf: (shape) => this.topologyOf(shape),
-    });
+    this.#mustExist = mustExist;
   }
 
   get partitions(): number {
@@ -117,12 +57,14 @@ export class Registry {
     return this.#latest as Layout;
   }
 
-  topologyOf(shape: Shape): GroupTopology {
-    return new GroupTopology(this.#access.names, this.partitions, shape);
+  topologyOf(shape: GroupShape): GroupTopology {
+    return new GroupTopology(this.#session.names, this.partitions, shape);
   }
 
   /** Declares whatever the namespace itself lacks. */
-  readonly ensure: () => Promise<void> = singleFlight(() => this.#namespace.ensure());
+  readonly ensure: () => Promise<void> = singleFlight(() =>
+    ensureNamespace(this.#session, this.#mustExist, (work) => this.#hold(work)),
+  );
 
   read(): Promise<Layout> {
     return this.hold(async ({ value }) => value);
@@ -145,7 +87,7 @@ export class Registry {
 
   #hold<T>(work: (held: Held<Layout>) => Promise<T>): Promise<T> {
     return this.#record.hold(async (held) => {
-      const { namespace } = this.#access.names;
+      const { namespace } = this.#session.names;
       const { partitions } = held.value;
       this.#partitions ??= partitions;
       if (partitions !== this.#partitions) throw partitionsConflict(namespace, partitions, this.#partitions);
@@ -187,16 +129,22 @@ export class Registry {
   }
 
   async #build(held: Held<Layout>, { unfinished, ...group }: GroupRecord): Promise<GroupRecord> {
-    await this.topologyOf(group).declare(held.wire.channel, group.bindings);
+    await this.topologyOf(group).declare(held.channel.amqp, group.bindings);
     if (unfinished) await storeGroup(held, group.name, group);
     return group;
   }
 
   /** False, and reported, if a queue is missing. */
   async #rebind(group: GroupRecord): Promise<boolean> {
-    const { line, report } = this.#access;
-    const binding = line.use(({ channel }) => this.topologyOf(group).rebind(channel, group.bindings));
-    if (await binding.then(() => true, tolerate(Reply.notFound))) return true;
+    const { connection, report } = this.#session;
+    if (
+      await connection.tryUse((amqp) =>
+        this.topologyOf(group)
+          .rebind(amqp, group.bindings)
+          .then(() => true),
+      )
+    )
+      return true;
     report(resourceLost(`A queue of group "${group.name}" was gone`));
     return false;
   }
@@ -214,21 +162,16 @@ export class Registry {
    * The broker confirms an event whose queue is gone, and a group that is not running cannot notice. So every bus looks
    * for the queues of one group after another.
    */
-  async keep(interval: number, stop: AbortSignal): Promise<void> {
-    const pause = (): Promise<void> => sleep(interval, stop, afterUnref);
+  keep(): Promise<void> {
     let turn = Math.floor(Math.random() * 2 ** 16);
-    for (await pause(); !stop.aborted; await pause()) await this.#inspect(turn++).catch(ignore);
+    return every(this.#session.options.checkInterval, this.#session.closed, () => this.#inspect(turn++));
   }
 
   async #inspect(turn: number): Promise<void> {
     // A bus that only publishes hears of no new group. Reading takes a lock, so it is done seldom.
     const { groups } = turn % INSPECTIONS_PER_READING === 0 ? await this.read() : this.latest;
     const known = groups[turn % groups.length];
-    if (!known) return;
-    const checks = this.#access.line.use(async ({ channel }) => {
-      for (const queue of this.topologyOf(known).queues) await channel.checkQueue(queue);
-    });
-    if (await checks.then(() => true, tolerate(Reply.notFound))) return;
+    if (!known || (await this.#session.connection.hasQueues(this.topologyOf(known).queues))) return;
     await this.hold(async (held) => {
       const group = findGroup(held.value, known.name);
       if (group && !group.unfinished && !(await this.#rebind(group))) await this.#build(held, group);
@@ -239,7 +182,7 @@ export class Registry {
     return this.hold(async (held) => {
       const group = existing(name, findGroup(held.value, name));
       const bindings = withoutBinding(name, group.bindings, pattern);
-      await this.topologyOf(group).unbind(held.wire.channel, pattern);
+      await this.topologyOf(group).unbind(held.channel.amqp, pattern);
       if (bindings.length < group.bindings.length) await storeGroup(held, name, { ...group, bindings });
     });
   }
@@ -253,7 +196,7 @@ export class Registry {
     const group = held.value.groups.find((other) => other.name === name);
     if (!group) throw unknownGroup(name);
     await storeGroup(held, name, { ...group, deleted: true });
-    await Promise.all([this.topologyOf(group).delete(held.wire.channel), sleep(SHORTEST_DELETION)]);
+    await Promise.all([this.topologyOf(group).delete(held.channel.amqp), sleep(SHORTEST_DELETION)]);
     await storeGroup(held, name, undefined);
   }
 

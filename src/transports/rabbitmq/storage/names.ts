@@ -3,13 +3,13 @@ import { LanebusError } from "../../../errors.ts";
 export const MAX_NAME_BYTES = 255;
 
 /** A partition, or undefined for the shared route. */
-export type Route = number | undefined;
+export type RouteId = number | undefined;
 
-function wordOf(route: Route): string {
+function wordOf(route: RouteId): string {
   return route === undefined ? "shared" : String(route);
 }
 
-export function routesOf(partitions: number): Route[] {
+export function routesOf(partitions: number): RouteId[] {
   return [undefined, ...Array.from({ length: partitions }, (_, partition) => partition)];
 }
 
@@ -21,16 +21,16 @@ function wordsOf(type: string): string {
 }
 
 /** Has two words or more, unlike a `groupKey`. */
-export function eventKey(route: Route, type: string): string {
+export function eventKey(route: RouteId, type: string): string {
   return `${wordOf(route)}.${wordsOf(type)}`;
 }
 
-export function bindingKey(route: Route | "*", pattern: string): string {
+export function bindingKey(route: RouteId | "*", pattern: string): string {
   return `${route === "*" ? route : wordOf(route)}.${wordsOf(pattern)}${pattern.endsWith("*") ? ".#" : ""}`;
 }
 
 /** One word, so that no pattern matches it. */
-export function groupKey(group: string, route: Route | "dead"): string {
+export function groupKey(group: string, route: RouteId | "dead"): string {
   return `${group.replaceAll(".", "~")}/${route ?? "shared"}`;
 }
 
@@ -50,7 +50,7 @@ export class Names {
     return `${this.events}/@${part}`;
   }
 
-  ofGroup(group: string, part: string | Route): string {
+  ofGroup(group: string, part: string | RouteId): string {
     return `${this.events}/${group}/${part ?? "shared"}`;
   }
 }

@@ -1,6 +1,6 @@
 import type { Channel, Options } from "amqplib";
 import type { GroupSpec } from "../../../port/transport.ts";
-import { bindingKey, groupKey, type Names, type Route, routesOf } from "./names.ts";
+import { bindingKey, groupKey, type Names, type RouteId, routesOf } from "./names.ts";
 
 /** Left unset, the limit drops a message on its 21st return in 4.x, and sends returns to the tail in 3.x. */
 const NO_DELIVERY_LIMIT = 2 ** 31 - 1;
@@ -19,15 +19,15 @@ export const PRIVATE: Options.AssertQueue = {
   arguments: { "x-queue-type": "classic" },
 };
 
-export async function declareRecordQueue(channel: Channel, names: Names, key: string): Promise<void> {
-  await channel.assertQueue(names.own(key), ONE_READER);
-  await channel.bindQueue(names.own(key), names.control, key);
+export async function declareRecordQueue(amqp: Channel, names: Names, key: string): Promise<void> {
+  await amqp.assertQueue(names.own(key), ONE_READER);
+  await amqp.bindQueue(names.own(key), names.control, key);
 }
 
 /** Where delayed events come out. Gives its name. */
-export async function declareDueExchange(channel: Channel, names: Names, into: string = names.events): Promise<string> {
-  const { exchange } = await channel.assertExchange(names.own("due"), "fanout");
-  await channel.bindExchange(into, exchange, "");
+export async function declareDueExchange(amqp: Channel, names: Names, into: string = names.events): Promise<string> {
+  const { exchange } = await amqp.assertExchange(names.own("due"), "fanout");
+  await amqp.bindExchange(into, exchange, "");
   return exchange;
 }
 
@@ -35,22 +35,22 @@ export async function declareDueExchange(channel: Channel, names: Names, into: s
 export const DUE_KEY = "@due";
 
 /**
- * A rung keeps a message that reaches no queue, and a few of those would stop it. This queue takes every one, but only
+ * A level keeps a message that reaches no queue, and a few of those would stop it. This queue takes every one, but only
  * through the main exchange. So while that is gone, what falls due is kept.
  */
-export async function declareDueQueue(channel: Channel, names: Names): Promise<void> {
-  await channel.assertQueue(names.own("due"), quorum({ "x-message-ttl": 1 }));
-  await channel.bindQueue(names.own("due"), names.events, DUE_KEY);
+export async function declareDueQueue(amqp: Channel, names: Names): Promise<void> {
+  await amqp.assertQueue(names.own("due"), quorum({ "x-message-ttl": 1 }));
+  await amqp.bindQueue(names.own("due"), names.events, DUE_KEY);
 }
 
 /** Holds a spare of the bindings of broadcast instances, which no record lists. Gives its name. */
-export async function declareCopiesExchange(channel: Channel, names: Names): Promise<string> {
-  return (await channel.assertExchange(names.own("copies"), "topic")).exchange;
+export async function declareCopiesExchange(amqp: Channel, names: Names): Promise<string> {
+  return (await amqp.assertExchange(names.own("copies"), "topic")).exchange;
 }
 
-export type Shape = Pick<GroupSpec, "name" | "mode" | "external">;
+export type GroupShape = Pick<GroupSpec, "name" | "mode" | "external">;
 
-export function ownsPartitions({ mode, external }: Shape): boolean {
+export function ownsPartitions({ mode, external }: GroupShape): boolean {
   return mode === "ordered" && external === undefined;
 }
 
@@ -62,10 +62,10 @@ export class GroupTopology {
   /** Where an ordered external group keeps what it has moved out of its source. */
   readonly rescued: string | undefined;
   readonly #names: Names;
-  readonly #shape: Shape;
-  readonly #routes: Route[];
+  readonly #shape: GroupShape;
+  readonly #routes: RouteId[];
 
-  constructor(names: Names, partitions: number, shape: Shape) {
+  constructor(names: Names, partitions: number, shape: GroupShape) {
     this.#names = names;
     this.#shape = shape;
     this.#routes = routesOf(partitions);
@@ -75,38 +75,38 @@ export class GroupTopology {
     if (shape.mode === "ordered" && shape.external !== undefined) this.rescued = names.ofGroup(shape.name, "rescued");
   }
 
-  async declare(channel: Channel, patterns: readonly string[], exchange?: string): Promise<void> {
-    for (const queue of [this.dead, this.rescued]) if (queue) await channel.assertQueue(queue, quorum());
+  async declare(amqp: Channel, patterns: readonly string[], exchange?: string): Promise<void> {
+    for (const queue of [this.dead, this.rescued]) if (queue) await amqp.assertQueue(queue, quorum());
     for (const [index, queue] of this.queues.entries()) {
-      await channel.assertQueue(queue, index === 0 ? quorum() : ONE_READER);
+      await amqp.assertQueue(queue, index === 0 ? quorum() : ONE_READER);
     }
-    await this.rebind(channel, patterns, exchange);
+    await this.rebind(amqp, patterns, exchange);
   }
 
   /** Fails if a queue is missing. */
-  async rebind(channel: Channel, patterns: readonly string[], exchange: string = this.#names.events): Promise<void> {
-    await channel.bindQueue(this.dead, exchange, groupKey(this.#shape.name, "dead"));
-    for (const [index, queue] of this.queues.entries()) await this.#bind(channel, exchange, queue, patterns, index);
+  async rebind(amqp: Channel, patterns: readonly string[], exchange: string = this.#names.events): Promise<void> {
+    await amqp.bindQueue(this.dead, exchange, groupKey(this.#shape.name, "dead"));
+    for (const [index, queue] of this.queues.entries()) await this.#bind(amqp, exchange, queue, patterns, index);
   }
 
   /** Binds a broadcast instance's own queue. */
-  async bind(channel: Channel, queue: string, patterns: readonly string[]): Promise<void> {
-    for (const exchange of [await declareCopiesExchange(channel, this.#names), this.#names.events])
-      await this.#bind(channel, exchange, queue, patterns, 0);
+  async bind(amqp: Channel, queue: string, patterns: readonly string[]): Promise<void> {
+    for (const exchange of [await declareCopiesExchange(amqp, this.#names), this.#names.events])
+      await this.#bind(amqp, exchange, queue, patterns, 0);
   }
 
-  async unbind(channel: Channel, pattern: string): Promise<void> {
+  async unbind(amqp: Channel, pattern: string): Promise<void> {
     for (const [index, queue] of this.queues.entries()) {
-      for (const key of this.#keysOf([pattern], index)) await channel.unbindQueue(queue, this.#names.events, key);
+      for (const key of this.#keysOf([pattern], index)) await amqp.unbindQueue(queue, this.#names.events, key);
     }
   }
 
-  async delete(channel: Channel): Promise<void> {
-    for (const queue of [...this.queues, this.dead, this.rescued]) if (queue) await channel.deleteQueue(queue);
+  async delete(amqp: Channel): Promise<void> {
+    for (const queue of [...this.queues, this.dead, this.rescued]) if (queue) await amqp.deleteQueue(queue);
   }
 
   async #bind(
-    channel: Channel,
+    amqp: Channel,
     exchange: string,
     queue: string,
     patterns: readonly string[],
@@ -114,7 +114,7 @@ export class GroupTopology {
   ): Promise<void> {
     const routes = ownsPartitions(this.#shape) ? [this.#routes[index]] : this.#routes;
     const keys = [...routes.map((route) => groupKey(this.#shape.name, route)), ...this.#keysOf(patterns, index)];
-    for (const key of keys) await channel.bindQueue(queue, exchange, key);
+    for (const key of keys) await amqp.bindQueue(queue, exchange, key);
   }
 
   #keysOf(patterns: readonly string[], index: number): string[] {

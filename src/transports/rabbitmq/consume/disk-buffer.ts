@@ -3,7 +3,7 @@ import { LanebusError } from "../../../errors.ts";
 import { onAbort } from "../../../support/async.ts";
 import { messageOf } from "../../../support/describe.ts";
 import { Fifo } from "../../../support/fifo.ts";
-import type { Wire } from "../client/wire.ts";
+import type { ManagedChannel } from "../client/managed-channel.ts";
 import { ScratchFile } from "./scratch-file.ts";
 
 /** For each message that the broker may send ahead. So small events never reach the disk. */
@@ -23,8 +23,8 @@ interface Stored {
  * A channel's deliveries that wait their turn. Past a budget, their bodies wait on disk. The broker cannot be asked for
  * fewer bytes: its prefetch is a count, lowering that reorders returns, and a cancel lets the next consumer overtake.
  */
-export class Spool {
-  readonly #wire: Wire;
+export class DiskBuffer {
+  readonly #channel: ManagedChannel;
   readonly #budget: number;
   readonly #report: (error: LanebusError) => void;
   readonly #messages = new Fifo<Message>();
@@ -33,11 +33,11 @@ export class Spool {
   #writing: ScratchFile | undefined;
   #failedAt = -Infinity;
 
-  constructor(wire: Wire, prefetch: number, report: (error: LanebusError) => void) {
-    this.#wire = wire;
+  constructor(channel: ManagedChannel, prefetch: number, report: (error: LanebusError) => void) {
+    this.#channel = channel;
     this.#budget = prefetch * BYTES_PER_MESSAGE;
     this.#report = report;
-    onAbort(wire.ended, () => this.discard());
+    onAbort(channel.ended, () => this.discard());
   }
 
   get length(): number {
@@ -50,7 +50,7 @@ export class Spool {
   }
 
   push(message: Message): void {
-    if (this.#wire.ended.aborted) return;
+    if (this.#channel.ended.aborted) return;
     const size = message.content.length;
     this.#messages.push(message);
     if (this.#bytesInMemory < this.#budget || size === 0 || !this.#store(message)) this.#bytesInMemory += size;
@@ -95,7 +95,7 @@ export class Spool {
     try {
       message.content = file.read(size);
     } catch (cause) {
-      void this.#wire.close(diskFault("go back to the broker", cause));
+      void this.#channel.close(diskFault("go back to the broker", cause));
       return undefined;
     }
     this.#stored.shift();

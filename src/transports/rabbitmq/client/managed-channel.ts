@@ -5,6 +5,7 @@ import { unavailable } from "../../../port/errors.ts";
 import { ignore } from "../../../support/async.ts";
 import { afterUnref, endsWithin } from "../../../support/time.ts";
 import { translate } from "./errors.ts";
+import { takeOverConsumers } from "./internals.ts";
 
 const CLOSE_TIME = 3000;
 const SUBSCRIBE_TIME = 10_000;
@@ -12,8 +13,8 @@ const SUBSCRIBE_TIME = 10_000;
 type Labels = Pick<Message, "fields" | "properties">;
 
 /** A channel, and why it ended. */
-export class Wire<Kind extends Channel = Channel> {
-  readonly channel: Kind;
+export class ManagedChannel<Kind extends Channel = Channel> {
+  readonly amqp: Kind;
   readonly #ended = new AbortController();
   /** Its reason is a `LanebusError`. */
   readonly ended: AbortSignal = this.#ended.signal;
@@ -23,38 +24,34 @@ export class Wire<Kind extends Channel = Channel> {
   onDelivery: (message: Message) => void = ignore;
   #closing: Promise<unknown> | undefined;
 
-  constructor(channel: Kind) {
-    this.channel = channel;
-    this.gone = new Promise((resolve) => channel.once("close", resolve));
+  constructor(amqp: Kind) {
+    this.amqp = amqp;
+    this.gone = new Promise((resolve) => amqp.once("close", resolve));
     setMaxListeners(0, this.ended);
-    // A quorum queue may deliver after a consumer's cancel is confirmed, which amqplib's own listeners take for a fault.
-    channel.removeAllListeners("delivery").removeAllListeners("cancel");
     let previous: Labels | undefined;
-    channel.on("delivery", (message: Message) => {
+    const deliver = (message: Message): void => {
       // A body that fits one frame is a view, which would keep all that came with it from the socket.
       if (message.content.length < message.content.buffer.byteLength) message.content = Buffer.from(message.content);
       if (previous) shareStrings(message, previous);
       previous = { fields: message.fields, properties: message.properties };
       this.onDelivery(message);
-    });
-    channel.on("cancel", () => void this.close(cancelled()));
-    channel.on("error", (error) => this.#closed(translate(error)));
-    channel.on("close", () => this.#closed(unavailable("The connection to RabbitMQ was lost")));
+    };
+    takeOverConsumers(amqp, deliver, () => void this.close(cancelled()));
+    amqp.on("error", (error) => this.#closed(translate(error)));
+    amqp.on("close", () => this.#closed(unavailable("The connection to RabbitMQ was lost")));
   }
 
   /** Gives the consumer's tag. */
   async subscribe(queue: string, prefetch: number, tag?: string): Promise<string> {
+    const steps = Promise.all([this.amqp.prefetch(prefetch), this.amqp.consume(queue, ignore, { consumerTag: tag })]);
     // A request that reaches a queue while it recovers can go unanswered, and a new one then works.
-    const cancel = afterUnref(
-      SUBSCRIBE_TIME,
-      () => void this.close(unavailable(`The queue "${queue}" did not answer`)),
-    );
-    const steps = Promise.all([
-      this.channel.prefetch(prefetch),
-      this.channel.consume(queue, ignore, { consumerTag: tag }),
-    ]);
-    const [, { consumerTag }] = await this.race(steps).finally(cancel);
-    return consumerTag;
+    return (await this.answerOf(queue, SUBSCRIBE_TIME, steps))[1].consumerTag;
+  }
+
+  /** A channel that waits for an answer hears nothing else, not even that its consumer is cancelled. So it is closed. */
+  answerOf<T>(queue: string, patience: number, request: Promise<T>): Promise<T> {
+    const cancel = afterUnref(patience, () => void this.close(unavailable(`The queue "${queue}" did not answer`)));
+    return this.race(request).finally(cancel);
   }
 
   /**
@@ -62,7 +59,7 @@ export class Wire<Kind extends Channel = Channel> {
    * queue. Where one consumer is active, the new one gets nothing.
    */
   async awaitAcks(queue: string): Promise<void> {
-    await this.channel.cancel(await this.subscribe(queue, 1));
+    await this.amqp.cancel(await this.subscribe(queue, 1));
   }
 
   /** Rejects as soon as the channel ends, and with the reason. */
@@ -79,7 +76,7 @@ export class Wire<Kind extends Channel = Channel> {
 
   /** What is not acked goes back to the head of its queue, in order. */
   async close(reason?: LanebusError): Promise<void> {
-    this.#closing ??= endsWithin(CLOSE_TIME, this.channel.close());
+    this.#closing ??= endsWithin(CLOSE_TIME, this.amqp.close());
     if (!this.ended.aborted) this.#ended.abort(reason ?? unavailable("The channel is closed"));
     await this.#closing;
   }
@@ -104,9 +101,4 @@ function cancelled(): LanebusError {
     "RESOURCE_LOST",
     "RabbitMQ cancelled a consumer: its queue was deleted or is out of reach, or a delivery outlasted consumer_timeout. It subscribes again.",
   );
-}
-
-/** All that amqplib needs of a message to settle it. */
-export function tagged(deliveryTag: number): Message {
-  return { fields: { deliveryTag } } as Message;
 }

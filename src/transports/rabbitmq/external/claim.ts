@@ -2,22 +2,23 @@ import type { Message } from "amqplib";
 import { unavailable } from "../../../port/errors.ts";
 import { ignore } from "../../../support/async.ts";
 import { sleep } from "../../../support/time.ts";
-import { Reply, tolerate } from "../client/errors.ts";
 import { awaitVacancy } from "../client/lock.ts";
-import type { Wire } from "../client/wire.ts";
-import { QueueClaim } from "./claim.ts";
-import { type Rescue, type RescueSetup, unwrap } from "./rescue.ts";
+import type { ManagedChannel } from "../client/managed-channel.ts";
+import { ChannelClaim } from "../consume/claim.ts";
+import { unwrap } from "./message.ts";
+import type { Rescue } from "./rescue.ts";
 
 const RECOUNT_TIME = 5000;
 
 /**
  * The reading, in order and under a lock, of a queue that other software fills. Only its head is ever rescued, so the
- * queue of rescued messages is the start of the same line, and is read first.
+ * queue of rescued messages is the start of the same sequence, and is read first.
  */
-export class ExternalClaim extends QueueClaim {
+export class ExternalClaim extends ChannelClaim {
   /** Messages of the source that wait for the rescued ones before them. */
-  readonly #behind = this.newSpool();
-  readonly #ownQueue = (this.setup.rescue as RescueSetup).to;
+  readonly #behind = this.newBuffer();
+  readonly #rescue = this.rescue as Rescue;
+  readonly #ownQueue = this.#rescue.to;
   readonly #ownConsumer = "rescued";
   #sourceConsumer: Promise<string> | undefined;
   /** How many that were rescued before this claim have yet to arrive. */
@@ -29,17 +30,16 @@ export class ExternalClaim extends QueueClaim {
   readonly #copies = new Set<unknown>();
 
   async start(): Promise<void> {
-    const { wire, source } = this.setup;
-    await awaitVacancy(wire, source.queue);
-    await this.#restoreOwnQueue();
-    this.#earlier = (await awaitVacancy(wire, this.#ownQueue)) || (await this.#recount());
-    await wire.subscribe(this.#ownQueue, source.prefetch as number, this.#ownConsumer);
-    (this.rescue as Rescue).onMoved = (): void => this.#goOn();
+    const { services, spec, channel, source } = this.setup;
+    await awaitVacancy(channel, source.queue);
+    // Through the registry, or a deletion of the group could come just before, and leave the queue behind.
+    if (!(await services.connection.hasQueues([this.#ownQueue]))) await services.registry.repair(spec.name);
+    this.#earlier = (await awaitVacancy(channel, this.#ownQueue)) || (await this.#recount());
+    await channel.subscribe(this.#ownQueue, source.prefetch as number, this.#ownConsumer);
+    this.#rescue.onMoved = (): void => this.#goOn();
     this.#goOn();
     await this.#sourceConsumer;
   }
-
-  protected request(): void {}
 
   protected receive(message: Message): void {
     if (message.fields.consumerTag === this.#ownConsumer) {
@@ -47,7 +47,7 @@ export class ExternalClaim extends QueueClaim {
       this.#earlier--;
       if (message.properties.messageId === this.#awaited) this.#awaited = undefined;
     } else {
-      const copy = this.#atHead ? (this.rescue as Rescue).take(message) : undefined;
+      const copy = this.#atHead ? this.#rescue.take(message) : undefined;
       this.#atHead = copy !== undefined;
       if (copy) this.#awaited = copy;
       else this.#behind.push(message);
@@ -56,20 +56,13 @@ export class ExternalClaim extends QueueClaim {
   }
 
   /** A second consumer would be given messages here. Cancelling is safe, since the lock keeps other readers away. */
-  protected async awaitAcks(): Promise<void> {
-    const { wire, source } = this.setup;
-    await wire.channel.cancel(this.#ownConsumer);
-    await wire.channel.checkQueue(this.#ownQueue);
+  protected override async awaitAcks(): Promise<void> {
+    const { channel, source } = this.setup;
+    await channel.amqp.cancel(this.#ownConsumer);
+    await channel.amqp.checkQueue(this.#ownQueue);
     if (!this.#sourceConsumer) return;
-    await wire.channel.cancel(await this.#sourceConsumer);
-    await wire.channel.checkQueue(source.queue);
-  }
-
-  /** Through the registry, or a deletion of the group could come just before, and leave the queue behind. */
-  async #restoreOwnQueue(): Promise<void> {
-    const { access, to, repair } = this.setup.rescue as RescueSetup;
-    const found = access.line.use(({ channel }) => channel.checkQueue(to));
-    if (!(await found.catch(tolerate(Reply.notFound)))) await repair();
+    await channel.amqp.cancel(await this.#sourceConsumer);
+    await channel.amqp.checkQueue(source.queue);
   }
 
   #offerCopy(message: Message): void {
@@ -80,24 +73,25 @@ export class ExternalClaim extends QueueClaim {
   }
 
   #goOn(): void {
-    const { wire, source } = this.setup;
-    const isClear = this.#awaited === undefined && !(this.rescue as Rescue).isMoving;
+    const { channel, source } = this.setup;
+    const isClear = this.#awaited === undefined && !this.#rescue.isMoving;
     if (isClear) for (let next = this.#behind.shift(); next; next = this.#behind.shift()) this.offer(next);
     if (this.#sourceConsumer || this.#earlier > 0 || this.draining.aborted) return;
-    this.#sourceConsumer = wire.subscribe(source.queue, source.prefetch as number);
+    this.#sourceConsumer = channel.subscribe(source.queue, source.prefetch as number);
     // A refusal ends the channel, and so the claim.
     this.#sourceConsumer.catch(ignore);
   }
 
   /** A quorum queue that is slow to answer is counted as empty, and the source would then overtake it. */
   async #recount(): Promise<number> {
-    const { wire, source } = this.setup;
-    const { line } = (this.setup.rescue as RescueSetup).access;
-    const known = await line.use((probe) => countByTaking(probe, this.#ownQueue, source.prefetch as number));
+    const { services, channel, source } = this.setup;
+    const known = await services.connection.use((probe) =>
+      countByTaking(probe, this.#ownQueue, source.prefetch as number),
+    );
     if (known === 0) return 0;
     // What was taken comes back a moment after its channel has closed.
     for (const deadline = performance.now() + RECOUNT_TIME; performance.now() < deadline; await sleep(10)) {
-      const { messageCount } = await wire.channel.checkQueue(this.#ownQueue);
+      const { messageCount } = await channel.amqp.checkQueue(this.#ownQueue);
       if (messageCount >= known) return messageCount;
     }
     throw unavailable(`The queue "${this.#ownQueue}" is slow to answer`);
@@ -108,13 +102,13 @@ export class ExternalClaim extends QueueClaim {
  * For a channel that is then closed. A message that is given back goes behind all that came back before it, so those
  * are taken too, and left to the close. Nor can the first be kept: RabbitMQ 4 would return it after a consumer's.
  */
-async function countByTaking(wire: Wire, queue: string, prefetch: number): Promise<number> {
-  const { channel } = wire;
-  const first = await channel.get(queue);
+async function countByTaking(channel: ManagedChannel, queue: string, prefetch: number): Promise<number> {
+  const { amqp } = channel;
+  const first = await amqp.get(queue);
   if (!first) return 0;
   // If more came back than a reader takes, the rest would get ahead of that reader's returns.
-  await channel.cancel(await wire.subscribe(queue, prefetch - 1));
-  channel.nack(first);
-  await channel.checkQueue(queue);
+  await amqp.cancel(await channel.subscribe(queue, prefetch - 1));
+  amqp.nack(first);
+  await amqp.checkQueue(queue);
   return first.fields.messageCount + 1;
 }

@@ -1,15 +1,13 @@
 import { createHash } from "node:crypto";
 import type { Message, Options } from "amqplib";
-import type { Body, Delivery, ExternalMessage } from "../../../port/transport.ts";
-import { parseLossless, stringifyLossless } from "../../../support/lossless-json.ts";
+import type { Body, Delivery } from "../../../port/transport.ts";
 import { isTime } from "../../../support/time.ts";
-import { newToken } from "../../../support/token.ts";
 
 /** `ctx.raw`, and the argument of `decode`: amqplib's `{ content, fields, properties }`. */
 export type RabbitMQMessage = Message;
 
 const DUE = "lanebus-due";
-/** On a delayed event for one group. Nothing can take it off the ladder when the group is deleted. */
+/** On a delayed event for one group. Nothing can take it out of a delay queue when the group is deleted. */
 export const INCARNATION = "lanebus-incarnation";
 const NOTE = "lanebus-note";
 const NOTE_SIZE = "lanebus-note-size";
@@ -72,46 +70,4 @@ export class OwnDelivery implements Delivery {
     this.note = leads ? content.toString("latin1", 0, noteSize) : typeof note === "string" ? note : undefined;
     this.time = isTime(due) ? due : undefined;
   }
-}
-
-/** A message that other software wrote. */
-export class ForeignDelivery implements Delivery {
-  readonly raw: Message;
-  readonly body: Buffer;
-  readonly type: string;
-  readonly note = undefined;
-  readonly time: number | undefined;
-  readonly external: ExternalMessage;
-
-  /**
-   * AMQP gives a message no identity but the `messageId` that its writer may have set. Without one, a digest would
-   * make equal messages one event, so only a suspect gets that: its starts must be counted across deliveries.
-   */
-  constructor(message: Message, suspect: boolean) {
-    const { content, fields, properties } = message;
-    this.raw = message;
-    this.body = content;
-    this.type = properties.type ?? fields.routingKey;
-    // A timestamp has whole seconds, so the message may be younger by nearly one.
-    this.time = typeof properties.timestamp === "number" ? timeOf(properties.timestamp) : undefined;
-    this.external = {
-      id: properties.messageId || (suspect ? digestOf(content) : newToken()),
-      anonymous: !properties.messageId,
-      get metadata(): Record<string, unknown> {
-        const { headers = {} } = properties;
-        const nests = Object.values(headers).some((value) => typeof value === "object");
-        return nests ? (parseLossless(stringifyLossless(headers)) as typeof headers) : headers;
-      },
-      origin: () => stringifyLossless({ fields, properties }),
-    };
-  }
-}
-
-/** AMQP means seconds, but many writers put `Date.now()` there. */
-function timeOf(timestamp: number): number {
-  return timestamp > 1e11 ? timestamp : timestamp * 1000 + 999;
-}
-
-export function reviveMessage(origin: string, body: Body): Message {
-  return { ...(parseLossless(origin) as Message), content: Buffer.from(body) };
 }

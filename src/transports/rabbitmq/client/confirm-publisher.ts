@@ -3,14 +3,15 @@ import { LanebusError } from "../../../errors.ts";
 import { unavailable } from "../../../port/errors.ts";
 import { ignore, onAbort, singleFlight } from "../../../support/async.ts";
 import { ChurnSet } from "../../../support/churn.ts";
-import { after, afterUnref, endsWithin } from "../../../support/time.ts";
+import { after, afterUnref } from "../../../support/time.ts";
 import { newToken } from "../../../support/token.ts";
-import { hasReply, Reply, translate } from "../client/errors.ts";
-import type { Line } from "../client/line.ts";
-import { awaitAbsence } from "../client/lock.ts";
-import type { Wire } from "../client/wire.ts";
 import type { Names } from "../storage/names.ts";
 import { PRIVATE } from "../storage/topology.ts";
+import { hasReply, inTime, Reply, translate } from "./errors.ts";
+import { NACKED, SIZE_LIMIT } from "./internals.ts";
+import { awaitAbsence } from "./lock.ts";
+import type { ManagedChannel } from "./managed-channel.ts";
+import type { ManagedConnection } from "./managed-connection.ts";
 
 const CONFIRM_TIME = 5000;
 /** The broker drops a silent connection within three heartbeats, but a cluster takes a minute over a silent node. */
@@ -21,7 +22,7 @@ const REFUSAL_PAUSE = 2000;
 /** The default limit of RabbitMQ 3. It does not tell its own until a message passes it. */
 const LARGEST_MESSAGE = 128 * 1024 * 1024;
 
-export interface Parcel {
+export interface OutgoingMessage {
   readonly exchange: string;
   readonly key: string;
   readonly content: Buffer;
@@ -31,14 +32,14 @@ export interface Parcel {
 }
 
 /** "returned" means that a mandatory message reached no queue. */
-export type Receipt = LanebusError | "returned" | undefined;
+export type Confirm = LanebusError | "returned" | undefined;
 
 /** Publishes, with confirms. */
-export class Outlet {
+export class ConfirmPublisher {
   maxSize: number = LARGEST_MESSAGE;
   /** Told when an exchange turns out to be gone. */
   onMissing: () => void = ignore;
-  readonly #line: Line;
+  readonly #connection: ManagedConnection;
   readonly #names: Names;
   readonly #returned = new Set<string>();
   /** For each batch that waits for confirms, what ends it with the channel. */
@@ -46,49 +47,52 @@ export class Outlet {
   /** For each caller that waits, what sends it away. */
   readonly #waiting = new ChurnSet<() => void>();
   /** Messages that were given up on, but are still on their way. A resend waits for these, and makes no copy. */
-  readonly #overdue = new Map<string, Promise<Receipt>>();
-  #wire: Wire<ConfirmChannel> | undefined;
+  readonly #overdue = new Map<string, Promise<Confirm>>();
+  #channel: ManagedChannel<ConfirmChannel> | undefined;
   #lastGone: Promise<void> | undefined;
   /** The queue that lasts as long as the last channel, if that ended with messages unconfirmed. */
   #straggler: string | undefined;
 
-  constructor(line: Line, names: Names) {
-    this.#line = line;
+  constructor(connection: ManagedConnection, names: Names) {
+    this.#connection = connection;
     this.#names = names;
-    line.onBlocked = (): void => {
+    connection.onBlocked = (): void => {
       for (const giveUp of [...this.#waiting]) giveUp();
     };
   }
 
   /** Why nothing can be sent just now. */
   get problem(): LanebusError | undefined {
-    return this.#line.problem;
+    return this.#connection.problem;
   }
 
   /** Settles within seconds. */
-  send(parcels: readonly Parcel[]): Promise<Receipt[]> {
-    if (this.#line.problem) return Promise.reject(this.#line.problem);
-    const wire = this.#wire;
-    if (!wire) return this.#open().then(() => this.send(parcels));
-    const resent = this.#overdue.size > 0 && parcels.some(({ token }) => this.#overdue.has(token));
-    const receipts = resent ? this.#resend(wire, parcels) : this.#publish(wire, parcels);
+  send(messages: readonly OutgoingMessage[]): Promise<Confirm[]> {
+    if (this.#connection.problem) return Promise.reject(this.#connection.problem);
+    const channel = this.#channel;
+    if (!channel) {
+      const fault = (): LanebusError => this.#connection.problem ?? unavailable("RabbitMQ opened no channel");
+      return inTime(this.#open(), fault).then(() => this.send(messages));
+    }
+    const resent = this.#overdue.size > 0 && messages.some(({ token }) => this.#overdue.has(token));
+    const confirms = resent ? this.#resend(channel, messages) : this.#publish(channel, messages);
     return new Promise((resolve, reject) => {
       const giveUp = (): void => {
         stopWaiting();
-        this.#remember(parcels, receipts);
-        reject(this.#line.problem ?? unavailable(`RabbitMQ confirmed nothing for ${CONFIRM_TIME} ms`));
+        this.#remember(messages, confirms);
+        reject(this.#connection.problem ?? unavailable(`RabbitMQ confirmed nothing for ${CONFIRM_TIME} ms`));
       };
       const cancel = after(CONFIRM_TIME, () => {
         giveUp();
-        if (resent && !this.#line.problem)
-          this.#abandon(wire, unavailable(`RabbitMQ confirmed nothing for ${2 * CONFIRM_TIME} ms`));
+        if (resent && !this.#connection.problem)
+          this.#abandon(channel, unavailable(`RabbitMQ confirmed nothing for ${2 * CONFIRM_TIME} ms`));
       });
       const stopWaiting = (): void => {
         cancel();
         this.#waiting.delete(giveUp);
       };
       this.#waiting.add(giveUp);
-      void receipts.then((settled) => {
+      void confirms.then((settled) => {
         stopWaiting();
         resolve(settled);
       });
@@ -99,46 +103,39 @@ export class Outlet {
   async sendJson(exchange: string, key: string, value: unknown, more?: Options.Publish): Promise<boolean> {
     const token = newToken();
     const options = { contentType: "application/json", persistent: true, mandatory: true, messageId: token, ...more };
-    const [receipt] = await this.send([{ exchange, key, content: Buffer.from(JSON.stringify(value)), options, token }]);
-    if (receipt instanceof LanebusError) throw receipt;
-    return receipt === undefined;
+    const [confirm] = await this.send([{ exchange, key, content: Buffer.from(JSON.stringify(value)), options, token }]);
+    if (confirm instanceof LanebusError) throw confirm;
+    return confirm === undefined;
   }
 
   /** A channel that first meets a queue while it has no leader can go on waiting, or refusing, long after. */
-  #abandon(wire: Wire, reason: LanebusError): void {
-    if (wire === this.#wire) void wire.close(reason);
+  #abandon(channel: ManagedChannel, reason: LanebusError): void {
+    if (channel === this.#channel) void channel.close(reason);
   }
 
-  async #open(): Promise<void> {
-    const opening = this.#openWire();
-    if (!(await endsWithin(CONFIRM_TIME, opening)))
-      throw this.#line.problem ?? unavailable("RabbitMQ opened no channel");
-    await opening;
-  }
-
-  readonly #openWire = singleFlight(async (): Promise<void> => {
+  readonly #open = singleFlight(async (): Promise<void> => {
     // What the old channel still holds must not land after the resends.
     await this.#lastGone;
     const straggler = this.#straggler;
     // A connection that has closed at this end can still be open at the broker's, with messages on their way.
-    if (straggler) await awaitAbsence(this.#line, (channel) => channel.checkQueue(straggler), STRAGGLER_TIME);
+    if (straggler) await awaitAbsence(this.#connection, (amqp) => amqp.checkQueue(straggler), STRAGGLER_TIME);
     this.#straggler = undefined;
-    const wire = await this.#line.openConfirming();
-    const sign = this.#names.own(`publisher/${newToken()}`);
-    const { channel } = wire;
-    await wire.race(Promise.all([channel.assertQueue(sign, PRIVATE), channel.consume(sign, ignore)]));
-    this.#wire = wire;
-    this.#lastGone = wire.gone;
-    channel.on("return", ({ properties }: Message) => this.#returned.add(properties.messageId));
-    onAbort(wire.ended, () => {
-      if (this.#unconfirmed.size > 0) this.#straggler = sign;
-      this.#ended(wire.ended.reason as LanebusError);
+    const channel = await this.#connection.openConfirming();
+    const marker = this.#names.own(`publisher/${newToken()}`);
+    const { amqp } = channel;
+    await channel.race(Promise.all([amqp.assertQueue(marker, PRIVATE), amqp.consume(marker, ignore)]));
+    this.#channel = channel;
+    this.#lastGone = channel.gone;
+    amqp.on("return", ({ properties }: Message) => this.#returned.add(properties.messageId));
+    onAbort(channel.ended, () => {
+      if (this.#unconfirmed.size > 0) this.#straggler = marker;
+      this.#ended(channel.ended.reason as LanebusError);
     });
   });
 
   #ended(reason: LanebusError): void {
-    const limit = /larger than (?:configured )?max size (\d+)/.exec(reason.message)?.[1];
-    this.#wire = undefined;
+    const limit = SIZE_LIMIT.exec(reason.message)?.[1];
+    this.#channel = undefined;
     this.#returned.clear();
     if (limit) this.maxSize = Number(limit);
     if (hasReply(reason, Reply.notFound)) this.onMissing();
@@ -147,27 +144,27 @@ export class Outlet {
     for (const end of [...this.#unconfirmed]) end(error);
   }
 
-  #publish(wire: Wire<ConfirmChannel>, parcels: readonly Parcel[]): Promise<Receipt[]> {
+  #publish(channel: ManagedChannel<ConfirmChannel>, messages: readonly OutgoingMessage[]): Promise<Confirm[]> {
     return new Promise((resolve) => {
-      const receipts = new Array<Receipt | null>(parcels.length).fill(null);
-      let left = parcels.length;
+      const confirms = new Array<Confirm | null>(messages.length).fill(null);
+      let left = messages.length;
       const end = (reason?: LanebusError): void => {
         this.#unconfirmed.delete(end);
-        resolve(reason ? receipts.map((receipt) => (receipt === null ? reason : receipt)) : (receipts as Receipt[]));
+        resolve(reason ? confirms.map((confirm) => (confirm === null ? reason : confirm)) : (confirms as Confirm[]));
       };
-      const settle = (index: number, receipt: Receipt): void => {
-        receipts[index] = receipt;
+      const settle = (index: number, confirm: Confirm): void => {
+        confirms[index] = confirm;
         if (--left === 0) end();
       };
       this.#unconfirmed.add(end);
       if (left === 0) end();
-      parcels.forEach(({ exchange, key, content, options, token }, index) => {
+      messages.forEach(({ exchange, key, content, options, token }, index) => {
         const confirmed = (error: Error | null): void => {
           if (!error) settle(index, options.mandatory && this.#returned.delete(token) ? "returned" : undefined);
-          else if (error.message === "message nacked") afterUnref(REFUSAL_PAUSE, () => this.#abandon(wire, refused()));
+          else if (NACKED.test(error.message)) afterUnref(REFUSAL_PAUSE, () => this.#abandon(channel, refused()));
         };
         try {
-          wire.channel.publish(exchange, key, content, options, confirmed);
+          channel.amqp.publish(exchange, key, content, options, confirmed);
         } catch (error) {
           settle(index, translate(error));
         }
@@ -175,18 +172,19 @@ export class Outlet {
     });
   }
 
-  #resend(wire: Wire<ConfirmChannel>, parcels: readonly Parcel[]): Promise<Receipt[]> {
-    const alone = (parcel: Parcel): Promise<Receipt> => this.#publish(wire, [parcel]).then(([receipt]) => receipt);
-    return Promise.all(parcels.map((parcel) => this.#overdue.get(parcel.token) ?? alone(parcel)));
+  #resend(channel: ManagedChannel<ConfirmChannel>, messages: readonly OutgoingMessage[]): Promise<Confirm[]> {
+    const alone = (outgoing: OutgoingMessage): Promise<Confirm> =>
+      this.#publish(channel, [outgoing]).then(([confirm]) => confirm);
+    return Promise.all(messages.map((outgoing) => this.#overdue.get(outgoing.token) ?? alone(outgoing)));
   }
 
-  #remember(parcels: readonly Parcel[], receipts: Promise<Receipt[]>): void {
-    parcels.forEach(({ token }, index) => {
+  #remember(messages: readonly OutgoingMessage[], confirms: Promise<Confirm[]>): void {
+    messages.forEach(({ token }, index) => {
       if (this.#overdue.has(token)) return;
-      const receipt = receipts.then((settled) => settled[index]);
+      const confirm = confirms.then((settled) => settled[index]);
       const forget = (): unknown => this.#overdue.delete(token);
-      this.#overdue.set(token, receipt);
-      void receipt.then((failure) => (failure ? forget() : afterUnref(LATE_CONFIRM_MEMORY, forget)));
+      this.#overdue.set(token, confirm);
+      void confirm.then((failure) => (failure ? forget() : afterUnref(LATE_CONFIRM_MEMORY, forget)));
     });
   }
 }

@@ -3,9 +3,10 @@ import type { LanebusError } from "../../../errors.ts";
 import { unavailable } from "../../../port/errors.ts";
 import { Condition, ignore, onAbort } from "../../../support/async.ts";
 import { endsWithin } from "../../../support/time.ts";
-import type { Line } from "../client/line.ts";
+import { tagged } from "../client/internals.ts";
 import { awaitVacancy } from "../client/lock.ts";
-import { tagged, type Wire } from "../client/wire.ts";
+import type { ManagedChannel } from "../client/managed-channel.ts";
+import type { ManagedConnection } from "../client/managed-connection.ts";
 import { MAX_PREFETCH } from "../consume/shared-claim.ts";
 
 const SILENCE_LIMIT = 10_000;
@@ -21,30 +22,30 @@ export type Handle = number;
  * AMQP cannot peek, and a queue does not keep its order through readings that are cut short. So this takes delivery of
  * a whole queue and keeps none of it. The broker holds each message meanwhile, and sends any of them again on request.
  */
-export class Browser {
-  readonly #line: Line;
+export class QueueScanner {
+  readonly #connection: ManagedConnection;
   readonly #queue: string;
   /** Ends with any of the others, and they with it. */
-  readonly #main: Wire;
-  readonly #wires: Wire[] = [];
-  readonly #acked = new Set<Wire>();
+  readonly #main: ManagedChannel;
+  readonly #channels: ManagedChannel[] = [];
+  readonly #acked = new Set<ManagedChannel>();
   #onDelivery: (message: Message, handle: Handle) => void = ignore;
   /** The queue's length when the visit began. */
   #total: Promise<number> | undefined;
   #held = 0;
   #removed = 0;
 
-  private constructor(line: Line, main: Wire, queue: string) {
-    this.#line = line;
+  private constructor(connection: ManagedConnection, main: ManagedChannel, queue: string) {
+    this.#connection = connection;
     this.#main = main;
     this.#queue = queue;
   }
 
   /** What `work` does not remove goes back to the queue. Nothing else may read the queue meanwhile. */
-  static use<T>(line: Line, queue: string, work: (browser: Browser) => Promise<T>): Promise<T> {
-    return line.use((main) => {
-      const browser = new Browser(line, main, queue);
-      return work(browser).finally(() => browser.#close());
+  static use<T>(connection: ManagedConnection, queue: string, work: (scanner: QueueScanner) => Promise<T>): Promise<T> {
+    return connection.use((main) => {
+      const scanner = new QueueScanner(connection, main, queue);
+      return work(scanner).finally(() => scanner.#close());
     });
   }
 
@@ -52,8 +53,8 @@ export class Browser {
   async count(): Promise<number> {
     const total = await this.#length();
     if (this.#held + this.#removed < total) return total - this.#removed;
-    const { messageCount } = await this.#main.race(this.#main.channel.checkQueue(this.#queue));
-    return this.#wires.length > 0 ? messageCount + this.#held : total - this.#removed;
+    const { messageCount } = await this.#main.race(this.#main.amqp.checkQueue(this.#queue));
+    return this.#channels.length > 0 ? messageCount + this.#held : total - this.#removed;
   }
 
   /** Shows every message that is there now, in no known order. */
@@ -61,12 +62,12 @@ export class Browser {
     const total = await this.#length();
     const share = Math.min(Math.max(Math.ceil(total / CHANNELS), LEAST_PER_CHANNEL), MAX_PREFETCH);
     for (let left = total; left > 0; left -= share) {
-      const wire = await this.#addWire();
+      const channel = await this.#addChannel();
       const arrival = this.#receive(Math.min(left, share), (message, handle) => {
         visit(message, handle);
         return true;
       });
-      await Promise.all([arrival, wire.subscribe(this.#queue, share)]);
+      await Promise.all([arrival, channel.subscribe(this.#queue, share)]);
     }
   }
 
@@ -75,7 +76,7 @@ export class Browser {
    * and frees the credit for its own delivery. `accept` must be true for each of them.
    */
   fetch(handles: readonly Handle[], accept: (message: Message, handle: Handle) => boolean): Promise<void> {
-    for (const handle of handles) this.#wireOf(handle).channel.nack(tagged(handle % TAGS));
+    for (const handle of handles) this.#channelOf(handle).amqp.nack(tagged(handle % TAGS));
     return this.#receive(handles.length, (message, handle) => {
       const isBack = message.fields.redelivered && accept(message, handle);
       if (isBack) this.#held--;
@@ -84,9 +85,9 @@ export class Browser {
   }
 
   remove(handle: Handle): void {
-    const wire = this.#wireOf(handle);
-    wire.channel.ack(tagged(handle % TAGS));
-    this.#acked.add(wire);
+    const channel = this.#channelOf(handle);
+    channel.amqp.ack(tagged(handle % TAGS));
+    this.#acked.add(channel);
     this.#held--;
     this.#removed++;
   }
@@ -96,28 +97,28 @@ export class Browser {
     return this.#total;
   }
 
-  #wireOf(handle: Handle): Wire {
+  #channelOf(handle: Handle): ManagedChannel {
     this.#main.ended.throwIfAborted();
-    return this.#wires[Math.floor(handle / TAGS)] as Wire;
+    return this.#channels[Math.floor(handle / TAGS)] as ManagedChannel;
   }
 
-  async #addWire(): Promise<Wire> {
-    const wire = await this.#line.open();
-    const base = (this.#wires.push(wire) - 1) * TAGS;
-    wire.onDelivery = (message): void => {
+  async #addChannel(): Promise<ManagedChannel> {
+    const channel = await this.#connection.open();
+    const base = (this.#channels.push(channel) - 1) * TAGS;
+    channel.onDelivery = (message): void => {
       this.#held++;
       this.#onDelivery(message, base + message.fields.deliveryTag);
     };
-    onAbort(this.#main.ended, () => void wire.close());
-    onAbort(wire.ended, () => {
-      if (this.#wires.length > 0) void this.#main.close(wire.ended.reason as LanebusError);
+    onAbort(this.#main.ended, () => void channel.close());
+    onAbort(channel.ended, () => {
+      if (this.#channels.length > 0) void this.#main.close(channel.ended.reason as LanebusError);
     });
-    return wire;
+    return channel;
   }
 
   /** A quorum queue that is slow to answer is counted as empty, so a zero is put to the test. */
   async #recount(): Promise<number> {
-    const first = await this.#line.use(({ channel }) => channel.get(this.#queue));
+    const first = await this.#connection.use(({ amqp }) => amqp.get(this.#queue));
     return first ? first.fields.messageCount + 1 : 0;
   }
 
@@ -137,7 +138,7 @@ export class Browser {
 
   async #close(): Promise<void> {
     this.#onDelivery = ignore;
-    await Promise.all([...this.#acked].map((wire) => wire.race(wire.awaitAcks(this.#queue))));
-    await Promise.all(this.#wires.splice(0).map((wire) => wire.close()));
+    await Promise.all([...this.#acked].map((channel) => channel.race(channel.awaitAcks(this.#queue))));
+    await Promise.all(this.#channels.splice(0).map((channel) => channel.close()));
   }
 }

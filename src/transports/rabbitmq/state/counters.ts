@@ -2,28 +2,28 @@ import type { StartCounter } from "../../../port/transport.ts";
 import { ignore } from "../../../support/async.ts";
 import { isRecord } from "../../../support/options.ts";
 import { aCount, aNumber, objectWith } from "../../../support/shapes.ts";
-import { endsWithin } from "../../../support/time.ts";
-import type { Clock } from "../client/clock.ts";
+import type { RabbitClock } from "../client/clock.ts";
 import { hasReply, Reply } from "../client/errors.ts";
-import { type Access, type Held, RecordQueue, type Versioned } from "./record-queue.ts";
-import { type Registry, STARTS_KEY } from "./registry.ts";
+import type { Session } from "../client/session.ts";
+import { STARTS_KEY } from "./layout.ts";
+import { type Held, RecordQueue, type Versioned } from "./record-queue.ts";
+import type { RabbitRegistry } from "./registry.ts";
 
 const MEMORY = 7 * 86_400_000;
-const MARKING_TIME = 5000;
 
 interface Count {
   readonly count: number;
   readonly at: number;
 }
 
-interface Counts extends Versioned {
+interface CountersRecord extends Versioned {
   readonly counts: Record<string, Count>;
 }
 
 const aStart = objectWith<Count>({ count: aCount, at: aNumber });
-const shape = objectWith<Counts>({
+const shape = objectWith<CountersRecord>({
   version: aCount,
-  counts: (value): value is Counts["counts"] => isRecord(value) && Object.values(value).every(aStart),
+  counts: (value): value is CountersRecord["counts"] => isRecord(value) && Object.values(value).every(aStart),
 });
 
 type Write = (key: string, count: number) => void;
@@ -35,16 +35,16 @@ interface Request {
 }
 
 /** Durable counts, all in one record. Requests that arrive together share a reading and a writing of it. */
-export class Starts {
-  readonly #record: RecordQueue<Counts>;
-  readonly #registry: Registry;
-  readonly #clock: Clock;
+export class CounterStore {
+  readonly #record: RecordQueue<CountersRecord>;
+  readonly #registry: RabbitRegistry;
+  readonly #clock: RabbitClock;
   #requests: Request[] = [];
   #serving = false;
   #gone = false;
 
-  constructor(access: Access, registry: Registry, clock: Clock) {
-    this.#record = new RecordQueue(access, STARTS_KEY, { shape }, () => ({ version: 0, counts: {} }));
+  constructor(session: Session, registry: RabbitRegistry, clock: RabbitClock) {
+    this.#record = new RecordQueue(session, STARTS_KEY, { shape }, () => ({ version: 0, counts: {} }));
     this.#registry = registry;
     this.#clock = clock;
   }
@@ -86,7 +86,7 @@ export class Starts {
     while (this.#requests.length > 0) {
       let taken: Request[] | undefined;
       try {
-        if (this.#gone) await this.#registry.hold(({ wire }) => this.#record.declare(wire));
+        if (this.#gone) await this.#registry.hold(({ channel }) => this.#record.declare(channel));
         this.#gone = false;
         await this.#record.hold((held) => {
           taken = this.#requests.splice(0);
@@ -100,7 +100,7 @@ export class Starts {
     this.#serving = false;
   }
 
-  async #apply(held: Held<Counts>, requests: readonly Request[]): Promise<void> {
+  async #apply(held: Held<CountersRecord>, requests: readonly Request[]): Promise<void> {
     const at = this.#clock.now();
     const counts = new Map(Object.entries(held.value.counts).filter(([, stored]) => at - stored.at < MEMORY));
     let changed = false;
@@ -112,38 +112,5 @@ export class Starts {
     const answers = requests.map(({ apply }) => apply(counts, write));
     if (changed) await held.write({ ...held.value, counts: Object.fromEntries(counts) });
     for (const answer of answers) answer();
-  }
-}
-
-/**
- * Tells crashes from handovers, which the broker counts alike. A reader marks its queue while it has redelivered
- * messages in hand. One that finds the mark there already has followed a reader that vanished with them.
- */
-export class CrashMark {
-  found = false;
-  readonly #starts: Starts;
-  readonly #key: string;
-  #placing: Promise<unknown> | undefined;
-
-  constructor(starts: Starts, queue: string) {
-    this.#starts = starts;
-    this.#key = queue;
-  }
-
-  /** While nothing can be stored, as during an alarm, nothing is suspected: consuming must go on. */
-  place(): Promise<unknown> {
-    const note = (before: number): void => {
-      this.found ||= before > 0;
-    };
-    this.#placing ??= endsWithin(MARKING_TIME, this.#starts.swap(this.#key, 1).then(note));
-    return this.#placing;
-  }
-
-  /** A mark that is left behind costs only time. */
-  async remove(): Promise<void> {
-    if (!this.#placing) return;
-    this.#placing = undefined;
-    this.found = false;
-    await this.#starts.swap(this.#key, 0).catch(ignore);
   }
 }

@@ -8,8 +8,9 @@ import { messageOf } from "../../../support/describe.ts";
 import { endsWithin, sleep } from "../../../support/time.ts";
 import type { AmqpConnection, ResolvedOptions } from "../options.ts";
 import { type Dialled, dial } from "./dial.ts";
-import { translate } from "./errors.ts";
-import { Wire } from "./wire.ts";
+import { hasReply, Reply, translate } from "./errors.ts";
+import { NO_CHANNEL_LEFT, tuningOf } from "./internals.ts";
+import { ManagedChannel } from "./managed-channel.ts";
 
 const CLOSE_TIME = 500;
 /** A node takes clients before its queues have elected leaders, and can lose a request that comes in between. */
@@ -26,15 +27,15 @@ const MORE_CHANNELS =
 type Create<Kind> = (model: AmqpConnection) => Promise<Kind>;
 
 /** One AMQP connection: the caller's, or our own, which is dialled again whenever it drops. */
-export class Line {
+export class ManagedConnection {
   /** Told when the broker stops reading from the connection. */
   onBlocked: () => void = ignore;
-  /** The seconds that the two ends agreed on. Known once a channel has opened: a recovering connection does not show it. */
+  /** The seconds that the two ends agreed on. Known once a channel has opened. */
   heartbeat: number | undefined;
   readonly #options: ResolvedOptions;
   readonly #name: string;
   readonly #report: (error: LanebusError) => void;
-  readonly #wires = new Set<Wire>();
+  readonly #channels = new Set<ManagedChannel>();
   readonly #closed = new AbortController();
   readonly #channelFreed = new Condition();
   readonly #channelTurns = new Mutex();
@@ -58,17 +59,17 @@ export class Line {
   }
 
   async connect(): Promise<void> {
-    const { connection, nodes } = this.#options;
-    if (connection) this.#adopt(connection);
+    const { connection: given, nodes } = this.#options;
+    if (given) this.#adopt(given);
     else this.#adoptOwn(await dial(nodes, this.#name, this.#closed.signal));
   }
 
-  open(): Promise<Wire> {
-    return this.#openWire((model) => model.createChannel());
+  open(): Promise<ManagedChannel> {
+    return this.#openChannel((model) => model.createChannel());
   }
 
-  openConfirming(): Promise<Wire<ConfirmChannel>> {
-    return this.#openWire((model) => model.createConfirmChannel());
+  openConfirming(): Promise<ManagedChannel<ConfirmChannel>> {
+    return this.#openChannel((model) => model.createConfirmChannel());
   }
 
   /** Sets channels aside for a group, and gives the way to free them. With too few, some of its queues would go unread. */
@@ -84,19 +85,35 @@ export class Line {
   }
 
   /** Runs `work` on a channel of its own, since any refusal closes the channel. */
-  async use<T>(work: (wire: Wire) => Promise<T>): Promise<T> {
-    const wire = await this.open();
+  async use<T>(work: (channel: ManagedChannel) => Promise<T>): Promise<T> {
+    const channel = await this.open();
     try {
-      return await wire.race(work(wire));
+      return await channel.race(work(channel));
     } finally {
-      await wire.close();
+      await channel.close();
     }
+  }
+
+  /** As `use`, but undefined if a queue or an exchange is not there. */
+  tryUse<T>(work: (amqp: Channel) => Promise<T>): Promise<T | undefined> {
+    return this.use(({ amqp }) => work(amqp)).catch((error: unknown) => {
+      if (!hasReply(error, Reply.notFound)) throw error;
+      return undefined;
+    });
+  }
+
+  async hasQueues(queues: readonly string[]): Promise<boolean> {
+    const found = await this.tryUse(async (amqp) => {
+      for (const queue of queues) await amqp.checkQueue(queue);
+      return true;
+    });
+    return found ?? false;
   }
 
   /** Ends every channel now, and with them our own connection. */
   drop(reason: LanebusError): void {
     if (this.#dialled) this.#lost(reason);
-    else this.#endWires(asOutage(reason));
+    else this.#endChannels(asOutage(reason));
   }
 
   async close(): Promise<void> {
@@ -104,22 +121,22 @@ export class Line {
     this.#closed.abort();
     this.#stopListening();
     this.#outage = busStopped();
-    const closings = [...this.#wires].map((wire) => wire.close(this.#outage));
+    const closings = [...this.#channels].map((channel) => channel.close(this.#outage));
     await endsWithin(CLOSE_TIME, dialled ? dialled.model.close() : Promise.all(closings));
     dialled?.destroy();
   }
 
-  async #openWire<Kind extends Channel>(create: Create<Kind>): Promise<Wire<Kind>> {
-    const channel = (await this.#tryChannel(create)) ?? (await this.#awaitChannel(create));
-    const agreed = channel.connection as { heartbeat?: number; channelMax?: number };
+  async #openChannel<Kind extends Channel>(create: Create<Kind>): Promise<ManagedChannel<Kind>> {
+    const amqp = (await this.#tryChannel(create)) ?? (await this.#awaitChannel(create));
+    const agreed = tuningOf(amqp);
     this.heartbeat = agreed.heartbeat;
     this.#channelMax = agreed.channelMax ?? Infinity;
-    const wire = new Wire(channel);
-    this.#wires.add(wire);
-    void wire.gone.then(this.#channelFreed.notify);
-    onAbort(wire.ended, () => this.#wires.delete(wire));
-    if (!this.#outage) return wire;
-    void wire.close();
+    const channel = new ManagedChannel(amqp);
+    this.#channels.add(channel);
+    void channel.gone.then(this.#channelFreed.notify);
+    onAbort(channel.ended, () => this.#channels.delete(channel));
+    if (!this.#outage) return channel;
+    void channel.close();
     throw this.#outage;
   }
 
@@ -129,7 +146,7 @@ export class Line {
     try {
       return await create(this.#model as AmqpConnection);
     } catch (cause) {
-      if (/No channels left/.test(messageOf(cause))) return undefined;
+      if (NO_CHANNEL_LEFT.test(messageOf(cause))) return undefined;
       throw this.problem ?? translate(cause);
     }
   }
@@ -139,8 +156,8 @@ export class Line {
     const deadline = performance.now() + CHANNEL_WAIT;
     return this.#channelTurns.run(async () => {
       for (; ; await this.#channelFreed.waitAtMost(CHANNEL_POLL_INTERVAL)) {
-        const channel = await this.#tryChannel(create);
-        if (channel) return channel;
+        const amqp = await this.#tryChannel(create);
+        if (amqp) return amqp;
         if (performance.now() < deadline) continue;
         const message = `All ${this.#channelMax} channels of the connection to RabbitMQ are in use. ${MORE_CHANNELS}`;
         throw new LanebusError("UNAVAILABLE", message);
@@ -196,15 +213,15 @@ export class Line {
     this.#alarm = undefined;
     this.#report(outage);
     this.#outage = asOutage(outage);
-    this.#endWires(this.#outage);
+    this.#endChannels(this.#outage);
     if (!dialled) return;
     this.#stopListening();
     dialled.destroy();
     void this.#redial(dialled);
   }
 
-  #endWires(reason: LanebusError): void {
-    for (const wire of [...this.#wires]) void wire.close(reason);
+  #endChannels(reason: LanebusError): void {
+    for (const channel of [...this.#channels]) void channel.close(reason);
   }
 
   async #redial({ node }: Dialled): Promise<void> {

@@ -1,10 +1,9 @@
 import { LEASE_TIME } from "../../../port/transport.ts";
 import { ignore } from "../../../support/async.ts";
 import { endsWithin } from "../../../support/time.ts";
-import type { Line } from "../client/line.ts";
 import { awaitAbsence } from "../client/lock.ts";
-import type { Wire } from "../client/wire.ts";
-import type { Lease } from "./lease.ts";
+import type { ManagedChannel } from "../client/managed-channel.ts";
+import type { Services } from "../services.ts";
 
 const LEAVING_TIME = 1500;
 
@@ -13,36 +12,35 @@ const LEAVING_TIME = 1500;
  * a connection closes, which its instance may not hear of until its lease runs out. So a reader binds an exchange to
  * its lease's queue, and the broker deletes that exchange when the reader unbinds it or the lease expires.
  */
-export class Occupancy {
-  readonly #line: Line;
-  readonly #lease: Lease;
+export class OwnershipFence {
+  readonly #services: Services;
   readonly #exchange: string;
   #boundTo: string | undefined;
 
-  constructor(line: Line, lease: Lease, exchange: string) {
-    this.#line = line;
-    this.#lease = lease;
+  constructor(services: Services, exchange: string) {
+    this.#services = services;
     this.#exchange = exchange;
   }
 
   /** Before the first handler. `inherited` says that an earlier reader had some of these messages. */
-  async enter({ channel }: Wire, inherited: boolean, stop: AbortSignal): Promise<void> {
+  async enter({ amqp }: ManagedChannel, inherited: boolean, stop: AbortSignal): Promise<void> {
+    const { connection, lease } = this.#services;
     const exchange = this.#exchange;
     const isFree =
-      !inherited || (await awaitAbsence(this.#line, (probe) => probe.checkExchange(exchange), LEASE_TIME, stop));
+      !inherited || (await awaitAbsence(connection, (probe) => probe.checkExchange(exchange), LEASE_TIME, stop));
     if (stop.aborted) return;
     // Whoever left it has had a whole lease to stop.
-    if (!isFree) await channel.deleteExchange(exchange);
-    this.#boundTo = await this.#lease.showOnBroker(channel);
-    await channel.assertExchange(exchange, "fanout", { autoDelete: true, durable: false });
-    await channel.bindQueue(this.#boundTo, exchange, "");
+    if (!isFree) await amqp.deleteExchange(exchange);
+    this.#boundTo = await lease.showOnBroker(amqp);
+    await amqp.assertExchange(exchange, "fanout", { autoDelete: true, durable: false });
+    await amqp.bindQueue(this.#boundTo, exchange, "");
   }
 
   /** Once its handlers have ended or been aborted. A failure costs the next reader only time. */
   async leave(): Promise<void> {
     const queue = this.#boundTo;
     if (queue === undefined) return;
-    const unbinding = this.#line.use(({ channel }) => channel.unbindQueue(queue, this.#exchange, ""));
+    const unbinding = this.#services.connection.use(({ amqp }) => amqp.unbindQueue(queue, this.#exchange, ""));
     await endsWithin(LEAVING_TIME, unbinding.catch(ignore));
   }
 }
