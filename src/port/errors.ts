@@ -17,18 +17,6 @@ export function asOutage(cause: LanebusError): LanebusError {
   return cause.code === "UNAVAILABLE" ? cause : new LanebusError("UNAVAILABLE", cause.message, { cause });
 }
 
-/** For `catch`: turns the given refusals into undefined. */
-export type Tolerate = (...codes: number[]) => (error: unknown) => undefined;
-
-/** `hasCode` knows where a broker's client puts the code of a refusal. */
-export function tolerating(hasCode: (error: unknown, ...codes: number[]) => boolean): Tolerate {
-  return (...codes) =>
-    (error) => {
-      if (!hasCode(error, ...codes)) throw error;
-      return undefined;
-    };
-}
-
 export function unsupported(transport: string, what: string, remedy: string): LanebusError {
   return new LanebusError("UNSUPPORTED", `The ${transport} transport does not support ${what}. ${remedy}`);
 }

@@ -139,11 +139,8 @@ export class RabbitConnection implements Connection {
     await this.#listening;
     const group = existing(spec.name, findGroup(services.registry.latest, spec.name));
     this.#watchingDelays ??= Promise.all([this.#appender.delays.keep(), this.#probes.keep()]);
-    return this.#members.join(
-      group,
-      prepare,
-      () => new RabbitMembership({ services, spec, group, consume, compose: report }),
-    );
+    const setup = { services, spec, group, consume, compose: report };
+    return this.#members.join(group, prepare, () => new RabbitMembership(setup));
   }
 
   tap(pattern: string, onGap?: () => void): Promise<Tap> {

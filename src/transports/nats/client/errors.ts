@@ -1,7 +1,6 @@
 import { JetStreamApiError } from "@nats-io/jetstream";
 import { AuthorizationError, PermissionViolationError } from "@nats-io/transport-node";
 import { LanebusError } from "../../../errors.ts";
-import { type Tolerate, tolerating } from "../../../port/errors.ts";
 import { messageOf, redact } from "../../../support/describe.ts";
 
 /** JetStream's `err_code`s. */
@@ -46,7 +45,12 @@ export function isOutOfStorage(error: unknown): boolean {
   return hasApiCode(error, ...FULL);
 }
 
-export const tolerate: Tolerate = tolerating(hasApiCode);
+/** For `catch`: turns the given refusals into undefined. */
+export function tolerate(...codes: number[]): (error: unknown) => undefined {
+  return (error) => {
+    if (!hasApiCode(error, ...codes)) throw error;
+  };
+}
 
 /** A server that has JetStream off answers like one whose stream is out of reach. */
 export function noJetStream(what: string, cause?: unknown): LanebusError {

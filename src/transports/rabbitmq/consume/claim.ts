@@ -243,7 +243,7 @@ export abstract class ChannelClaim implements Claim {
 }
 
 /** The reading of a queue with a single active consumer. It never nacks or cancels, since either would break order. */
-export class ExclusiveClaim extends ChannelClaim {
+export class SingleActiveClaim extends ChannelClaim {
   async start(): Promise<void> {
     const { channel, source } = this.setup;
     await channel.subscribe(source.queue, source.prefetch as number);

@@ -12,7 +12,7 @@ import { ExternalClaim } from "../external/claim.ts";
 import { sourceGone } from "../external/source.ts";
 import { OwnershipFence } from "../membership/ownership-fence.ts";
 import { AttemptCounts } from "./attempts.ts";
-import { type ChannelClaim, ExclusiveClaim, type GroupSetup, type QueueSpec } from "./claim.ts";
+import { type ChannelClaim, type GroupSetup, type QueueSpec, SingleActiveClaim } from "./claim.ts";
 import { SharedClaim } from "./shared-claim.ts";
 
 const LONGEST_PAUSE = 1000;
@@ -85,7 +85,7 @@ export class QueueConsumer {
     const source = this.#source;
     const channel = await services.connection.open();
     const { controller, detach } = AssignmentController.within(assignment);
-    const Kind = source.prefetch === undefined ? SharedClaim : source.external ? ExternalClaim : ExclusiveClaim;
+    const Kind = source.prefetch === undefined ? SharedClaim : source.external ? ExternalClaim : SingleActiveClaim;
     const place = lock ? this.#lock : source.partition !== undefined && source.queue;
     const fence = place ? new OwnershipFence(services, `${place}/held`) : undefined;
     const claim = new Kind({ ...this.#setup, source, channel, controller, fence, attempts: this.#attempts });

@@ -83,9 +83,10 @@ export class RabbitMembership implements Joinable {
   }
 
   async start(): Promise<void> {
+    const { registry } = this.#setup.services;
     await this.#declareCopy();
-    this.#setup.services.registry.watchers.add(this.#follow);
-    this.#follow(this.#setup.services.registry.latest);
+    registry.watchers.add(this.#follow);
+    this.#follow(registry.latest);
     const fault = await new Promise<LanebusError | undefined>((onFirst) => {
       this.#assigning = this.assignor.run(this.#leaving.signal, onFirst).then(() => onFirst(undefined), onFirst);
     });
@@ -196,7 +197,7 @@ export class RabbitMembership implements Joinable {
   async #bindCopy(): Promise<void> {
     const { services, spec } = this.#setup;
     const copy = this.#copy;
-    if (copy)
-      await services.connection.use(({ amqp }) => services.registry.topologyOf(spec).bind(amqp, copy, spec.bindings));
+    if (!copy) return;
+    await services.connection.use(({ amqp }) => services.registry.topologyOf(spec).bind(amqp, copy, spec.bindings));
   }
 }

@@ -20,27 +20,22 @@ interface CountersRecord extends Versioned {
   readonly counts: Record<string, Count>;
 }
 
-const aStart = objectWith<Count>({ count: aCount, at: aNumber });
+const aStoredCount = objectWith<Count>({ count: aCount, at: aNumber });
 const shape = objectWith<CountersRecord>({
   version: aCount,
-  counts: (value): value is CountersRecord["counts"] => isRecord(value) && Object.values(value).every(aStart),
+  counts: (value): value is CountersRecord["counts"] => isRecord(value) && Object.values(value).every(aStoredCount),
 });
 
-type Write = (key: string, count: number) => void;
-
-interface Request {
-  /** Reads or changes the counts, and gives what answers the caller once they are stored. */
-  apply(counts: Map<string, Count>, write: Write): () => void;
-  reject(error: unknown): void;
-}
+/** Reads or changes the counts. */
+type Request<T> = (counts: Map<string, Count>, write: (key: string, count: number) => void) => T;
 
 /** Durable counts, all in one record. Requests that arrive together share a reading and a writing of it. */
 export class CounterStore {
   readonly #record: RecordQueue<CountersRecord>;
   readonly #registry: RabbitRegistry;
   readonly #clock: RabbitClock;
-  #requests: Request[] = [];
-  #serving = false;
+  /** The requests that wait for the record's lock. */
+  #batch: { readonly requests: Request<unknown>[]; readonly results: Promise<unknown[]> } | undefined;
   #gone = false;
 
   constructor(session: Session, registry: RabbitRegistry, clock: RabbitClock) {
@@ -74,43 +69,39 @@ export class CounterStore {
     );
   }
 
-  #request<T>(use: (counts: Map<string, Count>, write: Write) => T): Promise<T> {
-    return new Promise((resolve, reject) => {
-      this.#requests.push({ apply: (counts, write) => resolve.bind(undefined, use(counts, write)), reject });
-      if (!this.#serving) void this.#serve();
-    });
+  async #request<T>(request: Request<T>): Promise<T> {
+    const requests = this.#batch?.requests ?? [];
+    const index = requests.push(request) - 1;
+    this.#batch ??= { requests, results: this.#serve(requests) };
+    return (await this.#batch.results)[index] as T;
   }
 
-  async #serve(): Promise<void> {
-    this.#serving = true;
-    while (this.#requests.length > 0) {
-      let taken: Request[] | undefined;
-      try {
-        if (this.#gone) await this.#registry.hold(({ channel }) => this.#record.declare(channel));
-        this.#gone = false;
-        await this.#record.hold((held) => {
-          taken = this.#requests.splice(0);
-          return this.#apply(held, taken);
-        });
-      } catch (error) {
-        if (hasReply(error, Reply.notFound)) this.#gone = true;
-        for (const { reject } of taken ?? this.#requests.splice(0)) reject(error);
-      }
+  async #serve(requests: readonly Request<unknown>[]): Promise<unknown[]> {
+    try {
+      if (this.#gone) await this.#registry.hold(({ channel }) => this.#record.declare(channel));
+      this.#gone = false;
+      return await this.#record.hold((held) => {
+        this.#batch = undefined;
+        return this.#apply(held, requests);
+      });
+    } catch (error) {
+      if (this.#batch?.requests === requests) this.#batch = undefined;
+      this.#gone ||= hasReply(error, Reply.notFound);
+      throw error;
     }
-    this.#serving = false;
   }
 
-  async #apply(held: Held<CountersRecord>, requests: readonly Request[]): Promise<void> {
+  async #apply(held: Held<CountersRecord>, requests: readonly Request<unknown>[]): Promise<unknown[]> {
     const at = this.#clock.now();
     const counts = new Map(Object.entries(held.value.counts).filter(([, stored]) => at - stored.at < MEMORY));
     let changed = false;
-    const write: Write = (key, count) => {
+    const write = (key: string, count: number): void => {
       changed = true;
       if (count === 0) counts.delete(key);
       else counts.set(key, { count, at });
     };
-    const answers = requests.map(({ apply }) => apply(counts, write));
+    const results = requests.map((request) => request(counts, write));
     if (changed) await held.write({ ...held.value, counts: Object.fromEntries(counts) });
-    for (const answer of answers) answer();
+    return results;
   }
 }
