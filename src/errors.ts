@@ -41,8 +41,15 @@ const BRAND = Symbol.for("lanebus.error");
 /** A package of shared events may bring its own copy of lanebus, whose errors must count as ours. */
 function isFromAnyCopy(value: unknown): value is LanebusError {
   if (typeof value !== "object" || value === null || !("code" in value)) return false;
-  // A subclass may change the name, and not every copy has the brand.
-  return BRAND in value || /^(?:Lanebus|Permanent|Retryable)Error$/.test((value as LanebusError).name);
+  // A minifier changes the names of classes, and not every copy has the brand.
+  return BRAND in value || descendsFromLanebusError(value);
+}
+
+function descendsFromLanebusError(value: object | null): boolean {
+  return (
+    value !== null &&
+    (value.constructor?.name === "LanebusError" || descendsFromLanebusError(Object.getPrototypeOf(value)))
+  );
 }
 
 /** Every error that lanebus raises or reports. Branch on `code`; the message says what happened and what to do. */

@@ -159,7 +159,11 @@ export class LocalGroup implements Group {
   /** `remove` takes the group off the broker, which aborts any handler that is left. */
   async delete(remove: () => Promise<void>): Promise<void> {
     await this.#within(DEFAULT_DRAIN_TIME, this.stop());
-    await remove();
+    await remove().catch((error: unknown) => {
+      // Another instance was first.
+      this.#deleted = hasCode(error, "UNKNOWN_GROUP");
+      throw error;
+    });
     this.#deleted = true;
   }
 

@@ -127,7 +127,7 @@ export class Consumer {
     const scheduler = this.#scheduler;
     const prefetch = new Prefetch(claim, this.#prefetch);
     const { route } = prefetch;
-    scheduler.routes.add(route);
+    scheduler.open(route);
     this.#cancelSlowCheck ??= watchForSlowHandlers(this.#attempts, this.#settings);
     onAbort(claim.draining, () => scheduler.close(route));
     onAbort(claim.lost, () => {

@@ -62,7 +62,7 @@ function findFlawInObject(original: object, depth: number): Flaw | undefined {
     return undefined;
   }
   if (value.constructor !== Object) {
-    const kind = Object.prototype.toString.call(value).slice("[object ".length, -1);
+    const kind = kindOf(value);
     if (kind !== "Object") return flaw(`a ${kind}`, "Turn it into an array, a plain object or a string.");
   }
   for (const key of Object.keys(value)) {
@@ -72,6 +72,10 @@ function findFlawInObject(original: object, depth: number): Flaw | undefined {
   return undefined;
 }
 
+function kindOf(value: object): string {
+  return Object.prototype.toString.call(value).slice("[object ".length, -1);
+}
+
 function within(found: Flaw, owner: object, step: string | number): Flaw {
   found.path.push(step);
   found.owners.push(owner);
@@ -79,26 +83,27 @@ function within(found: Flaw, owner: object, step: string | number): Flaw {
 }
 
 /**
- * Copies plain objects, arrays and dates, so that a caller may go on changing its own. Other values are shared. So is
- * all of a value that is too deep for JSON, as a cycle is.
+ * Copies plain objects, arrays and dates, so that a caller may go on changing its own. Other objects are shared, unless
+ * `asJson` has them copied as JSON would see them. So is all of a value that is too deep for JSON, as a cycle is.
  */
-export function snapshot<T>(value: T): T {
-  const copied = copy(value, 0);
+export function snapshot<T>(value: T, asJson = false): T {
+  const copied = copy(value, 0, asJson);
   return copied === TOO_DEEP_TO_COPY ? value : (copied as T);
 }
 
 const TOO_DEEP_TO_COPY = Symbol();
 
-function copy(value: unknown, depth: number): unknown {
+function copy(value: unknown, depth: number, asJson: boolean): unknown {
   if (typeof value !== "object" || value === null) return value;
   if (depth > MAX_DEPTH) return TOO_DEEP_TO_COPY;
   if (value instanceof Date) return new Date(value.getTime());
   const isArray = Array.isArray(value);
-  if (!isArray && !isPlain(value)) return value;
+  if (asJson && "toJSON" in value && typeof value.toJSON === "function") return copy(value.toJSON(), depth + 1, true);
+  if (!isArray && !isPlain(value) && !(asJson && kindOf(value) === "Object")) return value;
   const members = (isArray ? value.slice() : { ...value }) as Record<PropertyKey, unknown>;
   for (const key of isArray ? value.keys() : Object.keys(members)) {
     if (typeof members[key] !== "object") continue;
-    members[key] = copy(members[key], depth + 1);
+    members[key] = copy(members[key], depth + 1, asJson);
     if (members[key] === TOO_DEEP_TO_COPY) return TOO_DEEP_TO_COPY;
   }
   return members;

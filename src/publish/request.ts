@@ -71,7 +71,12 @@ export function requestOf(
   checkOptions("publish()", options, RULES);
   // The event may be built after the call has returned, and the caller may reuse its options by then.
   const { id, key, delay, ttl, metadata } = options;
-  return { destination, definition, options: { id, key, delay, ttl, metadata: snapshot({ ...metadata }) }, cause };
+  return {
+    destination,
+    definition,
+    options: { id, key, delay, ttl, metadata: snapshot({ ...metadata }, true) },
+    cause,
+  };
 }
 
 export function addressOf({ destination, options }: Request, { type, key }: BusEvent): Address {

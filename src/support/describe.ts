@@ -2,7 +2,7 @@ import { inspect } from "node:util";
 
 const PASSWORD_PARAMETER = /(password=)(?:'[^']*'|"[^"]*"|[^\s&'"]+)/gi;
 /** A URL ends at a space, at the next URL, or at a quote that closes it. */
-const AFTER_SCHEME = /(?<=([a-z+]{0,16}):\/\/)(?:(?!:\/\/|["'][,;)\]}])\S)+/gi;
+const AFTER_SCHEME = /(?<=([a-z+]{0,16}):\/\/)(?:(?!:\/\/|"[,>\]}])\S)+/gi;
 /** People leave "/", "?" and "#" unescaped in the passwords of these. */
 const CONNECTION_SCHEME = /^(?:postgres|amqp|nats|tls|redis|mysql|mongodb|esdb)/i;
 /** With these, a user name that has no password is a token. */
@@ -19,12 +19,15 @@ export function redact(text: string): string {
 
 function hidePassword(rest: string, scheme: string): string {
   const [authority = ""] = rest.split(/[/?#]/, 1);
-  const [beforeQuery = ""] = rest.split(/\?[\w.-]+=/, 1);
-  const isWellFormed = !CONNECTION_SCHEME.test(scheme) && URL.canParse(`http://${authority}`);
-  const end = (isWellFormed ? authority : beforeQuery).lastIndexOf("@");
+  const isWellFormed = URL.canParse(`http://${authority}`);
+  // Where the authority makes no sense, the password has cut it short, and what looks like a query may be part of it.
+  const [loose = ""] = isWellFormed ? rest.split(/\?[\w.-]+=/, 1) : [rest];
+  const end = (isWellFormed && !CONNECTION_SCHEME.test(scheme) ? authority : loose).lastIndexOf("@");
   const colon = authority.indexOf(":");
   if (colon >= 0 && colon < end) return `${rest.slice(0, colon)}:***${rest.slice(end)}`;
-  return end > 0 && end < authority.length && TOKEN_SCHEME.test(scheme) ? `***${rest.slice(end)}` : rest;
+  return TOKEN_SCHEME.test(scheme) && /^[\w.~%+=@-]+$/.test(rest.slice(0, Math.max(0, end)))
+    ? `***${rest.slice(end)}`
+    : rest;
 }
 
 /** Names a value for an error message. Objects are never opened: they may hold a password. */
@@ -47,12 +50,12 @@ export function messageOf(thrown: unknown): string {
   return isError(thrown) ? String(thrown.message) : inspect(thrown, { depth: 1, breakLength: Infinity });
 }
 
-/** The first few of an error's causes, outermost first. A chain may be a cycle. */
+/** The first few of an error's causes, outermost first. One that is no error or text may hold a password. */
 export function causesOf(thrown: unknown): unknown[] {
   const chain = [thrown];
   while (chain.length <= MAX_CAUSES) {
     const cause = (chain.at(-1) as { cause?: unknown } | null | undefined)?.cause;
-    if (cause === undefined || cause === null || chain.includes(cause)) break;
+    if (!(isError(cause) || typeof cause === "string") || chain.includes(cause)) break;
     chain.push(cause);
   }
   return chain.slice(1);

@@ -1,5 +1,5 @@
 import { expect, it } from "vitest";
-import { redact } from "../../src/support/describe.ts";
+import { explain, redact } from "../../src/support/describe.ts";
 import { presentLetter } from "../../src/ui/present.ts";
 import { Keyed, lettersOf, publishSteps, rig, started, tick, useRig } from "./rig.ts";
 
@@ -11,6 +11,8 @@ it.each([
   "http://[::1]:8080/a@b",
   "at run (file:///app/node_modules/@acme/db/index.js:1:2)",
   "file:///C:/app/node_modules/@acme/db/index.js",
+  "https://shop.example,a@mail.example",
+  '<a href="https://shop.example">a@mail.example</a>',
   "s3://bucket/logo@2x.png",
   "ssh://git@code.example/shop.git",
   "postgres://app@db:5432/shop?application_name=a@b",
@@ -25,6 +27,8 @@ it.each([
   ["https://me:SECRET@shop.example", "a/b#c"],
   ["postgres://me:SECRET@db/shop?application_name=a@b", "12/p@ss?word"],
   ["postgres://me@server:SECRET@db/shop", "word"],
+  ["postgres://me:SECRET@db/shop", "pa?x=1"],
+  ["postgres://me:SECRET@db/shop", "pa');x"],
   ["redis://:SECRET@cache", "word"],
   ["nats://a:4222,nats://me:SECRET@b:4222,nats://SECRET@c", "word"],
   ["host=db password=SECRET user=me", "'two words'"],
@@ -50,4 +54,8 @@ it("keeps an error's causes in its report, its stuck key and its dead letter", a
   expect(letter.error.cause).toEqual({ name: "Error", code: "ECONNREFUSED", message: text.slice(14) });
   expect(await bus.deadLetters("g").count({ error: "econnrefused" })).toBe(1);
   expect(presentLetter(letter, 100).error.message).toBe(text);
+});
+
+it("does not open a cause that is no error", () => {
+  expect(explain(new Error("refused", { cause: { authorization: "Bearer s3cret" } }))).toBe("refused");
 });

@@ -29,7 +29,10 @@ describe("an event's async context", () => {
       expect(tenant.getStore()).toBe(ctx.id);
       return n === 1 ? undefined : wait(1).then(() => n === 2 && fail());
     });
-    bus.group("batches", options).onBatch(Keyed, () => look("batch") && tenant.enterWith("batch"), { size: 2 });
+    const filter = () => look("batch filter") && !tenant.enterWith("filter");
+    bus
+      .group("batches", { ...options, filter })
+      .onBatch(Keyed, () => look("batch") && tenant.enterWith("batch"), { size: 2 });
     await tenant.run("request", () => bus.start());
     await tenant.run("publisher", () => publishSteps(bus, keysNamed(4), 3));
     await tick(1000);
@@ -68,7 +71,7 @@ it("obeys the errors of a second copy of lanebus, and no other error with their 
   const errors = {
     permanent: new copy.PermanentError("no"),
     subclass: new NotFound("no"),
-    unbranded: Object.assign(new Error("no"), { name: "PermanentError", code: "PERMANENT" }),
+    unbranded: Object.assign(Object.create(NotFound.prototype), { code: "PERMANENT" }),
     retryable: new copy.RetryableError("later", { delay: 5000 }),
     foreign: Object.assign(new Error("bounce"), { code: "PERMANENT" }),
   };
@@ -98,7 +101,16 @@ it("reads the data and the options at the call, though the schema is asynchronou
     bus.group("g").on(Slow, (data, { id, key, metadata, lag }) => seen.push({ id, key, metadata, data, lag })),
   );
   const data = { lines: [{ n: 0 }] };
-  const options = { id: "", key: "", delay: 0, metadata: { user: { n: 0 } } };
+  const options = {
+    id: "",
+    key: "",
+    delay: 0,
+    metadata: {
+      user: new (class User {
+        n = 0;
+      })(),
+    },
+  };
   for (const n of [1, 2, 3]) {
     data.lines[0].n = options.metadata.user.n = n;
     void bus.publish(Slow, data, Object.assign(options, { id: `id${n}`, key: `k${n}`, delay: n * 1000 }));

@@ -94,3 +94,15 @@ it("stops at once with events waiting, and leaves no timer", async () => {
 it.each([{ max: 1 }, { per: 1 }, { max: 0, per: 1 }, { max: 1, per: 0 }, 5])("refuses %j", (rateLimit) =>
   refuses(() => newBus().group("g", { rateLimit } as never), "INVALID_OPTION", /rateLimit/),
 );
+
+it("goes on with unkeyed events after a pause that ends while the limit is spent", async () => {
+  const bus = newBus();
+  const group = bus.group("g", { rateLimit }).on(Loose, () => {});
+  await bus.start();
+  await publishSteps(bus, keysNamed(9), 1, Loose);
+  await tick(100);
+  await group.pause();
+  await group.resume();
+  await tick(2000);
+  expect(statusOf(bus).handled).toBe(9);
+});

@@ -92,3 +92,10 @@ describe.each([
     expect(seen).toEqual({ a: ["1", "audit 2"], b: ["audit 1", "2"] });
   });
 });
+
+it("is healthy after deleting its own group, though another instance was first", async () => {
+  const buses = await Promise.all([1, 2].map(() => started((bus) => bus.group("g").on(Keyed, () => {}))));
+  await buses[0].deleteGroup("g");
+  await expect(buses[1].deleteGroup("g")).rejects.toMatchObject({ code: "UNKNOWN_GROUP" });
+  expect(buses.flatMap((bus) => bus.health().problems)).toEqual([]);
+});

@@ -1,5 +1,6 @@
 import { LanebusError } from "../../errors.ts";
 import { type Awaitable, isThenable } from "../../support/async.ts";
+import { inEmptyContext } from "../../support/async-context.ts";
 import { runLayers } from "../../support/compose.ts";
 import type { BatchContext, Handler } from "../handler.ts";
 import type { Job } from "../schedule/job.ts";
@@ -55,7 +56,7 @@ export class Runner {
       let outcome: Outcome | undefined = SKIPPED;
       try {
         if (!attempt.aborted && !(stoppedLane && job.lane === stoppedLane)) {
-          const screening = this.#screening.screen(job, versions);
+          const screening = versions ? this.#screenApart(job, versions) : this.#screening.screen(job, undefined);
           outcome = isThenable(screening) ? await screening : screening;
         }
       } catch (error) {
@@ -73,6 +74,11 @@ export class Runner {
       outcome = { kind: "failed", error };
     }
     attempt.returned(outcome);
+  }
+
+  /** What one event's filter enters must not reach the next of its batch. */
+  #screenApart(job: Job, versions: PendingVersions): Awaitable<Outcome | undefined> {
+    return inEmptyContext(() => this.#screening.screen(job, versions));
   }
 
   /** Screening may have taken long enough for a route to close. */

@@ -49,6 +49,12 @@ export class Scheduler {
     return [...this.#lists].flatMap(({ reason, jobs }) => (reasons.includes(reason) ? [...jobs] : []));
   }
 
+  open(route: Route): void {
+    this.routes.add(route);
+    // A throttle may hold the route's first read back, and there is no timer while there is no route.
+    this.dispatch();
+  }
+
   /** Nothing starts until `dispatch`. */
   add(job: Job): void {
     const { route } = job;
