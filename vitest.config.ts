@@ -1,3 +1,4 @@
+import { fileURLToPath } from "node:url";
 import { defineConfig } from "vitest/config";
 
 /** They need no broker, no browser and no build. */
@@ -12,6 +13,8 @@ const FAST = [
 ];
 
 export default defineConfig({
+  // So that the example driver is tested with no build.
+  resolve: { alias: { "lanebus/driver": fileURLToPath(new URL("src/driver.ts", import.meta.url)) } },
   test: {
     // Most tests wait on a broker rather than compute, so more of them run at once than there are cores.
     maxWorkers: 3,

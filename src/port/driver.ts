@@ -1,6 +1,6 @@
 /**
- * What a broker that is a log provides. `connectLog` builds the whole transport port on it: groups, leases,
- * rebalancing, checkpoints and retention. The port's rules on errors and waiting hold here too.
+ * What a broker that is a log provides. `logTransport` builds the whole transport port on it: groups, leases,
+ * rebalancing, checkpoints and retention. That port's rules on errors and waiting hold here too.
  */
 import type {
   Assignment,
@@ -13,6 +13,20 @@ import type {
   StoredLetter,
 } from "./transport.ts";
 
+/** One connection to one namespace. Each ability is optional, and a driver has all of its methods or none. */
+export interface LogDriver
+  extends Pick<Connection, "maxEventSize" | "batching" | "problem" | "append" | "close">,
+    Partial<CompetingQueues & Delays & Counting & ExternalSources> {
+  readonly stateStore: StateStore;
+  /** For each of the first `routes` routes: no entry so far is past this position, and every later one will be. */
+  heads(routes: number): Promise<Positions>;
+  route(route: number): RouteLog;
+  /** Any number of connections may run it at once. */
+  trim(policy: TrimPolicy): Promise<void>;
+  /** Needs no check that the group exists. */
+  deadLetters(group: string): DeadLetterTable;
+}
+
 /** Route 0 is the shared one, and route `n + 1` is partition `n`. */
 export const SHARED_ROUTE = 0;
 
@@ -20,14 +34,25 @@ export function routeOf(partition: number | undefined): number {
   return partition === undefined ? SHARED_ROUTE : partition + 1;
 }
 
+export function partitionAt(route: number): number | undefined {
+  return route === SHARED_ROUTE ? undefined : route - 1;
+}
+
 /** A position in each route, by route. */
 export type Positions = readonly number[];
 
 export interface Entry extends Delivery {
   readonly route: number;
-  /** Above 0, and rising along a route, perhaps with gaps. An entry is never visible before a lower one. */
+  /** A safe integer above 0 that rises along a route, perhaps with gaps. No entry is visible before a lower one. */
   readonly position: number;
   readonly to: string | undefined;
+}
+
+/** One route, or an external source, read in order. */
+export interface RouteLog {
+  open(after: number, stop: AbortSignal): Promise<Reader>;
+  /** Those of the entries that still exist, in order. */
+  fetch(positions: readonly number[]): Promise<Entry[]>;
 }
 
 export interface Reader {
@@ -36,24 +61,79 @@ export interface Reader {
   close(): Promise<void>;
 }
 
-/** One route, or an external source, read in order. */
-export interface RouteLog {
-  open(after: number, stop: AbortSignal): Promise<Reader>;
-  /** Those of the entries that still exist, in order. */
-  fetch(positions: readonly number[]): Promise<Entry[]>;
-  /** No entry so far is past this position, and every later one will be. */
-  head(): Promise<number>;
+export interface TrimPolicy {
+  /** Every group has settled everything up to here. Nothing past it may go. */
+  readonly floors: Positions;
+  /** Entries from this time on stay, by the broker's clock. */
+  readonly olderThan: number;
+  /** A broker whose log is in memory keeps at most this many bytes of settled entries, however young. */
+  readonly memoryBudget: number;
 }
+
+export interface StoredRecord {
+  readonly value: string;
+  /** Above 0, and new at each write. */
+  readonly revision: number;
+}
+
+/** Small durable records, changed by compare-and-set. Keys are dot-separated words of `a-z`, `0-9`, `-` and `_`. */
+export interface StateStore extends Partial<ChangeNotifier> {
+  /**
+   * How long an instance may be silent before it loses its routes. `Infinity` says that every instance is in this
+   * process and shares this object. There are no heartbeats then, so it needs a `ChangeNotifier` that loses nothing.
+   */
+  readonly leaseTime: number;
+  /** What `now` reads, if the broker's clock can step: a `BrokerClock`. */
+  readonly clock?: { ageOf(time: number): number; ago(ms: number): number };
+  /** The broker's time in epoch milliseconds. Leases never rely on it. */
+  now(): number;
+  get(key: string): Promise<StoredRecord | undefined>;
+  /** Gives the new revision; or undefined, changing nothing, if the record is not `expected`. Undefined is absent. */
+  put(key: string, value: string, expected: StoredRecord | undefined): Promise<number | undefined>;
+  remove(key: string): Promise<void>;
+}
+
+/** One group's dead letters. */
+export interface DeadLetterTable extends Pick<DeadLetterStore, "add"> {
+  /** Oldest first, in bounded memory. It ends even while letters keep coming. `wanted` is a hint for reading ahead. */
+  scan(range: Omit<LetterQuery, "only">, wanted?: number): AsyncIterable<StoredLetter> | Iterable<StoredLetter>;
+  /** Gets the very objects that `scan` gave, in order. Gives the number that were still there. */
+  remove(letters: readonly StoredLetter[]): Promise<number>;
+  /** Of all the letters. */
+  snapshot(): Promise<Snapshot>;
+}
+
+/** An ability of a state store. Without it, instances see a change at their next heartbeat. */
+export interface ChangeNotifier {
+  /** Tells the key's listeners, in any process, to look. It may get lost. */
+  signal(key: string): void;
+  listen(key: string, listener: () => void): () => void;
+}
+
+/** An ability. Without it, the shared route has one owner as a partition does, and `ordered: false` is refused. */
+export interface CompetingQueues {
+  /** Over the first `routes` routes: the shared one alone, or all. */
+  queue(group: string, routes: number): Queue;
+}
+
+/** One group's competing reads. It gives out every entry; those that are not for the group are acked unread. */
+export interface Queue {
+  /** Leaves an existing queue as it is. */
+  create(after: Positions): Promise<void>;
+  /** Undefined if there is no such queue. The reader's signal is `draining`. */
+  open(assignment: QueueAssignment): Promise<QueueReader | undefined>;
+  progress(): Promise<QueueProgress | undefined>;
+  delete(): Promise<void>;
+}
+
+export type QueueAssignment = Pick<Assignment, "draining" | "lost">;
 
 export interface QueueReader extends Reader {
   ack(entry: Entry): void;
-  /** How often the entry was given out before. */
+  /** How often the entry was given out before. A return after `lost` counts, since the entry may be why. */
   redeliveries(entry: Entry): number;
-  /**
-   * Flushes the acks, and returns every other entry that it has given out. It may ack those that are `skips`. If the
-   * lease was `lost`, the return counts in `redeliveries`, since one of the entries may be why.
-   */
-  close(skips?: (entry: Entry) => boolean, lost?: boolean): Promise<void>;
+  /** Flushes the acks, and returns every other entry that it has given out. It may ack those that the group `skips`. */
+  close(skips?: (entry: Entry) => boolean): Promise<void>;
 }
 
 export interface QueueProgress {
@@ -65,96 +145,40 @@ export interface QueueProgress {
   readonly pending: number;
 }
 
-/** One group's competing reads. It gives out every entry; the ones that the group does not hear are acked unread. */
-export interface Queue {
-  /** Leaves an existing queue as it is. */
-  create(after: Positions): Promise<void>;
-  /** Undefined if there is no such queue. */
-  open(stop: AbortSignal): Promise<QueueReader | undefined>;
-  progress(): Promise<QueueProgress | undefined>;
-  delete(): Promise<void>;
+/** An ability: `append` keeps an event with a `delay` aside. Without it, such an event is refused. */
+export interface Delays {
+  /** Appends delayed events as they fall due, until `draining`. One connection in the namespace runs it at a time. */
+  forwardDelayed(assignment: Assignment): Promise<void>;
+  /** These two concern the delayed events that are addressed to the group. */
+  countDelayed(group: string): Promise<number>;
+  dropDelayed(group: string): Promise<void>;
+}
+
+/** An ability. Without it, `stats` reads each backlog, and a route's head must be the position of its last entry. */
+export interface Counting {
+  /** For one `stats` call, so it may share work between groups. */
+  counts(): Promise<Counts>;
+}
+
+export type EntryFilter = (type: string, to: string | undefined) => boolean;
+
+export interface Counts {
+  entries(route: number, after: number, matches: EntryFilter): Promise<number>;
+  dead(group: string): Promise<number>;
+}
+
+/** An ability. Without it, a group with `external` is refused. Such a group's replays come through its own queue. */
+export interface ExternalSources extends CompetingQueues, Pick<Connection, "revive"> {
+  /** Refuses a source that does not exist, or that cannot be read in order if `ordered`. */
+  source(group: string, name: string, ordered: boolean): Promise<ExternalSource>;
 }
 
 /** A stream that other software writes, as one group sees it. It has a single route, numbered 0. */
 export interface ExternalSource extends RouteLog {
   readonly queue: Queue;
-  /** Whether an acked message stays on the broker. */
-  readonly keepsAcked: boolean;
+  /** An ack deletes the message for everyone, so none is acked unhandled. */
+  readonly isWorkQueue: boolean;
+  /** As in `LogDriver.heads`. */
+  head(): Promise<number>;
   count(after: number): Promise<number>;
-}
-
-export type EntryFilter = (type: string, to: string | undefined) => boolean;
-
-/** Counts for one `stats` call, which may share work between groups. */
-export interface Counts {
-  count(route: number, after: number, matches: EntryFilter): Promise<number>;
-  /** Delayed entries addressed to the group. */
-  delayed(group: string): Promise<number>;
-  dead(group: string): Promise<number>;
-}
-
-export interface TrimPolicy {
-  /** Every group has settled everything up to here. */
-  readonly floors: Positions;
-  /** Entries from this time on stay, by the broker's clock. */
-  readonly olderThan: number;
-  /** Whether the user chose the retention. If not, a broker that is short of limit may keep less. */
-  readonly chosen: boolean;
-}
-
-export interface StoredRecord {
-  readonly value: string;
-  readonly revision: number;
-}
-
-/** Small durable records, changed by revision. Keys are dot-separated words of `a-z`, `0-9`, `-` and `_`. */
-export interface StateStore {
-  /** How long an instance may be silent before it loses its routes. `Infinity` where none can vanish. */
-  readonly leaseTime: number;
-  /** The broker's time in epoch milliseconds. Leases never rely on it. */
-  now(): number;
-  /** What `now` reads, if the broker's clock can step. */
-  readonly clock?: { ageOf(time: number): number; ago(ms: number): number };
-  get(key: string): Promise<StoredRecord | undefined>;
-  /**
-   * Gives the new revision; or undefined, changing nothing, if the record is not at `revision`. 0 means absent.
-   * `former` is the value at that revision, for a broker that can lose it by refusing the new one.
-   */
-  put(key: string, value: string, revision: number, former?: string): Promise<number | undefined>;
-  remove(key: string): Promise<void>;
-  /** Tells the key's listeners, in any process, to look. It may get lost, unless `leaseTime` is infinite. */
-  signal(key: string): void;
-  listen(key: string, listener: () => void): () => void;
-}
-
-/** What a broker supplies of a group's dead letters. */
-export interface DeadLetterTable extends Pick<DeadLetterStore, "add"> {
-  /** Oldest first, in bounded memory. It ends even while letters keep coming. `wanted` is a hint for reading ahead. */
-  scan(range: Omit<LetterQuery, "only">, wanted?: number): AsyncIterable<StoredLetter> | Iterable<StoredLetter>;
-  /** Gets the very objects that `scan` gave, in order. Gives the number that were still there. */
-  remove(letters: readonly StoredLetter[]): Promise<number>;
-  /** Of all the letters. */
-  snapshot(): Promise<Snapshot>;
-}
-
-export interface LogDriver
-  extends Pick<Connection, "maxEventSize" | "batching" | "problem" | "append" | "revive" | "close"> {
-  readonly stateStore: StateStore;
-  /** Where every instance is in this process, their reports are asked for here, and not stored by a timer. */
-  readonly reports?: Map<string, () => string>;
-  /** The head of each of the first `routes` routes, in the sense of `RouteLog.head`. */
-  heads(routes: number): Promise<Positions>;
-  route(route: number): RouteLog;
-  /** Over the first `routes` routes: the shared one alone, or all. */
-  queue(group: string, routes: number): Queue;
-  /** Refuses a source that does not exist, or that cannot be read in order if `ordered`. */
-  source(group: string, name: string, ordered: boolean): Promise<ExternalSource>;
-  /** Needs no check that the group exists. */
-  deadLetters(group: string): DeadLetterTable;
-  /** Deletes the delayed entries that are addressed to the group. */
-  dropDelayed(group: string): Promise<void>;
-  census(): Promise<Counts>;
-  trim(policy: TrimPolicy): Promise<void>;
-  /** Appends delayed entries as they fall due, until `draining`. One connection in the namespace runs it at a time. */
-  forwardDelayed(assignment: Assignment): Promise<void>;
 }

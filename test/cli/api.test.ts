@@ -19,7 +19,7 @@ function transportOn(log: MemoryLog, connections: Connection[] = []): Transport 
 }
 
 it("stores a report only when it changes, once a second at most, and removes it with its member", async () => {
-  const log = Object.assign(new MemoryLog(), { reports: undefined });
+  const log = new MemoryLog();
   const stateStore = Object.assign(log.stateStore, { leaseTime: 6000 });
   const puts = vi.spyOn(stateStore, "put");
   const written = () => puts.mock.calls.flatMap(([key]) => (key.startsWith("roster.g.") ? key : []));

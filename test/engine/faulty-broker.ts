@@ -88,17 +88,17 @@ export class Line implements Transport {
       append: (batch) => this.#append(batch),
       close: async () => {},
       heads: (routes) => call(() => log.heads(routes)),
-      source: () => log.source(),
+      countDelayed: (group) => call(() => log.countDelayed(group)),
       dropDelayed: (group) => call(() => log.dropDelayed(group)),
-      census: () => call(() => log.census()),
+      counts: () => call(() => log.counts()),
       trim: (policy) => call(() => log.trim(policy)),
       forwardDelayed: (assignment) => log.forwardDelayed(assignment),
       stateStore: {
         leaseTime: LEASE_TIME,
         now: () => stateStore.now(),
         get: (key) => call(() => stateStore.get(key)),
-        put: async (key, value, revision) => {
-          const stored = await call(() => stateStore.put(key, value, revision));
+        put: async (key, value, expected) => {
+          const stored = await call(() => stateStore.put(key, value, expected));
           if (this.#faults.losesLedgerAnswer?.()) throw unavailable();
           return stored;
         },
@@ -107,7 +107,6 @@ export class Line implements Transport {
         listen: (key, listener) => stateStore.listen(key, () => this.#down || listener()),
       },
       route: (route) => ({
-        head: () => call(() => log.route(route).head()),
         fetch: (positions) => call(() => log.route(route).fetch(positions)),
         open: async (after, stop) => {
           const reader = await call(() => log.route(route).open(after, stop));
@@ -120,11 +119,11 @@ export class Line implements Transport {
           create: (after) => call(() => queue.create(after)),
           progress: () => call(() => queue.progress()),
           delete: () => call(() => queue.delete()),
-          open: async (stop) => {
+          open: async ({ draining, lost }) => {
             if (this.#down) throw unavailable();
             // Ends the reader's wait when it is closed, so that it takes nothing more.
             const closed = new AbortController();
-            const reader = await queue.open(AbortSignal.any([stop, closed.signal]));
+            const reader = await queue.open({ draining: AbortSignal.any([draining, closed.signal]), lost });
             if (!reader) return undefined;
             const close = () => {
               closed.abort();

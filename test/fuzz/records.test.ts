@@ -76,7 +76,7 @@ async function consumeWith(key: string, value: string) {
   const log = new MemoryLog();
   // Short, so that the crashed instance is soon taken for dead.
   Object.assign(log.stateStore, { leaseTime: 600 });
-  for (const [each, text] of records) await log.stateStore.put(each, each === key ? value : text, 0);
+  for (const [each, text] of records) await log.stateStore.put(each, each === key ? value : text, undefined);
   for (const route of [routeOf(undefined), routeOf(0)])
     for (const entry of source.route(route).entriesAfter(0))
       await log.append([{ ...entry, partition: route === 0 ? undefined : 0, delay: undefined, token: "" }]);

@@ -61,9 +61,9 @@ describeWith("nats-server", natsServerPath, "a NATS cluster of three", () => {
     const [first] = ledgers as [NatsStateStore];
     for (const round of range(30)) {
       if (round % 5 === 4) await first.remove("key");
-      const revision = (await first.get("key"))?.revision ?? 0;
+      const expected = await first.get("key");
       const results = await Promise.all(
-        ledgers.map((stateStore, index) => stateStore.put("key", `${index}`, revision)),
+        ledgers.map((stateStore, index) => stateStore.put("key", `${index}`, expected)),
       );
       const winners = results.flatMap((revision, index) => (revision ? { revision, value: `${index}` } : []));
       expect(winners).toEqual([await first.get("key")]);

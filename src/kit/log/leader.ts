@@ -13,6 +13,8 @@ import type { StatsReader } from "./stats.ts";
 const SHORTEST_TRIM_INTERVAL = 1000;
 const LONGEST_TRIM_INTERVAL = 15_000;
 const RESCUE_INTERVAL = 5000;
+/** Seven days of settled events would not fit in memory, so there the default retention keeps only this much. */
+const DEFAULT_MEMORY_BUDGET = 32 * 1024 * 1024;
 
 interface LeaderSetup {
   readonly driver: LogDriver;
@@ -21,16 +23,16 @@ interface LeaderSetup {
   report(error: LanebusError): void;
 }
 
-/** One connection in a namespace does its chores: it forwards delayed events and deletes old ones. The rest stand by. */
+/** One connection in a namespace does its maintenance: it forwards delayed events and deletes old ones. The rest stand by. */
 export function leaderElection(setup: LeaderSetup): GroupMember {
   // A broker that is full refuses the lease too, and would stay full if the trimming waited for that.
   let nextRescue = 0;
   const trimIfRefused = (): void => {
-    if (!seat.problem() || performance.now() < nextRescue) return;
+    if (!member.problem() || performance.now() < nextRescue) return;
     nextRescue = performance.now() + RESCUE_INTERVAL;
     trim(setup).catch(ignore);
   };
-  const seat = new GroupMember(setup.driver.stateStore, {
+  const member = new GroupMember(setup.driver.stateStore, {
     key: keys.leader,
     partitions: 1,
     standby: true,
@@ -39,11 +41,13 @@ export function leaderElection(setup: LeaderSetup): GroupMember {
       return { version: 0, complete: true };
     },
     own: (_, assignment) =>
-      taskGroup(assignment, (controller) => [setup.driver.forwardDelayed(controller), trimOften(setup, controller)]),
+      taskGroup(assignment, (controller) =>
+        [setup.driver.forwardDelayed?.(controller) ?? [], trimOften(setup, controller)].flat(),
+      ),
     // No event is in hand, so a lapsed lease is no news.
     report: (error) => error.code === "OWNERSHIP_LOST" || setup.report(error),
   });
-  return seat;
+  return member;
 }
 
 async function trimOften(setup: LeaderSetup, { draining }: Assignment): Promise<void> {
@@ -63,6 +67,7 @@ async function trim({ driver, namespace, statsReader }: LeaderSetup): Promise<nu
   const retention = retentionOf(record);
   const floors = await statsReader.floors(namespace.routes);
   const olderThan = driver.stateStore.clock?.ago(retention) ?? driver.stateStore.now() - retention;
-  if (retention !== Infinity) await driver.trim({ floors, olderThan, chosen: record.retention !== undefined });
+  const memoryBudget = record.retention === undefined ? DEFAULT_MEMORY_BUDGET : Infinity;
+  if (retention !== Infinity) await driver.trim({ floors, olderThan, memoryBudget });
   return retention;
 }

@@ -5,10 +5,10 @@ import { readInstances } from "../membership/reports.ts";
 import { liveMembers, readRoster } from "../membership/roster.ts";
 import { keys } from "../state/keys.ts";
 import { readCheckpoint } from "./consume/checkpoint.ts";
-import { checkpointRef } from "./consume/places.ts";
 import { floorOf } from "./consume/progress.ts";
 import type { GroupDefinition } from "./groups/definition.ts";
 import type { Registry } from "./groups/registry.ts";
+import { scanCounts } from "./scan-counts.ts";
 
 /** A broadcast instance that is cut off for this many leases no longer holds retention back. */
 const BROADCAST_PATIENCE = 100;
@@ -29,14 +29,17 @@ export class StatsReader {
   }
 
   async stats(): Promise<GroupStats[]> {
-    const [census, definitions] = await Promise.all([this.#driver.census(), this.#registry.all()]);
+    const [counts, definitions] = await Promise.all([
+      this.#driver.counts?.() ?? scanCounts(this.#driver),
+      this.#registry.all(),
+    ]);
     return Promise.all(
       definitions.map(async (definition) => {
         const { name } = definition.record;
         const [backlog, dead, { instances, reports }] = await Promise.all([
-          this.#backlog(definition, census),
-          census.dead(name),
-          readInstances(this.#driver, this.#driver.stateStore, name),
+          this.#backlog(definition, counts),
+          counts.dead(name),
+          readInstances(this.#driver.stateStore, name),
         ]);
         return { name, backlog, dead, instances, bindings: definition.bindings, reports };
       }),
@@ -77,11 +80,10 @@ export class StatsReader {
   }
 
   async #progressOf(definition: GroupDefinition): Promise<GroupProgress> {
-    const { start, queueRoutes, ownsPartitions } = definition;
-    const owned = ownsPartitions ? [...start.keys()].slice(1) : [];
+    const { start, queueRoutes, ownedRoutes } = definition;
     const [queue, checkpoints] = await Promise.all([
-      this.#registry.queueOf(definition).progress(),
-      Promise.all(owned.map((route) => readCheckpoint(checkpointRef(this.#driver.stateStore, definition, route)))),
+      this.#registry.queueOf(definition)?.progress(),
+      Promise.all(ownedRoutes.map((route) => readCheckpoint(this.#registry.checkpointOf(definition, route)))),
     ]);
     const stored =
       queue?.floors ?? (await this.#registry.storedFloors(definition))?.queue ?? start.slice(0, queueRoutes);
@@ -93,22 +95,22 @@ export class StatsReader {
     };
   }
 
-  async #backlog(definition: GroupDefinition, census: Counts): Promise<number> {
+  async #backlog(definition: GroupDefinition, counts: Counts): Promise<number> {
     if (definition.record.mode === "broadcast") return 0;
     const { positions, pending } = await this.#progressOf(definition);
-    const counts = await Promise.all([
-      ...positions.map((position, route) => definition.count(census, route, position)),
-      census.delayed(definition.record.name),
+    const parts = await Promise.all([
+      ...positions.map((position, route) => definition.count(counts, route, position)),
+      this.#driver.countDelayed?.(definition.record.name) ?? 0,
       this.#sourceBacklog(definition),
     ]);
-    return counts.reduce((sum, count) => sum + count, pending);
+    return parts.reduce((sum, count) => sum + count, pending);
   }
 
   async #sourceBacklog(definition: GroupDefinition): Promise<number> {
     const source = await this.#registry.sourceOf(definition.record).catch(() => undefined);
     if (!source) return 0;
     if (definition.record.mode === "ordered") {
-      const { position, pending } = await readCheckpoint(checkpointRef(this.#driver.stateStore, definition, "source"));
+      const { position, pending } = await readCheckpoint(this.#registry.checkpointOf(definition, "source"));
       return pending.length + (await source.count(position));
     }
     const progress = await source.queue.progress();

@@ -7,13 +7,15 @@ import { afterUnref } from "../../support/time.ts";
 import { newToken } from "../../support/token.ts";
 import { AssignmentController, ownershipLost } from "../assignment.ts";
 import { FaultSet } from "../faults.ts";
+import { keys } from "../state/keys.ts";
 import { Lease, untilNextBeat } from "./lease.ts";
+import { ReportWriter } from "./reports.ts";
 import {
   emptyRoster,
   FailureDetector,
-  type Member,
   quotaOf,
   type Roster,
+  type RosterEntry,
   removeMember,
   updateRoster,
 } from "./roster.ts";
@@ -22,7 +24,9 @@ import {
 const COMMON = -1;
 const RETRY_INTERVAL = 250;
 
-export type MemberState = Pick<Member, "version" | "complete" | "floors"> & {
+const UNVERSIONED: MemberState = { version: 0, complete: true };
+
+export type MemberState = Pick<RosterEntry, "version" | "complete" | "floors"> & {
   /** Why the member must drop its work and leave. */
   retire?: LanebusError;
 };
@@ -34,25 +38,26 @@ export interface MemberPlan {
   /** Stay off the roster while anyone else is on it. */
   readonly standby?: boolean;
   /** Asked before each heartbeat. `version` is undefined if this member is not on the roster, which may be a new one. */
-  state(version: number | undefined): Promise<MemberState>;
+  state?(version: number | undefined): Promise<MemberState>;
   /** These work until `draining`. One that ends sooner is started again at the next heartbeat. */
   own(partition: number, assignment: Assignment): Promise<void>;
   share?(assignment: Assignment): Promise<void>;
-  /** This member is being put on the roster: at first, and after others took it for dead. */
-  onListed?(): void;
+  /** The text for `readInstances`. */
+  readonly composeReport?: () => string;
   report(error: LanebusError): void;
 }
 
-/** This instance's place on a roster: its heartbeat, and its fair share of the partitions. */
+/** This instance on a roster: its heartbeat, its report, and its fair share of the partitions. */
 export class GroupMember {
-  readonly id: string = newToken();
+  readonly #id = newToken();
   readonly #stateStore: StateStore;
   readonly #plan: MemberPlan;
   readonly #assignments = new Map<number, AssignmentController>();
-  readonly #watch: FailureDetector;
-  readonly #alarm = new Condition();
+  readonly #detector: FailureDetector;
+  readonly #changed = new Condition();
   readonly #lease: Lease;
   readonly #faults = new FaultSet<number | "beat">((error) => this.#closed || this.#plan.report(error));
+  #reports: ReportWriter | undefined;
   #beats = 0;
   #leaving = false;
   #closed = false;
@@ -61,11 +66,11 @@ export class GroupMember {
   constructor(stateStore: StateStore, plan: MemberPlan) {
     this.#stateStore = stateStore;
     this.#plan = plan;
-    this.#watch = new FailureDetector(stateStore.leaseTime);
+    this.#detector = new FailureDetector(stateStore.leaseTime);
     this.#lease = new Lease(stateStore, this.#lapse);
   }
 
-  /** Resolves after the first heartbeat, with its fault if it had one. The seat keeps trying either way. */
+  /** Resolves after the first heartbeat, with its fault if it had one. The member keeps trying either way. */
   join(): Promise<LanebusError | undefined> {
     return new Promise((resolve) => {
       this.#running = this.#run(() => resolve(this.#faults.get("beat")));
@@ -79,22 +84,24 @@ export class GroupMember {
   /** Drains every assignment, then leaves the roster. */
   leave(): Promise<void> {
     this.#leaving = true;
+    void this.#reports?.stop();
     for (const controller of this.#assignments.values()) controller.drain();
-    this.#alarm.notify();
+    this.#changed.notify();
     return this.#running;
   }
 
   /** Stops without a word to the broker. */
   abandon(reason: LanebusError): void {
     this.#closed = true;
+    void this.#reports?.stop();
     this.#loseAll(reason);
-    this.#alarm.notify();
+    this.#changed.notify();
   }
 
   async #run(afterBeat: () => void): Promise<void> {
-    const stopListening = this.#stateStore.listen(this.#plan.key, this.#alarm.notify);
+    const stopListening = this.#stateStore.listen?.(this.#plan.key, this.#changed.notify);
     while (!this.#closed) {
-      const alarm = this.#alarm.wait();
+      const changed = this.#changed.wait();
       const last = this.#leaving && this.#assignments.size === 0;
       const ok = await this.#beat(last).then(
         () => this.#clearFault("beat"),
@@ -102,44 +109,48 @@ export class GroupMember {
       );
       afterBeat();
       if (last) break;
-      if (!ok) this.#watch.reset();
-      const interval = Math.min(untilNextBeat(this.#stateStore), this.#watch.untilNextExpiry);
+      if (!ok) this.#detector.reset();
+      const interval = Math.min(untilNextBeat(this.#stateStore), this.#detector.untilNextExpiry);
       const isBehind = this.#faults.problem !== undefined || this.#lease.isOverdue;
       const wait = isBehind ? Math.min(RETRY_INTERVAL, interval) : interval;
-      const cancel = wait === Infinity ? ignore : afterUnref(wait, this.#alarm.notify);
-      await alarm;
+      const cancel = wait === Infinity ? ignore : afterUnref(wait, this.#changed.notify);
+      await changed;
       cancel();
     }
     this.#lease.stopTimer();
-    stopListening();
+    stopListening?.();
   }
 
   async #beat(last: boolean): Promise<void> {
-    const { key } = this.#plan;
+    const { key, composeReport } = this.#plan;
+    // A late write of the report would outlive the member.
+    if (last) await this.#reports?.stop();
     let sentAt = 0;
     let before = "";
     const record = await updateRoster(this.#stateStore, key, async (stored) => {
       const roster = stored ?? emptyRoster();
       before = outline(roster);
-      this.#watch.removeSilent(roster, this.id);
-      const isListed = roster.members.some(({ id }) => id === this.id);
-      if (last) removeMember(roster, this.id);
-      else this.#enlist(roster, await this.#plan.state(isListed ? roster.version : undefined));
+      this.#detector.removeSilent(roster, this.#id);
+      const isListed = roster.members.some(({ id }) => id === this.#id);
+      if (last) removeMember(roster, this.#id);
+      else this.#list(roster, (await this.#plan.state?.(isListed ? roster.version : undefined)) ?? UNVERSIONED);
       sentAt = performance.now();
       return roster;
     });
-    if (outline(record) !== before) this.#stateStore.signal(key);
+    if (outline(record) !== before) this.#stateStore.signal?.(key);
     if (last || this.#closed) return;
     this.#lease.renew(sentAt);
+    if (this.#leaving) return;
+    if (composeReport) this.#reports ??= new ReportWriter(this.#stateStore, keys.report(key, this.#id), composeReport);
     this.#matchAssignments(record);
   }
 
-  #enlist(roster: Roster, { retire, ...state }: MemberState): void {
-    const id = this.id;
-    const place = roster.members.findIndex((member) => member.id === id);
-    if (place < 0) this.#loseAll(ownershipLost());
-    if (place < 0 && this.#plan.standby && roster.members.length > 0) return;
-    if (place < 0) this.#plan.onListed?.();
+  #list(roster: Roster, { retire, ...state }: MemberState): void {
+    const id = this.#id;
+    const index = roster.members.findIndex((member) => member.id === id);
+    if (index < 0) this.#loseAll(ownershipLost());
+    if (index < 0 && this.#plan.standby && roster.members.length > 0) return;
+    if (index < 0) this.#reports?.writeAgain();
     if (retire) this.#loseAll(retire);
     if (retire && !this.#leaving) void this.leave();
     const member = {
@@ -149,10 +160,10 @@ export class GroupMember {
       leaving: this.#leaving,
       ...state,
     };
-    roster.members[place < 0 ? roster.members.length : place] = member;
+    roster.members[index < 0 ? roster.members.length : index] = member;
     roster.version = Math.max(roster.version, state.version);
 
-    const working = this.#workingSlots().length;
+    const working = this.#workingPartitions().length;
     let wanted = (quotaOf(roster, id, this.#plan.partitions) ?? 0) - working;
     roster.owners = Array.from({ length: this.#plan.partitions }, (_, partition) => {
       const owner = roster.owners[partition] ?? null;
@@ -161,7 +172,7 @@ export class GroupMember {
     });
   }
 
-  #workingSlots(): number[] {
+  #workingPartitions(): number[] {
     const working = [...this.#assignments].filter(
       ([partition, controller]) => partition !== COMMON && !controller.draining.aborted,
     );
@@ -169,21 +180,20 @@ export class GroupMember {
   }
 
   #matchAssignments(roster: Roster): void {
-    if (this.#leaving) return;
     const plan = this.#plan;
-    const quota = quotaOf(roster, this.id, plan.partitions);
+    const quota = quotaOf(roster, this.#id, plan.partitions);
     roster.owners.forEach((owner, partition) => {
-      if (owner === this.id) this.#assume(partition, (assignment) => plan.own(partition, assignment));
+      if (owner === this.#id) this.#assign(partition, (assignment) => plan.own(partition, assignment));
       else this.#faults.clear(partition);
     });
-    for (const partition of this.#workingSlots().slice(quota ?? 0)) this.#assignments.get(partition)?.drain();
+    for (const partition of this.#workingPartitions().slice(quota ?? 0)) this.#assignments.get(partition)?.drain();
     if (quota === undefined) {
       this.#assignments.get(COMMON)?.drain();
       this.#faults.clear(COMMON);
-    } else if (plan.share) this.#assume(COMMON, plan.share);
+    } else if (plan.share) this.#assign(COMMON, plan.share);
   }
 
-  #assume(partition: number, work: (assignment: Assignment) => Promise<void>): void {
+  #assign(partition: number, work: (assignment: Assignment) => Promise<void>): void {
     if (this.#assignments.has(partition)) return;
     const controller = new AssignmentController(this.#lease.check, this.#lease.renewal);
     this.#assignments.set(partition, controller);
@@ -195,7 +205,7 @@ export class GroupMember {
       cancelRecovery();
       this.#assignments.delete(partition);
       // A failed assignment waits for the next heartbeat, or it could fail again in a tight loop.
-      if (ok || this.#leaving) this.#alarm.notify();
+      if (ok || this.#leaving) this.#changed.notify();
     };
     work(controller).then(
       () => ended(this.#clearFault(partition)),

@@ -13,7 +13,7 @@ const LEEWAY = 20;
 const phases = new WeakMap<StateStore, number>();
 
 /**
- * Milliseconds until the next heartbeat. A connection's seats beat together, so that its state store can serve them in one
+ * Milliseconds until the next heartbeat. A connection's members beat together, so that its state store can serve them in one
  * go. Connections beat apart, so that they seldom clash over a roster.
  */
 export function untilNextBeat(stateStore: StateStore): number {

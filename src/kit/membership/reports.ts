@@ -1,4 +1,4 @@
-import type { LogDriver, StateStore } from "../../port/driver.ts";
+import type { StateStore } from "../../port/driver.ts";
 import { type GroupStats, REPORT_INTERVAL } from "../../port/transport.ts";
 import { ignore } from "../../support/async.ts";
 import { aString } from "../../support/shapes.ts";
@@ -9,64 +9,56 @@ import { liveMembers, readRoster } from "./roster.ts";
 
 const REPORT: RecordKind<string> = { shape: aString, dispensable: true };
 
-export type ReportStore = Pick<LogDriver, "stateStore" | "reports">;
+/** Where every instance is in this process, a report is asked for when needed, and not stored by a timer. */
+const localReports = new WeakMap<StateStore, Map<string, () => string>>();
 
 /** Keeps a member's report in a record of its own, so that heartbeats need not carry it. */
 export class ReportWriter {
-  readonly #log: ReportStore;
-  readonly #key: string;
   readonly #stop = new AbortController();
-  readonly #posting: Promise<void> | undefined;
-  #posted: string | undefined;
+  readonly #writing: Promise<void> | undefined;
+  #written: string | undefined;
 
-  constructor(log: ReportStore, key: string, compose: () => string) {
-    this.#log = log;
-    this.#key = key;
-    if (log.reports) log.reports.set(key, compose);
-    else this.#posting = this.#postChanges(compose);
+  constructor(stateStore: StateStore, key: string, compose: () => string) {
+    if (stateStore.leaseTime === Infinity) {
+      const reports = localReports.get(stateStore) ?? new Map();
+      localReports.set(stateStore, reports.set(key, compose));
+      this.#stop.signal.addEventListener("abort", () => reports.delete(key));
+    } else this.#writing = this.#writeChanges(stateStore, key, compose);
   }
 
-  /** For a member that was struck off the roster, and its report with it. */
-  repost(): void {
-    this.#posted = undefined;
+  /** For a member that was removed from the roster, and its report with it. */
+  writeAgain(): void {
+    this.#written = undefined;
   }
 
   /** Once it resolves, nothing more is written. */
   async stop(): Promise<void> {
     this.#stop.abort();
-    this.#log.reports?.delete(this.#key);
-    await this.#posting;
+    await this.#writing;
   }
 
-  async #postChanges(compose: () => string): Promise<void> {
-    const { signal } = this.#stop;
-    while (!signal.aborted) {
+  async #writeChanges(stateStore: StateStore, key: string, compose: () => string): Promise<void> {
+    const write = async (): Promise<void> => {
+      const text = compose();
+      if (text !== this.#written) this.#written = (await updateRecord(stateStore, key, REPORT, () => text)).record;
+    };
+    while (!this.#stop.signal.aborted) {
       // The heartbeat reports an outage, and the next round tries again.
-      await this.#post(compose).catch(ignore);
-      await sleep(REPORT_INTERVAL, signal, afterUnref);
+      await write().catch(ignore);
+      await sleep(REPORT_INTERVAL, this.#stop.signal, afterUnref);
     }
   }
-
-  async #post(compose: () => string): Promise<void> {
-    const text = compose();
-    if (text === this.#posted) return;
-    await updateRecord(this.#log.stateStore, this.#key, REPORT, () => text);
-    this.#posted = text;
-  }
 }
 
-async function readReport({ stateStore, reports }: ReportStore, key: string): Promise<string | undefined> {
-  return reports ? reports.get(key)?.() : readRecord(stateStore, key, REPORT);
-}
-
-/** A group's live instances, and what they have posted. `rosters` is the state store that has its roster. */
+/** A group's live instances, and their reports. */
 export async function readInstances(
-  store: ReportStore,
-  rosters: StateStore,
+  stateStore: StateStore,
   group: string,
 ): Promise<Pick<GroupStats, "instances" | "reports">> {
-  const key = keys.roster(group);
-  const members = liveMembers(await readRoster(rosters, key), rosters).filter(({ leaving }) => !leaving);
-  const posted = await Promise.all(members.map(({ id }) => readReport(store, keys.report(key, id))));
-  return { instances: members.length, reports: posted.filter((report) => report !== undefined) };
+  const roster = keys.roster(group);
+  const members = liveMembers(await readRoster(stateStore, roster), stateStore).filter(({ leaving }) => !leaving);
+  const read = async (key: string): Promise<string | undefined> =>
+    localReports.get(stateStore)?.get(key)?.() ?? readRecord(stateStore, key, REPORT);
+  const reports = await Promise.all(members.map(({ id }) => read(keys.report(roster, id))));
+  return { instances: members.length, reports: reports.filter((report) => report !== undefined) };
 }

@@ -16,7 +16,7 @@ import { after } from "../../support/time.ts";
 import { keys } from "../state/keys.ts";
 import { type RecordKind, readRecord, updateRecord } from "../state/state-store.ts";
 
-export interface Member {
+export interface RosterEntry {
   id: string;
   /** Rises with each heartbeat. */
   beat: number;
@@ -36,12 +36,12 @@ export interface Roster {
   /** The newest version of the group's definition. */
   version: number;
   /** In order of joining. */
-  members: Member[];
+  members: RosterEntry[];
   /** A member's id for each partition. */
   owners: (string | null)[];
 }
 
-const aMember = objectWith<Member>({
+const anEntry = objectWith<RosterEntry>({
   id: aString,
   beat: aCount,
   at: aNumber,
@@ -53,7 +53,7 @@ const aMember = objectWith<Member>({
 
 const ROSTER: RecordKind<Roster> = {
   shape: where(
-    objectWith<Roster>({ version: aCount, members: listOf(aMember), owners: listOf(or(aString, among(null))) }),
+    objectWith<Roster>({ version: aCount, members: listOf(anEntry), owners: listOf(or(aString, among(null))) }),
     ({ members, owners }) => {
       const ids = new Set(members.map(({ id }) => id));
       // Nobody would ever free the partition of an owner that is no member.
@@ -92,7 +92,7 @@ export async function updateRoster(
   return record;
 }
 
-export function liveMembers(roster: Roster | undefined, stateStore: StateStore, leases = 1): Member[] {
+export function liveMembers(roster: Roster | undefined, stateStore: StateStore, leases = 1): RosterEntry[] {
   return roster?.members.filter(({ at }) => stateStore.now() - at < leases * stateStore.leaseTime) ?? [];
 }
 
@@ -108,7 +108,7 @@ export function quotaOf({ members }: Roster, id: string, partitions: number): nu
 /** Finds dead members by how long this process has seen their beat stand still, so that no two clocks need agree. */
 export class FailureDetector {
   readonly #leaseTime: number;
-  #heard = new Map<string, { beat: number; since: number }>();
+  #seen = new Map<string, { beat: number; since: number }>();
 
   constructor(leaseTime: number) {
     this.#leaseTime = leaseTime;
@@ -116,26 +116,26 @@ export class FailureDetector {
 
   /** Milliseconds until a member's lease could run out. */
   get untilNextExpiry(): number {
-    const since = Math.min(...Array.from(this.#heard.values(), (heard) => heard.since));
+    const since = Math.min(...Array.from(this.#seen.values(), (seen) => seen.since));
     return since + this.#leaseTime - performance.now();
   }
 
   removeSilent(roster: Roster, self?: string): void {
     const now = performance.now();
-    const before = this.#heard;
-    this.#heard = new Map();
+    const before = this.#seen;
+    this.#seen = new Map();
     for (const { id, beat } of roster.members) {
       if (id === self) continue;
       const known = before.get(id);
-      const heard = known?.beat === beat ? known : { beat, since: now };
-      this.#heard.set(id, heard);
-      if (now - heard.since >= this.#leaseTime) removeMember(roster, id);
+      const seen = known?.beat === beat ? known : { beat, since: now };
+      this.#seen.set(id, seen);
+      if (now - seen.since >= this.#leaseTime) removeMember(roster, id);
     }
   }
 
   /** After an outage everyone has been silent, and deserves a whole lease to show up again. */
   reset(): void {
-    this.#heard.clear();
+    this.#seen.clear();
   }
 }
 
@@ -146,24 +146,24 @@ const ANNOUNCE_POLL_INTERVAL = 200;
  * group has just begun to collect.
  */
 export async function announceVersion(stateStore: StateStore, key: string, version: number): Promise<void> {
-  const watch = new FailureDetector(stateStore.leaseTime);
+  const detector = new FailureDetector(stateStore.leaseTime);
   const changed = new Condition();
-  const stopListening = stateStore.listen(key, changed.notify);
+  const stopListening = stateStore.listen?.(key, changed.notify);
   try {
     for (let round = 0; ; round++) {
       const next = changed.wait();
       const record = await updateRoster(stateStore, key, (roster = emptyRoster()) => {
-        watch.removeSilent(roster);
+        detector.removeSilent(roster);
         roster.version = Math.max(roster.version, version);
         return roster;
       });
       if (record.members.every((member) => member.version >= version)) return;
-      if (round === 0) stateStore.signal(key);
+      if (round === 0) stateStore.signal?.(key);
       const cancel = after(ANNOUNCE_POLL_INTERVAL, changed.notify);
       await next;
       cancel();
     }
   } finally {
-    stopListening();
+    stopListening?.();
   }
 }

@@ -19,11 +19,10 @@ export async function exclusively(
   const changed = new Condition();
   let lease: Assignment | undefined;
   let fault: Error | undefined;
-  const seat = new GroupMember(stateStore, {
+  const member = new GroupMember(stateStore, {
     key,
     partitions: 1,
     standby: true,
-    state: async () => ({ version: 0, complete: true }),
     own(_, assignment): Promise<void> {
       lease ??= assignment;
       changed.notify();
@@ -38,7 +37,7 @@ export async function exclusively(
   const releaseProcess = stateStore.leaseTime === Infinity ? ignore : after(Infinity, ignore);
   stop?.addEventListener("abort", changed.notify);
   try {
-    await seat.join();
+    await member.join();
     while (!lease && !fault && !stop?.aborted) await changed.wait();
     if (stop?.aborted) return;
     // A full broker refuses the lease too, and would stay full if what makes limit waited for that.
@@ -49,7 +48,7 @@ export async function exclusively(
     });
   } finally {
     stop?.removeEventListener("abort", changed.notify);
-    await seat.leave();
+    await member.leave();
     releaseProcess();
   }
 }

@@ -1,8 +1,8 @@
-import type { StateStore, StoredRecord } from "../../port/driver.ts";
+import type { ChangeNotifier, StateStore, StoredRecord } from "../../port/driver.ts";
 import { type Clock, systemClock } from "../../support/clock.ts";
 
 /** A state store inside this process. */
-export class MemoryStateStore implements StateStore {
+export class MemoryStateStore implements StateStore, ChangeNotifier {
   /** The instances live and die with the broker, so a paused debugger or a busy loop must cost none its routes. */
   readonly leaseTime: number = Infinity;
   readonly #records = new Map<string, StoredRecord>();
@@ -22,8 +22,8 @@ export class MemoryStateStore implements StateStore {
     return this.#records.get(key);
   }
 
-  async put(key: string, value: string, revision: number): Promise<number | undefined> {
-    if ((this.#records.get(key)?.revision ?? 0) !== revision) return undefined;
+  async put(key: string, value: string, expected: StoredRecord | undefined): Promise<number | undefined> {
+    if (this.#records.get(key)?.revision !== expected?.revision) return undefined;
     this.#records.set(key, { value, revision: ++this.#revision });
     return this.#revision;
   }

@@ -74,16 +74,13 @@ export async function updateRecord<Value>(
   key: string,
   kind: RecordKind<Value>,
   change: (current: Value | undefined) => Value | Promise<Value>,
-): Promise<{ record: Value; revision: number }> {
+): Promise<{ record: Value; stored: StoredRecord }> {
   for (let conflicts = 0; conflicts < MAX_CONFLICTS; conflicts++) {
     const stored = await stateStore.get(key);
     const record = await change(parseRecord(key, kind, stored));
     const value = formatRecord(key, kind, record);
-    const revision =
-      value === stored?.value
-        ? stored.revision
-        : await stateStore.put(key, value, stored?.revision ?? 0, stored?.value);
-    if (revision !== undefined) return { record, revision };
+    const revision = value === stored?.value ? stored.revision : await stateStore.put(key, value, stored);
+    if (revision !== undefined) return { record, stored: { value, revision } };
     // Within one process someone wins every round, and a pause would hang under a test runner's fake timers.
     if (conflicts >= CONFLICTS_BEFORE_PAUSING && stateStore.leaseTime !== Infinity) {
       await sleep(Math.random() * Math.min(2 * conflicts, 50));

@@ -1,3 +1,4 @@
+import assert from "node:assert/strict";
 import type { Transport } from "../../index.ts";
 import { administration, noRetention, retention } from "./administration.ts";
 import { deadLetters } from "./dead-letters.ts";
@@ -5,7 +6,7 @@ import { delivery } from "./delivery.ts";
 import { flow } from "./flow.ts";
 import { operations } from "./operations.ts";
 import { order } from "./order.ts";
-import { Rig } from "./rig.ts";
+import { type Cases, Keyed, Rig } from "./rig.ts";
 
 export interface ConformanceCase {
   readonly name: string;
@@ -13,9 +14,47 @@ export interface ConformanceCase {
   run(transport: Transport): Promise<void>;
 }
 
-/** What every transport must pass, under any test runner. `retains` says whether the broker keeps settled events. */
-export function conformanceCases({ retains }: { retains: boolean }): ConformanceCase[] {
-  const cases = {
+export interface Abilities {
+  /** Whether the broker keeps settled events, as every log does. */
+  readonly retains: boolean;
+  /** False for a driver without `CompetingQueues`. */
+  readonly queues?: boolean;
+  /** False for a driver without `Delays`. */
+  readonly delays?: boolean;
+}
+
+const NEED_QUEUES = [
+  "unkeyed events go to whichever instance is free",
+  "a failed unkeyed event may be retried by another instance",
+  "with ordered: false, instances share one key's events",
+  "a rate-limited instance keeps to its limit, and leaves events with no key to the others",
+  "safe options may change under a backlog, and unsafe ones are refused",
+];
+
+const NEED_DELAYS = [
+  "a failed unkeyed event may be retried by another instance",
+  "a delayed event comes no sooner than asked, and joins its key's order when due",
+  "a delayed event outlives its publisher",
+  "an event expires by how long it has been due",
+  "deleteGroup removes the events that were sent to the group with a delay",
+];
+
+const noQueues: Cases = {
+  async "ordered: false is refused"(rig) {
+    const started = rig.instance((bus) => bus.group("g", { ordered: false }).on(Keyed, () => {}));
+    await assert.rejects(started, { code: "UNSUPPORTED" });
+  },
+};
+
+const noDelays: Cases = {
+  async "a delay is refused"(rig) {
+    await assert.rejects(rig.bus().publish(Keyed, { key: "k", n: 1 }, { delay: 10 }), { code: "UNSUPPORTED" });
+  },
+};
+
+/** What a transport with these abilities must pass, under any test runner. What it lacks, it must refuse. */
+export function conformanceCases({ retains, queues = true, delays = true }: Abilities): ConformanceCase[] {
+  const cases: Cases = {
     ...delivery,
     ...order,
     ...flow,
@@ -23,7 +62,10 @@ export function conformanceCases({ retains }: { retains: boolean }): Conformance
     ...administration,
     ...operations,
     ...(retains ? retention : noRetention),
+    ...(queues ? {} : noQueues),
+    ...(delays ? {} : noDelays),
   };
+  for (const name of [...(queues ? [] : NEED_QUEUES), ...(delays ? [] : NEED_DELAYS)]) delete cases[name];
   return Object.entries(cases).map(([name, check]) => ({
     name,
     async run(transport: Transport): Promise<void> {

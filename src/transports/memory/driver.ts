@@ -1,6 +1,9 @@
 import { MemoryStateStore } from "../../kit/state/memory-state-store.ts";
 import {
+  type CompetingQueues,
+  type Counting,
   type Counts,
+  type Delays,
   type LogDriver,
   type Positions,
   type Queue,
@@ -8,7 +11,6 @@ import {
   type StateStore,
   type TrimPolicy,
 } from "../../port/driver.ts";
-import { unsupported } from "../../port/errors.ts";
 import type { Assignment, Batching, Outgoing } from "../../port/transport.ts";
 import { Condition, onAbort } from "../../support/async.ts";
 import { type Clock, steadyClock } from "../../support/clock.ts";
@@ -17,15 +19,12 @@ import { MemoryRouteLog } from "./consume/partition.ts";
 import { MemoryQueue } from "./consume/queue.ts";
 import { MemoryDeadLetters } from "./dead-letters.ts";
 
-/** Seven days of settled events would not fit in a heap, so the default retention keeps only this much of them. */
-const DEFAULT_RETAINED_BYTES = 32 * 1024 * 1024;
 /** Roughly what an entry costs beyond its body. */
 const ENTRY_OVERHEAD = 128;
 
 /** One namespace, shared by all its connections. */
-export class MemoryLog implements LogDriver {
+export class MemoryLog implements LogDriver, CompetingQueues, Delays, Counting {
   readonly stateStore: StateStore;
-  readonly reports: Map<string, () => string> = new Map();
   readonly maxEventSize: number = Infinity;
   readonly batching: Batching = { size: 1024, parallel: 1, atomic: true };
   readonly #logs: MemoryRouteLog[] = [];
@@ -49,7 +48,7 @@ export class MemoryLog implements LogDriver {
     const time = this.#releaseDue();
     for (const event of batch) {
       if (event.delay === undefined) this.route(routeOf(event.partition)).push(event, event.due ?? time);
-      else this.#putOff(event, this.#clock.elapsed() + event.delay);
+      else this.#delay(event, this.#clock.elapsed() + event.delay);
     }
     this.#appended.notify();
     return new Array<undefined>(batch.length);
@@ -71,37 +70,36 @@ export class MemoryLog implements LogDriver {
     return queue;
   }
 
-  async source(): Promise<never> {
-    throw unsupported("memory", "external groups", "No other software can write to it; give the group a transport.");
-  }
-
   deadLetters(group: string): MemoryDeadLetters {
     const store = this.#deadLetters.get(group) ?? new MemoryDeadLetters();
     this.#deadLetters.set(group, store);
     return store;
   }
 
+  async countDelayed(group: string): Promise<number> {
+    return this.#delayed.items().filter(({ to }) => to === group).length;
+  }
+
   async dropDelayed(group: string): Promise<void> {
     this.#delayed.remove(({ to }) => to === group);
   }
 
-  async census(): Promise<Counts> {
+  async counts(): Promise<Counts> {
     return {
-      count: async (route, position, matches) => {
+      entries: async (route, position, matches) => {
         let count = 0;
         for (const { type, to } of this.route(route).entriesAfter(position)) if (matches(type, to)) count++;
         return count;
       },
-      delayed: async (group) => this.#delayed.items().filter(({ to }) => to === group).length,
       dead: async (group) => this.deadLetters(group).size,
     };
   }
 
-  async trim({ floors, olderThan, chosen }: TrimPolicy): Promise<void> {
+  async trim({ floors, olderThan, memoryBudget }: TrimPolicy): Promise<void> {
     for (const [route, floor] of floors.entries()) {
       const log = this.route(route);
-      let excess = -DEFAULT_RETAINED_BYTES / floors.length;
-      for (const { position, body } of chosen ? [] : log.entriesAfter(0)) {
+      let excess = -memoryBudget / floors.length;
+      for (const { position, body } of memoryBudget === Infinity ? [] : log.entriesAfter(0)) {
         if (position > floor) break;
         excess += body.length + ENTRY_OVERHEAD;
       }
@@ -122,7 +120,7 @@ export class MemoryLog implements LogDriver {
     }
   }
 
-  #putOff(event: Outgoing, due: number): void {
+  #delay(event: Outgoing, due: number): void {
     if (due < this.#delayed.nextDue) this.#delayedSooner.notify();
     const { type, body, partition, to, note, token } = event;
     this.#delayed.add(due, { type, body, partition, to, note, token, delay: undefined, due });

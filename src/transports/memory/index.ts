@@ -1,4 +1,4 @@
-import { connectLog } from "../../kit/log/connection.ts";
+import { logTransport } from "../../kit/log/connection.ts";
 import { unknownNamespace } from "../../port/errors.ts";
 import type { Transport } from "../../port/transport.ts";
 import { aClock, type Clock } from "../../support/clock.ts";
@@ -14,13 +14,10 @@ export interface MemoryOptions {
 export function memory(options: MemoryOptions = {}): Transport {
   checkOptions("memory()", options, { clock: aClock });
   const namespaces = new Map<string, MemoryLog>();
-  return {
-    name: "memory",
-    async open(settings) {
-      if (settings.mustExist && !namespaces.has(settings.namespace)) throw unknownNamespace(settings.namespace);
-      const log = namespaces.get(settings.namespace) ?? new MemoryLog(options.clock);
-      namespaces.set(settings.namespace, log);
-      return connectLog(log, settings);
-    },
-  };
+  return logTransport("memory", ({ namespace, mustExist }) => {
+    if (mustExist && !namespaces.has(namespace)) throw unknownNamespace(namespace);
+    const log = namespaces.get(namespace) ?? new MemoryLog(options.clock);
+    namespaces.set(namespace, log);
+    return log;
+  });
 }

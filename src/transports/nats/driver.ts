@@ -1,9 +1,12 @@
 import { LanebusError } from "../../errors.ts";
 import { taskGroup } from "../../kit/assignment.ts";
 import {
+  type Counting,
   type Counts,
   type DeadLetterTable,
+  type Delays,
   type ExternalSource,
+  type ExternalSources,
   type LogDriver,
   type Positions,
   type Queue,
@@ -25,7 +28,7 @@ import { Session } from "./client/session.ts";
 import { NatsEntry, reviveMessage } from "./consume/entry.ts";
 import { joiningLog, joiningQueue } from "./consume/joining.ts";
 import { NatsRouteLog } from "./consume/partition.ts";
-import { NatsQueue } from "./consume/queue.ts";
+import { durableQueue } from "./consume/queue.ts";
 import { NatsSource } from "./consume/source.ts";
 import { NatsDeadLetters } from "./dead-letters.ts";
 import { dropDelayed } from "./delays/due-times.ts";
@@ -33,7 +36,7 @@ import { Forwarder } from "./delays/forwarder.ts";
 import type { ResolvedOptions } from "./options.ts";
 import { Parts } from "./publish/parts.ts";
 import { headersOf, type Message, Writer } from "./publish/writer.ts";
-import { readCounts } from "./state/counts.ts";
+import { readCounts, subjectsOf, total } from "./state/counts.ts";
 import type { Slice } from "./state/slice.ts";
 import { NatsStateStore } from "./state/state-store.ts";
 import { Header, Names } from "./storage/names.ts";
@@ -44,7 +47,7 @@ import { trimEvents } from "./storage/trim.ts";
 const DEFAULT_MAX_PAYLOAD = 1024 * 1024;
 const CLOCK_CHECK_INTERVAL = 60_000;
 
-export class NatsLog implements LogDriver {
+export class NatsLog implements LogDriver, Delays, Counting, ExternalSources {
   readonly stateStore: NatsStateStore;
   readonly maxEventSize: number;
   /** Small batches let the server store one while the next is being built. */
@@ -116,7 +119,7 @@ export class NatsLog implements LogDriver {
   queue(group: string, routes: number): Queue {
     // A filter equal to the stream's subject counts as none, and a purge makes such a consumer forget what is unacked.
     const filter = routes === 1 ? this.#names.routeFilter(SHARED_ROUTE) : this.#names.subject("events", "*.>");
-    return joiningQueue(new NatsQueue(this.#slice(filter), this.#names.consumer(group), routes), this.#parts, group);
+    return joiningQueue(durableQueue(this.#slice(filter), this.#names.consumer(group), routes), this.#parts, group);
   }
 
   source(group: string, subject: string, ordered: boolean): Promise<ExternalSource> {
@@ -127,11 +130,16 @@ export class NatsLog implements LogDriver {
     return new NatsDeadLetters(this.#names, this.#streams, this.#writer, this.#parts, this.#reserve, group);
   }
 
+  async countDelayed(group: string): Promise<number> {
+    const subjects = subjectsOf(this.#names, await this.#delayed());
+    return total(subjects.filter(({ to }) => to === group));
+  }
+
   dropDelayed(group: string): Promise<void> {
     return dropDelayed(this.#names, this.#streams, group);
   }
 
-  census(): Promise<Counts> {
+  counts(): Promise<Counts> {
     return readCounts(this.#session, this.#names, this.#streams);
   }
 
@@ -177,6 +185,9 @@ export class NatsLog implements LogDriver {
 
   /** Sixteen readers open at once, and can share one look at the stream. */
   readonly #bounds = singleFlight(async (): Promise<Bounds> => boundsOf(await this.#streams.info("events")));
+
+  /** So can the groups of one `stats` call. */
+  readonly #delayed = singleFlight(() => this.#streams.info("delayed", ">"));
 
   #slice(filter: string): Slice {
     const names = this.#names;

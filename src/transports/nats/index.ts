@@ -1,4 +1,4 @@
-import { connectLog } from "../../kit/log/connection.ts";
+import { logTransport } from "../../kit/log/connection.ts";
 import type { Transport } from "../../port/transport.ts";
 import { NatsLog } from "./driver.ts";
 import { type NatsOptions, resolveOptions } from "./options.ts";
@@ -9,8 +9,5 @@ export type { NatsOptions } from "./options.ts";
 /** NATS JetStream, from server 2.9 on. With no URL and no connection, it reads `NATS_URL`. */
 export function nats(urlOrOptions?: string | NatsOptions): Transport {
   const options = resolveOptions(urlOrOptions);
-  return {
-    name: "NATS",
-    open: async (settings) => connectLog(await NatsLog.open(options, settings), settings),
-  };
+  return logTransport("NATS", (settings) => NatsLog.open(options, settings));
 }

@@ -1,33 +1,38 @@
 import {
+  type CompetingQueues,
+  type Counting,
   type Counts,
   type DeadLetterTable,
+  type Delays,
   type LogDriver,
   type Positions,
   type Queue,
   type RouteLog,
   routeOf,
+  type StateStore,
   type TrimPolicy,
 } from "../../port/driver.ts";
-import { unknownNamespace, unsupported } from "../../port/errors.ts";
+import { unknownNamespace } from "../../port/errors.ts";
 import type { Assignment, Batching, OpenSettings, Outgoing } from "../../port/transport.ts";
+import { singleFlight } from "../../support/async.ts";
 import { after, type Cancel } from "../../support/time.ts";
 import { Database } from "./client/database.ts";
 import { topics, Watch } from "./client/watch.ts";
 import { RouteLogs } from "./consume/partitions.ts";
-import { PostgresQueue } from "./consume/queue.ts";
+import { postgresQueue } from "./consume/queue.ts";
 import { TopicWaiter } from "./consume/topic-waiter.ts";
 import { PostgresDeadLetters } from "./dead-letters.ts";
 import type { ResolvedOptions } from "./options.ts";
 import { Appender } from "./publish/appender.ts";
-import { countsOf } from "./state/counts.ts";
-import { PostgresStateStore } from "./state/state-store.ts";
+import { countsBy, countsOf } from "./state/counts.ts";
+import { postgresStateStore } from "./state/state-store.ts";
 
 const TRIM_ROWS = 10_000;
 /** The forwarder's timer runs by this machine's clock, so it checks the server's this often. */
 const LONGEST_DELAY_WAIT = 60_000;
 
-export class PostgresLog implements LogDriver {
-  readonly stateStore: PostgresStateStore;
+export class PostgresLog implements LogDriver, CompetingQueues, Delays, Counting {
+  readonly stateStore: StateStore;
   readonly maxEventSize: number = 16 * 1024 * 1024;
   /** Appends take turns on the server, so a second one is there only to be ready when the first commits. */
   readonly batching: Batching = { size: 128, parallel: 2, atomic: true };
@@ -41,7 +46,7 @@ export class PostgresLog implements LogDriver {
     this.#watch = new Watch(this.#database, options);
     this.#logs = new RouteLogs(this.#database, this.#watch);
     this.#appender = new Appender(this.#database, () => this.#watch.clock.now());
-    this.stateStore = new PostgresStateStore(this.#database, this.#watch);
+    this.stateStore = postgresStateStore(this.#database, this.#watch);
   }
 
   static async open(options: ResolvedOptions, settings: OpenSettings): Promise<PostgresLog> {
@@ -69,8 +74,10 @@ export class PostgresLog implements LogDriver {
     return new Array<undefined>(batch.length);
   }
 
-  heads(routes: number): Promise<Positions> {
-    return this.#logs.heads(Array.from({ length: routes }, (_, route) => route));
+  async heads(routes: number): Promise<Positions> {
+    const text = `SELECT head FROM ${this.#database.schema}.heads($1, $2) ORDER BY route`;
+    const rows = await this.#database.query(text, [Array.from({ length: routes }, (_, route) => route)]);
+    return rows.map(([head]) => Number(head));
   }
 
   route(route: number): RouteLog {
@@ -78,23 +85,26 @@ export class PostgresLog implements LogDriver {
   }
 
   queue(group: string, routes: number): Queue {
-    return new PostgresQueue(this.#database, this.#watch, group, routes);
-  }
-
-  async source(): Promise<never> {
-    throw unsupported("PostgreSQL", "external groups", "Give the group the transport that the other software uses.");
+    return postgresQueue(this.#database, this.#watch, group, routes);
   }
 
   deadLetters(group: string): DeadLetterTable {
     return new PostgresDeadLetters(this.#database, group);
   }
 
+  async countDelayed(group: string): Promise<number> {
+    return (await this.#delayedCounts()).get(group) ?? 0;
+  }
+
+  /** The groups of one `stats` call share a query. */
+  readonly #delayedCounts = singleFlight(() => countsBy(this.#database, "delayed", "recipient"));
+
   async dropDelayed(group: string): Promise<void> {
     const text = `DELETE FROM ${this.#database.schema}.delayed WHERE namespace = $1 AND recipient = $2`;
     await this.#database.query(text, [group]);
   }
 
-  async census(): Promise<Counts> {
+  async counts(): Promise<Counts> {
     return countsOf(this.#database);
   }
 

@@ -1,4 +1,4 @@
-import { connectLog } from "../../kit/log/connection.ts";
+import { logTransport } from "../../kit/log/connection.ts";
 import type { Transport } from "../../port/transport.ts";
 import { guard } from "./client/pool.ts";
 import { PostgresLog } from "./driver.ts";
@@ -17,8 +17,7 @@ export function postgres(urlOrOptions?: string | PostgresOptions): Transport {
   const options = resolveOptions(urlOrOptions);
   if (options.pool) guard(options.pool);
   return {
-    name: "PostgreSQL",
+    ...logTransport("PostgreSQL", (settings) => PostgresLog.open(options, settings)),
     store: storeOn(() => poolFor(options), { schema: options.schema }),
-    open: async (settings) => connectLog(await PostgresLog.open(options, settings), settings),
   };
 }

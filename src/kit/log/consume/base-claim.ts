@@ -10,7 +10,7 @@ export interface ClaimSetup {
   mustKeep(type: string): boolean;
 }
 
-/** What the claims on a log and on a queue have in common. */
+/** What an exclusive claim and a claim on a queue have in common. */
 export abstract class BaseClaim implements Assignment {
   readonly draining: AbortSignal;
   readonly lost: AbortSignal;

@@ -1,5 +1,5 @@
 import { hasCode } from "../../../errors.ts";
-import type { StateStore } from "../../../port/driver.ts";
+import type { StateStore, StoredRecord } from "../../../port/driver.ts";
 import { Mutex } from "../../../support/async.ts";
 import { isRecord } from "../../../support/options.ts";
 import { aCount, among, aString, listOf, objectWith, or, type Shape, where } from "../../../support/shapes.ts";
@@ -7,14 +7,14 @@ import { afterUnref, type Cancel } from "../../../support/time.ts";
 import { newToken } from "../../../support/token.ts";
 import { type AssignmentController, ownershipLost } from "../../assignment.ts";
 import { formatRecord, parseRecord, type RecordKind, readRecord, updateRecord } from "../../state/state-store.ts";
-import { floorOf, Progress, type Snapshot, startingAt } from "./progress.ts";
+import { floorOf, Progress, type ProgressRecord, startingAt } from "./progress.ts";
 
 /** After a crash, about this much of the route's work is repeated. */
 const WRITE_DELAY = 100;
 /** After repeated crashes, fewer changes than this are no progress: they may be only the culprit's neighbours. */
 const CHANGES_THAT_CLEAR = 256;
 
-interface CheckpointRecord extends Snapshot {
+interface CheckpointRecord extends ProgressRecord {
   incarnation: string;
   /** Who is writing it. Null once the route was handed over in good order. */
   holder: string | null;
@@ -23,7 +23,7 @@ interface CheckpointRecord extends Snapshot {
   crashFloor: number;
 }
 
-const countsByPosition: Shape<Snapshot["attempts"]> = (value): value is Snapshot["attempts"] =>
+const countsByPosition: Shape<ProgressRecord["attempts"]> = (value): value is ProgressRecord["attempts"] =>
   isRecord(value) && Object.entries(value).every(([at, count]) => aCount(Number(at)) && aCount(count));
 
 const CHECKPOINT: RecordKind<CheckpointRecord> = {
@@ -54,7 +54,7 @@ function ownOrNew(stored: CheckpointRecord | undefined, { incarnation, start }: 
   return { ...startingAt(start), incarnation, holder: null, crashes: 0, crashFloor: 0 };
 }
 
-export async function readCheckpoint(ref: CheckpointRef): Promise<Snapshot> {
+export async function readCheckpoint(ref: CheckpointRef): Promise<ProgressRecord> {
   return ownOrNew(await readRecord(ref.stateStore, ref.key, CHECKPOINT), ref);
 }
 
@@ -65,7 +65,7 @@ export class Checkpoint {
   readonly #controller: AssignmentController;
   readonly #record: CheckpointRecord;
   readonly #writes = new Mutex();
-  #revision: number;
+  #stored: StoredRecord;
   #dirty = false;
   #changes = 0;
   #released = false;
@@ -75,25 +75,25 @@ export class Checkpoint {
     ref: CheckpointRef,
     controller: AssignmentController,
     record: CheckpointRecord,
-    revision: number,
+    stored: StoredRecord,
   ) {
     this.progress = new Progress(record);
     this.#ref = ref;
     this.#controller = controller;
     this.#record = record;
-    this.#revision = revision;
+    this.#stored = stored;
   }
 
   static async takeOver(ref: CheckpointRef, controller: AssignmentController): Promise<Checkpoint> {
     const holder = newToken();
-    const { record, revision } = await updateRecord(ref.stateStore, ref.key, CHECKPOINT, (stored) => {
+    const { record, stored } = await updateRecord(ref.stateStore, ref.key, CHECKPOINT, (current) => {
       if (!controller.held()) throw ownershipLost();
-      const last = ownOrNew(stored, ref);
+      const last = ownOrNew(current, ref);
       const crashFloor = floorOf(last);
       const crashes = last.holder === null ? 0 : last.crashFloor === crashFloor ? last.crashes + 1 : 1;
       return { ...last, holder, crashes, crashFloor };
     });
-    return new Checkpoint(ref, controller, record, revision);
+    return new Checkpoint(ref, controller, record, stored);
   }
 
   get crashes(): number {
@@ -140,11 +140,11 @@ export class Checkpoint {
     }
   }
 
-  async #store(snapshot: Snapshot, holder: string | null): Promise<void> {
+  async #store(snapshot: ProgressRecord, holder: string | null): Promise<void> {
     const { stateStore, key } = this.#ref;
     if (this.crashes > 1 && this.#changes < CHANGES_THAT_CLEAR) this.#record.crashFloor = floorOf(snapshot);
     const value = formatRecord(key, CHECKPOINT, { ...this.#record, ...snapshot, holder });
-    let revision = await stateStore.put(key, value, this.#revision);
+    let revision = await stateStore.put(key, value, this.#stored);
     if (revision === undefined) {
       // An earlier write of ours may have been stored though its answer was lost.
       const stored = await stateStore.get(key);
@@ -152,9 +152,9 @@ export class Checkpoint {
       const ours =
         stored && parseRecord(key, { ...CHECKPOINT, dispensable: true }, stored)?.holder === this.#record.holder;
       if (!ours) return this.#controller.lose(ownershipLost());
-      revision = await stateStore.put(key, value, stored.revision);
+      revision = await stateStore.put(key, value, stored);
       if (revision === undefined) return this.#store(snapshot, holder);
     }
-    this.#revision = revision;
+    this.#stored = { value, revision };
   }
 }

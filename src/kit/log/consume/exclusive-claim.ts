@@ -25,7 +25,7 @@ export class ExclusiveClaim extends BaseClaim implements Claim {
   readonly #readers: Reopening<Reader>;
   readonly #pending: number[];
   #largest: number | undefined;
-  /** Unheard entries in the last read. They cost no handler, so the next read asks for more. */
+  /** Entries that did not match in the last read. They cost no handler, so the next read asks for more. */
   #skipped = 0;
 
   constructor(setup: ExclusiveSetup) {
@@ -43,8 +43,8 @@ export class ExclusiveClaim extends BaseClaim implements Claim {
       const entries = await this.#readPending(limit);
       if (entries.length > 0) return entries;
     }
-    const heard: Entry[] = [];
-    while (heard.length === 0) {
+    const matched: Entry[] = [];
+    while (matched.length === 0) {
       const events = limit.events + Math.min(2 * this.#skipped, limit.spare ?? 0, MOST_FOR_SKIPPING);
       const entries = await this.#readers.use((reader) => reader.read({ events, bytes: limit.bytes }));
       if (!entries || !this.mayRead) break;
@@ -52,12 +52,12 @@ export class ExclusiveClaim extends BaseClaim implements Claim {
         if (entry.position <= progress.position) continue;
         const wanted = matches(entry);
         progress.read(entry.position, wanted);
-        if (wanted) heard.push(entry);
+        if (wanted) matched.push(entry);
       }
-      this.#skipped = entries.length - heard.length;
+      this.#skipped = entries.length - matched.length;
       if (this.#skipped > 0) changed();
     }
-    return heard;
+    return matched;
   }
 
   ack(delivery: Delivery): void {

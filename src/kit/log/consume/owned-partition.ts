@@ -7,6 +7,7 @@ interface OwnedLog extends Omit<ExclusiveSetup, "progress" | "crashes" | "change
   readonly ref: CheckpointRef;
   /** The checkpoint is in here for as long as it is held. */
   readonly open: Set<Checkpoint>;
+  head(): Promise<number>;
 }
 
 /** Consumes a log from its checkpoint, and leaves the checkpoint for the next owner. */
@@ -18,7 +19,7 @@ export async function consumeOwned(owned: OwnedLog, consume: (claim: Claim) => P
     checkpoint = await Checkpoint.takeOver(owned.ref, controller);
     owned.open.add(checkpoint);
     const { progress, changed, crashes: count } = checkpoint;
-    const crashes = count > 0 ? { count, through: await owned.log.head() } : undefined;
+    const crashes = count > 0 ? { count, through: await owned.head() } : undefined;
     claim = new ExclusiveClaim({ ...owned, assignment: controller, progress, crashes, changed });
     await consume(claim);
   } finally {

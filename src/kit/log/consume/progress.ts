@@ -1,5 +1,5 @@
 /** What is left to do on a route: the `pending` entries, and everything past `position`. */
-export interface Snapshot {
+export interface ProgressRecord {
   position: number;
   /** Ascending, and all below `position`. */
   pending: number[];
@@ -7,12 +7,12 @@ export interface Snapshot {
   attempts: Record<number, number>;
 }
 
-export function startingAt(position: number): Snapshot {
+export function startingAt(position: number): ProgressRecord {
   return { position, pending: [], attempts: {} };
 }
 
 /** Everything up to here is settled. */
-export function floorOf({ position, pending }: Snapshot): number {
+export function floorOf({ position, pending }: ProgressRecord): number {
   return pending[0] === undefined ? position : pending[0] - 1;
 }
 
@@ -25,16 +25,16 @@ export class Progress {
   readonly #attempts: Map<number, number>;
   #highestAck: number;
 
-  constructor({ position, pending, attempts }: Snapshot) {
+  constructor({ position, pending, attempts }: ProgressRecord) {
     this.position = position;
     this.#unsettled = new Set(pending);
     this.#attempts = new Map(Object.entries(attempts).map(([at, count]) => [Number(at), count]));
     this.#highestAck = position;
   }
 
-  read(position: number, heard: boolean): void {
+  read(position: number, wanted: boolean): void {
     this.position = position;
-    if (heard) this.#unsettled.add(position);
+    if (wanted) this.#unsettled.add(position);
   }
 
   ack(position: number): void {
@@ -58,8 +58,12 @@ export class Progress {
     this.#attempts.set(position, attempts);
   }
 
-  snapshot(): Snapshot {
-    const snapshot: Snapshot = { position: this.position, pending: [], attempts: Object.fromEntries(this.#attempts) };
+  snapshot(): ProgressRecord {
+    const snapshot: ProgressRecord = {
+      position: this.position,
+      pending: [],
+      attempts: Object.fromEntries(this.#attempts),
+    };
     const listedThrough = Math.max(this.#highestAck, this.lastFailed());
     for (const position of this.#unsettled) {
       if (position > listedThrough) {

@@ -3,7 +3,7 @@ import type { Claim, Delivery, FetchLimit, History } from "../../../port/transpo
 import { Reopening } from "../../reopening.ts";
 import { BaseClaim, type ClaimSetup } from "./base-claim.ts";
 
-/** Unheard entries cost no handler, so a read that met only those asks for more the next time. */
+/** Entries that do not match cost no handler, so a read that met only those asks for more the next time. */
 const LARGEST_SKIPPING_READ = 256;
 
 interface QueueSetup extends ClaimSetup {
@@ -20,25 +20,25 @@ export class QueueClaim extends BaseClaim implements Claim {
   constructor(setup: QueueSetup) {
     super(setup);
     this.#matches = setup.matches;
-    // Entries that went back skips would count as the group's backlog until an instance read them again.
+    // Skipped entries that went back would count as the group's backlog until an instance read them again.
     const skips = (entry: Entry): boolean => this.held() && !setup.matches(entry);
-    const close = (reader: QueueReader): Promise<void> => reader.close(skips, this.lost.aborted);
+    const close = (reader: QueueReader): Promise<void> => reader.close(skips);
     this.#readers = new Reopening(setup.open, this.draining, setup.faults, close);
   }
 
   async read(limit: FetchLimit): Promise<readonly Delivery[]> {
-    const heard: Entry[] = [];
-    for (let skipped = 0; heard.length === 0; ) {
+    const matched: Entry[] = [];
+    for (let skipped = 0; matched.length === 0; ) {
       const events = Math.max(limit.events, Math.min(skipped >> 3, LARGEST_SKIPPING_READ));
       const entries = await this.#readers.use((reader) => reader.read({ events, bytes: limit.bytes }));
       if (!entries || !this.mayRead) break;
       for (const entry of entries) {
-        if (this.#matches(entry)) heard.push(entry);
+        if (this.#matches(entry)) matched.push(entry);
         else this.ack(entry);
       }
       skipped = entries.length === events ? skipped + events : 0;
     }
-    return heard;
+    return matched;
   }
 
   /** While no reader is open the ack is dropped, and the entry comes again. */

@@ -46,7 +46,7 @@ interface BindingEpoch {
 }
 
 /**
- * A stored group. Every group reads the same driver, so what it has collected is decided as it reads: by the bindings
+ * A stored group. Every group reads the same log, so what it has collected is decided as it reads: by the bindings
  * that it had when the entry was appended.
  */
 export class GroupDefinition {
@@ -54,9 +54,13 @@ export class GroupDefinition {
   readonly bindings: string[];
   /** Whether the current bindings match a type, or cover a pattern. */
   readonly binds: (type: string) => boolean;
+  /** How many routes, from the first, the group's instances compete on. */
+  readonly queueRoutes: number;
+  /** The rest, each with one owner at a time. An external group reads none of them. */
+  readonly ownedRoutes: readonly number[];
   readonly #epochs: BindingEpoch[] = [];
 
-  constructor(record: GroupRecord) {
+  constructor(record: GroupRecord, hasQueue: boolean) {
     const bindings = new Set<string>();
     for (const { after, add, remove } of record.changes) {
       for (const pattern of add) bindings.add(pattern);
@@ -68,19 +72,13 @@ export class GroupDefinition {
     this.record = record;
     this.bindings = [...bindings].sort();
     this.binds = matcherOf(bindings);
+    const mode = record.external === undefined ? record.mode : "external";
+    this.queueRoutes = mode === "unordered" ? this.start.length : Number(hasQueue);
+    this.ownedRoutes = mode === "ordered" ? [...this.start.keys()].slice(this.queueRoutes) : [];
   }
 
   get start(): Positions {
     return this.record.changes[0].after;
-  }
-
-  /** How many routes, from the first, the group's instances compete on. The rest are owned, unless it is external. */
-  get queueRoutes(): number {
-    return this.record.mode === "unordered" && this.record.external === undefined ? this.start.length : 1;
-  }
-
-  get ownsPartitions(): boolean {
-    return this.record.mode === "ordered" && this.record.external === undefined;
   }
 
   matches({ route, position, type, to }: Entry): boolean {
@@ -91,14 +89,14 @@ export class GroupDefinition {
     return false;
   }
 
-  /** The entries past `position` that the group matches. */
-  async count(census: Counts, route: number, position: number): Promise<number> {
+  /** The entries past `position` that are for the group. */
+  async count(counts: Counts, route: number, position: number): Promise<number> {
     let total = 0;
     for (const [index, { after, matches }] of this.#epochs.entries()) {
       const end = this.#epochs[index + 1]?.after[route];
       if (end !== undefined && end <= position) continue;
-      total += await census.count(route, Math.max(position, after[route] as number), matches);
-      if (end !== undefined) total -= await census.count(route, end, matches);
+      total += await counts.entries(route, Math.max(position, after[route] as number), matches);
+      if (end !== undefined) total -= await counts.entries(route, end, matches);
     }
     return total;
   }

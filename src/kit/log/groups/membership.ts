@@ -4,24 +4,20 @@ import {
   type Entry,
   type ExternalSource,
   type LogDriver,
-  type Queue,
+  partitionAt,
   type QueueReader,
-  routeOf,
-  SHARED_ROUTE,
 } from "../../../port/driver.ts";
 import { groupDeleted } from "../../../port/errors.ts";
 import type { Assignment, Claim, GroupSpec } from "../../../port/transport.ts";
 import { taskGroup } from "../../assignment.ts";
 import { FaultSet } from "../../faults.ts";
 import { GroupMember, type MemberState } from "../../membership/group-member.ts";
-import { ReportWriter } from "../../membership/reports.ts";
 import type { Joinable } from "../../memberships.ts";
 import { keys } from "../../state/keys.ts";
 import type { ClaimSetup } from "../consume/base-claim.ts";
 import type { Checkpoint } from "../consume/checkpoint.ts";
 import { ExclusiveClaim } from "../consume/exclusive-claim.ts";
 import { consumeOwned } from "../consume/owned-partition.ts";
-import { checkpointRef } from "../consume/places.ts";
 import { floorOf, Progress, startingAt } from "../consume/progress.ts";
 import { QueueClaim } from "../consume/queue-claim.ts";
 import type { GroupDefinition } from "./definition.ts";
@@ -41,9 +37,9 @@ interface MemberSetup {
   report(error: LanebusError): void;
 }
 
-/** This instance in one group: it turns the assignments that its seat is given into claims for the engine. */
+/** This instance in one group: it turns the assignments that it is given into claims for the engine. */
 export class LogMembership implements Joinable {
-  readonly seat: GroupMember;
+  readonly #member: GroupMember;
   readonly #setup: MemberSetup;
   readonly #handles: (pattern: string) => boolean;
   readonly #binds: (type: string) => boolean;
@@ -51,8 +47,6 @@ export class LogMembership implements Joinable {
   readonly #broadcast: Progress[];
   #definition: GroupDefinition;
   #deleted = false;
-  #abandoned = false;
-  #poster: ReportWriter | undefined;
 
   constructor(setup: MemberSetup) {
     const { driver, spec, definition, source } = setup;
@@ -63,41 +57,34 @@ export class LogMembership implements Joinable {
     this.#handles = matcherOf(spec.handles);
     this.#binds = matcherOf(spec.bindings);
     this.#broadcast = setup.broadcastFrom.map((position) => new Progress(startingAt(position)));
-    this.seat = new GroupMember(driver.stateStore, {
+    const sharesWork = !readsSourceAlone && (spec.mode === "broadcast" || definition.queueRoutes > 0);
+    this.#member = new GroupMember(driver.stateStore, {
       key: keys.roster(spec.name),
-      partitions: readsSourceAlone ? 1 : definition.ownsPartitions ? definition.start.length - 1 : 0,
+      partitions: readsSourceAlone ? 1 : definition.ownedRoutes.length,
       state: (version) => this.#state(version),
-      own: (partition, assignment) =>
-        source ? this.#ownSource(source, assignment) : this.#ownPartition(partition, assignment),
-      share: readsSourceAlone ? undefined : (assignment) => this.#share(assignment),
-      onListed: () => this.#poster?.repost(),
+      own: (index, assignment) => (source ? this.#ownSource(source, assignment) : this.#ownRoute(index, assignment)),
+      share: sharesWork ? (assignment) => this.#share(assignment) : undefined,
+      composeReport: setup.composeReport,
       report: setup.report,
     });
   }
 
   problem(): string | undefined {
     if (this.#deleted) return groupDeleted(this.#setup.spec.name).message;
-    return this.seat.problem() ?? this.#faults.problem;
+    return this.#member.problem() ?? this.#faults.problem;
   }
 
   async start(): Promise<void> {
-    const { driver, spec, composeReport } = this.#setup;
-    const fault = await this.seat.join();
+    const fault = await this.#member.join();
     if (fault) throw fault;
-    if (this.#abandoned) return;
-    this.#poster = new ReportWriter(driver, keys.report(keys.roster(spec.name), this.seat.id), composeReport);
   }
 
-  async leave(): Promise<void> {
-    // First, or a late write would outlive the member.
-    await this.#poster?.stop();
-    await this.seat.leave();
+  leave(): Promise<void> {
+    return this.#member.leave();
   }
 
   abandon(): void {
-    this.#abandoned = true;
-    void this.#poster?.stop();
-    this.seat.abandon(busStopped());
+    this.#member.abandon(busStopped());
   }
 
   async #state(announced: number | undefined): Promise<MemberState> {
@@ -121,7 +108,6 @@ export class LogMembership implements Joinable {
     // Versions outlive a deletion, so a group that starts over at a low one means that the broker lost its data.
     if (replacedAt !== undefined && replacedAt > version) {
       this.#deleted = true;
-      await this.#poster?.stop();
       report(groupDeleted(spec.name));
     } else if (stored?.record.incarnation === incarnation) this.#definition = stored;
     else {
@@ -135,70 +121,71 @@ export class LogMembership implements Joinable {
 
   #claimSetup(assignment: Assignment, source?: ExternalSource): ClaimSetup {
     const { spec } = this.#setup;
-    const hearsOwn = (entry: Entry): boolean =>
+    const matchesOwn = (entry: Entry): boolean =>
       entry.to === undefined ? this.#binds(entry.type) : entry.to === spec.name;
-    const hearsStored = (entry: Entry): boolean => this.#definition.matches(entry);
+    const matchesStored = (entry: Entry): boolean => this.#definition.matches(entry);
     return {
       assignment,
       faults: this.#faults,
-      matches: source ? () => true : spec.mode === "broadcast" ? hearsOwn : hearsStored,
-      mustKeep: (type) => !source?.keepsAcked || this.#definition.binds(type),
+      matches: source ? () => true : spec.mode === "broadcast" ? matchesOwn : matchesStored,
+      mustKeep: (type) => !source || source.isWorkQueue || this.#definition.binds(type),
     };
   }
 
-  #ownPartition(partition: number, assignment: Assignment): Promise<void> {
-    const { driver, checkpoints: open, consume } = this.#setup;
-    const route = routeOf(partition);
-    const ref = checkpointRef(driver.stateStore, this.#definition, route);
-    return consumeOwned({ ...this.#claimSetup(assignment), log: driver.route(route), partition, ref, open }, consume);
+  #ownRoute(index: number, assignment: Assignment): Promise<void> {
+    const { driver, registry, checkpoints: open, consume } = this.#setup;
+    const route = this.#definition.ownedRoutes[index] as number;
+    const ref = registry.checkpointOf(this.#definition, route);
+    const head = async (): Promise<number> => (await driver.heads(route + 1))[route] as number;
+    const owned = { log: driver.route(route), head, partition: partitionAt(route), ref, open };
+    return consumeOwned({ ...this.#claimSetup(assignment), ...owned }, consume);
   }
 
   /** The source's one reader also takes the replays, so that they share its lanes. */
   #ownSource(source: ExternalSource, assignment: Assignment): Promise<void> {
-    const { driver, registry, checkpoints: open, consume } = this.#setup;
-    const ref = checkpointRef(driver.stateStore, this.#definition, "source");
+    const { registry, checkpoints: open, consume } = this.#setup;
+    const ref = registry.checkpointOf(this.#definition, "source");
+    const owned = { log: source, head: () => source.head(), partition: undefined, ref, open };
     return taskGroup(assignment, (controller) => [
-      consumeOwned({ ...this.#claimSetup(controller, source), log: source, partition: undefined, ref, open }, consume),
-      this.#compete(registry.queueOf(this.#definition), controller),
+      consumeOwned({ ...this.#claimSetup(controller, source), ...owned }, consume),
+      this.#compete(controller),
     ]);
   }
 
   #share(assignment: Assignment): Promise<void> {
-    const { registry, source, spec } = this.#setup;
+    const { source, spec } = this.#setup;
     return taskGroup(assignment, (controller) => {
-      if (spec.mode === "broadcast") return this.#broadcast.map((_, route) => this.#listenIn(route, controller));
-      const own = this.#compete(registry.queueOf(this.#definition), controller);
-      return source ? [own, this.#compete(source.queue, controller, source)] : [own];
+      if (spec.mode === "broadcast") return this.#broadcast.map((_, route) => this.#readBroadcast(route, controller));
+      return source ? [this.#compete(controller), this.#compete(controller, source)] : [this.#compete(controller)];
     });
   }
 
-  #compete(queue: Queue, assignment: Assignment, source?: ExternalSource): Promise<void> {
-    const open = (): Promise<QueueReader> => this.#openQueue(queue, assignment);
+  /** On the source's queue, or else on the group's own. */
+  #compete(assignment: Assignment, source?: ExternalSource): Promise<void> {
+    const { registry, spec, report } = this.#setup;
+    const queue = source?.queue ?? registry.queueOf(this.#definition);
+    const open = async (): Promise<QueueReader> => {
+      let reader = await queue?.open(assignment);
+      if (reader) return reader;
+      const lost = resourceLost(
+        `The queue of group "${spec.name}" is gone from the broker`,
+        "its last stored position",
+      );
+      await registry.createQueues(await registry.get(spec.name), this.#setup.source);
+      reader = await queue?.open(assignment);
+      if (!reader) throw lost;
+      report(lost);
+      return reader;
+    };
     return this.#consumeAndClose(new QueueClaim({ ...this.#claimSetup(assignment, source), open }));
   }
 
-  async #openQueue(queue: Queue, { draining }: Assignment): Promise<QueueReader> {
-    const { registry, source, spec, report } = this.#setup;
-    let reader = await queue.open(draining);
-    if (reader) return reader;
-    const lost = resourceLost(`The queue of group "${spec.name}" is gone from the broker`, "its last stored position");
-    const definition = await registry.get(spec.name);
-    await registry.createQueues(definition, source);
-    reader = await queue.open(draining);
-    if (!reader) throw lost;
-    report(lost);
-    return reader;
-  }
-
-  #listenIn(route: number, assignment: Assignment): Promise<void> {
+  #readBroadcast(route: number, assignment: Assignment): Promise<void> {
     // Going through a snapshot winds back to whatever an earlier claim read and did not settle.
     const progress = new Progress((this.#broadcast[route] as Progress).snapshot());
     this.#broadcast[route] = progress;
-    const partition = route === SHARED_ROUTE ? undefined : route - 1;
-    const log = this.#setup.driver.route(route);
-    return this.#consumeAndClose(
-      new ExclusiveClaim({ ...this.#claimSetup(assignment), log, partition, progress, changed() {} }),
-    );
+    const reading = { log: this.#setup.driver.route(route), partition: partitionAt(route), progress, changed() {} };
+    return this.#consumeAndClose(new ExclusiveClaim({ ...this.#claimSetup(assignment), ...reading }));
   }
 
   #consumeAndClose(claim: ExclusiveClaim | QueueClaim): Promise<void> {

@@ -1,5 +1,5 @@
 import { unknownGroup } from "../../../errors.ts";
-import type { ExternalSource, LogDriver, Positions, Queue } from "../../../port/driver.ts";
+import type { ExternalSource, LogDriver, Positions, Queue, StateStore } from "../../../port/driver.ts";
 import type { GroupSpec } from "../../../port/transport.ts";
 import { aCount, aString, listOf, objectWith, optional, type Shape, where } from "../../../support/shapes.ts";
 import { newToken } from "../../../support/token.ts";
@@ -8,6 +8,7 @@ import { existing, mergeBindings, withoutBinding } from "../../group-rules.ts";
 import { announceVersion } from "../../membership/roster.ts";
 import { keys } from "../../state/keys.ts";
 import { type RecordKind, readRecord, updateRecord } from "../../state/state-store.ts";
+import type { CheckpointRef } from "../consume/checkpoint.ts";
 import { GroupDefinition, type GroupRecord, groupRecord } from "./definition.ts";
 import type { Namespace } from "./namespace.ts";
 
@@ -26,21 +27,19 @@ function floorsRecord({ queueRoutes }: GroupDefinition): RecordKind<FloorsRecord
 /** Creates, changes and deletes the groups of a namespace. */
 export class Registry {
   readonly #driver: LogDriver;
+  readonly #stateStore: StateStore;
   readonly #namespace: Namespace;
 
   constructor(driver: LogDriver, namespace: Namespace) {
     this.#driver = driver;
+    this.#stateStore = driver.stateStore;
     this.#namespace = namespace;
   }
 
   /** Includes a deleted group's last record. */
   async stored(group: string): Promise<GroupDefinition | undefined> {
-    const record = await readRecord(
-      this.#driver.stateStore,
-      keys.group(group),
-      groupRecord(group, this.#namespace.routes),
-    );
-    return record && new GroupDefinition(record);
+    const record = await readRecord(this.#stateStore, keys.group(group), groupRecord(group, this.#namespace.routes));
+    return record && this.#define(record);
   }
 
   async find(group: string): Promise<GroupDefinition | undefined> {
@@ -60,33 +59,39 @@ export class Registry {
     return definitions.filter((definition) => definition !== undefined);
   }
 
-  queueOf(definition: GroupDefinition): Queue {
-    return this.#driver.queue(definition.record.name, definition.queueRoutes);
+  queueOf(definition: GroupDefinition): Queue | undefined {
+    return this.#driver.queue?.(definition.record.name, definition.queueRoutes);
+  }
+
+  checkpointOf({ record, start }: GroupDefinition, route: number | "source"): CheckpointRef {
+    const { name, incarnation, sourceStart } = record;
+    const first = route === "source" ? sourceStart : start[route];
+    return { stateStore: this.#stateStore, key: keys.checkpoint(name, route), incarnation, start: first ?? 0 };
   }
 
   async sourceOf({ name, mode, external }: GroupSpec | GroupRecord): Promise<ExternalSource | undefined> {
-    return external === undefined ? undefined : this.#driver.source(name, external, mode === "ordered");
+    return external === undefined ? undefined : this.#driver.source?.(name, external, mode === "ordered");
   }
 
   async declare(spec: GroupSpec): Promise<void> {
     const { record } = await this.create(spec);
-    await announceVersion(this.#driver.stateStore, keys.roster(spec.name), record.version);
+    await announceVersion(this.#stateStore, keys.roster(spec.name), record.version);
   }
 
-  /** `declare`, without waiting for the group's instances to hear of it. */
+  /** `declare`, without waiting for the group's instances to learn of it. */
   async create(spec: GroupSpec): Promise<GroupDefinition> {
     const source = await this.sourceOf(spec);
     // Listed first, so that retention waits for the group from the moment that it has a starting position.
     await this.#namespace.list(spec.name, true);
     const record = await this.#update(spec.name, async (stored) => {
       if (!stored || stored.deleted) return this.#newRecord(spec, source, (stored?.version ?? 0) + 1);
-      const { bindings } = new GroupDefinition(stored);
+      const { bindings } = this.#define(stored);
       const added = mergeBindings(stored, bindings, spec).filter((pattern) => !bindings.includes(pattern));
       return added.length === 0 ? stored : this.#changed(stored, added, []);
     });
-    // A deletion that was still under way may have struck it off meanwhile.
+    // A deletion that was still under way may have unlisted it meanwhile.
     if (record.rebornAt !== undefined) await this.#namespace.list(spec.name, true);
-    const definition = new GroupDefinition(record);
+    const definition = this.#define(record);
     await this.createQueues(definition, source);
     return definition;
   }
@@ -96,20 +101,20 @@ export class Registry {
     const { mode, sourceStart = 0 } = definition.record;
     if (mode === "broadcast") return;
     const floors = await this.storedFloors(definition);
-    await this.queueOf(definition).create(floors?.queue ?? definition.start);
+    await this.queueOf(definition)?.create(floors?.queue ?? definition.start);
     if (mode === "unordered") await source?.queue.create(floors?.source ?? [sourceStart]);
   }
 
   async storedFloors(definition: GroupDefinition): Promise<FloorsRecord | undefined> {
     const { record } = definition;
-    const floors = await readRecord(this.#driver.stateStore, keys.floors(record.name), floorsRecord(definition));
+    const floors = await readRecord(this.#stateStore, keys.floors(record.name), floorsRecord(definition));
     return floors?.incarnation === record.incarnation ? floors : undefined;
   }
 
   /** Should a queue be deleted behind the group's back, it is created again from here. */
   async storeFloors(definition: GroupDefinition, queue: Positions, source: Positions | undefined): Promise<void> {
     const { record } = definition;
-    await updateRecord(this.#driver.stateStore, keys.floors(record.name), floorsRecord(definition), (stored) => ({
+    await updateRecord(this.#stateStore, keys.floors(record.name), floorsRecord(definition), (stored) => ({
       incarnation: record.incarnation,
       queue,
       source: source ?? (stored?.incarnation === record.incarnation ? stored.source : undefined),
@@ -118,14 +123,14 @@ export class Registry {
 
   async unbind(group: string, pattern: string): Promise<void> {
     await this.#change(group, (stored) => {
-      const { bindings } = new GroupDefinition(stored);
+      const { bindings } = this.#define(stored);
       const isBound = withoutBinding(group, bindings, pattern).length < bindings.length;
       return isBound ? this.#changed(stored, [], [pattern]) : stored;
     });
   }
 
   async delete(group: string): Promise<void> {
-    const { stateStore } = this.#driver;
+    const stateStore = this.#stateStore;
     // A deletion that was cut short is still listed, and can be run again.
     if (!(await this.#namespace.read()).groups.includes(group)) throw unknownGroup(group);
     const definition = await this.stored(group);
@@ -133,9 +138,9 @@ export class Registry {
       const { record } = definition;
       if (record.deleted) await announceVersion(stateStore, keys.roster(group), record.version);
       else await this.#change(group, (stored) => ({ ...stored, deleted: true, version: stored.version + 1 }));
-      await this.queueOf(definition).delete();
+      await this.queueOf(definition)?.delete();
       await (await this.sourceOf(record).catch(() => undefined))?.queue.delete();
-      await this.#driver.dropDelayed(group);
+      await this.#driver.dropDelayed?.(group);
       const letters = this.#driver.deadLetters(group);
       for await (const page of pagesOf(letters.scan({}), sizeOf)) await letters.remove(page);
       const checkpoints = ["source" as const, ...definition.start.keys()].map((route) => keys.checkpoint(group, route));
@@ -146,9 +151,13 @@ export class Registry {
     if (await this.find(group)) await this.#namespace.list(group, true);
   }
 
+  #define(record: GroupRecord): GroupDefinition {
+    return new GroupDefinition(record, this.#driver.queue !== undefined);
+  }
+
   async #change(group: string, change: (stored: GroupRecord) => GroupRecord | Promise<GroupRecord>): Promise<void> {
     const record = await this.#update(group, (stored) => change(existing(group, stored)));
-    await announceVersion(this.#driver.stateStore, keys.roster(group), record.version);
+    await announceVersion(this.#stateStore, keys.roster(group), record.version);
   }
 
   async #update(
@@ -156,7 +165,7 @@ export class Registry {
     change: (stored?: GroupRecord) => Promise<GroupRecord> | GroupRecord,
   ): Promise<GroupRecord> {
     const kind = groupRecord(group, this.#namespace.routes);
-    return (await updateRecord(this.#driver.stateStore, keys.group(group), kind, change)).record;
+    return (await updateRecord(this.#stateStore, keys.group(group), kind, change)).record;
   }
 
   async #changed(record: GroupRecord, add: string[], remove: string[]): Promise<GroupRecord> {

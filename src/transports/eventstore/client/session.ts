@@ -1,6 +1,5 @@
 import { exceptOutage } from "../../../kit/faults.ts";
 import type { CheckpointRef } from "../../../kit/log/consume/checkpoint.ts";
-import type { ReportStore } from "../../../kit/membership/reports.ts";
 import { escapeName } from "../../../kit/names.ts";
 import { keys } from "../../../kit/state/keys.ts";
 import { MemoryStateStore } from "../../../kit/state/memory-state-store.ts";
@@ -31,7 +30,6 @@ export class Session {
   readonly packer: Packer;
   readonly stateStore: StateStore;
   readonly registry: EventStoreRegistry;
-  readonly reportStore: ReportStore;
   readonly report: OpenSettings["report"];
   readonly #presence: StateStore;
 
@@ -49,7 +47,6 @@ export class Session {
     this.stateStore = stateStore(LEASE_TIME);
     this.#presence = stateStore(PRESENCE_TIME);
     this.registry = new EventStoreRegistry(this.stateStore, namespace);
-    this.reportStore = { stateStore: this.stateStore, reports: this.keepsRecords ? undefined : new Map() };
     // The client reports its outages itself.
     this.report = exceptOutage(settings.report, () => true);
   }

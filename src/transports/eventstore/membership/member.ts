@@ -4,7 +4,6 @@ import { AssignmentController } from "../../../kit/assignment.ts";
 import { FaultSet } from "../../../kit/faults.ts";
 import type { ClaimSetup } from "../../../kit/log/consume/base-claim.ts";
 import { GroupMember, type MemberPlan, type MemberState } from "../../../kit/membership/group-member.ts";
-import { ReportWriter } from "../../../kit/membership/reports.ts";
 import type { Joinable } from "../../../kit/memberships.ts";
 import { keys } from "../../../kit/state/keys.ts";
 import { groupDeleted } from "../../../port/errors.ts";
@@ -39,7 +38,6 @@ export abstract class Member implements Joinable {
   #readAt = -Infinity;
   #trimmedAt = -Infinity;
   #trimmedTo = 0;
-  #reportWriter: ReportWriter | undefined;
 
   constructor(setup: MemberSetup) {
     const { session, spec, record } = setup;
@@ -53,7 +51,7 @@ export abstract class Member implements Joinable {
       partitions: spec.mode === "ordered" ? 1 : 0,
       state: () => this.state(),
       own: (_, assignment) => this.own(assignment),
-      onListed: () => this.#reportWriter?.repost(),
+      composeReport: setup.composeReport,
       report: session.report,
     };
     this.groupMember = new GroupMember(session.rosterStore(record), plan);
@@ -77,25 +75,11 @@ export abstract class Member implements Joinable {
   abandon(): void {
     this.controller.lose(busStopped());
     this.groupMember.abandon(busStopped());
-    void this.#reportWriter?.stop();
   }
 
   protected async joinRoster(): Promise<void> {
-    const { session, spec, composeReport } = this.setup;
     const fault = await this.groupMember.join();
     if (fault) throw fault;
-    if (this.controller.draining.aborted) return;
-    this.#reportWriter = new ReportWriter(
-      session.reportStore,
-      keys.report(keys.roster(spec.name), this.groupMember.id),
-      composeReport,
-    );
-  }
-
-  /** The report stops first, or a late write would outlive the member. */
-  protected async leaveRoster(): Promise<void> {
-    await this.#reportWriter?.stop();
-    await this.groupMember.leave();
   }
 
   /** The work of the roster's one partition, which only a group with a key has. */
@@ -116,7 +100,6 @@ export abstract class Member implements Joinable {
     if (stored.deleted || stored.incarnation !== this.record.incarnation) {
       this.deleted = true;
       this.controller.drain();
-      void this.#reportWriter?.stop();
       report(groupDeleted(stored.name));
     } else if (readAt > this.#readAt) {
       this.record = stored;

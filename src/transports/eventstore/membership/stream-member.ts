@@ -17,7 +17,7 @@ export class StreamMember extends Member {
   }
 
   leave(): Promise<void> {
-    return this.leaveRoster();
+    return this.groupMember.leave();
   }
 
   override async flush(): Promise<void> {
@@ -37,8 +37,8 @@ export class StreamMember extends Member {
       const read = (route: "source" | 0, stream: string, unpack: StreamLogSetup["unpack"]): Promise<void> => {
         const log = new StreamLog({ streams, stream, unpack, report });
         const ref = session.checkpointOf(record, route);
-        const owned = { ...this.claimSetup(controller), log, ref, partition: undefined, open: this.#checkpoints };
-        return consumeOwned(owned, consume);
+        const owned = { log, head: () => log.head(), ref, partition: undefined, open: this.#checkpoints };
+        return consumeOwned({ ...this.claimSetup(controller), ...owned }, consume);
       };
       return [
         read("source", record.external, (entries) => this.#unpack(entries)),

@@ -36,7 +36,7 @@ export class SubscriptionMember extends Member {
   async leave(): Promise<void> {
     this.controller.drain();
     await this.#consuming;
-    await Promise.all([this.leaveRoster(), this.#storeFloor().catch(ignore)]);
+    await Promise.all([this.groupMember.leave(), this.#storeFloor().catch(ignore)]);
   }
 
   protected override async state(): Promise<MemberState> {

@@ -79,7 +79,7 @@ export class GroupAdmin {
     const { name, bindings, external } = record;
     const { source, replays } = session.subscriptionsOf(record);
     const [{ instances, reports }, dead, ...backlogs] = await Promise.all([
-      readInstances(session.reportStore, session.rosterStore(record), name),
+      readInstances(session.rosterStore(record), name),
       session.keepsRecords
         ? letters.snapshot().then(({ count }) => count)
         : source?.info().then((info) => info?.parkedMessageCount),

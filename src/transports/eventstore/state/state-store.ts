@@ -1,5 +1,4 @@
 import type { StateStore, StoredRecord } from "../../../port/driver.ts";
-import { ignore } from "../../../support/async.ts";
 import { fieldsOf } from "../../../support/fields.ts";
 import type { HttpClient } from "../client/http.ts";
 import { isEvent } from "../consume/entry.ts";
@@ -36,10 +35,10 @@ export class StreamStateStore implements StateStore {
     return storedOf(await this.#streams.last(ownStream(this.#namespace, key)));
   }
 
-  async put(key: string, value: string, revision: number): Promise<number | undefined> {
+  async put(key: string, value: string, current: StoredRecord | undefined): Promise<number | undefined> {
     const stream = ownStream(this.#namespace, key);
-    let expected = revision - 1;
-    if (revision === 0) {
+    let expected = (current?.revision ?? 0) - 1;
+    if (!current) {
       const last = await this.#streams.last(stream);
       if (storedOf(last)) return undefined;
       expected = last?.number ?? -1;
@@ -54,12 +53,5 @@ export class StreamStateStore implements StateStore {
 
   remove(key: string): Promise<void> {
     return this.#streams.delete(ownStream(this.#namespace, key));
-  }
-
-  /** There is no channel for signals, so others see a change at their next heartbeat. */
-  signal(): void {}
-
-  listen(): () => void {
-    return ignore;
   }
 }

@@ -27,7 +27,7 @@ export class MemoryEntry implements Entry {
   }
 }
 
-/** Takes entries from `next` until it has none, or the limit is used up. */
+/** Takes entries from `next` until it has none, or the limit is reached. */
 export function takeUpTo(limit: FetchLimit, next: () => MemoryEntry | undefined): MemoryEntry[] {
   const entries: MemoryEntry[] = [];
   for (let bytes = 0; entries.length < limit.events && bytes < limit.bytes; ) {
@@ -72,10 +72,6 @@ export class MemoryRouteLog implements RouteLog {
       this.#entries.shift();
       this.#trimmed++;
     }
-  }
-
-  async head(): Promise<number> {
-    return this.last;
   }
 
   async fetch(positions: readonly number[]): Promise<Entry[]> {

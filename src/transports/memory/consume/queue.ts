@@ -1,4 +1,4 @@
-import type { Positions, Queue, QueueProgress, QueueReader } from "../../../port/driver.ts";
+import type { Positions, Queue, QueueAssignment, QueueProgress, QueueReader } from "../../../port/driver.ts";
 import { type Condition, onAbort } from "../../../support/async.ts";
 import { ChurnSet } from "../../../support/churn.ts";
 import { type MemoryEntry, type MemoryRouteLog, takeUpTo } from "./partition.ts";
@@ -37,7 +37,7 @@ export class MemoryQueue implements Queue {
     return { floors, positions: [...this.#positions], pending: pending.length };
   }
 
-  async open(stop: AbortSignal): Promise<QueueReader | undefined> {
+  async open({ draining: stop }: QueueAssignment): Promise<QueueReader | undefined> {
     if (!this.#positions) return undefined;
     const taken = new ChurnSet<MemoryEntry>();
     this.#taken.add(taken);

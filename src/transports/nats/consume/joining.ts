@@ -32,7 +32,6 @@ export function joiningLog(log: RouteLog, parts: Parts): RouteLog {
   const join = <List extends readonly Entry[]>(entries: List): List | Promise<Entry[]> =>
     entries.some(needsJoining) ? joinAll(parts, entries, ignore) : entries;
   return {
-    head: () => log.head(),
     fetch: (positions) => log.fetch(positions).then(join),
     async open(after, stop) {
       const reader = await log.open(after, stop);
@@ -43,11 +42,9 @@ export function joiningLog(log: RouteLog, parts: Parts): RouteLog {
 
 export function joiningQueue(queue: Queue, parts: Parts, group: string): Queue {
   return {
-    create: (after) => queue.create(after),
-    progress: () => queue.progress(),
-    delete: () => queue.delete(),
-    async open(stop) {
-      const reader = await queue.open(stop);
+    ...queue,
+    async open(assignment) {
+      const reader = await queue.open(assignment);
       if (!reader) return undefined;
       const join = (entries: readonly Entry[]): readonly Entry[] | Promise<Entry[]> =>
         entries.some(needsJoining) ? joinAll(parts, entries, (entry) => reader.ack(entry)) : entries;

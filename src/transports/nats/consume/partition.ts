@@ -20,15 +20,10 @@ export class NatsRouteLog implements RouteLog {
   readonly #slice: Slice;
   readonly #markSubject: ((number: number) => string) | undefined;
 
-  /** `markSubject` gives subjects within the slice that no group matches. */
+  /** `markSubject` gives subjects within the slice that no group reads. */
   constructor(slice: Slice, markSubject?: (number: number) => string) {
     this.#slice = slice;
     this.#markSubject = markSubject;
-  }
-
-  async head(): Promise<number> {
-    const { base, last } = await this.#slice.bounds();
-    return base + last;
   }
 
   async fetch(positions: readonly number[]): Promise<Entry[]> {

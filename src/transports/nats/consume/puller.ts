@@ -16,7 +16,7 @@ const SUBJECT_ALLOWANCE = 8192;
 const DRAIN_TIME = 1000;
 
 /**
- * Pulls from a consumer, one request at a time and only what there is limit for. The client's `consume` keeps its own
+ * Pulls from a consumer, one request at a time and only as much as is asked for. The client's `consume` keeps its own
  * buffer full, which would hoard events that another instance could handle.
  */
 export class Puller {

@@ -1,12 +1,13 @@
 import { AckPolicy, type ConsumerConfig, type ConsumerInfo } from "@nats-io/jetstream";
 import { nanos } from "@nats-io/transport-node";
-import type { Entry, Positions, Queue, QueueProgress, QueueReader } from "../../../port/driver.ts";
+import type { Entry, Positions, Queue, QueueReader } from "../../../port/driver.ts";
 import { type FetchLimit, LEASE_TIME } from "../../../port/transport.ts";
 import { ChurnSet } from "../../../support/churn.ts";
 import { afterUnref } from "../../../support/time.ts";
 import { ApiCode, tolerate } from "../client/errors.ts";
 import type { Session } from "../client/session.ts";
 import { type Slice, startingAfter } from "../state/slice.ts";
+import type { Bounds } from "../storage/streams.ts";
 import { type NatsEntry, type Received, stampOf } from "./entry.ts";
 import { Puller } from "./puller.ts";
 
@@ -46,46 +47,32 @@ export async function ensureDurable(
 }
 
 /** A durable consumer that a group's instances pull from. */
-export class NatsQueue implements Queue {
-  readonly #slice: Slice;
-  readonly #name: string;
-  readonly #routes: number;
-
-  constructor(slice: Slice, name: string, routes: number) {
-    this.#slice = slice;
-    this.#name = name;
-    this.#routes = routes;
-  }
-
-  async create(after: Positions): Promise<void> {
-    const { session, stream, filter, bounds, isWorkQueue } = this.#slice;
-    const start = isWorkQueue ? {} : startingAfter(Math.min(...after.slice(0, this.#routes)), await bounds());
-    await ensureDurable(session, stream, this.#name, { filter_subject: filter, ...start });
-  }
-
-  async delete(): Promise<void> {
-    const { session, stream } = this.#slice;
-    await session
-      .call(() => session.jsm.consumers.delete(stream, this.#name))
-      .catch(tolerate(ApiCode.consumerNotFound));
-  }
-
-  async progress(): Promise<QueueProgress | undefined> {
-    const { session, stream, bounds } = this.#slice;
-    const [{ base }, info] = await Promise.all([bounds(), findConsumer(session, stream, this.#name)]);
-    if (!info) return undefined;
-    const start = (info.config.opt_start_seq ?? 1) - 1;
-    const delivered = Math.max(start, info.delivered.stream_seq);
-    const floor = info.num_ack_pending === 0 ? delivered : Math.max(start, info.ack_floor.stream_seq);
-    const onEveryRoute = (sequence: number): Positions => new Array<number>(this.#routes).fill(base + sequence);
-    return { floors: onEveryRoute(floor), positions: onEveryRoute(delivered), pending: info.num_ack_pending };
-  }
-
-  async open(stop: AbortSignal): Promise<QueueReader | undefined> {
-    const { session, stream, bounds } = this.#slice;
-    const [{ base }, info] = await Promise.all([bounds(), findConsumer(session, stream, this.#name)]);
-    return info && new NatsQueueReader(this.#slice, this.#name, base, stop);
-  }
+export function durableQueue(slice: Slice, name: string, routes: number): Queue {
+  const { session, stream, filter, bounds, isWorkQueue } = slice;
+  const find = (): Promise<[Bounds, ConsumerInfo | undefined]> =>
+    Promise.all([bounds(), findConsumer(session, stream, name)]);
+  return {
+    async create(after) {
+      const start = isWorkQueue ? {} : startingAfter(Math.min(...after.slice(0, routes)), await bounds());
+      await ensureDurable(session, stream, name, { filter_subject: filter, ...start });
+    },
+    async delete() {
+      await session.call(() => session.jsm.consumers.delete(stream, name)).catch(tolerate(ApiCode.consumerNotFound));
+    },
+    async progress() {
+      const [{ base }, info] = await find();
+      if (!info) return undefined;
+      const start = (info.config.opt_start_seq ?? 1) - 1;
+      const delivered = Math.max(start, info.delivered.stream_seq);
+      const floor = info.num_ack_pending === 0 ? delivered : Math.max(start, info.ack_floor.stream_seq);
+      const onEveryRoute = (sequence: number): Positions => new Array<number>(routes).fill(base + sequence);
+      return { floors: onEveryRoute(floor), positions: onEveryRoute(delivered), pending: info.num_ack_pending };
+    },
+    async open({ draining }) {
+      const [{ base }, info] = await find();
+      return info && new NatsQueueReader(slice, name, base, draining);
+    },
+  };
 }
 
 class NatsQueueReader implements QueueReader {

@@ -8,7 +8,7 @@ import { probe, type Slice, startingAfter } from "../state/slice.ts";
 import { type Bounds, baseOf, boundsOf, describeBase } from "../storage/streams.ts";
 import { ExternalEntry } from "./entry.ts";
 import { NatsRouteLog } from "./partition.ts";
-import { ensureDurable, findConsumer, NatsQueue } from "./queue.ts";
+import { durableQueue, ensureDurable, findConsumer } from "./queue.ts";
 
 const SUBJECT = /^(?:(?:[^\s\p{Cc}.*>]+|\*)\.)*(?:[^\s\p{Cc}.*>]+|[*>])$/u;
 
@@ -20,14 +20,14 @@ function boundsOfSource(info: StreamInfo): Bounds {
 /** A subject in a stream that other software owns. */
 export class NatsSource extends NatsRouteLog implements ExternalSource {
   readonly queue: Queue;
-  readonly keepsAcked: boolean;
+  readonly isWorkQueue: boolean;
   readonly #slice: Slice;
   readonly #consumer: string;
 
   private constructor(slice: Slice, consumer: string) {
     super(slice);
-    this.queue = new NatsQueue(slice, consumer, 1);
-    this.keepsAcked = !slice.isWorkQueue;
+    this.queue = durableQueue(slice, consumer, 1);
+    this.isWorkQueue = slice.isWorkQueue === true;
     this.#consumer = consumer;
     this.#slice = slice;
   }
@@ -79,6 +79,11 @@ export class NatsSource extends NatsRouteLog implements ExternalSource {
       entry: (message, stamp, base) => new ExternalEntry(message, stamp, base, stream),
     };
     return new NatsSource(slice, consumer);
+  }
+
+  async head(): Promise<number> {
+    const { base, last } = await this.#slice.bounds();
+    return base + last;
   }
 
   async count(after: number): Promise<number> {

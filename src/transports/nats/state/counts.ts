@@ -1,7 +1,8 @@
+import type { StreamInfo } from "@nats-io/jetstream";
 import { escapeName } from "../../../kit/names.ts";
 import type { Counts, EntryFilter } from "../../../port/driver.ts";
 import type { Session } from "../client/session.ts";
-import type { Address, Names, StreamKind } from "../storage/names.ts";
+import type { Address, Names } from "../storage/names.ts";
 import { boundsOf, type Streams } from "../storage/streams.ts";
 import { probe, startingAfter } from "./slice.ts";
 
@@ -10,16 +11,17 @@ interface Subject extends Address {
   readonly messages: number;
 }
 
-function total(subjects: readonly Subject[]): number {
+export function subjectsOf(names: Names, { state }: StreamInfo): Subject[] {
+  return Object.entries(state.subjects ?? {}).map(([name, messages]) => ({ ...names.addressOf(name), name, messages }));
+}
+
+export function total(subjects: readonly Subject[]): number {
   return subjects.reduce((sum, { messages }) => sum + messages, 0);
 }
 
 export async function readCounts(session: Session, names: Names, streams: Streams): Promise<Counts> {
-  const read = (kind: StreamKind): ReturnType<Streams["info"]> => streams.info(kind, ">");
-  const [events, delayed, dead] = await Promise.all([read("events"), read("delayed"), read("dead")]);
-  const subjectsOf = ({ state }: typeof events): Subject[] =>
-    Object.entries(state.subjects ?? {}).map(([name, messages]) => ({ ...names.addressOf(name), name, messages }));
-  const [eventSubjects, delayedSubjects] = [subjectsOf(events), subjectsOf(delayed)];
+  const [events, dead] = await Promise.all([streams.info("events", ">"), streams.info("dead", ">")]);
+  const eventSubjects = subjectsOf(names, events);
   const bounds = boundsOf(events);
   const counted = new Map<string, Promise<number>>();
 
@@ -40,18 +42,17 @@ export async function readCounts(session: Session, names: Names, streams: Stream
   };
 
   return {
-    async count(route: number, after: number, matches: EntryFilter): Promise<number> {
+    async entries(route: number, after: number, matches: EntryFilter): Promise<number> {
       const present = eventSubjects.filter((subject) => subject.route === route);
-      const heard = present.filter(({ type, to }) => matches(type, to));
-      if (heard.length === 0 || after >= bounds.base + bounds.last) return 0;
-      if (after < bounds.base + bounds.first) return total(heard);
+      const matched = present.filter(({ type, to }) => matches(type, to));
+      if (matched.length === 0 || after >= bounds.base + bounds.last) return 0;
+      if (after < bounds.base + bounds.first) return total(matched);
       const onRoute = await countOnce(names.routeFilter(route), after);
-      if (onRoute === 0 || heard.length === present.length) return onRoute;
+      if (onRoute === 0 || matched.length === present.length) return onRoute;
       let count = 0;
-      for (const { name } of heard) count += await countOnce(name, after);
+      for (const { name } of matched) count += await countOnce(name, after);
       return count;
     },
-    delayed: async (group) => total(delayedSubjects.filter(({ to }) => to === group)),
     dead: async (group) => dead.state.subjects?.[names.subject("dead", escapeName(group))] ?? 0,
   };
 }

@@ -1,6 +1,6 @@
 import type { PubAck } from "@nats-io/jetstream";
 import { BrokerClock } from "../../../kit/broker-clock.ts";
-import type { StateStore, StoredRecord } from "../../../port/driver.ts";
+import type { ChangeNotifier, StateStore, StoredRecord } from "../../../port/driver.ts";
 import { LEASE_TIME } from "../../../port/transport.ts";
 import { ignore } from "../../../support/async.ts";
 import { ApiCode, hasApiCode, tolerate } from "../client/errors.ts";
@@ -18,7 +18,7 @@ const CLOCK_KEY = "clock";
 const WITH_RACY_REVISIONS = /^2\.9\.(1?\d|20)\b/;
 
 /** Each record is the one message on its subject, and its revision is that message's sequence. */
-export class NatsStateStore implements StateStore {
+export class NatsStateStore implements StateStore, ChangeNotifier {
   readonly leaseTime: number = LEASE_TIME;
   readonly clock: BrokerClock = new BrokerClock();
   readonly #session: Session;
@@ -54,10 +54,11 @@ export class NatsStateStore implements StateStore {
     return message && { value: message.string(), revision: message.seq };
   }
 
-  async put(key: string, value: string, revision: number, former?: string): Promise<number | undefined> {
+  async put(key: string, value: string, expected: StoredRecord | undefined): Promise<number | undefined> {
+    const revision = expected?.revision ?? 0;
     const needsId = WITH_RACY_REVISIONS.test(this.#session.nc.info?.version ?? "");
     for (let over = String(revision); ; ) {
-      const ack = await this.#write(key, value, revision, needsId ? `${key}@${over}` : undefined, former);
+      const ack = await this.#write(key, value, expected, needsId ? `${key}@${over}` : undefined);
       if (!ack?.duplicate) return ack?.seq;
       if (revision > 0 || (await this.get(key))) return undefined;
       // The record was created under this id and has been removed since. Whoever creates it anew sees the same sequence.
@@ -82,8 +83,8 @@ export class NatsStateStore implements StateStore {
   }
 
   /** Server 2.9 judges an account's limit only once a write has replaced the record, and then removes that too. */
-  #write(key: string, value: string, revision: number, id?: string, former?: string): Promise<PubAck | undefined> {
-    let current = revision;
+  #write(key: string, value: string, expected: StoredRecord | undefined, id?: string): Promise<PubAck | undefined> {
+    let current = expected?.revision ?? 0;
     let mayBeGone = false;
     return this.#reserve.drawnOnBy(async () => {
       try {
@@ -92,8 +93,7 @@ export class NatsStateStore implements StateStore {
         );
       } catch (error) {
         mayBeGone = hasApiCode(error, ApiCode.accountResourcesExceeded);
-        if (mayBeGone && former !== undefined)
-          current = (await this.#send(key, former, 0).catch(ignore))?.seq ?? current;
+        if (mayBeGone && expected) current = (await this.#send(key, expected.value, 0).catch(ignore))?.seq ?? current;
         throw error;
       }
     });

@@ -1,4 +1,4 @@
-import type { Entry, Positions, Reader, RouteLog } from "../../../port/driver.ts";
+import type { Entry, Reader, RouteLog } from "../../../port/driver.ts";
 import type { FetchLimit } from "../../../port/transport.ts";
 import { coalesce } from "../client/coalesce.ts";
 import type { Database } from "../client/database.ts";
@@ -27,16 +27,10 @@ export class RouteLogs {
     this.#watch = watch;
   }
 
-  async heads(routes: readonly number[]): Promise<Positions> {
-    const text = `SELECT head FROM ${this.#database.schema}.heads($1, $2) ORDER BY route`;
-    return (await this.#database.query(text, [routes])).map(([head]) => Number(head));
-  }
-
   route(route: number): RouteLog {
     return {
       open: (after, stop) => this.#open(route, after, stop),
       fetch: (positions) => this.#fetch(route, positions),
-      head: async () => (await this.heads([route]))[0] as number,
     };
   }
 

@@ -1,5 +1,5 @@
 import pg from "pg";
-import type { Entry, QueueReader } from "../../../port/driver.ts";
+import type { Entry, QueueAssignment, QueueReader } from "../../../port/driver.ts";
 import { type FetchLimit, LEASE_TIME } from "../../../port/transport.ts";
 import { ignore, Mutex } from "../../../support/async.ts";
 import { afterUnref, type Cancel } from "../../../support/time.ts";
@@ -36,10 +36,11 @@ export class PostgresQueueReader implements QueueReader {
   readonly #group: string;
   readonly #holder = newToken();
   readonly #routes: number[];
+  readonly #lost: AbortSignal;
   readonly #waiter: TopicWaiter;
   readonly #unlisten: () => void;
   readonly #held = new Set<ClaimBatch>();
-  /** Lots with acks that are not written yet. */
+  /** Batches with acks that are not written yet. */
   readonly #changed = new Set<ClaimBatch>();
   readonly #writes = new Mutex();
   #nextId = 1;
@@ -49,11 +50,12 @@ export class PostgresQueueReader implements QueueReader {
   #cancelAcks: Cancel | undefined;
   #cancelRenewal: Cancel | undefined;
 
-  constructor(database: Database, watch: Watch, group: string, routes: number, stop: AbortSignal) {
+  constructor(database: Database, watch: Watch, group: string, routes: number, { draining, lost }: QueueAssignment) {
+    this.#lost = lost;
     this.#database = database;
     this.#group = group;
     this.#routes = Array.from({ length: routes }, (_, route) => route);
-    this.#waiter = new TopicWaiter(watch, this.#routes.map(topics.route), stop);
+    this.#waiter = new TopicWaiter(watch, this.#routes.map(topics.route), draining);
     this.#unlisten = watch.listen(topics.claims(group), () => {
       this.#retake = true;
       this.#waiter.wake();
@@ -88,12 +90,12 @@ export class PostgresQueueReader implements QueueReader {
     return (entry as ClaimedEntry).batch.lapses;
   }
 
-  close(_unheard?: unknown, lost = false): Promise<void> {
+  close(): Promise<void> {
     this.#closed = true;
     this.#waiter.close();
     this.#unlisten();
     // A lease of no length leaves the claims to lapse, which is what counts as a redelivery.
-    return this.#writes.run(() => this.#settle(lost ? "0" : null));
+    return this.#writes.run(() => this.#settle(this.#lost.aborted ? "0" : null));
   }
 
   async #claim({ events, bytes }: FetchLimit, retake: boolean): Promise<ClaimedEntry[]> {

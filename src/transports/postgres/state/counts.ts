@@ -7,32 +7,33 @@ export const COUNT_TIMEOUT = 60_000;
 
 type Tally = [type: string, recipient: string | null, count: string];
 
+export async function countsBy(database: Database, table: string, column: string): Promise<Map<string, number>> {
+  const text = `SELECT ${column}, count(*) FROM ${database.schema}.${table}
+    WHERE namespace = $1 AND ${column} IS NOT NULL GROUP BY ${column}`;
+  const rows = await database.query<[string, string]>(text, [], COUNT_TIMEOUT);
+  return new Map(rows.map(([group, count]) => [group, Number(count)]));
+}
+
 export function countsOf(database: Database): Counts {
   const { schema } = database;
   // One count at a time leaves the other connections to events.
-  const turns = new Mutex();
+  const mutex = new Mutex();
   const tallies = new Map<string, Promise<Tally[]>>();
   const tally = (route: number, after: number): Promise<Tally[]> => {
     const text = `SELECT type, recipient, count(*) FROM ${schema}.events
       WHERE namespace = $1 AND route = $2 AND position > $3 GROUP BY type, recipient`;
     const key = `${route} ${after}`;
-    const rows = tallies.get(key) ?? turns.run(() => database.query<Tally>(text, [route, after], COUNT_TIMEOUT));
+    const rows = tallies.get(key) ?? mutex.run(() => database.query<Tally>(text, [route, after], COUNT_TIMEOUT));
     tallies.set(key, rows);
     return rows;
   };
-  const countsBy = (table: string, column: string): ((group: string) => Promise<number>) => {
-    const text = `SELECT ${column}, count(*) FROM ${schema}.${table}
-      WHERE namespace = $1 AND ${column} IS NOT NULL GROUP BY ${column}`;
-    let counts: Promise<Map<string, string>> | undefined;
-    return async (group) => {
-      counts ??= turns.run(async () => new Map(await database.query<[string, string]>(text, [], COUNT_TIMEOUT)));
-      return Number((await counts).get(group) ?? 0);
-    };
-  };
+  let dead: Promise<Map<string, number>> | undefined;
   return {
-    count: async (route, after, matches) =>
+    entries: async (route, after, matches) =>
       (await tally(route, after)).reduce((sum, [type, to, n]) => sum + (matches(type, to ?? undefined) ? +n : 0), 0),
-    delayed: countsBy("delayed", "recipient"),
-    dead: countsBy("dead_letters", "group_name"),
+    async dead(group) {
+      dead ??= mutex.run(() => countsBy(database, "dead_letters", "group_name"));
+      return (await dead).get(group) ?? 0;
+    },
   };
 }
