@@ -1,49 +1,57 @@
-import type { StoredMsg } from "@nats-io/jetstream";
+import { DeliverPolicy, type StoredMsg } from "@nats-io/jetstream";
 import { lastNumber } from "../../kit/dead-letters.ts";
 import { escapeName } from "../../kit/names.ts";
 import type { DeadLetterTable } from "../../port/driver.ts";
-import type { Body, LetterQuery, Snapshot, StoredLetter } from "../../port/transport.ts";
+import type { Body, FetchLimit, LetterQuery, Snapshot, StoredLetter } from "../../port/transport.ts";
+import { ignore } from "../../support/async.ts";
+import { endsWithin } from "../../support/time.ts";
 import { readHeaders } from "./client/internals.ts";
-import { fromStored } from "./consume/entry.ts";
-import { type Head, isSplit, type Parts } from "./publish/parts.ts";
-import { headersOf, type Writer } from "./publish/writer.ts";
-import { Header, type Names } from "./storage/names.ts";
+import { filtersCanMiss } from "./compat.ts";
+import { fromStored, type Received, type Stamp } from "./consume/entry.ts";
+import { readInOrder } from "./consume/ephemeral.ts";
+import { type FirstPart, isSplit, type Parts } from "./publish/parts.ts";
+import { headersOf } from "./publish/writer.ts";
+import { Header } from "./storage/names.ts";
 import type { Reserve } from "./storage/reserve.ts";
 import type { Streams } from "./storage/streams.ts";
-import type { Sequenced } from "./storage/sweep.ts";
 
 /** A first page is read sooner without the making of a consumer. */
-const LOOKUPS_BEFORE_SWEEP = 128;
+const LOOKUPS_BEFORE_BULK = 128;
+const BULK: FetchLimit = { events: 1024, bytes: 4 * 1024 * 1024 };
+const SILENCE_LIMIT = 500;
 /** Where a filter can miss, it is quicker to check a few letters against their count than to read many of others. */
 const FEW = 256;
 const MANY = 1024;
 
+interface Sequenced {
+  readonly sequence: number;
+  readonly message: Received;
+}
+
 interface Letter extends StoredLetter {
-  readonly head: Head;
+  readonly head: FirstPart;
 }
 
 /** A group's dead letters are the messages on its subject, and a letter's id is its sequence. */
 export class NatsDeadLetters implements DeadLetterTable {
   readonly #streams: Streams;
-  readonly #writer: Writer;
   readonly #subject: string;
   readonly #parts: Parts;
   readonly #reserve: Reserve;
 
-  constructor(names: Names, streams: Streams, writer: Writer, parts: Parts, reserve: Reserve, group: string) {
+  constructor(streams: Streams, parts: Parts, reserve: Reserve, group: string) {
     this.#streams = streams;
-    this.#writer = writer;
-    this.#subject = names.subject("dead", escapeName(group));
+    this.#subject = streams.names.subject("dead", escapeName(group));
     this.#parts = parts;
     this.#reserve = reserve;
   }
 
   add(body: Body, note: string): Promise<void> {
-    return this.#reserve.drawnOnBy(async () => {
+    return this.#reserve.protect(async () => {
       const message = this.#parts.fit({ body, note })
         ? { body, headers: headersOf({ [Header.note]: note }) }
         : await this.#parts.split({ body, note });
-      await this.#writer.writeOne({ subject: this.#subject, ...message });
+      await this.#streams.writer.writeOne({ subject: this.#subject, ...message });
     });
   }
 
@@ -80,7 +88,7 @@ export class NatsDeadLetters implements DeadLetterTable {
     const { subjects, messages, last_seq: last } = (await this.#streams.info("dead", this.#subject)).state;
     const count = subjects?.[this.#subject] ?? 0;
     if (count === 0) return;
-    if (!this.#streams.filtersCanMiss) return yield* this.#walk(this.#subject, after, last);
+    if (!filtersCanMiss(this.#streams.session)) return yield* this.#walk(this.#subject, after, last);
     if (count <= FEW && messages > MANY) {
       const found: number[] = [];
       for await (const { sequence } of this.#walk(this.#subject, 0, last)) found.push(sequence);
@@ -96,12 +104,37 @@ export class NatsDeadLetters implements DeadLetterTable {
       if (!stored || stored.seq > last) return;
       yield sequenced(stored);
       sequence = stored.seq;
-      if (lookups % LOOKUPS_BEFORE_SWEEP !== 0) continue;
-      for await (const next of this.#streams.sweep("dead", filter, sequence)) {
+      if (lookups % LOOKUPS_BEFORE_BULK !== 0) continue;
+      for await (const next of this.#readInBulk(filter, sequence)) {
         if (next.sequence > last) return;
         yield next;
         sequence = next.sequence;
       }
+    }
+  }
+
+  /** Far quicker than asking for each. It leaves none out, but stops at any trouble, so its end says nothing. */
+  async *#readInBulk(filter: string, after: number): AsyncGenerator<Sequenced> {
+    const { session, names } = this.#streams;
+    const start = { deliver_policy: DeliverPolicy.StartSequence, opt_start_seq: after + 1 };
+    const config = filter === ">" ? start : { ...start, filter_subject: filter };
+    const stop = new AbortController();
+    const itemOf = (message: Received, { sequence }: Stamp): Sequenced => ({ sequence, message });
+    const reader = await readInOrder({ session, stream: names.stream("dead") }, config, stop.signal, itemOf).catch(
+      ignore,
+    );
+    if (!reader) return;
+    try {
+      for (let left = reader.pending; left > 0; ) {
+        const reading = reader.read(BULK).catch(() => []);
+        const items = (await endsWithin(SILENCE_LIMIT, reading)) ? await reading : [];
+        if (items.length === 0) return;
+        left -= items.length;
+        yield* items;
+      }
+    } finally {
+      stop.abort();
+      await reader.close();
     }
   }
 

@@ -25,26 +25,27 @@ import {
 import { ignore, singleFlight } from "../../support/async.ts";
 import { translate } from "./client/errors.ts";
 import { Session } from "./client/session.ts";
-import { NatsEntry, reviveMessage } from "./consume/entry.ts";
-import { joiningLog, joiningQueue } from "./consume/joining.ts";
+import { checkVersion, markBacklog } from "./compat.ts";
+import { NatsEntry } from "./consume/entry.ts";
+import type { StreamView } from "./consume/ephemeral.ts";
 import { NatsRouteLog } from "./consume/partition.ts";
 import { durableQueue } from "./consume/queue.ts";
-import { NatsSource } from "./consume/source.ts";
+import { reassemblingLog, reassemblingQueue } from "./consume/reassembly.ts";
 import { NatsDeadLetters } from "./dead-letters.ts";
 import { dropDelayed } from "./delays/due-times.ts";
 import { Forwarder } from "./delays/forwarder.ts";
+import { reviveMessage } from "./external/entry.ts";
+import { NatsSource } from "./external/source.ts";
 import type { ResolvedOptions } from "./options.ts";
 import { Parts } from "./publish/parts.ts";
-import { headersOf, type Message, Writer } from "./publish/writer.ts";
+import { headersOf, type Message } from "./publish/writer.ts";
 import { readCounts, subjectsOf, total } from "./state/counts.ts";
-import type { Slice } from "./state/slice.ts";
 import { NatsStateStore } from "./state/state-store.ts";
-import { Header, Names } from "./storage/names.ts";
+import { Header } from "./storage/names.ts";
 import { Reserve } from "./storage/reserve.ts";
 import { type Bounds, boundsOf, Streams } from "./storage/streams.ts";
 import { trimEvents } from "./storage/trim.ts";
 
-const DEFAULT_MAX_PAYLOAD = 1024 * 1024;
 const CLOCK_CHECK_INTERVAL = 60_000;
 
 export class NatsLog implements LogDriver, Delays, Counting, ExternalSources {
@@ -53,25 +54,19 @@ export class NatsLog implements LogDriver, Delays, Counting, ExternalSources {
   /** Small batches let the server store one while the next is being built. */
   readonly batching: Batching = { size: 64, parallel: 32, atomic: false };
   readonly revive: typeof reviveMessage = reviveMessage;
-  readonly #session: Session;
-  readonly #names: Names;
   readonly #streams: Streams;
-  readonly #writer: Writer;
   readonly #settings: OpenSettings;
   readonly #parts: Parts;
   readonly #reserve: Reserve;
   readonly #closed = new AbortController();
 
   private constructor(session: Session, options: ResolvedOptions, settings: OpenSettings) {
-    this.#session = session;
+    const { maxPayload } = session;
     this.#settings = settings;
-    this.#names = new Names(settings.namespace);
-    this.#streams = new Streams(session, this.#names, options, settings, () => this.#brokerTime());
-    this.#writer = new Writer(session, this.#streams.heal);
-    const maxPayload = session.nc.info?.max_payload ?? DEFAULT_MAX_PAYLOAD;
-    this.#reserve = new Reserve(this.#names, this.#streams, this.#writer, maxPayload);
-    this.stateStore = new NatsStateStore(session, this.#names, this.#streams, this.#writer, this.#reserve);
-    this.#parts = new Parts(this.#names, this.#streams, this.#writer, maxPayload);
+    this.#streams = new Streams(session, options, settings, () => this.#brokerTime());
+    this.#reserve = new Reserve(this.#streams);
+    this.stateStore = new NatsStateStore(this.#streams, this.#reserve);
+    this.#parts = new Parts(this.#streams);
     // On a server with a low limit, a long note splits a dead letter instead.
     this.maxEventSize = maxPayload - Math.min(MAX_NOTE_SIZE, Math.ceil(maxPayload / 8));
   }
@@ -80,7 +75,7 @@ export class NatsLog implements LogDriver, Delays, Counting, ExternalSources {
     const session = await Session.open(options, settings);
     let log: NatsLog | undefined;
     try {
-      session.checkVersion();
+      checkVersion(session);
       log = new NatsLog(session, options, settings);
       await log.#prepare();
       return log;
@@ -91,7 +86,7 @@ export class NatsLog implements LogDriver, Delays, Counting, ExternalSources {
   }
 
   problem(): string | undefined {
-    return (this.#session.outage ?? this.#session.refusal)?.message;
+    return (this.#streams.session.outage ?? this.#streams.session.refusal)?.message;
   }
 
   async append(batch: readonly Outgoing[]): Promise<(LanebusError | undefined)[]> {
@@ -100,9 +95,9 @@ export class NatsLog implements LogDriver, Delays, Counting, ExternalSources {
       if (note === undefined || delay !== undefined || this.#parts.fit({ body, note })) continue;
       Object.assign(messages[index] as Message, await this.#parts.split({ body, note }, token));
     }
-    const receipts = await this.#writer.write(messages);
+    const results = await this.#streams.writer.write(messages);
     this.#reserve.appended(batch);
-    return receipts.map((receipt) => (receipt instanceof LanebusError ? receipt : undefined));
+    return results.map((result) => (result instanceof LanebusError ? result : undefined));
   }
 
   async heads(routes: number): Promise<Positions> {
@@ -111,59 +106,58 @@ export class NatsLog implements LogDriver, Delays, Counting, ExternalSources {
   }
 
   route(route: number): RouteLog {
-    // No group's name holds an "@".
-    const markSubject = (number: number): string => this.#names.event("events", route, "@mark", String(number));
-    return joiningLog(new NatsRouteLog(this.#slice(this.#names.routeFilter(route)), markSubject), this.#parts);
+    const mark = (start: number, last: number): void => markBacklog(this.#streams, route, start, last);
+    return reassemblingLog(new NatsRouteLog(this.#view(this.#streams.names.routeFilter(route)), mark), this.#parts);
   }
 
   queue(group: string, routes: number): Queue {
+    const { names } = this.#streams;
     // A filter equal to the stream's subject counts as none, and a purge makes such a consumer forget what is unacked.
-    const filter = routes === 1 ? this.#names.routeFilter(SHARED_ROUTE) : this.#names.subject("events", "*.>");
-    return joiningQueue(durableQueue(this.#slice(filter), this.#names.consumer(group), routes), this.#parts, group);
+    const filter = routes === 1 ? names.routeFilter(SHARED_ROUTE) : names.subject("events", "*.>");
+    return reassemblingQueue(durableQueue(this.#view(filter), names.consumer(group), routes), this.#parts, group);
   }
 
   source(group: string, subject: string, ordered: boolean): Promise<ExternalSource> {
-    return NatsSource.find(this.#session, subject, this.#names.consumer(group), ordered);
+    return NatsSource.find(this.#streams.session, subject, this.#streams.names.consumer(group), ordered);
   }
 
   deadLetters(group: string): DeadLetterTable {
-    return new NatsDeadLetters(this.#names, this.#streams, this.#writer, this.#parts, this.#reserve, group);
+    return new NatsDeadLetters(this.#streams, this.#parts, this.#reserve, group);
   }
 
   async countDelayed(group: string): Promise<number> {
-    const subjects = subjectsOf(this.#names, await this.#delayed());
+    const subjects = subjectsOf(this.#streams.names, await this.#delayed());
     return total(subjects.filter(({ to }) => to === group));
   }
 
   dropDelayed(group: string): Promise<void> {
-    return dropDelayed(this.#names, this.#streams, group);
+    return dropDelayed(this.#streams, group);
   }
 
   counts(): Promise<Counts> {
-    return readCounts(this.#session, this.#names, this.#streams);
+    return readCounts(this.#streams);
   }
 
   trim(policy: TrimPolicy): Promise<void> {
-    return trimEvents(this.#session, this.#names, this.#streams, policy);
+    return trimEvents(this.#streams, policy);
   }
 
   forwardDelayed(assignment: Assignment): Promise<void> {
-    const parts = { session: this.#session, names: this.#names, streams: this.#streams, writer: this.#writer };
-    const forwarder = new Forwarder({ ...parts, clock: this.stateStore.clock, report: this.#settings.report });
+    const forwarder = new Forwarder(this.#streams, this.stateStore.clock, this.#settings.report);
     return taskGroup(assignment, (controller) => [
       forwarder.run(controller),
-      this.#reserve.tendOften(controller.draining),
+      this.#reserve.maintain(controller.draining),
     ]);
   }
 
   async close(): Promise<void> {
     this.#closed.abort();
-    await this.#session.close();
-    this.#writer.close();
+    await this.#streams.session.close();
+    this.#streams.writer.close();
   }
 
   async #prepare(): Promise<void> {
-    await this.#session.whileElecting(async () => {
+    await this.#streams.session.whileElecting(async () => {
       await this.#streams.ensure();
       await this.stateStore.setClock();
     });
@@ -177,7 +171,7 @@ export class NatsLog implements LogDriver, Delays, Counting, ExternalSources {
 
   #messageOf({ type, body, partition, to, delay, due, note, token }: Outgoing): Message {
     return {
-      subject: this.#names.event(delay === undefined ? "events" : "delayed", routeOf(partition), to, type),
+      subject: this.#streams.names.event(delay === undefined ? "events" : "delayed", routeOf(partition), to, type),
       body,
       headers: headersOf({ [Header.messageId]: token, [Header.delay]: delay, [Header.due]: due, [Header.note]: note }),
     };
@@ -189,10 +183,10 @@ export class NatsLog implements LogDriver, Delays, Counting, ExternalSources {
   /** So can the groups of one `stats` call. */
   readonly #delayed = singleFlight(() => this.#streams.info("delayed", ">"));
 
-  #slice(filter: string): Slice {
-    const names = this.#names;
+  #view(filter: string): StreamView {
+    const { session, names } = this.#streams;
     return {
-      session: this.#session,
+      session,
       stream: names.stream("events"),
       filter,
       bounds: this.#bounds,

@@ -1,7 +1,7 @@
 import { type JetStreamManager, jetstreamManager } from "@nats-io/jetstream";
 import { createInbox, type NatsConnection, PermissionViolationError, type Status } from "@nats-io/transport-node";
 import { hasCode, LanebusError } from "../../../errors.ts";
-import { unavailable, unsupported } from "../../../port/errors.ts";
+import { unavailable } from "../../../port/errors.ts";
 import type { OpenSettings } from "../../../port/transport.ts";
 import { ignore } from "../../../support/async.ts";
 import { endsWithin, sleep } from "../../../support/time.ts";
@@ -11,14 +11,15 @@ import { ApiCode, hasApiCode, translate } from "./errors.ts";
 import { closeSockets, dropStaleSocket, stopStatuses } from "./internals.ts";
 
 export const REQUEST_TIMEOUT = 4000;
+const DEFAULT_MAX_PAYLOAD = 1024 * 1024;
 const FLUSH_TIME = 300;
 /** A cluster takes four to nine seconds to replace a leader. */
 const ELECTION_TIME = 12_000;
 const ELECTION_POLL_INTERVAL = 100;
 /** An event whose ack was refused comes again within this time, and renews the refusal. */
 const REFUSAL_TIME = 10_000;
-/** The subjects of `tell`, whose refusal no call would hear of. */
-const TOLD_SUBJECT = /^\$JS\.ACK\..*\bLANEBUS_|^lanebus\.[^.]+\.signal\./;
+/** The subjects of `send`, whose refusal no call would hear of. */
+const UNCONFIRMED_SUBJECT = /^\$JS\.ACK\..*\bLANEBUS_|^lanebus\.[^.]+\.signal\./;
 
 /** Told when the link drops, and when the server refuses a subject. */
 export type FaultListener = (error: LanebusError, subject?: string) => void;
@@ -59,9 +60,8 @@ export class Session {
     return this.#refusal && performance.now() < this.#refusal.until ? this.#refusal.error : undefined;
   }
 
-  checkVersion(): void {
-    const version = this.nc.info?.version ?? "";
-    if (/^(1\.|2\.[0-8]\.)/.test(version)) throw unsupported("NATS", `server ${version}`, "Upgrade to 2.9 or later.");
+  get maxPayload(): number {
+    return this.nc.info?.max_payload ?? DEFAULT_MAX_PAYLOAD;
   }
 
   inbox(): string {
@@ -96,7 +96,7 @@ export class Session {
   }
 
   /** For messages whose loss the protocol gets over, such as acks. */
-  tell(subject: string, data?: Uint8Array | string): void {
+  send(subject: string, data?: Uint8Array | string): void {
     try {
       this.nc.publish(subject, data);
     } catch {
@@ -139,7 +139,7 @@ export class Session {
     const error = translate(cause);
     if (cause instanceof PermissionViolationError) {
       for (const listener of [...this.faultListeners]) listener(error, cause.subject);
-      if (!TOLD_SUBJECT.test(cause.subject)) return;
+      if (!UNCONFIRMED_SUBJECT.test(cause.subject)) return;
       if (!this.refusal) this.#report(error);
       this.#refusal = { error, until: performance.now() + REFUSAL_TIME };
     } else if (error.code === "ACCESS_DENIED") {

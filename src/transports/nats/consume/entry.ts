@@ -1,10 +1,9 @@
 import type { StoredMsg } from "@nats-io/jetstream";
 import type { MsgHdrs } from "@nats-io/transport-node";
 import type { Entry } from "../../../port/driver.ts";
-import type { Body, ExternalMessage } from "../../../port/transport.ts";
 import { readJson, readText } from "../../../support/exact-json.ts";
 import { isTime } from "../../../support/time.ts";
-import { readHeaders, readStoredHeaders, uncheckedHeaders } from "../client/internals.ts";
+import { readHeaders, readStoredHeaders } from "../client/internals.ts";
 import { type Address, Header } from "../storage/names.ts";
 
 /** What `ctx.raw` and `decode` get on NATS. */
@@ -64,7 +63,7 @@ export function fromStored(stored: StoredMsg): [Received, Stamp] {
 }
 
 /** The same whether the message was pulled, fetched or replayed. */
-function rawMessage(message: Received, seq: number): NatsMessage {
+export function rawMessage(message: Received, seq: number): NatsMessage {
   const { subject, data } = message;
   const headers = readHeaders(message);
   return {
@@ -109,43 +108,4 @@ export class NatsEntry implements Entry {
   get raw(): NatsMessage {
     return rawMessage(this.message, this.stamp.sequence);
   }
-}
-
-interface Origin {
-  subject: string;
-  seq: number;
-  /** Each one's values, joined. */
-  headers: Record<string, string>;
-  /** The headers that have several values. */
-  lists?: [string, string[]][];
-}
-
-export class ExternalEntry extends NatsEntry {
-  readonly external: ExternalMessage;
-
-  constructor(message: Received, stamp: Stamp, base: number, stream: string) {
-    const { subject } = message;
-    super(message, stamp, base, { route: 0, to: undefined, type: subject });
-    const all = [...(readHeaders(message) ?? [])];
-    const headers = Object.fromEntries(all.map(([name, values]) => [name, values.join(", ")]));
-    this.external = {
-      id: headers[Header.messageId] || `${stream}:${stamp.sequence}`,
-      metadata: headers,
-      origin(): string {
-        const lists = all.filter(([, values]) => values.length > 1);
-        return JSON.stringify({ subject, seq: stamp.sequence, headers, lists } satisfies Origin);
-      },
-    };
-  }
-}
-
-export function reviveMessage(origin: string, body: Body): NatsMessage {
-  const { subject, seq, headers: joined, lists } = JSON.parse(origin) as Origin;
-  const several = new Map(lists);
-  const headers = uncheckedHeaders(
-    Object.entries(joined).flatMap(([name, text]) =>
-      (several.get(name) ?? [text]).map((value) => [name, value] as const),
-    ),
-  );
-  return rawMessage({ subject, data: Buffer.from(body), headers }, seq);
 }

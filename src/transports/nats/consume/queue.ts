@@ -6,15 +6,15 @@ import { ChurnSet } from "../../../support/churn.ts";
 import { afterUnref } from "../../../support/time.ts";
 import { ApiCode, tolerate } from "../client/errors.ts";
 import type { Session } from "../client/session.ts";
-import { type Slice, startingAfter } from "../state/slice.ts";
 import type { Bounds } from "../storage/streams.ts";
 import { type NatsEntry, type Received, stampOf } from "./entry.ts";
-import { Puller } from "./puller.ts";
+import { type StreamView, startingAfter } from "./ephemeral.ts";
+import { Fetcher } from "./fetcher.ts";
 
 const KEEP_ALIVE_INTERVAL = 1500;
 
 const IN_PROGRESS = Buffer.from("+WPI");
-const NOT_TAKEN = Buffer.from("-NAK");
+const NAK = Buffer.from("-NAK");
 
 export function findConsumer(session: Session, stream: string, name: string): Promise<ConsumerInfo | undefined> {
   return session.call(() => session.jsm.consumers.info(stream, name)).catch(tolerate(ApiCode.consumerNotFound));
@@ -47,8 +47,8 @@ export async function ensureDurable(
 }
 
 /** A durable consumer that a group's instances pull from. */
-export function durableQueue(slice: Slice, name: string, routes: number): Queue {
-  const { session, stream, filter, bounds, isWorkQueue } = slice;
+export function durableQueue(view: StreamView, name: string, routes: number): Queue {
+  const { session, stream, filter, bounds, isWorkQueue } = view;
   const find = (): Promise<[Bounds, ConsumerInfo | undefined]> =>
     Promise.all([bounds(), findConsumer(session, stream, name)]);
   return {
@@ -70,35 +70,35 @@ export function durableQueue(slice: Slice, name: string, routes: number): Queue 
     },
     async open({ draining }) {
       const [{ base }, info] = await find();
-      return info && new NatsQueueReader(slice, name, base, draining);
+      return info && new NatsQueueReader(view, name, base, draining);
     },
   };
 }
 
 class NatsQueueReader implements QueueReader {
-  readonly #slice: Slice;
+  readonly #view: StreamView;
   readonly #base: number;
-  readonly #puller: Puller;
+  readonly #fetcher: Fetcher;
   /** All that has arrived and is not acked. */
   readonly #held = new ChurnSet<Received>();
   #cancelKeepAlive: () => void;
 
-  constructor(slice: Slice, name: string, base: number, stop: AbortSignal) {
-    this.#slice = slice;
+  constructor(view: StreamView, name: string, base: number, stop: AbortSignal) {
+    this.#view = view;
     this.#base = base;
-    this.#puller = new Puller(slice.session, slice.stream, name, stop, (message) => this.#held.add(message));
+    this.#fetcher = new Fetcher(view.session, view.stream, name, stop, (message) => this.#held.add(message));
     this.#cancelKeepAlive = afterUnref(KEEP_ALIVE_INTERVAL, this.#keepAlive);
   }
 
   async read(limit: FetchLimit): Promise<Entry[]> {
-    return (await this.#puller.pull(limit)).map((message) => this.#entryOf(message));
+    return (await this.#fetcher.fetch(limit)).map((message) => this.#entryOf(message));
   }
 
   ack(entry: Entry): void {
     const { message, position, stamp } = entry as NatsEntry;
     this.#held.delete(message);
     // After the stream was replaced, an old ack would settle whichever message now has its sequence.
-    if (position - stamp.sequence === this.#base) this.#slice.session.tell(message.reply as string);
+    if (position - stamp.sequence === this.#base) this.#view.session.send(message.reply as string);
   }
 
   redeliveries(entry: Entry): number {
@@ -106,23 +106,23 @@ class NatsQueueReader implements QueueReader {
   }
 
   async close(skips?: (entry: Entry) => boolean): Promise<void> {
-    const { session } = this.#slice;
+    const { session } = this.#view;
     this.#cancelKeepAlive();
-    await this.#puller.close(true);
+    await this.#fetcher.close(true);
     for (const message of this.#held) {
       const entry = this.#entryOf(message);
       if (skips?.(entry)) this.ack(entry);
-      else session.tell(message.reply as string, NOT_TAKEN);
+      else session.send(message.reply as string, NAK);
     }
     await session.call(() => session.nc.flush());
   }
 
   #entryOf(message: Received): NatsEntry {
-    return this.#slice.entry(message, stampOf(message.reply as string), this.#base);
+    return this.#view.entry(message, stampOf(message.reply as string), this.#base);
   }
 
   readonly #keepAlive = (): void => {
-    for (const { reply } of this.#held) this.#slice.session.tell(reply as string, IN_PROGRESS);
+    for (const { reply } of this.#held) this.#view.session.send(reply as string, IN_PROGRESS);
     this.#cancelKeepAlive = afterUnref(KEEP_ALIVE_INTERVAL, this.#keepAlive);
   };
 }

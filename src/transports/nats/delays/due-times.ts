@@ -1,8 +1,8 @@
-/** Reading and tidying the stream of delayed events. */
+/** Reads and deletes from the stream of delayed events. */
 import type { StoredMsg } from "@nats-io/jetstream";
 import type { MsgHdrs } from "@nats-io/transport-node";
 import type { BrokerClock } from "../../../kit/broker-clock.ts";
-import { Header, type Names } from "../storage/names.ts";
+import { Header } from "../storage/names.ts";
 import type { Streams } from "../storage/streams.ts";
 
 /** The time that due times are in. No step of the server's clock moves it. */
@@ -15,7 +15,7 @@ export function dueOf(clock: BrokerClock, storedAt: number, headers: MsgHdrs | u
   return clock.restate(storedAt) - clock.stepped + (Number(headers?.get(Header.delay)) || 0);
 }
 
-/** The messages after a sequence. Any `filter` but ">" can miss some: see `Streams.filtersCanMiss`. */
+/** The messages after a sequence. Any `filter` but ">" can miss some: see `filtersCanMiss`. */
 export async function* walkDelayed(streams: Streams, after: number, filter = ">"): AsyncGenerator<StoredMsg> {
   for (let seq = after + 1; ; ) {
     const message = await streams.get("delayed", { seq, next_by_subj: filter });
@@ -26,8 +26,8 @@ export async function* walkDelayed(streams: Streams, after: number, filter = ">"
 }
 
 /** One by one, since a purge would make the forwarder's consumer skip the others. */
-export async function dropDelayed(names: Names, streams: Streams, group: string): Promise<void> {
-  const isAddressed = (subject: string): boolean => names.addressOf(subject).to === group;
+export async function dropDelayed(streams: Streams, group: string): Promise<void> {
+  const isAddressed = (subject: string): boolean => streams.names.addressOf(subject).to === group;
   const counts = async (): Promise<[subject: string, count: number][]> =>
     Object.entries((await streams.info("delayed", ">")).state.subjects ?? {}).filter(([name]) => isAddressed(name));
   const drop = async (filter: string, count: number): Promise<void> => {

@@ -2,6 +2,7 @@ import type { Msg } from "@nats-io/transport-node";
 import { LanebusError } from "../../../errors.ts";
 import { readOrUnreadable } from "../../../event/envelope.ts";
 import { taskGroup } from "../../../kit/assignment.ts";
+import type { BrokerClock } from "../../../kit/broker-clock.ts";
 import { FaultSet } from "../../../kit/faults.ts";
 import { Reopening } from "../../../kit/reopening.ts";
 import type { Assignment, FetchLimit } from "../../../port/transport.ts";
@@ -10,28 +11,24 @@ import { DueQueue } from "../../../support/due-queue.ts";
 import { afterUnref, sleep } from "../../../support/time.ts";
 import { readHeaders } from "../client/internals.ts";
 import { fromStored, type Received, type Stamp, stampOf } from "../consume/entry.ts";
-import type { Puller } from "../consume/puller.ts";
-import { headersOf, type Message, type Writer } from "../publish/writer.ts";
+import type { Fetcher } from "../consume/fetcher.ts";
+import { headersOf, type Message } from "../publish/writer.ts";
 import { Header } from "../storage/names.ts";
-import { DelayConsumer, type DelaySetup, type Expected } from "./consumer.ts";
+import type { Streams } from "../storage/streams.ts";
+import { DelayConsumer, type Expected } from "./consumer.ts";
 import { dueOf, steadyNow } from "./due-times.ts";
 
-/** An event waits its last stretch in memory, where events due close together can be put in order. */
-const LAST_STRETCH = 1000;
+/** An event waits this long, at the end, in memory, where events due close together can be put in order. */
+const LOOKAHEAD = 1000;
 const MAX_HELD: FetchLimit = { events: 4096, bytes: 16 * 1024 * 1024 };
 const MAX_PULL = 512;
 const MAX_WRITE = 512;
 /** About 30 MB of them. */
 const MAX_EXPECTED = 128 * 1024;
-const TIDYING_INTERVAL = 5000;
+const CLEANUP_INTERVAL = 5000;
 const OUTAGE_PAUSE = 100;
 const REFUSAL_PAUSE = 1000;
 const OVERSIZE_PAUSE = 30_000;
-
-interface ForwarderSetup extends DelaySetup {
-  readonly writer: Writer;
-  report(error: LanebusError): void;
-}
 
 interface Held {
   readonly message: Received;
@@ -58,7 +55,8 @@ function inRounds(batch: readonly Held[]): Held[][] {
 
 /** Moves delayed events to the event stream as they fall due. */
 export class Forwarder {
-  readonly #setup: ForwarderSetup;
+  readonly #streams: Streams;
+  readonly #clock: BrokerClock;
   readonly #consumer: DelayConsumer;
   readonly #faults: FaultSet;
   readonly #held = new DueQueue<Held>();
@@ -76,52 +74,52 @@ export class Forwarder {
   #retryAt = Infinity;
   #heldBytes = 0;
 
-  constructor(setup: ForwarderSetup) {
-    this.#setup = setup;
-    this.#consumer = new DelayConsumer(setup);
+  constructor(streams: Streams, clock: BrokerClock, report: (error: LanebusError) => void) {
+    this.#streams = streams;
+    this.#clock = clock;
+    this.#consumer = new DelayConsumer(streams, clock);
     // Publishers and the heartbeat report these.
     this.#faults = new FaultSet((error) => {
-      if (error.code !== "UNAVAILABLE" && error.code !== "BROKER_FULL") setup.report(error);
+      if (error.code !== "UNAVAILABLE" && error.code !== "BROKER_FULL") report(error);
     });
   }
 
   async run(assignment: Assignment): Promise<void> {
     await taskGroup(assignment, ({ draining }) => {
       onAbort(draining, this.#changed.notify);
-      return [this.#collect(draining), this.#release(draining), this.#tidyOften(draining)];
+      return [this.#collect(draining), this.#forward(draining), this.#cleanUp(draining)];
     });
-    for (const { reply } of [...this.#refused, ...this.#held.items()]) this.#consumer.putOff(reply, 0);
+    for (const { reply } of [...this.#refused, ...this.#held.items()]) this.#consumer.nak(reply, 0);
   }
 
   #now(): number {
-    return steadyNow(this.#setup.clock);
+    return steadyNow(this.#clock);
   }
 
   async #collect(stop: AbortSignal): Promise<void> {
-    const open = async (): Promise<Pick<Puller, "pull"> & { close(): Promise<void> }> => {
-      const puller = await this.#consumer.open(stop, this.#expect, this.#receive);
+    const open = async (): Promise<Fetcher> => {
+      const fetcher = await this.#consumer.open(stop, this.#expect, this.#receive);
       this.#isPulling = true;
       this.#changed.notify();
-      const close = (): Promise<void> => {
-        this.#isPulling = false;
-        return puller.close(true);
-      };
-      return { pull: (room) => puller.pull(room), close };
+      return fetcher;
     };
-    const pullers = new Reopening(open, stop, this.#faults);
+    const fetchers = new Reopening(open, stop, this.#faults, (fetcher) => {
+      this.#isPulling = false;
+      return fetcher.close(true);
+    });
     while (!stop.aborted) {
-      const room = {
+      const limit = {
         events: Math.min(MAX_PULL, MAX_HELD.events - this.#heldIds.size),
         bytes: MAX_HELD.bytes - this.#heldBytes,
       };
-      if (room.events > 0 && room.bytes > 0) await pullers.use((puller) => puller.pull(room));
+      if (limit.events > 0 && limit.bytes > 0) await fetchers.use((fetcher) => fetcher.fetch(limit));
       else await this.#changed.wait();
     }
-    await pullers.close();
+    await fetchers.close();
   }
 
-  async #tidyOften(stop: AbortSignal): Promise<void> {
-    const pause = (): Promise<void> => sleep(TIDYING_INTERVAL, stop, afterUnref);
+  async #cleanUp(stop: AbortSignal): Promise<void> {
+    const pause = (): Promise<void> => sleep(CLEANUP_INTERVAL, stop, afterUnref);
     for (await pause(); !stop.aborted; await pause()) await this.#consumer.removeAcked(stop).catch(ignore);
   }
 
@@ -131,13 +129,13 @@ export class Forwarder {
     const known = this.#expected.get(stamp.sequence);
     // Once the server's clock has gone back, a stamp no longer tells how long its event has waited.
     const isKnown = known !== undefined && stampOf(known.reply).time === stamp.time;
-    const due = isKnown ? known.due : dueOf(this.#setup.clock, stamp.time, readHeaders(message));
+    const due = isKnown ? known.due : dueOf(this.#clock, stamp.time, readHeaders(message));
     const wait = due - this.#now();
-    if (wait <= LAST_STRETCH) {
+    if (wait <= LOOKAHEAD) {
       this.#expected.delete(stamp.sequence);
       this.#hold(message, reply, due);
     } else {
-      this.#consumer.putOff(reply, wait - LAST_STRETCH / 2);
+      this.#consumer.nak(reply, wait - LOOKAHEAD / 2);
       this.#expect({ reply, due, size: message.data.length });
     }
   };
@@ -161,13 +159,13 @@ export class Forwarder {
     this.#changed.notify();
   }
 
-  #letGo({ id, message }: Held): void {
+  #forget({ id, message }: Held): void {
     this.#heldIds.delete(id);
     this.#heldBytes -= message.data.length;
     this.#changed.notify();
   }
 
-  async #release(stop: AbortSignal): Promise<void> {
+  async #forward(stop: AbortSignal): Promise<void> {
     const expected = this.#expectedByDue;
     while (!stop.aborted) {
       if (this.#now() >= this.#retryAt) this.#retryRefused();
@@ -196,26 +194,25 @@ export class Forwarder {
   }
 
   async #lookUp({ sequence, time }: Stamp): Promise<Received | undefined> {
-    const stored = await this.#setup.streams.get("delayed", { seq: sequence });
+    const stored = await this.#streams.get("delayed", { seq: sequence });
     // A stream that was made anew has other messages under the same numbers.
     if (!stored || Math.abs(stored.time.getTime() - time) >= 2) return undefined;
     return fromStored(stored)[0];
   }
 
   async #forwardDue(): Promise<void> {
-    const { writer } = this.#setup;
     const batch = this.#held.takeDue(Math.min(this.#now(), this.#expectedByDue.nextDue), MAX_WRITE);
     for (const round of inRounds(await this.#withoutDeleted(batch))) {
       const isBlocked = ({ key }: Held): boolean => key !== undefined && this.#refusedKeys.has(key);
       this.#refused.push(...round.filter(isBlocked));
       const sent = round.filter((held) => !isBlocked(held));
-      const receipts = await writer.write(sent.map((held) => this.#copyOf(held)));
+      const results = await this.#streams.writer.write(sent.map((held) => this.#copyOf(held)));
       for (const [index, held] of sent.entries()) {
-        const receipt = receipts[index];
-        if (receipt instanceof LanebusError) this.#refuse(held, receipt);
+        const result = results[index];
+        if (result instanceof LanebusError) this.#refuse(held, result);
         else {
           this.#consumer.ack(held.reply);
-          this.#letGo(held);
+          this.#forget(held);
         }
       }
     }
@@ -226,8 +223,8 @@ export class Forwarder {
   #refuse(held: Held, error: LanebusError): void {
     this.#faults.set(this, error);
     if (error.code === "EVENT_TOO_LARGE") {
-      this.#consumer.putOff(held.reply, OVERSIZE_PAUSE);
-      this.#letGo(held);
+      this.#consumer.nak(held.reply, OVERSIZE_PAUSE);
+      this.#forget(held);
       return;
     }
     const pause = error.code === "UNAVAILABLE" ? OUTAGE_PAUSE : REFUSAL_PAUSE;
@@ -245,21 +242,21 @@ export class Forwarder {
   /** Deleting a group deletes what was sent to it. One that is left out by mistake is not acked, and so comes again. */
   async #withoutDeleted(batch: readonly Held[]): Promise<Held[]> {
     const isKept = ({ message, stamp }: Held): Promise<unknown> | boolean =>
-      this.#setup.names.addressOf(message.subject).to === undefined || this.#lookUp(stamp).catch(() => true);
+      this.#streams.names.addressOf(message.subject).to === undefined || this.#lookUp(stamp).catch(() => true);
     const kept = await Promise.all(batch.map(isKept));
-    for (const [index, held] of batch.entries()) if (!kept[index]) this.#letGo(held);
+    for (const [index, held] of batch.entries()) if (!kept[index]) this.#forget(held);
     return batch.filter((_, index) => kept[index]);
   }
 
   #copyOf({ message, id, due }: Held): Message {
-    const { names, clock } = this.#setup;
+    const { names } = this.#streams;
     const { route, to, type } = names.addressOf(message.subject);
     return {
       subject: names.event("events", route, to, type),
       body: message.data,
       headers: headersOf({
         [Header.messageId]: id,
-        [Header.due]: Math.ceil(due + clock.stepped),
+        [Header.due]: Math.ceil(due + this.#clock.stepped),
         [Header.note]: readHeaders(message)?.get(Header.note) || undefined,
       }),
     };

@@ -1,25 +1,25 @@
 import type { MsgHdrs } from "@nats-io/transport-node";
 import type { Body } from "../../../port/transport.ts";
 import { readHeaders } from "../client/internals.ts";
-import { Header, type Names } from "../storage/names.ts";
+import { Header } from "../storage/names.ts";
 import type { Streams } from "../storage/streams.ts";
-import { headersOf, type Message, type Writer } from "./writer.ts";
+import { headersOf, type Message } from "./writer.ts";
 
 /** For the headers other than the note. */
 const HEADER_ALLOWANCE = 160;
 
-interface Noted {
+interface NotedBody {
   readonly body: Body;
   readonly note: string;
 }
 
 /** A stored message that may be the first of several parts. */
-export interface Head {
+export interface FirstPart {
   readonly data: Uint8Array;
   readonly headers?: MsgHdrs | undefined;
 }
 
-export function isSplit(head: Head): boolean {
+export function isSplit(head: FirstPart): boolean {
   return readHeaders(head)?.has(Header.noteSize) === true;
 }
 
@@ -30,36 +30,34 @@ export function isSplit(head: Head): boolean {
 export class Parts {
   readonly #subject: string;
   readonly #streams: Streams;
-  readonly #writer: Writer;
   readonly #partSize: number;
 
-  constructor(names: Names, streams: Streams, writer: Writer, maxPayload: number) {
-    this.#subject = names.subject("dead", "_.rest");
+  constructor(streams: Streams) {
+    this.#subject = streams.names.subject("dead", "_.rest");
     this.#streams = streams;
-    this.#writer = writer;
-    this.#partSize = maxPayload - HEADER_ALLOWANCE;
+    this.#partSize = streams.session.maxPayload - HEADER_ALLOWANCE;
   }
 
-  fit({ body, note }: Noted): boolean {
+  fit({ body, note }: NotedBody): boolean {
     return Buffer.byteLength(body) + note.length <= this.#partSize;
   }
 
   /** Stores all but the first part, and gives that one to write. With the same `token`, nothing is stored twice. */
-  async split({ body, note }: Noted, token?: string): Promise<Omit<Message, "subject">> {
+  async split({ body, note }: NotedBody, token?: string): Promise<Omit<Message, "subject">> {
     const size = this.#partSize;
     const bytes = Buffer.concat([Buffer.from(note), Buffer.from(body)]);
     let rest: number | undefined;
     for (let start = Math.floor((bytes.length - 1) / size) * size; start > 0; start -= size) {
       const headers = headersOf({ [Header.messageId]: token && `${token}.${start}`, [Header.rest]: rest });
       const part = { subject: this.#subject, body: bytes.subarray(start, start + size), headers };
-      rest = (await this.#writer.writeOne(part)).seq;
+      rest = (await this.#streams.writer.writeOne(part)).seq;
     }
     const headers = headersOf({ [Header.messageId]: token, [Header.noteSize]: note.length, [Header.rest]: rest });
     return { body: bytes.subarray(0, size), headers };
   }
 
   /** Undefined if the other parts have been removed, which means that the message was settled. */
-  async join(head: Head): Promise<Noted | undefined> {
+  async join(head: FirstPart): Promise<NotedBody | undefined> {
     const { parts, complete } = await this.#follow(head);
     if (!complete) return undefined;
     const bytes = Buffer.concat([head.data, ...parts.values()]);
@@ -67,12 +65,12 @@ export class Parts {
     return { note: bytes.toString("latin1", 0, noteSize), body: bytes.subarray(noteSize) };
   }
 
-  async removeRest(head: Head): Promise<void> {
+  async removeRest(head: FirstPart): Promise<void> {
     const { parts } = await this.#follow(head);
     for (const sequence of [...parts.keys()].reverse()) await this.#streams.delete("dead", sequence);
   }
 
-  async #follow(head: Head): Promise<{ parts: Map<number, Uint8Array>; complete: boolean }> {
+  async #follow(head: FirstPart): Promise<{ parts: Map<number, Uint8Array>; complete: boolean }> {
     const parts = new Map<number, Uint8Array>();
     for (let seq = Number(readHeaders(head)?.get(Header.rest)); seq > 0; ) {
       const part = Number.isSafeInteger(seq) && !parts.has(seq) && (await this.#streams.get("dead", { seq }));

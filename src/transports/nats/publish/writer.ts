@@ -22,21 +22,22 @@ export function headersOf(values: Record<string, string | number | undefined>): 
 }
 
 /** The stream's answer, left unparsed since few callers want its sequence. */
-export type Receipt = Msg | LanebusError;
+export type PublishResult = Msg | LanebusError;
 
 interface Batch {
   readonly messages: readonly Message[];
-  readonly receipts: Receipt[];
+  readonly results: PublishResult[];
   readonly sentAt: number;
   missing: number;
-  resolve(receipts: Receipt[]): void;
+  resolve(results: PublishResult[]): void;
 }
 
-/** Reply subjects end in `batch * SLOTS + index`. */
-const SLOTS = 4096;
+/** Reply subjects end in `batch * MAX_BATCH + index`. */
+const MAX_BATCH = 4096;
+const TOO_LARGE = "The message and its headers exceed max_payload. Raise that on the server.";
 
 /** Publishes to streams over one reply subscription, which is several times faster than a request for each. */
-export class Writer {
+export class StreamWriter {
   readonly #session: Session;
   readonly #onNoStream: () => void;
   readonly #replyPrefix: string;
@@ -55,30 +56,36 @@ export class Writer {
     session.faultListeners.add(this.#failAll);
   }
 
-  /** Up to 4,096 messages. Never rejects. */
-  write(messages: readonly Message[]): Promise<Receipt[]> {
+  /** Up to `MAX_BATCH` messages. Never rejects. */
+  write(messages: readonly Message[]): Promise<PublishResult[]> {
     const { nc, outage } = this.#session;
     if (outage || messages.length === 0) return Promise.resolve(messages.map(() => outage as LanebusError));
     return new Promise((resolve) => {
       const id = this.#nextBatch++;
-      const receipts = new Array<Receipt>(messages.length);
-      this.#batches.set(id, { messages, receipts, sentAt: performance.now(), missing: messages.length, resolve });
+      const results = new Array<PublishResult>(messages.length);
+      this.#batches.set(id, { messages, results, sentAt: performance.now(), missing: messages.length, resolve });
       this.#cancelExpiry ??= afterUnref(REQUEST_TIMEOUT, this.#expire);
       messages.forEach(({ subject, body, headers }, index) => {
         try {
           const bytes = typeof body === "string" ? Buffer.from(body) : body;
-          nc.publish(subject, bytes, { reply: this.#replyPrefix + (id * SLOTS + index), headers });
+          nc.publish(subject, bytes, { reply: this.#replyPrefix + (id * MAX_BATCH + index), headers });
         } catch (cause) {
-          this.#record(id, index, nc.isClosed() || nc.isDraining() ? translate(cause) : tooLarge(cause));
+          this.#record(
+            id,
+            index,
+            nc.isClosed() || nc.isDraining()
+              ? translate(cause)
+              : new LanebusError("EVENT_TOO_LARGE", TOO_LARGE, { cause }),
+          );
         }
       });
     });
   }
 
   async writeOne(message: Message): Promise<PubAck> {
-    const [receipt] = await this.write([message]);
-    if (receipt instanceof LanebusError) throw receipt;
-    return (receipt as Msg).json<PubAck>();
+    const [result] = await this.write([message]);
+    if (result instanceof LanebusError) throw result;
+    return (result as Msg).json<PubAck>();
   }
 
   close(): void {
@@ -88,10 +95,10 @@ export class Writer {
 
   #answered(reply: Msg): void {
     const slot = Number(reply.subject.slice(this.#replyPrefix.length));
-    this.#record(Math.floor(slot / SLOTS), slot % SLOTS, isPubAck(reply) ? reply : this.#judge(reply));
+    this.#record(Math.floor(slot / MAX_BATCH), slot % MAX_BATCH, isPubAck(reply) ? reply : this.#parse(reply));
   }
 
-  #judge(reply: Msg): Receipt {
+  #parse(reply: Msg): PublishResult {
     if (reply.data.length === 0) {
       this.#onNoStream();
       return noJetStream("No NATS stream took the message");
@@ -106,13 +113,13 @@ export class Writer {
     return unavailable("The message was answered by something that is not a NATS stream");
   }
 
-  #record(id: number, index: number, receipt: Receipt): void {
+  #record(id: number, index: number, result: PublishResult): void {
     const batch = this.#batches.get(id);
-    if (!batch || batch.receipts[index]) return;
-    batch.receipts[index] = receipt;
+    if (!batch || batch.results[index]) return;
+    batch.results[index] = result;
     if (--batch.missing > 0) return;
     this.#batches.delete(id);
-    batch.resolve(batch.receipts);
+    batch.resolve(batch.results);
   }
 
   #fail(id: number, { messages }: Batch, error: LanebusError, only?: string): void {
@@ -136,14 +143,4 @@ export class Writer {
       }
     });
   };
-}
-
-function tooLarge(cause: unknown): LanebusError {
-  return new LanebusError(
-    "EVENT_TOO_LARGE",
-    "The message and its headers exceed max_payload. Raise that on the server.",
-    {
-      cause,
-    },
-  );
 }

@@ -1,10 +1,9 @@
 import type { StreamInfo } from "@nats-io/jetstream";
 import { escapeName } from "../../../kit/names.ts";
 import type { Counts, EntryFilter } from "../../../port/driver.ts";
-import type { Session } from "../client/session.ts";
+import { probe, startingAfter } from "../consume/ephemeral.ts";
 import type { Address, Names } from "../storage/names.ts";
 import { boundsOf, type Streams } from "../storage/streams.ts";
-import { probe, startingAfter } from "./slice.ts";
 
 interface Subject extends Address {
   readonly name: string;
@@ -19,7 +18,8 @@ export function total(subjects: readonly Subject[]): number {
   return subjects.reduce((sum, { messages }) => sum + messages, 0);
 }
 
-export async function readCounts(session: Session, names: Names, streams: Streams): Promise<Counts> {
+export async function readCounts(streams: Streams): Promise<Counts> {
+  const { session, names } = streams;
   const [events, dead] = await Promise.all([streams.info("events", ">"), streams.info("dead", ">")]);
   const eventSubjects = subjectsOf(names, events);
   const bounds = boundsOf(events);

@@ -14,8 +14,8 @@ import { singleFlight } from "../../../support/async.ts";
 import { ApiCode, hasApiCode, tolerate } from "../client/errors.ts";
 import type { Session } from "../client/session.ts";
 import type { ResolvedOptions } from "../options.ts";
-import type { Names, StreamKind } from "./names.ts";
-import { type Sequenced, sweep } from "./sweep.ts";
+import { StreamWriter } from "../publish/writer.ts";
+import { Names, type StreamKind } from "./names.ts";
 
 const CLUSTER_REPLICAS = 3;
 /** Covers the resends of a publish that waits out an outage. */
@@ -58,44 +58,32 @@ export function getMessage(session: Session, stream: string, lookup: Lookup): Pr
   return session.call(async () => (await session.jsm.streams.getMessage(stream, lookup)) ?? undefined);
 }
 
-/** The four streams of a namespace. */
+/** The four streams of a namespace, and the means to name, read and write them. */
 export class Streams {
-  readonly #session: Session;
-  readonly #names: Names;
+  readonly session: Session;
+  readonly names: Names;
+  readonly writer: StreamWriter;
   readonly #options: ResolvedOptions;
   readonly #settings: OpenSettings;
   /** Needs the state stream. */
   readonly #brokerTime: () => Promise<number>;
-  /** A stream that is lost comes back as this bus found it, and not with a smaller wish of its own. */
+  /** A stream that is lost comes back as this bus found it, and not with a smaller setting of its own. */
   readonly #adopted: Partial<Record<StreamKind, { replicas: number; maxBytes: number }>> = {};
   #opened = false;
-  #healedAt = 0;
+  #recreatedAt = 0;
 
-  constructor(
-    session: Session,
-    names: Names,
-    options: ResolvedOptions,
-    settings: OpenSettings,
-    brokerTime: () => Promise<number>,
-  ) {
-    this.#session = session;
-    this.#names = names;
+  constructor(session: Session, options: ResolvedOptions, settings: OpenSettings, brokerTime: () => Promise<number>) {
+    this.session = session;
+    this.names = new Names(settings.namespace);
+    this.writer = new StreamWriter(session, this.#recreate);
     this.#options = options;
     this.#settings = settings;
     this.#brokerTime = brokerTime;
   }
 
-  /**
-   * Before 2.10.25, a server's index can lose a subject's one remaining message in a storage block, if its neighbours
-   * were deleted out of order. The subject's count stays right, and a read with the filter ">" still finds it.
-   */
-  get filtersCanMiss(): boolean {
-    return /^2\.(9\.|10\.(1?\d|2[0-4])\b)/.test(this.#session.nc.info?.version ?? "");
-  }
-
   /** Creates those that are missing. */
   readonly ensure: () => Promise<void> = singleFlight(async () => {
-    const ensure = (kind: StreamKind): Promise<void> => this.#session.call(() => this.#ensure(kind));
+    const ensure = (kind: StreamKind): Promise<void> => this.session.call(() => this.#ensure(kind));
     await ensure("state");
     // All are awaited, so that a second try never runs beside the first.
     const results = await Promise.allSettled([ensure("events"), ensure("delayed"), ensure("dead")]);
@@ -104,46 +92,42 @@ export class Streams {
   });
 
   /** For a failure that a missing stream would explain. */
-  readonly heal = (): void => {
-    if (performance.now() - this.#healedAt < 500) return;
-    this.#healedAt = performance.now();
+  readonly #recreate = (): void => {
+    if (performance.now() - this.#recreatedAt < 500) return;
+    this.#recreatedAt = performance.now();
     this.ensure().catch(() => {});
   };
 
-  /** Passes a failure on, and heals first if a stream is missing. */
-  readonly rethrow = (error: unknown): never => {
-    if (hasApiCode(error, ApiCode.streamNotFound)) this.heal();
+  /** Passes a failure on, and creates the stream again if it is missing. */
+  readonly #rethrow = (error: unknown): never => {
+    if (hasApiCode(error, ApiCode.streamNotFound)) this.#recreate();
     throw error;
   };
 
   info(kind: StreamKind, subjects?: string): Promise<StreamInfo> {
-    const { jsm } = this.#session;
+    const { jsm } = this.session;
     const options = subjects === undefined ? undefined : { subjects_filter: subjects };
-    return this.#session.call(() => jsm.streams.info(this.#names.stream(kind), options)).catch(this.rethrow);
+    return this.session.call(() => jsm.streams.info(this.names.stream(kind), options)).catch(this.#rethrow);
   }
 
   update(kind: StreamKind, config: Partial<StreamConfig>): Promise<StreamInfo> {
-    return this.#session.call(() => this.#session.jsm.streams.update(this.#names.stream(kind), config));
+    return this.session.call(() => this.session.jsm.streams.update(this.names.stream(kind), config));
   }
 
   get(kind: StreamKind, lookup: Lookup): Promise<StoredMsg | undefined> {
-    return getMessage(this.#session, this.#names.stream(kind), lookup).catch(this.rethrow);
-  }
-
-  sweep(kind: StreamKind, subject: string, after: number): AsyncGenerator<Sequenced> {
-    return sweep(this.#session, this.#names.stream(kind), subject, after);
+    return getMessage(this.session, this.names.stream(kind), lookup).catch(this.#rethrow);
   }
 
   async delete(kind: StreamKind, sequence: number): Promise<boolean> {
     const remove = (): Promise<boolean> =>
-      this.#session.jsm.streams.deleteMessage(this.#names.stream(kind), sequence, false);
+      this.session.jsm.streams.deleteMessage(this.names.stream(kind), sequence, false);
     const gone = tolerate(ApiCode.sequenceNotFound, ApiCode.deleteFailed, ApiCode.noMessage);
-    return (await this.#session.call(remove).catch(gone)) ?? false;
+    return (await this.session.call(remove).catch(gone)) ?? false;
   }
 
   async #ensure(kind: StreamKind, mayCreate = true): Promise<void> {
-    const { streams } = this.#session.jsm;
-    const name = this.#names.stream(kind);
+    const { streams } = this.session.jsm;
+    const name = this.names.stream(kind);
     const info = await streams.info(name).catch(tolerate(...(mayCreate ? [ApiCode.streamNotFound] : [])));
     if (!info && this.#settings.mustExist) throw unknownNamespace(this.#settings.namespace);
     if (!info) return this.#create(kind);
@@ -168,11 +152,11 @@ export class Streams {
 
   async #create(kind: StreamKind): Promise<void> {
     const { replicas, maxBytes } = this.#adopted[kind] ?? this.#options;
-    const name = this.#names.stream(kind);
+    const name = this.names.stream(kind);
     const config = {
       ...CONFIGS[kind],
       name,
-      subjects: [this.#names.subject(kind, CONFIGS[kind].subjects[0])],
+      subjects: [this.names.subject(kind, CONFIGS[kind].subjects[0])],
       storage: StorageType.File,
       duplicate_window: nanos(DUPLICATE_WINDOW),
       ...(kind === "events" && {
@@ -180,7 +164,7 @@ export class Streams {
         max_bytes: maxBytes ?? -1,
       }),
     };
-    const { streams } = this.#session.jsm;
+    const { streams } = this.session.jsm;
     const add = (num_replicas: number): Promise<unknown> =>
       streams.add({ ...config, num_replicas }).catch(async (error: unknown) => {
         // The loser of a race is told that the name is in use, or that its subjects overlap the winner's.

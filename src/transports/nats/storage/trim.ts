@@ -1,12 +1,11 @@
 import { DeliverPolicy } from "@nats-io/jetstream";
 import type { TrimPolicy } from "../../../port/driver.ts";
-import type { Session } from "../client/session.ts";
-import { probe } from "../state/slice.ts";
-import type { Names } from "./names.ts";
+import { probe } from "../consume/ephemeral.ts";
 import { boundsOf, type Streams } from "./streams.ts";
 
 /** All routes share one stream, so it is cut below the first message that any group, or the retention, still needs. */
-export async function trimEvents(session: Session, names: Names, streams: Streams, policy: TrimPolicy): Promise<void> {
+export async function trimEvents(streams: Streams, policy: TrimPolicy): Promise<void> {
+  const { session, names } = streams;
   const stream = names.stream("events");
   const info = await streams.info("events");
   const { base, first, last } = boundsOf(info);

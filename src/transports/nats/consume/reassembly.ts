@@ -5,18 +5,22 @@ import { ignore } from "../../../support/async.ts";
 import { isSplit, type Parts } from "../publish/parts.ts";
 import type { NatsEntry } from "./entry.ts";
 
-interface Joined extends Entry {
+interface Reassembled extends Entry {
   readonly head?: NatsEntry;
 }
 
-function needsJoining(entry: Entry): boolean {
+function needsReassembly(entry: Entry): boolean {
   return entry.to !== undefined && isSplit((entry as NatsEntry).message);
 }
 
-async function joinAll(parts: Parts, entries: readonly Entry[], settled: (entry: Entry) => void): Promise<Entry[]> {
-  const joined: Joined[] = [];
+async function reassembleAll(
+  parts: Parts,
+  entries: readonly Entry[],
+  settled: (entry: Entry) => void,
+): Promise<Entry[]> {
+  const joined: Reassembled[] = [];
   for (const head of entries as NatsEntry[]) {
-    if (!needsJoining(head)) {
+    if (!needsReassembly(head)) {
       joined.push(head);
       continue;
     }
@@ -28,9 +32,9 @@ async function joinAll(parts: Parts, entries: readonly Entry[], settled: (entry:
   return joined;
 }
 
-export function joiningLog(log: RouteLog, parts: Parts): RouteLog {
+export function reassemblingLog(log: RouteLog, parts: Parts): RouteLog {
   const join = <List extends readonly Entry[]>(entries: List): List | Promise<Entry[]> =>
-    entries.some(needsJoining) ? joinAll(parts, entries, ignore) : entries;
+    entries.some(needsReassembly) ? reassembleAll(parts, entries, ignore) : entries;
   return {
     fetch: (positions) => log.fetch(positions).then(join),
     async open(after, stop) {
@@ -40,18 +44,18 @@ export function joiningLog(log: RouteLog, parts: Parts): RouteLog {
   };
 }
 
-export function joiningQueue(queue: Queue, parts: Parts, group: string): Queue {
+export function reassemblingQueue(queue: Queue, parts: Parts, group: string): Queue {
   return {
     ...queue,
     async open(assignment) {
       const reader = await queue.open(assignment);
       if (!reader) return undefined;
       const join = (entries: readonly Entry[]): readonly Entry[] | Promise<Entry[]> =>
-        entries.some(needsJoining) ? joinAll(parts, entries, (entry) => reader.ack(entry)) : entries;
+        entries.some(needsReassembly) ? reassembleAll(parts, entries, (entry) => reader.ack(entry)) : entries;
       return {
         read: (limit) => reader.read(limit).then(join),
-        redeliveries: (entry: Joined) => reader.redeliveries(entry.head ?? entry),
-        ack(entry: Joined): void {
+        redeliveries: (entry: Reassembled) => reader.redeliveries(entry.head ?? entry),
+        ack(entry: Reassembled): void {
           reader.ack(entry.head ?? entry);
           if (entry.head && entry.to === group) parts.removeRest(entry.head.message).catch(ignore);
         },

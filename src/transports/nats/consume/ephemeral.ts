@@ -1,14 +1,17 @@
 import { AckPolicy, type ConsumerConfig, type ConsumerInfo, DeliverPolicy } from "@nats-io/jetstream";
 import { nanos } from "@nats-io/transport-node";
+import { unavailable } from "../../../port/errors.ts";
+import type { FetchLimit } from "../../../port/transport.ts";
 import { ignore } from "../../../support/async.ts";
 import { endsWithin } from "../../../support/time.ts";
 import { newToken } from "../../../support/token.ts";
 import type { Session } from "../client/session.ts";
-import type { NatsEntry, Received, Stamp } from "../consume/entry.ts";
 import type { Bounds } from "../storage/streams.ts";
+import { type NatsEntry, type Received, type Stamp, stampOf } from "./entry.ts";
+import { Fetcher } from "./fetcher.ts";
 
 /** The messages of one stream that match one filter. */
-export interface Slice {
+export interface StreamView {
   readonly session: Session;
   readonly stream: string;
   readonly filter: string;
@@ -32,11 +35,7 @@ export function startingAfter(position: number, { base, last }: Bounds): Partial
  * A consumer with no acks and no state worth keeping. A cluster may place it on a server that has just died, and then
  * never answers. So there a slow request is joined by another, and the first reader to appear is kept.
  */
-export async function addReader(
-  session: Session,
-  stream: string,
-  config: Partial<ConsumerConfig>,
-): Promise<ConsumerInfo> {
+async function addReader(session: Session, stream: string, config: Partial<ConsumerConfig>): Promise<ConsumerInfo> {
   const defaults = { ack_policy: AckPolicy.None, mem_storage: true, num_replicas: 1 };
   const add = (name: string): Promise<ConsumerInfo> =>
     session.call(() =>
@@ -63,7 +62,7 @@ export async function addReader(
   }
 }
 
-export function removeReader(session: Session, stream: string, name: string): void {
+function removeReader(session: Session, stream: string, name: string): void {
   const remove = (): Promise<unknown> => session.call(() => session.jsm.consumers.delete(stream, name));
   if (session.outage) session.afterReconnect.add(remove);
   else remove().catch(ignore);
@@ -74,4 +73,35 @@ export async function probe(session: Session, stream: string, config: Partial<Co
   const info = await addReader(session, stream, config);
   removeReader(session, stream, info.name);
   return info;
+}
+
+export interface OrderedReader<Item> {
+  /** How many messages lay ahead when it was opened. */
+  readonly pending: number;
+  read(limit: FetchLimit): Promise<Item[]>;
+  close(): Promise<void>;
+}
+
+/** A durable consumer would not do: it gives a new owner new messages ahead of those that the last one left unacked. */
+export async function readInOrder<Item>(
+  { session, stream }: Pick<StreamView, "session" | "stream">,
+  config: Partial<ConsumerConfig>,
+  stop: AbortSignal,
+  itemOf: (message: Received, stamp: Stamp) => Item,
+): Promise<OrderedReader<Item>> {
+  const { name, num_pending: pending } = await addReader(session, stream, config);
+  const fetcher = new Fetcher(session, stream, name, stop);
+  let delivered = 0;
+  return {
+    pending,
+    async read(limit: FetchLimit): Promise<Item[]> {
+      return (await fetcher.fetch(limit)).map((message) => {
+        const stamp = stampOf(message.reply as string);
+        // Nothing is redelivered without acks, so a message lost on the way means starting over.
+        if (stamp.consumerSequence !== ++delivered) throw unavailable("A message from NATS went missing");
+        return itemOf(message, stamp);
+      });
+    },
+    close: () => fetcher.close().then(() => removeReader(session, stream, name)),
+  };
 }

@@ -4,11 +4,11 @@ import type { ExternalSource, Queue } from "../../../port/driver.ts";
 import { unsupported } from "../../../port/errors.ts";
 import { describe } from "../../../support/describe.ts";
 import type { Session } from "../client/session.ts";
-import { probe, type Slice, startingAfter } from "../state/slice.ts";
+import { probe, type StreamView, startingAfter } from "../consume/ephemeral.ts";
+import { NatsRouteLog } from "../consume/partition.ts";
+import { durableQueue, ensureDurable, findConsumer } from "../consume/queue.ts";
 import { type Bounds, baseOf, boundsOf, describeBase } from "../storage/streams.ts";
 import { ExternalEntry } from "./entry.ts";
-import { NatsRouteLog } from "./partition.ts";
-import { durableQueue, ensureDurable, findConsumer } from "./queue.ts";
 
 const SUBJECT = /^(?:(?:[^\s\p{Cc}.*>]+|\*)\.)*(?:[^\s\p{Cc}.*>]+|[*>])$/u;
 
@@ -21,15 +21,15 @@ function boundsOfSource(info: StreamInfo): Bounds {
 export class NatsSource extends NatsRouteLog implements ExternalSource {
   readonly queue: Queue;
   readonly isWorkQueue: boolean;
-  readonly #slice: Slice;
+  readonly #view: StreamView;
   readonly #consumer: string;
 
-  private constructor(slice: Slice, consumer: string) {
-    super(slice);
-    this.queue = durableQueue(slice, consumer, 1);
-    this.isWorkQueue = slice.isWorkQueue === true;
+  private constructor(view: StreamView, consumer: string) {
+    super(view);
+    this.queue = durableQueue(view, consumer, 1);
+    this.isWorkQueue = view.isWorkQueue === true;
     this.#consumer = consumer;
-    this.#slice = slice;
+    this.#view = view;
   }
 
   static async find(session: Session, subject: string, consumer: string, ordered: boolean): Promise<NatsSource> {
@@ -70,7 +70,7 @@ export class NatsSource extends NatsRouteLog implements ExternalSource {
       };
       return { ...found, base: baseOf(await ensureDurable(session, stream, consumer, marker)) };
     };
-    const slice: Slice = {
+    const view: StreamView = {
       session,
       stream,
       filter: subject,
@@ -78,16 +78,16 @@ export class NatsSource extends NatsRouteLog implements ExternalSource {
       bounds,
       entry: (message, stamp, base) => new ExternalEntry(message, stamp, base, stream),
     };
-    return new NatsSource(slice, consumer);
+    return new NatsSource(view, consumer);
   }
 
   async head(): Promise<number> {
-    const { base, last } = await this.#slice.bounds();
+    const { base, last } = await this.#view.bounds();
     return base + last;
   }
 
   async count(after: number): Promise<number> {
-    const { session, stream, filter, bounds, isWorkQueue } = this.#slice;
+    const { session, stream, filter, bounds, isWorkQueue } = this.#view;
     // A work queue allows no second consumer on a subject.
     if (isWorkQueue) return (await findConsumer(session, stream, this.#consumer))?.num_pending ?? 0;
     const info = await probe(session, stream, { filter_subject: filter, ...startingAfter(after, await bounds()) });

@@ -19,7 +19,7 @@ const DRAIN_TIME = 1000;
  * Pulls from a consumer, one request at a time and only as much as is asked for. The client's `consume` keeps its own
  * buffer full, which would hoard events that another instance could handle.
  */
-export class Puller {
+export class Fetcher {
   readonly #session: Session;
   readonly #subject: string;
   readonly #inbox: string;
@@ -55,7 +55,7 @@ export class Puller {
   }
 
   /** Waits for messages, or for `stop`. After a rejection, the next call pulls afresh. */
-  async pull(limit: FetchLimit): Promise<Msg[]> {
+  async fetch(limit: FetchLimit): Promise<Msg[]> {
     while (this.#arrived.length === 0 && !this.#stop.aborted) {
       const fault = this.#fault ?? this.#session.outage;
       this.#fault = undefined;
@@ -69,7 +69,7 @@ export class Puller {
   }
 
   /** With `drain`, messages that are on their way still reach `onMessage`. */
-  async close(drain: boolean): Promise<void> {
+  async close(drain = false): Promise<void> {
     this.#cancelWatch?.();
     this.#stop.removeEventListener("abort", this.#changed.notify);
     this.#session.faultListeners.delete(this.#onFault);
@@ -78,9 +78,9 @@ export class Puller {
   }
 
   #request(limit: FetchLimit): void {
-    const { nc } = this.#session;
+    const { nc, maxPayload } = this.#session;
     this.#eventsDue = limit.events;
-    this.#bytesDue = Math.ceil(Math.max(limit.bytes, (nc.info?.max_payload ?? 0) + SUBJECT_ALLOWANCE));
+    this.#bytesDue = Math.ceil(Math.max(limit.bytes, maxPayload + SUBJECT_ALLOWANCE));
     this.#pulledAt = performance.now();
     this.#cancelWatch ??= afterUnref(PULL_EXPIRY + PULL_GRACE, this.#checkPull);
     const request = `{"batch":${this.#eventsDue},"max_bytes":${this.#bytesDue},"expires":${nanos(PULL_EXPIRY)}}`;
