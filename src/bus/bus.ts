@@ -9,7 +9,7 @@ import { checkName, checkPattern } from "../event/names.ts";
 import { unsupported } from "../port/errors.ts";
 import type { Retention, Transport } from "../port/transport.ts";
 import { type Published, Publisher } from "../publish/publisher.ts";
-import type { Destination, PublishOptions } from "../publish/request.ts";
+import { type Destination, type PublishOptions, requestOf } from "../publish/request.ts";
 import { systemClock } from "../support/clock.ts";
 import { checkOptions, checkValue, durationFrom } from "../support/options.ts";
 import { newToken } from "../support/token.ts";
@@ -258,12 +258,11 @@ class LaneBus implements Bus {
       const destination: Destination = group ? { batchers: [this.#brokerOf(group).batcher], group } : this.#everywhere;
       // A relay would create the store's tables, for a namespace that may turn out not to exist.
       if (this.#options.createNamespace !== false || this.#home.connection || options?.tx) this.#storage?.relayHome();
-      if (options?.tx !== undefined) {
-        return this.#storageFor("tx").publish(options.tx, destination.batchers, (write) =>
-          this.#publisher.publishBy(write, destination, event, data, options, cause),
-        );
-      }
-      return this.#publisher.publish(destination, event, data, options, cause);
+      const request = requestOf(destination, event, options, cause);
+      if (options?.tx === undefined) return this.#publisher.publish(request, data);
+      return this.#storageFor("tx").publish(options.tx, destination.batchers, (write) =>
+        this.#publisher.publish(request, data, write),
+      );
     } catch (error) {
       return Promise.reject(error);
     }

@@ -4,7 +4,8 @@ import { readOrUnreadable } from "../event/envelope.ts";
 import { asBrokerError } from "../port/errors.ts";
 import type { OutboxRow, OutboxTable, RelayLease } from "../port/store.ts";
 import type { Connector } from "../publish/batcher.ts";
-import { ignore } from "../support/async.ts";
+import { Condition } from "../support/async.ts";
+import { Backoff } from "../support/backoff.ts";
 import { afterUnref, sleep } from "../support/time.ts";
 import { newToken } from "../support/token.ts";
 import { OutboxErrorPolicy } from "./error-policy.ts";
@@ -37,9 +38,10 @@ export class Relay {
   readonly #errorPolicy = new OutboxErrorPolicy();
   readonly #stopping = new AbortController();
   readonly #running: Promise<void>;
+  readonly #backoff = new Backoff(SHORTEST_PAUSE, IDLE_PAUSE);
+  readonly #nudged = new Condition();
   #pause = IDLE_PAUSE;
   #rowsPerRound = MAX_ROWS_PER_ROUND;
-  #wake: () => void = ignore;
   #hasWritten = false;
   #endsAt = Infinity;
   /** After a lease that this relay did not give back, the others get the first turn. */
@@ -56,40 +58,30 @@ export class Relay {
   /** This bus has written a row, so a commit is likely soon. Looking more often spares the commit a NOTIFY. */
   nudge(): void {
     this.#hasWritten = true;
-    if (this.#pause > 2 * SHORTEST_PAUSE) this.#wake();
-    this.#pause = SHORTEST_PAUSE;
+    if (this.#pause > 2 * SHORTEST_PAUSE) this.#nudged.notify();
+    this.#backoff.reset();
   }
 
   /** With `flush`, a bus that has written rows first has a go at sending them: there may be no other relay. */
   stop({ flush }: { flush: boolean }): Promise<void> {
     this.#endsAt = Math.min(this.#endsAt, performance.now() + (flush ? LAST_SENDING_TIME : 0));
     this.#stopping.abort();
-    this.#wake();
+    this.#nudged.notify();
     return this.#running;
   }
 
   async #run(): Promise<void> {
     const { signal } = this.#stopping;
     while (!signal.aborted) {
-      if (await this.#tryRound()) this.#pause = SHORTEST_PAUSE;
+      if (await this.#tryRound()) this.#backoff.reset();
       else if (this.fault) await sleep(PAUSE_AFTER_FAULT, signal, afterUnref);
       else if (!signal.aborted) {
-        await this.#rest();
-        this.#pause = Math.min(this.#pause * 2, IDLE_PAUSE);
+        this.#pause = this.#backoff.next();
+        await this.#nudged.waitAtMost(this.#pause, afterUnref);
       }
     }
     let more = this.#hasWritten;
     while (more && performance.now() < this.#endsAt) more = await this.#tryRound();
-  }
-
-  #rest(): Promise<void> {
-    return new Promise((resolve) => {
-      const cancel = afterUnref(this.#pause, resolve);
-      this.#wake = () => {
-        cancel();
-        resolve();
-      };
-    });
   }
 
   /** Tells whether it got anywhere. */

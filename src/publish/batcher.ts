@@ -3,6 +3,7 @@ import { partitionOf } from "../event/partition.ts";
 import { asBrokerError } from "../port/errors.ts";
 import type { Body, Connection } from "../port/transport.ts";
 import { Condition } from "../support/async.ts";
+import { Backoff } from "../support/backoff.ts";
 import { ChurnMap, ChurnSet } from "../support/churn.ts";
 import { Fifo } from "../support/fifo.ts";
 import { after, afterUnref, type Cancel } from "../support/time.ts";
@@ -12,8 +13,6 @@ import { findOversize } from "./size.ts";
 const MAX_BATCH_BYTES = 1024 * 1024;
 const MAX_EVENTS_IN_OUTAGE = 100_000;
 const MAX_BYTES_IN_OUTAGE = 64 * 1024 * 1024;
-const FIRST_PAUSE = 25;
-const LONGEST_PAUSE = 500;
 
 export interface Connector {
   /** The connection, if it has been made. */
@@ -37,7 +36,7 @@ export class Batcher {
   /** A flush is on its way: after this tick, a pause, or connecting. */
   #flushPending = false;
   #outage: LanebusError | undefined;
-  #pause = FIRST_PAUSE;
+  readonly #backoff = new Backoff(25, 500);
   #progressAt = 0;
   #cancelPause: Cancel | undefined;
   #cancelExpiry: Cancel | undefined;
@@ -182,8 +181,7 @@ export class Batcher {
     }
     this.#flushPending = true;
     this.#cancelPause?.();
-    this.#cancelPause = after(this.#pause, this.#flush);
-    this.#pause = Math.min(this.#pause * 2, LONGEST_PAUSE);
+    this.#cancelPause = after(this.#backoff.next(), this.#flush);
   }
 
   #takeBatch({ batching, partitions, maxEventSize }: Connection): PendingPublish[] {
@@ -232,7 +230,7 @@ export class Batcher {
     this.#appendsInFlight--;
     this.#outage = outage;
     if (outage) this.#flushAfterPause();
-    else this.#pause = FIRST_PAUSE;
+    else this.#backoff.reset();
     for (let index = 0; index < batch.length; index++) {
       const publish = batch[index] as PendingPublish;
       const error = results[index];

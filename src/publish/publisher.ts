@@ -1,6 +1,5 @@
 import { AsyncLocalStorage } from "node:async_hooks";
 import { LanebusError } from "../errors.ts";
-import type { EventDefinition } from "../event/define.ts";
 import { type BusEvent, writeEnvelope } from "../event/envelope.ts";
 import { type EncodedData, encodeData } from "../event/schema.ts";
 import { type Awaitable, ignore, isThenable, Mutex } from "../support/async.ts";
@@ -9,7 +8,7 @@ import { type Layer, runLayers } from "../support/compose.ts";
 import { endsWithin } from "../support/time.ts";
 import type { Batcher } from "./batcher.ts";
 import type { Address, MiddlewareCall } from "./pending-publish.ts";
-import { addressOf, type Destination, eventOf, type PublishOptions, type Request, requestOf } from "./request.ts";
+import { addressOf, eventOf, type Request } from "./request.ts";
 import { findOversize } from "./size.ts";
 
 export interface Published {
@@ -22,6 +21,12 @@ export type OutgoingEvent = Readonly<Omit<BusEvent, "metadata" | "traceparent">>
 
 /** Takes an event in the place of the batchers. */
 export type Write = (address: Address, body: string) => Promise<void>;
+
+/** An event whose data is JSON already. Middleware may still change its envelope. */
+interface Draft {
+  readonly event: BusEvent;
+  readonly json: string | undefined;
+}
 
 interface PublisherSettings {
   readonly source: string;
@@ -46,40 +51,17 @@ export class Publisher {
     this.#settings = settings;
   }
 
-  publish(
-    destination: Destination,
-    definition: EventDefinition,
-    data: unknown,
-    options: PublishOptions | undefined,
-    cause: BusEvent | undefined,
-  ): Promise<Published> {
-    const request = requestOf(destination, definition, options, cause);
-    const encoded = encodeData(definition, data);
-    if (isThenable(encoded) || this.#validating > 0) return this.#queueInTurn(request, encoded);
-    return this.#queue(request, this.#build(request, encoded.value), encoded.json);
-  }
-
-  /** Calls `write` in this tick, unless a schema or middleware waits. The order of such calls is the caller's to keep. */
-  publishBy(
-    write: Write,
-    destination: Destination,
-    definition: EventDefinition,
-    data: unknown,
-    options: PublishOptions,
-    cause: BusEvent | undefined,
-  ): Promise<Published> {
-    const request = requestOf(destination, definition, options, cause);
-    const finish = ({ value, json }: EncodedData): Promise<Published> => {
-      const event = this.#build(request, value);
-      const core = (): Promise<void> => write(addressOf(request, event), this.#seal(event, json));
-      return runLayers(this.#settings.middleware, event, core).then(() => ({ id: event.id }));
-    };
-    const encoded = encodeData(definition, data);
-    if (!isThenable(encoded)) return finish(encoded);
-    const encoding = Promise.resolve(encoded);
-    return endsWithin(this.#settings.timeout, encoding).then((inTime) =>
-      inTime ? encoding.then(finish) : Promise.reject(this.#schemaTimedOut(request)),
-    );
+  /** With `write`, which is called in this tick unless a schema or middleware waits, the order is the caller's to keep. */
+  publish(request: Request, data: unknown, write?: Write): Promise<Published> {
+    const encoded = encodeData(request.definition, data);
+    if (isThenable(encoded))
+      return this.#sendLater(
+        request,
+        encoded.then((each) => this.#draft(request, each)),
+        write,
+      );
+    const draft = this.#draft(request, encoded);
+    return write || this.#validating === 0 ? this.#send(request, draft, write) : this.#sendLater(request, draft);
   }
 
   /** Resolves when every call so far is with a batcher. */
@@ -87,61 +69,45 @@ export class Publisher {
     return this.#validations.run(ignore);
   }
 
-  async #queueInTurn(request: Request, encoding: Awaitable<EncodedData>): Promise<Published> {
-    const prepare = ({ value, json }: EncodedData) => ({ event: this.#build(request, value), json });
-    const preparing = Promise.resolve(isThenable(encoding) ? encoding.then(prepare) : prepare(encoding));
-    const inTime = endsWithin(this.#settings.timeout, preparing);
+  async #sendLater(request: Request, drafting: Awaitable<Draft>, write?: Write): Promise<Published> {
+    const { timeout } = this.#settings;
+    const inTime = endsWithin(timeout, Promise.resolve(drafting));
+    const send = async (): Promise<{ sent: Promise<Published> }> => {
+      if (await inTime) return { sent: this.#send(request, await drafting, write) };
+      const message = `The schema of "${request.definition.type}" gave no answer in ${timeout} ms, so the event was not sent. Check its asynchronous steps.`;
+      throw new LanebusError("PUBLISH_TIMEOUT", message);
+    };
+    if (write) return (await send()).sent;
     this.#validating++;
-    const { stored } = await this.#validations.run(async () => {
-      try {
-        if (!(await inTime)) throw this.#schemaTimedOut(request);
-        const { event, json } = await preparing;
-        return { stored: this.#queue(request, event, json) };
-      } finally {
-        this.#validating--;
-      }
-    });
-    return stored;
+    return (await this.#validations.run(() => send().finally(() => this.#validating--))).sent;
   }
 
-  #schemaTimedOut({ definition }: Request): LanebusError {
-    return new LanebusError(
-      "PUBLISH_TIMEOUT",
-      `The schema of "${definition.type}" gave no answer in ${this.#settings.timeout} ms, so the event was not sent. Check its asynchronous steps.`,
-    );
+  #draft(request: Request, { value, json }: EncodedData): Draft {
+    return { event: eventOf(request, value, this.#settings.source, this.#settings.clock.now()), json };
   }
 
-  #build(request: Request, data: unknown): BusEvent {
-    return eventOf(request, data, this.#settings.source, this.#settings.clock.now());
-  }
-
-  #seal(event: BusEvent, json: string | undefined): string {
+  #seal({ event, json }: Draft): string {
     const body = writeEnvelope(event, json);
     const oversize = findOversize(event.type, body, this.#settings.maxEventSize, "maxEventSize");
     if (oversize) throw oversize;
     return body;
   }
 
-  #queue(request: Request, event: BusEvent, json: string | undefined): Promise<Published> {
+  #send(request: Request, draft: Draft, write: Write | undefined): Promise<Published> {
+    const { middleware } = this.#settings;
     const { batchers } = request.destination;
-    const address = addressOf(request, event);
-    if (batchers.length > 1 || this.#settings.middleware.length > 0) {
-      return this.#queueInLayers(batchers, address, event, json);
-    }
-    const body = this.#seal(event, json);
-    const { id } = event;
+    const address = addressOf(request, draft.event);
+    const { id } = draft.event;
+    if (write) return runLayers(middleware, draft.event, () => write(address, this.#seal(draft))).then(() => ({ id }));
+    if (batchers.length > 1 || middleware.length > 0) return this.#sendInSteps(batchers, address, draft);
+    const body = this.#seal(draft);
     return new Promise((resolve, reject) => {
-      const publish = batchers[0].reserve(address, (error) => (error ? reject(error) : resolve({ id })));
-      batchers[0].fill(publish, body);
+      const pending = batchers[0].reserve(address, (error) => (error ? reject(error) : resolve({ id })));
+      batchers[0].fill(pending, body);
     });
   }
 
-  async #queueInLayers(
-    batchers: readonly Batcher[],
-    address: Address,
-    event: BusEvent,
-    json: string | undefined,
-  ): Promise<Published> {
+  async #sendInSteps(batchers: readonly Batcher[], address: Address, draft: Draft): Promise<Published> {
     const { middleware } = this.#settings;
     const outer = inMiddleware.getStore();
     const parent = outer?.places.length ? outer : undefined;
@@ -149,16 +115,15 @@ export class Publisher {
     const places: Place[] = [];
     const send = async (): Promise<void> => {
       call.places = [];
-      const body = this.#seal(event, json);
+      const body = this.#seal(draft);
       for (const place of places) await place.fill(body);
     };
     try {
       // Places are taken now, so that slow middleware cannot change the order.
       for (const batcher of batchers) places.push(reservePlace(batcher, address, call));
-      await (middleware.length === 0
-        ? send()
-        : inMiddleware.run(call, runLayers<OutgoingEvent>, middleware, event, send));
-      return { id: event.id };
+      if (middleware.length === 0) await send();
+      else await inMiddleware.run(call, runLayers<OutgoingEvent>, middleware, draft.event, send);
+      return { id: draft.event.id };
     } finally {
       call.places = [];
       for (const place of places) place.giveUp();
