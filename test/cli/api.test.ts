@@ -1,11 +1,14 @@
-import { setTimeout as sleep } from "node:timers/promises";
-import { expect, it, onTestFinished, vi } from "vitest";
+import { afterEach, beforeEach, expect, it, onTestFinished, vi } from "vitest";
 import { type Connection, memory, type Transport } from "../../src/index.ts";
 import { connectLog } from "../../src/kit/log/connection.ts";
 import { REPORT_INTERVAL } from "../../src/port/transport.ts";
 import { Keyed, keysNamed, publishSteps, Rig, until } from "../../src/testing/conformance/rig.ts";
 import { MemoryRouteLog } from "../../src/transports/memory/consume/partition.ts";
 import { MemoryLog } from "../../src/transports/memory/driver.ts";
+
+// The time also moves by itself, for `until`.
+beforeEach(() => void vi.useFakeTimers({ shouldAdvanceTime: true }));
+afterEach(() => void vi.useRealTimers());
 
 function transportOn(log: MemoryLog, connections: Connection[] = []): Transport {
   return {
@@ -28,11 +31,12 @@ it("stores a report only when it changes, once a second at most, and removes it 
   const start = () => rig.instance((bus) => bus.group("g").on(Keyed, () => {}));
   const startedAt = performance.now();
   const first = await start();
-  for (let round = 0; round < 50; round++) await publishSteps(first, keysNamed(10), 1).then(() => sleep(10));
+  for (let round = 0; round < 50; round++)
+    await publishSteps(first, keysNamed(10), 1).then(() => vi.advanceTimersByTimeAsync(10));
   await until(async () => (await first.stats()).groups[0]?.reports[0]?.handled === 500);
   expect(written().length).toBeLessThanOrEqual(2 + (performance.now() - startedAt) / REPORT_INTERVAL);
   const before = written();
-  await sleep(2.5 * REPORT_INTERVAL);
+  await vi.advanceTimersByTimeAsync(2.5 * REPORT_INTERVAL);
   expect(written()).toEqual(before);
 
   const second = await start();
@@ -40,6 +44,7 @@ it("stores a report only when it changes, once a second at most, and removes it 
   const [crashed = "", left = ""] = new Set(written());
   await connections[0]?.close();
   expect(await stateStore.get(crashed)).toBeDefined();
+  await vi.advanceTimersByTimeAsync(stateStore.leaseTime);
   await until(async () => !(await stateStore.get(crashed)));
   await second.stop();
   expect(await stateStore.get(left)).toBeUndefined();
@@ -65,7 +70,7 @@ it("reads only a window ahead of a slow tail, which still misses nothing", async
   const tail = await bus.tail();
   await publishSteps(bus, keysNamed(200), 100);
   await tail.next();
-  await sleep(50);
+  await vi.advanceTimersByTimeAsync(50);
   expect(read).toBeLessThan(8300);
   let seen = 1;
   for await (const _ of tail) if (++seen === 20_000) break;
@@ -73,8 +78,7 @@ it("reads only a window ahead of a slow tail, which still misses nothing", async
 });
 
 it("reports a handler that does not end, and the longest stuck of many keys", async () => {
-  vi.useFakeTimers();
-  onTestFinished(() => void vi.useRealTimers());
+  vi.useRealTimers().useFakeTimers();
   const handle = ({ key }: { key: string }) =>
     key === "hung" ? new Promise(() => {}) : Promise.reject(new Error("no"));
   const options = { retry: { delay: 3_600_000 }, breaker: false };

@@ -62,6 +62,7 @@ export function itServesOperators(url: () => string, contents: () => Promise<unk
     proxy.swallow({ newOnesToo: true });
     await bus.publish(Keyed, { key: "a", n: 1 });
     await tail.untilSays("Check that");
+    // The tail polls its health on a timer, which is overdue by now however slowly its process runs.
     await sleep(600);
     proxy.cut();
     await tail.untilSays("The broker is back.");

@@ -1,8 +1,7 @@
 import { randomUUID } from "node:crypto";
-import { setTimeout as sleep } from "node:timers/promises";
 import { describe, expect, it } from "vitest";
 import { createBus, memory } from "../../src/index.ts";
-import { Keyed, latch, range, statsOf, until, untilSettled } from "../../src/testing/conformance/rig.ts";
+import { Keyed, latch, range, statsOf, until, untilCount, untilSettled } from "../../src/testing/conformance/rig.ts";
 import { type EventStoreEntry, eventStore } from "../../src/transports/eventstore/index.ts";
 import { fromUrl } from "../../src/url.ts";
 import { BODIES, expectSameReadings } from "../scenarios/readings.ts";
@@ -16,11 +15,12 @@ describe.concurrent("a subscription", () => {
     await scene.write([1, 2, 3]);
     const bus = scene.define({}, ({ n }) => scene.seen.push(n) && gate.opened, { url: front.url });
     await bus.setup();
-    await sleep(100);
+    // These requests come after any read that the bus has begun.
+    await bus.stats();
     expect(front.requests.filter((request) => PULL.test(request))).toEqual([]);
     await bus.start();
     await scene.untilSeen(1);
-    await sleep(100);
+    await bus.stats();
     expect((await scene.info()).outstandingMessagesCount).toBe(1);
     gate.open();
     await untilSettled(bus, GROUP);
@@ -36,9 +36,8 @@ describe.concurrent("a subscription", () => {
     await scene.write(range(900));
     const bus = await scene.start({ concurrency: 150 }, ({ n }) => scene.seen.push(n) && gate.opened, front.options);
     await scene.untilSeen(150);
-    await sleep(100);
-    expect((await scene.info()).outstandingMessagesCount).toBe(150);
     expect((await statsOf(bus, GROUP)).backlog).toBe(900);
+    expect((await scene.info()).outstandingMessagesCount).toBe(150);
     gate.open();
     await untilSettled(bus, GROUP);
     expect(scene.seen).toEqual(range(900));
@@ -94,9 +93,9 @@ describe.concurrent("a subscription", () => {
     const front = await scene.front();
     const startedAt = performance.now();
     await scene.start({}, undefined, { url: front.url, pollInterval: 500 });
-    await sleep(1500);
-    const pulls = front.requests.filter((request) => PULL.test(request)).length;
-    expect(pulls).toBeLessThan(10 + (performance.now() - startedAt) / 500);
+    const pulls = () => front.requests.filter((request) => PULL.test(request)).length;
+    await untilCount(12, pulls);
+    expect(pulls()).toBeLessThan(10 + (performance.now() - startedAt) / 500);
     await scene.write([1]);
     await scene.untilSeen(1);
   });

@@ -4,7 +4,7 @@ import { expect } from "vitest";
 import { connectLog } from "../../src/kit/log/connection.ts";
 import type { OpenSettings } from "../../src/port/transport.ts";
 import { sleep } from "../../src/support/time.ts";
-import { Keyed, range, until } from "../../src/testing/conformance/rig.ts";
+import { Keyed, range, statsOf, until } from "../../src/testing/conformance/rig.ts";
 import { NatsLog } from "../../src/transports/nats/driver.ts";
 import { type NatsMessage, nats } from "../../src/transports/nats/index.ts";
 import { resolveOptions } from "../../src/transports/nats/options.ts";
@@ -182,7 +182,9 @@ describeWith("nats-server", natsServerPath, "delayed events on NATS", () => {
     const seen: number[] = [];
     const sentAt = performance.now();
     await admin.send("g", Keyed, { key: "k", n: 1 }, { delay: 900 });
-    await sleep(100);
+    // Once this one is forwarded, the forwarder has read the first.
+    await admin.send("g", Keyed, { key: "k", n: 0 }, { delay: 1 });
+    await until(async () => (await statsOf(admin, "g")).backlog > 0);
     await admin.deleteGroup("g");
     // On a machine so slow that it fell due first, it was sent to the old group, and the new one starts after it.
     await stage.instance((bus) => bus.group("g").on(Keyed, ({ n }) => seen.push(n)));

@@ -1,7 +1,6 @@
 import { inspect } from "node:util";
 import { afterAll, beforeAll, expect, it, onTestFinished, vi } from "vitest";
-import { sleep } from "../../src/support/time.ts";
-import { Keyed, Loose, range, until, untilBalanced } from "../../src/testing/conformance/rig.ts";
+import { Keyed, Loose, range, until, untilBalanced, untilCount } from "../../src/testing/conformance/rig.ts";
 import { migrationSql, postgres } from "../../src/transports/postgres/index.ts";
 import { fromUrl } from "../../src/url.ts";
 import { makeCertificates, opensslPath } from "../support/certificates.ts";
@@ -160,14 +159,20 @@ describeWith("postgres and openssl", postgresPath && opensslPath, "connecting to
         return query(...args);
       };
     });
-    await rigOn(postgres({ pool, listen })).instance((bus) =>
+    const bus = await rigOn(postgres({ pool, listen })).instance((bus) =>
       range(5).map((n) => bus.group(`g${n}`).on("*", () => {})),
     );
-    await sleep(3000);
-    const [before, start] = [queries, performance.now()];
-    await sleep(6000);
-    const perSecond = ((queries - before) / (performance.now() - start)) * 1000;
-    expect(perSecond).toBeGreaterThan(0);
-    expect(perSecond).toBeLessThan(most);
+    await until(() => bus.health().groups.every(({ partitions }) => partitions.length === 16));
+    // The polls slow down after the start, so take the rate over each 20 queries until it is low.
+    let perSecond = Infinity;
+    await until(
+      async () => {
+        const [before, start] = [queries, performance.now()];
+        await untilCount(before + 20, () => queries);
+        perSecond = ((queries - before) / (performance.now() - start)) * 1000;
+        return perSecond < most;
+      },
+      () => perSecond,
+    );
   });
 });

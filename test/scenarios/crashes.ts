@@ -12,6 +12,7 @@ import {
   type Step,
   statsOf,
   until,
+  untilCount,
   untilSettled,
 } from "../../src/testing/conformance/rig.ts";
 import { expectCleanExit } from "./exit.ts";
@@ -192,7 +193,7 @@ export function crashScenarios(launch: Launch) {
     await expectCleanExit(stage, proxy.url, async () => {
       proxy.cut();
       proxy.swallow({ newOnesToo: true });
-      await sleep(1000);
+      await untilCount(proxy.accepted + 1, () => proxy.accepted);
     });
   });
 }

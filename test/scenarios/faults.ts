@@ -117,7 +117,8 @@ export function faultScenarios(launch: Launch, { ackDeadline }: FaultOptions = {
       () => handled.size === 6 && oldRunning === 0,
       () => handled,
     );
-    await sleep(500);
+    // The broker has now answered their acks.
+    await until(async () => (await statsOf(publisher, "g")).backlog <= 6);
     expect(stage.codes().slice(reported)).not.toContain("UNAVAILABLE");
     expect(bus.health().problems).toEqual([]);
     // The new events were never finished here, so they come again unless a stale ack has settled them.
@@ -141,7 +142,7 @@ export function faultScenarios(launch: Launch, { ackDeadline }: FaultOptions = {
     proxy.hold(1700);
     const arrived = sleep(2200);
     const resent = publish(2);
-    await sleep(100);
+    await until(() => proxy.heldText.includes(Keyed.type));
     proxy.resetClients();
     await resent;
     await Promise.all([publish(3), arrived]);

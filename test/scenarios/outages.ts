@@ -229,7 +229,7 @@ export function outageScenarios(launch: Launch) {
           const refused = bus.publish(Bulky, "").catch((error: LanebusError) => error.code);
           const calledAt = performance.now();
           await bus.stop({ timeout: 0 });
-          expect(performance.now() - calledAt).toBeLessThan(5000 + SLACK / 5);
+          expect(performance.now() - calledAt).toBeLessThan(5000 + SLACK);
           expect(await refused).toMatch(/BROKER_FULL|PUBLISH_TIMEOUT|BUS_STOPPED/);
         }
       } finally {

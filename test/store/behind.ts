@@ -1,4 +1,3 @@
-import { setTimeout as sleep } from "node:timers/promises";
 import { afterAll, beforeAll, expect, it } from "vitest";
 import { type Bus, defineEvent, LanebusError, memory } from "../../src/index.ts";
 import { Keyed, keysNamed, latch, range, type Step, until } from "../../src/testing/conformance/rig.ts";
@@ -150,7 +149,10 @@ export function itRelaysTo(launch: () => Promise<Broker>, db: { server: Postgres
     await desk.untilRelayed();
     const lift = await broker.raiseAlarm?.(desk.namespace);
     for (const n of range(9, 2)) await desk.commitStep(bus, "a", n);
-    await sleep(1500);
+    await until(
+      () => /full|alarm|blocked/.test(bus.health().problems.join()),
+      () => bus.health(),
+    );
     const { outbox } = await desk.bus({ transport: memory() }).stats().finally(lift);
     expect(outbox?.refused).toBe(0);
     expect(outbox?.depth).toBeGreaterThan(0);

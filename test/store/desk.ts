@@ -1,7 +1,7 @@
 import pg from "pg";
 import { afterAll, beforeAll } from "vitest";
-import { type Bus, type BusOptions, memory, type Transport } from "../../src/index.ts";
-import { Keyed, Rig, range, type Step, until } from "../../src/testing/conformance/rig.ts";
+import { type Bus, type BusOptions, memory, type Store, type Transport } from "../../src/index.ts";
+import { Keyed, Rig, range, type Step, until, untilCount } from "../../src/testing/conformance/rig.ts";
 import { postgresStore } from "../../src/transports/postgres/index.ts";
 import { PostgresServer } from "../support/postgres-server.ts";
 import { unreachable } from "./tap.ts";
@@ -23,6 +23,7 @@ export class Desk extends Rig {
   /** The transport, for a bus that only writes to the outbox. */
   readonly outOfReach: Transport;
   readonly #clients = new Set<pg.PoolClient>();
+  readonly #rounds = new Map<Bus, { count: number }>();
 
   constructor(url: string, transport: Transport = memory(), max = 10) {
     super(transport);
@@ -36,7 +37,26 @@ export class Desk extends Rig {
   }
 
   override bus(options: Partial<BusOptions> = {}) {
-    return super.bus({ store: postgresStore(this.pool), ...options });
+    const store = postgresStore(this.pool);
+    const rounds = { count: 0 };
+    const session: Store["session"] = (...args) => {
+      const made = store.session(...args);
+      const claim = made.outbox.claim.bind(made.outbox);
+      made.outbox.claim = (lease) => {
+        rounds.count++;
+        return claim(lease);
+      };
+      return made;
+    };
+    const bus = super.bus({ store: { session }, ...options });
+    this.#rounds.set(bus, rounds);
+    return bus;
+  }
+
+  /** Waits until the bus's relay has begun `count` more rounds, and so has ended the one that it was in. */
+  untilRounds(bus: Bus, count: number) {
+    const rounds = this.#rounds.get(bus) ?? { count: 0 };
+    return untilCount(rounds.count + count, () => rounds.count);
   }
 
   /** A started bus with no store, so no relay. Gives what its group hears. */

@@ -259,10 +259,12 @@ describeWith("postgres", postgresPath, "the inbox", () => {
     const first = await desk.instance((bus) =>
       ["a", "b"].map((name) => bus.group(name, { inbox: true }).on(Keyed, handler)),
     );
-    await desk.instance((bus) => bus.group("c", { inbox: true, timeout: 3000 }).on(Loose, handler));
+    const second = await desk.instance((bus) => bus.group("c", { inbox: true, timeout: 3000 }).on(Loose, handler));
     await publishSteps(first, keysNamed(10), 1);
     await until(() => running === 2);
     await first.publish(Loose, { key: "a", n: 1 });
+    await until(() => second.health().groups.some((group) => group.running + group.waiting > 0));
+    // Its timeout passes while it waits for a connection.
     await sleep(3200);
     gate.open();
     await until(async () => (await desk.count("notes")) === 21);

@@ -1,6 +1,5 @@
 import { writeFileSync } from "node:fs";
 import { join } from "node:path";
-import { setTimeout as sleep } from "node:timers/promises";
 import type pg from "pg";
 import { expect, it, onTestFinished } from "vitest";
 import type { Bus } from "../../src/index.ts";
@@ -31,7 +30,7 @@ describeWith("postgres and pgbouncer", postgresPath && pgBouncerPath, "the store
       await bus.publish(Keyed, { key: "c", n: 3 }, { tx: third.tx });
       await third.rollback();
       await until(() => heard.length === 1);
-      await sleep(1200);
+      await desk.untilRounds(bus, 2);
       await first.commit();
       await until(() => heard.length === 2);
       await bus.stop();

@@ -1,8 +1,10 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { expect, it, vi } from "vitest";
 import { defineEvent, LanebusError, memory } from "../../src/index.ts";
+import { endsWithin } from "../../src/support/time.ts";
 import { Keyed, keysNamed, latch, range, type Step, until } from "../../src/testing/conformance/rig.ts";
 import { postgres, postgresStore } from "../../src/transports/postgres/index.ts";
+import { QUERY_TIMEOUT } from "../../src/transports/postgres/store/database.ts";
 import { fromUrl } from "../../src/url.ts";
 import { postgresPath } from "../support/postgres-server.ts";
 import { TcpProxy } from "../support/proxy.ts";
@@ -12,6 +14,8 @@ import { type Append, eventIn, tap, unreachable } from "./tap.ts";
 
 const Padded = defineEvent<Step & { pad: string }>("step.padded", { key: (step) => step.key });
 const NOT_ATOMIC = { batching: { size: 64, parallel: 4, atomic: false } };
+/** After a write, a relay doubles its pause from 2 ms until it is idle. */
+const ROUNDS_UNTIL_IDLE = 9;
 const passOn: Append = (batch, real) => real.append(batch);
 
 function refusing(judge: (step: Step) => LanebusError | undefined): Append {
@@ -34,12 +38,14 @@ describeWith("postgres", postgresPath, "the relay", () => {
       const of = (key: string) => numbers(heard.filter((step) => step.key === key));
       await desk.stock(["a", "b"], 6);
       let failing = true;
-      const append = refusing(({ key, n }) =>
-        failing && key === "a" && n === 3 ? new LanebusError(code, "No.") : undefined,
-      );
+      let refusals = 0;
+      const append = refusing(({ key, n }) => {
+        if (!failing || key !== "a" || n !== 3) return undefined;
+        refusals++;
+        return new LanebusError(code, "No.");
+      });
       const bus = await desk.instance(() => {}, { transport: tap(broker, append, NOT_ATOMIC), publishTimeout: 50 });
-      await until(() => of("b").length === 6 && !bus.health().ok);
-      await sleep(1200);
+      await until(() => of("b").length === 6 && !bus.health().ok && refusals >= 2);
       expect(of("a")).toEqual([1, 2]);
       expect((await bus.stats()).outbox).toMatchObject({ depth: 4, refused: 0 });
       failing = false;
@@ -61,7 +67,7 @@ describeWith("postgres", postgresPath, "the relay", () => {
     await desk.instance(() => {});
     await desk.untilRelayed();
     hang.open();
-    await sleep(100);
+    await desk.untilRounds(stuck, 1);
     await desk.commitStep(stuck, "a", 6);
     await until(() => heard.at(-1)?.n === 6);
     expect(numbers(heard)).toEqual([1, 1, 2, 3, 4, 5, 6]);
@@ -181,7 +187,7 @@ describeWith("postgres", postgresPath, "the relay", () => {
       await expect(huge).rejects.toMatchObject({ code: "EVENT_TOO_LARGE" });
     });
     await desk.untilRelayed();
-    await sleep(700);
+    await Promise.all([desk.untilRounds(bus, 2), desk.untilRounds(second, 2), until(() => heard.length > 0)]);
     expect(numbers(heard)).toEqual([4]);
     const codes = ["EVENT_TOO_LARGE", "UNKNOWN_GROUP", "UNKNOWN_GROUP"];
     expect(desk.errors).toMatchObject(
@@ -341,12 +347,12 @@ describeWith("postgres", postgresPath, "the relay", () => {
     const bus = await desk.instance((bus) => bus.group("g", { inbox: true }).on(Keyed, () => {}));
     await desk.commitStep(bus, "a", 1);
     await until(() => bus.health().groups[0]?.handled === 1);
-    await sleep(1200);
+    await desk.untilRounds(bus, ROUNDS_UNTIL_IDLE);
     const lease = () => desk.rows("SELECT xmin::text, xmax::text FROM lanebus.outbox_leases");
     const before = await lease();
     const connect = vi.spyOn(desk.pool, "connect");
     const started = performance.now();
-    await sleep(2000);
+    await desk.untilRounds(bus, 6);
     expect(connect.mock.calls.length).toBeLessThanOrEqual((performance.now() - started) / 500 + 4);
     expect(await lease()).toEqual(before);
   });
@@ -357,11 +363,12 @@ describeWith("postgres", postgresPath, "the relay", () => {
     const bus = await desk.instance(() => {});
     const { tx, commit } = await desk.begin();
     await bus.publish(Keyed, { key: "a", n: 1 }, { tx });
-    await sleep(1200);
+    await desk.untilRounds(bus, ROUNDS_UNTIL_IDLE);
     await commit();
     await bus.stop();
     const connect = vi.spyOn(desk.pool, "connect");
     await until(() => heard.length === 1);
+    // A timer that the relay had left in this process would fire before this one.
     await sleep(700);
     expect(connect).not.toHaveBeenCalled();
     await expect(desk.commitStep(bus, "a", 2)).rejects.toMatchObject({ code: "BUS_STOPPED" });
@@ -384,10 +391,8 @@ describeWith("postgres", postgresPath, "the relay", () => {
       };
       const bus = await desk.instance(() => {}, { transport: tap(broker, silent) });
       await sending.opened;
-      const started = performance.now();
-      await bus.stop();
-      // Well short of a query's own timeout.
-      expect(performance.now() - started).toBeLessThan(8000);
+      // Before a query's own timeout. A stall of the process delays this timer as much as those of the stop.
+      expect(await endsWithin(QUERY_TIMEOUT - 1000, bus.stop())).toBe(true);
       proxy.cut();
       const successor = desk.bus();
       await until(() =>

@@ -15,6 +15,10 @@ export class TcpProxy implements AsyncDisposable {
   url = "";
   /** Milliseconds that each direction of every connection takes. */
   latency = 0;
+  /** How many connections clients have made. */
+  accepted = 0;
+  /** What clients have sent since `hold`. */
+  heldText = "";
   readonly #server = createServer((client) => this.#link(client));
   readonly #links = new Set<Link>();
   readonly #targetPort: number;
@@ -74,6 +78,10 @@ export class TcpProxy implements AsyncDisposable {
     const broker = connect(this.#targetPort, "127.0.0.1");
     const link: Link = { sockets: [client, broker], swallowing: this.#swallowsNew, heldUntil: 0 };
     this.#links.add(link);
+    this.accepted++;
+    client.on("data", (chunk) => {
+      if (link.heldUntil > 0) this.heldText += chunk;
+    });
     for (const [from, to] of [link.sockets, link.sockets.toReversed()] as [Socket, Socket][]) {
       const pass = this.#inOrder(link);
       from.allowHalfOpen = true;

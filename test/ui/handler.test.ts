@@ -1,7 +1,6 @@
-import { setTimeout as sleep } from "node:timers/promises";
 import { type Bus, defineEvent, LanebusError, PermanentError } from "lanebus";
 import { createDashboard, type DashboardOptions } from "lanebus/ui";
-import { describe, expect, it } from "vitest";
+import { describe, expect, it, vi } from "vitest";
 import { range, until } from "../../src/testing/conformance/rig.ts";
 import { newBus, Ticket, watched, withDeadLetters } from "./support.ts";
 
@@ -176,8 +175,10 @@ describe("dead letters", () => {
 describe("load on the broker", () => {
   it("reads stats once for many tabs, and not at all for none", async () => {
     const { bus, seen } = watched(newBus());
+    vi.useFakeTimers();
     const { read } = mount(bus);
-    await sleep(50);
+    await vi.advanceTimersByTimeAsync(60_000);
+    vi.useRealTimers();
     expect(seen.stats).toBe(0);
     await Promise.all(range(25).map(() => read("api=state")));
     const { at } = await read("api=state");

@@ -3,16 +3,20 @@ import { type Bus, defineEvent, PermanentError } from "../../index.ts";
 import { sleep } from "../../support/time.ts";
 import { History } from "./history.ts";
 import {
+  ascending,
   type Cases,
   Keyed,
   keysNamed,
   Loose,
+  Price,
   publishSteps,
   range,
   type Step,
   statsOf,
   until,
   untilBalanced,
+  untilCount,
+  untilDead,
   untilSettled,
 } from "./rig.ts";
 
@@ -57,36 +61,23 @@ export const administration: Cases = {
     await oldBus.stop();
     oldBus = await rig.instance(old);
     await publishMix(2);
-    await until(
-      () => seen.size === 80,
-      () => seen.size,
-    );
+    await untilCount(80, () => seen.size);
     // With only the old one left, new types wait.
     await newBus.stop();
     await publishMix(3);
-    await until(
-      () => seen.size === 100,
-      () => seen.size,
-    );
+    await untilCount(100, () => seen.size);
     await rig.instance(renewed);
-    await until(
-      () => seen.size === 120,
-      () => seen.size,
-    );
+    await untilCount(120, () => seen.size);
     assert.equal((await statsOf(oldBus, "g")).dead, 0);
   },
 
   async "a newer shape that an old instance cannot read is kept, for its successor to replay"(rig) {
-    const validate = (value: unknown): { value: unknown } | { issues: { message: string }[] } =>
-      typeof value === "number" ? { value } : { issues: [{ message: "not a number" }] };
-    const Older = defineEvent("price", { schema: { "~standard": { version: 1, vendor: "test", validate } } });
-    const Newer = defineEvent<unknown>("price");
     const seen: unknown[] = [];
-    const old = await rig.instance((bus) => bus.group("g").on(Older, (price) => seen.push(price)));
-    for (const price of [{ cents: 100 }, 2]) await old.publish(Newer, price, { key: "k" });
+    const old = await rig.instance((bus) => bus.group("g").on(Price, (price) => seen.push(price)));
+    for (const price of [{ cents: 100 }, 2]) await old.publish(defineEvent("price"), price, { key: "k" });
     await until(() => seen.length === 1);
     await old.stop();
-    const successor = await rig.instance((bus) => bus.group("g").on(Newer, (price) => seen.push(price)));
+    const successor = await rig.instance((bus) => bus.group("g").on("price", (price) => seen.push(price)));
     assert.equal(await successor.deadLetters("g").replay("all"), 1);
     await until(() => seen.length === 2);
     assert.deepEqual(seen, [2, { cents: 100 }]);
@@ -99,21 +90,18 @@ export const administration: Cases = {
         .group("g")
         .on(Keyed, () => {})
         .on(Added, (step) => seen.push(step.n));
-    await rig.instance((bus) => bus.group("g").on(Keyed, () => {}));
+    let markers = 0;
+    await rig.instance((bus) => bus.group("g").on(Keyed, () => markers++));
     const next = rig.bus();
     define(next);
     await next.setup();
     await Promise.all(range(20).map((n) => next.publish(Added, { key: "", n }, n % 2 ? { key: n } : {})));
-    await sleep(200);
+    // Once the old instance has handled these, it has read past the new type's events.
+    await publishSteps(next, keysNamed(40), 1);
+    await untilCount(40, () => markers);
     await next.start();
-    await until(
-      () => seen.length >= 20,
-      () => seen,
-    );
-    assert.deepEqual(
-      seen.sort((a, b) => a - b),
-      range(20),
-    );
+    await untilCount(20, () => seen.length);
+    assert.deepEqual(ascending(seen), range(20));
   },
 
   async "unbind stops collecting, and keeps what was collected"(rig) {
@@ -146,15 +134,14 @@ export const administration: Cases = {
     );
     const admin = rig.bus();
     await publishSteps(admin, ["k"], 3);
-    await until(async () => (await statsOf(admin, "g")).dead === 1);
+    await untilDead(admin, "g", 1);
     await admin.deleteGroup("g");
     await until(() => !running.health().ok);
-    await sleep(200);
-    assert.deepEqual((await admin.stats()).groups, []);
     await assert.rejects(admin.send("g", Keyed, { key: "k", n: 0 }), { code: "UNKNOWN_GROUP" });
     await assert.rejects(admin.deleteGroup("g"), { code: "UNKNOWN_GROUP" });
-    const seen: number[] = [];
     await running.stop();
+    assert.deepEqual((await admin.stats()).groups, []);
+    const seen: number[] = [];
     await rig.instance((bus) => bus.group("g").on(Keyed, (step) => seen.push(step.n)));
     await admin.publish(Keyed, { key: "k", n: 9 });
     await until(() => seen.length > 0);
@@ -250,30 +237,32 @@ export const retention: Cases = {
   async "retention deletes what is settled, and never a backlog"(rig) {
     const history = new History();
     const keys = keysNamed(10);
-    const define = (bus: Bus): unknown => bus.group("slow").on("step.*", (step) => history.run(step as Step));
-    const leader = await rig.instance((bus) => bus.group("fast").on("step.*", () => {}), { retention: 0 });
-    const offline = rig.bus();
-    define(offline);
-    await offline.setup();
-    await Promise.all([publishSteps(leader, keys, 5), publishSteps(leader, ["loose"], 1, Loose)]);
-    await untilSettled(leader, "fast");
-    await sleep(2500);
-    await offline.start();
-    await until(
-      () => history.count === 51,
-      () => history.count,
-    );
-    history.assertExact(keys, 5);
-    await until(async () => {
+    const [leader, offline] = [rig.bus({ retention: 0 }), rig.bus()];
+    const keepsAtMost = async (count: number): Promise<boolean> => {
       const probe = rig.bus();
       probe.group("probe", { from: "beginning" }).on("*", () => {});
       await probe.setup();
       const { backlog } = await statsOf(probe, "probe");
       await probe.deleteGroup("probe");
       await probe.stop();
-      if (backlog > 0) await sleep(700);
-      return backlog === 0;
-    });
+      // The probe's own backlog holds the deletion up, so leave it a gap.
+      if (backlog > count) await sleep(700);
+      return backlog <= count;
+    };
+    leader.group("fast").on("step.*", () => {});
+    await leader.setup();
+    // Only "fast" needs this one, so its going shows that a deletion has run and passed over the backlog.
+    await leader.publish(Keyed, { key: "k0", n: 0 });
+    offline.group("slow").on("step.*", (step) => history.run(step as Step));
+    await offline.setup();
+    await Promise.all([publishSteps(leader, keys, 5), publishSteps(leader, ["loose"], 1, Loose)]);
+    await leader.start();
+    await untilSettled(leader, "fast");
+    await until(() => keepsAtMost(51));
+    await offline.start();
+    await untilCount(51, () => history.count);
+    history.assertExact(keys, 5);
+    await until(() => keepsAtMost(0));
   },
 };
 

@@ -1,11 +1,19 @@
 import assert from "node:assert/strict";
 import { type Bus, defineEvent, PermanentError } from "../../index.ts";
 import { sleep } from "../../support/time.ts";
-import { type Cases, Keyed, Loose, publishSteps, range, type Step, statsOf, until, untilSettled } from "./rig.ts";
-
-function untilDead(bus: Bus, group: string, count: number): Promise<void> {
-  return until(async () => (await statsOf(bus, group)).dead === count);
-}
+import {
+  ascending,
+  type Cases,
+  Keyed,
+  Loose,
+  Price,
+  publishSteps,
+  range,
+  type Step,
+  until,
+  untilDead,
+  untilSettled,
+} from "./rig.ts";
 
 /** Group "g" fails every event, and notes each that it is given. */
 function failing(seen: number[] = []): (bus: Bus) => unknown {
@@ -52,12 +60,9 @@ export const deadLetters: Cases = {
   },
 
   async "data that fails the schema is a dead letter at once, with its bytes"(rig) {
-    const validate = (value: unknown): { value: number } | { issues: { message: string }[] } =>
-      typeof value === "number" ? { value } : { issues: [{ message: "not a number" }] };
-    const Strict = defineEvent("n", { schema: { "~standard": { version: 1, vendor: "test", validate } } });
     const seen: unknown[] = [];
-    const bus = await rig.instance((bus) => bus.group("g").on(Strict, (n) => seen.push(n)));
-    for (const data of ["one", 2]) await bus.publish(defineEvent("n"), data, { key: "k" });
+    const bus = await rig.instance((bus) => bus.group("g").on(Price, (n) => seen.push(n)));
+    for (const data of ["one", 2]) await bus.publish(defineEvent("price"), data, { key: "k" });
     await until(() => seen.length === 1);
     const [letter, ...others] = await bus.deadLetters("g").list();
     assert.deepEqual([letter?.reason, letter?.attempts, others, seen], ["invalid", 0, [], [2]]);
@@ -120,10 +125,7 @@ export const deadLetters: Cases = {
     await publishSteps(bus, [""], 300, Loose);
     await untilDead(bus, "g", 300);
     const listed = (await bus.deadLetters("g").list({ limit: 1000 })).map(({ event }) => (event.data as Step).n);
-    assert.deepEqual(
-      listed.sort((a, b) => a - b),
-      range(300, 1),
-    );
+    assert.deepEqual(ascending(listed), range(300, 1));
     assert.equal(await bus.deadLetters("g").replay("all"), 300);
     await until(() => bus.health().groups[0]?.dead === 600);
     await untilDead(bus, "g", 300);

@@ -4,6 +4,7 @@ import { type Bus, defineEvent, type Group } from "../../index.ts";
 import { sleep } from "../../support/time.ts";
 import { History } from "./history.ts";
 import {
+  ascending,
   type Cases,
   Keyed,
   keysNamed,
@@ -14,6 +15,8 @@ import {
   statsOf,
   until,
   untilBalanced,
+  untilCount,
+  untilDead,
   untilSettled,
 } from "./rig.ts";
 
@@ -153,10 +156,7 @@ export const delivery: Cases = {
     await rig.instance((bus) => bus.group("g", { concurrency: 1 }).on(Loose, (step) => done.add(step.n)));
     await publishSteps(busy, [""], 40, Loose);
     // A broker that pushes may have given the busy instance a few in advance.
-    await until(
-      () => done.size >= 36,
-      () => done.size,
-    );
+    await untilCount(36, () => done.size);
     stuck.open();
     await until(() => taken + done.size === 41);
   },
@@ -174,10 +174,7 @@ export const delivery: Cases = {
     await until(() => seen.known === 5);
     await next.start();
     await until(() => seen.newer.length >= 50);
-    assert.deepEqual(
-      seen.newer.sort((a, b) => a - b),
-      range(50),
-    );
+    assert.deepEqual(ascending(seen.newer), range(50));
   },
 
   async "a failed unkeyed event may be retried by another instance"(rig) {
@@ -347,7 +344,7 @@ export const delivery: Cases = {
     );
     await assert.rejects(bus.publish(Big, `${data}${"é".repeat(200)}`), { code: "EVENT_TOO_LARGE" });
     await bus.publish(Big, data);
-    await until(async () => (await statsOf(bus, "g")).dead === 1);
+    await untilDead(bus, "g", 1);
     const [letter] = await bus.deadLetters("g").list();
     assert.ok(letter?.event.data === data);
     assert.match(letter.error.message, /^whole/);

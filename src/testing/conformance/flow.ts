@@ -1,6 +1,5 @@
 import assert from "node:assert/strict";
 import { type Bus, PermanentError } from "../../index.ts";
-import { sleep } from "../../support/time.ts";
 import {
   type Cases,
   Keyed,
@@ -9,8 +8,10 @@ import {
   publishSteps,
   range,
   type Step,
+  statsOf,
   until,
   untilBalanced,
+  untilCount,
   untilSettled,
 } from "./rig.ts";
 
@@ -53,10 +54,7 @@ export const flow: Cases = {
     await bus.setup();
     await publishSteps(bus, ["a"], 100, Loose);
     await bus.start();
-    await until(
-      () => sizes.length >= 4,
-      () => sizes,
-    );
+    await untilCount(4, () => sizes.length);
     assert.deepEqual(sizes, [25, 25, 25, 25]);
   },
 
@@ -66,13 +64,10 @@ export const flow: Cases = {
       bus.group("g", { rateLimit: { max: 3, per: 3_600_000 } }).on(Loose, () => handled.limited++),
     );
     await publishSteps(limited, ["a"], 60, Loose);
-    await until(() => handled.limited >= 3);
-    await sleep(200);
+    // The broker has its acks, and so any read that it made with them.
+    await until(async () => (await statsOf(limited, "g")).backlog <= 57);
     await rig.instance((bus) => bus.group("g").on(Loose, () => handled.free++));
-    await until(
-      () => handled.free >= 57,
-      () => handled,
-    );
+    await untilCount(57, () => handled.free);
     assert.deepEqual(handled, { limited: 3, free: 57 });
   },
 };

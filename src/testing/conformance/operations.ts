@@ -12,6 +12,7 @@ import {
   statsOf,
   until,
   untilBalanced,
+  untilDead,
   Versioned,
 } from "./rig.ts";
 
@@ -31,7 +32,7 @@ async function withDeadLetters(rig: Rig): Promise<Bus> {
       .on("step.*", (step) => Promise.reject(new PermanentError((step as Step).n % 4 ? "no" : "Out of stock"))),
   );
   await Promise.all([publishSteps(bus, ["a", "b"], 100), publishSteps(bus, [""], 100, Loose)]);
-  await until(async () => (await statsOf(bus, "g")).dead === 300);
+  await untilDead(bus, "g", 300);
   return bus;
 }
 

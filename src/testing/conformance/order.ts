@@ -15,6 +15,7 @@ import {
   statsOf,
   until,
   untilBalanced,
+  untilCount,
   untilSettled,
   Versioned,
 } from "./rig.ts";
@@ -48,9 +49,12 @@ export const order: Cases = {
       partitions: 1,
     });
     await publishSteps(bus, keysNamed(80), 1);
-    await until(() => bus.health().groups[0]?.running === 50);
-    await sleep(50);
-    assert.equal(bus.health().groups[0]?.running, 50);
+    const counts = (): string =>
+      bus
+        .health()
+        .groups.map(({ running, waiting }) => `${running} running, ${waiting} waiting`)
+        .join();
+    await until(() => counts() === "50 running, 30 waiting", counts);
     gate.open();
   },
 
@@ -74,10 +78,7 @@ export const order: Cases = {
     await until(() => elsewhere.every((key) => history.steps.get(key)?.length === 2));
     assert.equal(history.steps.get("A"), undefined);
     stuck = false;
-    await until(
-      () => history.count >= 2700,
-      () => history.count,
-    );
+    await untilCount(2700, () => history.count);
     history.assertExact(["A"], 2500);
     history.assertExact(keys, 2);
   },
@@ -132,10 +133,7 @@ export const order: Cases = {
     stopping = true;
     await leaver.stop();
     assert.equal(leaver.health().groups[0]?.running, 0);
-    await until(
-      () => followUps.size === 240,
-      () => followUps.size,
-    );
+    await untilCount(240, () => followUps.size);
     await untilSettled(stayer, "g");
     history.assertExact(keys, 6);
     assert.deepEqual([history.count, startedAfterStop, [...attempts]], [240, 0, [1]]);
@@ -240,10 +238,7 @@ export const order: Cases = {
     const bus = await rig.instance((bus) => bus.group("g").on(Versioned, (step) => applied.push(step.n), gate));
     const versions = [...range(1500, 1).reverse(), 7, 1500];
     await Promise.all(versions.map((n) => bus.publish(Versioned, { key: "k", n })));
-    await until(
-      () => applied.length >= 1500,
-      () => applied.length,
-    );
+    await untilCount(1500, () => applied.length);
     await untilSettled(bus, "g");
     assert.deepEqual(applied, range(1500, 1));
     assert.equal((await statsOf(bus, "g")).dead, 0);

@@ -22,18 +22,35 @@ export const Versioned: EventDefinition<Step, Step> = defineEvent<Step>("step.ve
   version: (step) => step.n,
 });
 
-const PATIENCE = 30_000;
+const validate = (value: unknown): { value: number } | { issues: { message: string }[] } =>
+  typeof value === "number" ? { value } : { issues: [{ message: "not a number" }] };
+/** Takes only numbers. */
+export const Price = defineEvent("price", { schema: { "~standard": { version: 1, vendor: "test", validate } } });
+
+const WAIT_LIMIT = 30_000;
 
 /** Waits for a condition, and fails with what `describe` gives if it does not come. */
 export async function until(
   condition: () => unknown,
   describe: () => unknown = () => condition.toString(),
 ): Promise<void> {
-  const deadline = performance.now() + PATIENCE;
+  const deadline = performance.now() + WAIT_LIMIT;
   while (!(await condition())) {
-    if (performance.now() > deadline) throw new Error(`Still waiting after ${PATIENCE} ms: ${inspect(describe())}`);
+    if (performance.now() > deadline) throw new Error(`Still waiting after ${WAIT_LIMIT} ms: ${inspect(describe())}`);
     await sleep(10);
   }
+}
+
+/** Waits for a count to reach `goal`, and fails with how far it got. */
+export function untilCount(goal: number, count: () => number): Promise<void> {
+  return until(
+    () => count() >= goal,
+    () => `${count()} of ${goal}`,
+  );
+}
+
+export function ascending(numbers: readonly number[]): number[] {
+  return numbers.toSorted((a, b) => a - b);
 }
 
 export function range(count: number, first = 0): number[] {
@@ -103,6 +120,10 @@ export async function statsOf(bus: Bus, group: string): Promise<{ backlog: numbe
 
 export function untilSettled(bus: Bus, group: string): Promise<void> {
   return until(async () => (await statsOf(bus, group)).backlog === 0);
+}
+
+export function untilDead(bus: Bus, group: string, count: number): Promise<void> {
+  return until(async () => (await statsOf(bus, group)).dead === count);
 }
 
 /** Waits until the instances own the partitions of their first group evenly. */
