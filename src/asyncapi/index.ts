@@ -1,7 +1,7 @@
 import type { EventDefinition, GroupDescription, HandlerDescription } from "../index.ts";
 import { checkOptions, checkValue, invalidOption, rule, someText } from "../support/options.ts";
+import { findDefinitions } from "./definitions.ts";
 import { dataSchemaOf, type JsonSchema } from "./json-schema.ts";
-import { statsReader } from "./survey.ts";
 
 export interface AsyncApiOptions {
   /** Default: the `service` of the first bus, or "Events". */
@@ -95,7 +95,7 @@ export function asyncApi(exports: object, options: AsyncApiOptions = {}): AsyncA
   const anyObject = rule("a module, an object or an array", (value) => typeof value === "object" && value !== null);
   checkValue("The first argument of asyncApi()", exports, anyObject);
   checkOptions("asyncApi()", options, { title: someText, version: someText, description: someText });
-  const { events, groups, service } = statsReader(exports);
+  const { events, groups, service } = findDefinitions(exports);
   if (events.size + groups.size === 0) {
     throw invalidOption("There is nothing to describe. Export event definitions, a bus with groups, or groups.");
   }

@@ -1,7 +1,7 @@
 import { type Bus, createBus, type GroupSummary, type LanebusError, type Store, type Transport } from "../index.ts";
 import { fromUrl } from "../url.ts";
 import { Failure, failureOf } from "./failure.ts";
-import { remark } from "./terminal.ts";
+import { printNotice } from "./terminal.ts";
 
 const NO_ANSWER = "The broker has stopped answering, and is being retried. Check that it is running and reachable.";
 
@@ -9,8 +9,10 @@ export interface GlobalOptions {
   url?: string;
   namespace: string;
   json?: boolean;
-  /** Only the commands that read the outbox or the inbox have it. */
+  // Only some commands have these.
   store?: string;
+  all?: boolean;
+  yes?: boolean;
 }
 
 export function transportOf({ url }: GlobalOptions): Transport {
@@ -38,7 +40,7 @@ export async function withBus<T>(
 ): Promise<T> {
   // The command holds no events, so a lost lease tells it only of the outage.
   const warn = ({ err }: { err?: LanebusError }, message: string): void =>
-    remark(options, err?.code === "OWNERSHIP_LOST" ? NO_ANSWER : message);
+    printNotice(options, err?.code === "OWNERSHIP_LOST" ? NO_ANSWER : message);
   const { namespace } = options;
   const logger = { warn, error: warn };
   const bus = createBus({

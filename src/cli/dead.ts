@@ -3,16 +3,13 @@ import { explain } from "../support/describe.ts";
 import { showable } from "../support/showable.ts";
 import { type GlobalOptions, withBus } from "./connect.ts";
 import { dataAsText, eventAsJson } from "./event.ts";
-import { Failure, failureOf } from "./failure.ts";
+import { checkAllFound, Failure, failureOf } from "./failure.ts";
 import { type ListingOptions, printListing } from "./listing.ts";
 import { withProgress } from "./progress.ts";
 import { confirm, interruptibly, printResult } from "./terminal.ts";
-import { clip, counted, digits, fields, toSeconds } from "./text.ts";
+import { clip, counted, fields, toSeconds } from "./text.ts";
 
-interface DeadOptions extends GlobalOptions, LetterFilter {
-  all?: boolean;
-  yes?: boolean;
-}
+type DeadOptions = GlobalOptions & LetterFilter;
 
 function filterOf({ type, key, error }: LetterFilter): LetterFilter | undefined {
   return (type ?? key ?? error) === undefined ? undefined : { type, key, error };
@@ -127,15 +124,9 @@ function take(action: keyof typeof WORDS, group: string, ids: readonly string[],
       },
     );
     await printResult(options, { group, [did.toLowerCase()]: count }, outcome(count));
-    const missing = Array.isArray(choice) ? choice.length - count : 0;
-    if (missing > 0) throw new Failure("NOT_FOUND", `No dead letter was found for ${digits(missing)} of the ids.`);
+    checkAllFound("dead letter", choice, count);
   });
 }
 
-export function replay(group: string, ids: readonly string[], options: DeadOptions): Promise<void> {
-  return take("replay", group, ids, options);
-}
-
-export function drop(group: string, ids: readonly string[], options: DeadOptions): Promise<void> {
-  return take("drop", group, ids, options);
-}
+export const replay = take.bind(undefined, "replay");
+export const drop = take.bind(undefined, "drop");

@@ -1,6 +1,6 @@
 import { CommanderError } from "commander";
 import { messageOf, printable, redact } from "../support/describe.ts";
-import { toJson } from "./text.ts";
+import { digits } from "./text.ts";
 
 export const EXIT = { FAILED: 1, USAGE: 2, NOT_FOUND: 3, NO_BROKER: 4, INTERRUPTED: 130 } as const;
 
@@ -39,11 +39,17 @@ export function failureOf(error: unknown): Failure {
   return new Failure(typeof code === "string" ? code : "FAILED", messageOf(error));
 }
 
+/** Fails if `choice` is a list of ids, and fewer than that were found. */
+export function checkAllFound(noun: string, choice: unknown, found: number): void {
+  const missing = Array.isArray(choice) ? choice.length - found : 0;
+  if (missing > 0) throw new Failure("NOT_FOUND", `No ${noun} was found for ${digits(missing)} of the ids.`);
+}
+
 /** Gives the exit code. */
 export function printFailure(error: unknown, json: boolean): number {
   const failure = failureOf(error);
   const { code } = failure;
   const message = redact(failure.message);
-  process.stderr.write(`${json ? toJson({ error: { code, message } }) : `lanebus: ${printable(message)}`}\n`);
+  process.stderr.write(`${printable(json ? JSON.stringify({ error: { code, message } }) : `lanebus: ${message}`)}\n`);
   return EXIT_BY_CODE[code] ?? EXIT.FAILED;
 }

@@ -19,11 +19,12 @@ export interface Line {
   readonly end: number;
 }
 
-export function parseJson(text: string): unknown {
+/** `name` says whose text it is, in the error. */
+export function parseJson(text: string, name?: string): unknown {
   try {
     return readJson(text);
   } catch (error) {
-    throw new Failure("INVALID_DATA", `This is not JSON: ${messageOf(error)}.`);
+    throw new Failure("INVALID_DATA", `${name ? `${name}: ` : ""}This is not JSON: ${messageOf(error)}.`);
   }
 }
 

@@ -1,6 +1,6 @@
 import type { ListOptions } from "../index.ts";
 import type { GlobalOptions } from "./connect.ts";
-import { print, remark, screenWidth } from "./terminal.ts";
+import { print, printNotice, screenWidth } from "./terminal.ts";
 import { table } from "./text.ts";
 
 const PAGE_SIZE = 500;
@@ -8,7 +8,6 @@ const PAGE_SIZE = 500;
 export interface ListingOptions extends GlobalOptions {
   limit: number;
   after?: string;
-  all?: boolean;
 }
 
 interface Listing<Item> {
@@ -29,14 +28,14 @@ export async function printListing<Item extends { id: string }>(
 ): Promise<void> {
   let { after } = options;
   let left = options.all ? Infinity : options.limit;
-  const noteRest = (): void => remark(options, `There are more. Add --after ${after}, or --all.`);
+  const noteRest = (): void => printNotice(options, `There are more. Add --after ${after}, or --all.`);
   for (let first = true; ; first = false) {
     const size = Math.min(left, PAGE_SIZE);
     // One more than is shown tells whether there are more.
     const found = await read({ after, limit: size + 1 });
     const page = found.slice(0, size);
     if (found.length === 0)
-      return first ? remark(options, after ? `Nothing comes after "${after}".` : none) : undefined;
+      return first ? printNotice(options, after ? `Nothing comes after "${after}".` : none) : undefined;
     if (size === 0) return noteRest();
     const lines = options.json
       ? page.map((item) => JSON.stringify(asJson(item)))

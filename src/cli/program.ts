@@ -29,6 +29,16 @@ function wholeNumberFrom(min: number): (text: string) => number {
   };
 }
 
+/** An action that loads its module, and calls `name` with the command's arguments and then all the options. */
+function run<Name extends string>(
+  load: () => Promise<Record<NoInfer<Name>, (...args: never[]) => unknown>>,
+  name: Name,
+): (this: Command) => Promise<void> {
+  return async function () {
+    await (await load())[name](...([...this.processedArgs, this.optsWithGlobals()] as never[]));
+  };
+}
+
 function yes(): Option {
   return new Option("-y, --yes", "do not ask first");
 }
@@ -55,7 +65,7 @@ function withFilters(command: Command): Command {
 
 function addDeadCommands(dead: Command): void {
   const load = () => import("./dead.ts");
-  const chooser = (name: string, description: string): Command =>
+  const withChoice = (name: string, description: string): Command =>
     withFilters(dead.command(name).description(description))
       .argument("<group>")
       .argument("[ids...]", "the letters' ids, from dead list")
@@ -63,37 +73,29 @@ function addDeadCommands(dead: Command): void {
 
   withPaging(withFilters(dead.command("list").description("list a group's dead letters, oldest first")))
     .argument("<group>")
-    .action(async (group, _, command) => (await load()).list(group, command.optsWithGlobals()));
+    .action(run(load, "list"));
   dead
     .command("show")
     .description("show one dead letter, with its data and stack")
     .argument("<group>")
     .argument("<id>")
-    .action(async (group, id, _, command) => (await load()).show(group, id, command.optsWithGlobals()));
-  chooser("replay", "send dead letters to their group again").action(async (group, ids, _, command) =>
-    (await load()).replay(group, ids, command.optsWithGlobals()),
-  );
-  chooser("drop", "delete dead letters for good")
-    .addOption(yes())
-    .action(async (group, ids, _, command) => (await load()).drop(group, ids, command.optsWithGlobals()));
+    .action(run(load, "show"));
+  withChoice("replay", "send dead letters to their group again").action(run(load, "replay"));
+  withChoice("drop", "delete dead letters for good").addOption(yes()).action(run(load, "drop"));
 }
 
 function addRefusedCommands(refused: Command): void {
   const load = () => import("./refused.ts");
   const subcommand = (name: string, description: string): Command =>
     refused.command(name).description(description).addOption(store());
-  const chooser = (name: string, description: string): Command =>
+  const withChoice = (name: string, description: string): Command =>
     subcommand(name, description).argument("[ids...]", "from refused list").option("--all", "every refused event");
 
   withPaging(subcommand("list", "list the events that the broker would not take, oldest first")).action(
-    async (_, command) => (await load()).list(command.optsWithGlobals()),
+    run(load, "list"),
   );
-  chooser("replay", "have the relay offer refused events to the broker again").action(async (ids, _, command) =>
-    (await load()).replay(ids, command.optsWithGlobals()),
-  );
-  chooser("drop", "delete refused events for good")
-    .addOption(yes())
-    .action(async (ids, _, command) => (await load()).drop(ids, command.optsWithGlobals()));
+  withChoice("replay", "have the relay offer refused events to the broker again").action(run(load, "replay"));
+  withChoice("drop", "delete refused events for good").addOption(yes()).action(run(load, "drop"));
 }
 
 export function createProgram(): Command {
@@ -115,14 +117,14 @@ export function createProgram(): Command {
     .description("list the groups, or show one with its instances and stuck keys")
     .argument("[group]")
     .addOption(store())
-    .action(async (group, _, command) => (await import("./groups.ts")).groups(group, command.optsWithGlobals()));
+    .action(run(() => import("./groups.ts"), "groups"));
   program
     .command("tail")
     .description("print events as they are published, taking none from any group")
     .argument("[pattern]", "a type, or a pattern such as 'ticket.*'", "*")
     .option("--key <key>", "only this key")
     .option("--limit <count>", "stop after this many", wholeNumberFrom(1))
-    .action(async (pattern, _, command) => (await import("./tail.ts")).tail(pattern, command.optsWithGlobals()));
+    .action(run(() => import("./tail.ts"), "tail"));
   program
     .command("publish")
     .description("publish one event, or a file of JSON lines")
@@ -139,9 +141,7 @@ export function createProgram(): Command {
     .option("--to <group>", "send to this group alone")
     .option("--dry-run", "check, and publish nothing")
     .addHelpText("after", PUBLISH_EXAMPLES)
-    .action(async (type, json, _, command) =>
-      (await import("./publish.ts")).publish(type, json, command.optsWithGlobals()),
-    );
+    .action(run(() => import("./publish.ts"), "publish"));
   addDeadCommands(program.command("dead").description("list, show, replay or drop dead letters"));
   addRefusedCommands(program.command("refused").description("list, replay or drop the outbox's refused events"));
   program
@@ -150,22 +150,20 @@ export function createProgram(): Command {
     .argument("<group>")
     .argument("<pattern>", "one of the group's bindings")
     .addOption(yes())
-    .action(async (group, pattern, _, command) =>
-      (await import("./remove.ts")).unbind(group, pattern, command.optsWithGlobals()),
-    );
+    .action(run(() => import("./remove.ts"), "unbind"));
   program
     .command("delete-group")
     .description("delete a group, with its backlog and dead letters")
     .argument("<group>")
     .addOption(store())
     .addOption(yes())
-    .action(async (group, _, command) => (await import("./remove.ts")).deleteGroup(group, command.optsWithGlobals()));
+    .action(run(() => import("./remove.ts"), "deleteGroup"));
   program
     .command("retention")
     .description("show how long settled events are kept, or set it")
     .argument("[age]", "such as 30d, 12h or forever")
     .addOption(yes())
-    .action(async (age, _, command) => (await import("./retention.ts")).retention(age, command.optsWithGlobals()));
+    .action(run(() => import("./retention.ts"), "retention"));
   program
     .command("ui")
     .description("serve the dashboard")
@@ -175,15 +173,13 @@ export function createProgram(): Command {
     .option("--read-only", "refuse replay and drop")
     .option("--title <text>", "shown in the header (default: the namespace)")
     .option("--origin <origins...>", "the page's own origins, on plain HTTP behind a proxy that changes Host")
-    .action(async (_, command) => (await import("./ui.ts")).ui(command.optsWithGlobals()));
+    .action(run(() => import("./ui.ts"), "ui"));
   program
     .command("asyncapi")
     .description("print an AsyncAPI 3 document for the events, buses and groups that a module exports")
     .argument("<module>", "a JavaScript file, which is run")
     .option("--title <text>", "the document's title (default: the bus's service)")
     .option("--api-version <version>", "the version of your API", "1.0.0")
-    .action(async (module, _, command) =>
-      (await import("./asyncapi.ts")).printAsyncApi(module, command.optsWithGlobals()),
-    );
+    .action(run(() => import("./asyncapi.ts"), "printAsyncApi"));
   return program;
 }

@@ -1,5 +1,5 @@
 /** Shorter work shows no bar. */
-const QUIET_TIME = 300;
+const BAR_DELAY = 300;
 
 /** Runs `work` with a bar on standard error, if that is a terminal. `total` is asked for only then. */
 export async function withProgress<T>(
@@ -20,7 +20,7 @@ export async function withProgress<T>(
   try {
     return await work((done) => {
       const now = performance.now();
-      if (now - startedAt < QUIET_TIME || (shownAt !== undefined && now - shownAt < 100)) return;
+      if (now - startedAt < BAR_DELAY || (shownAt !== undefined && now - shownAt < 100)) return;
       if (shownAt === undefined) bar.start(size, Math.min(done, size));
       else bar.update(Math.min(done, size));
       shownAt = now;

@@ -1,10 +1,10 @@
 import { type Bus, type Connection, defineEvent, type Metadata, type Published, type Transport } from "../index.ts";
 import { describe } from "../support/describe.ts";
 import { type GlobalOptions, transportOf, withBus } from "./connect.ts";
-import { Failure, failureOf } from "./failure.ts";
-import { feed } from "./feed.ts";
+import { Failure } from "./failure.ts";
 import { LineSource, parseJson } from "./json-lines.ts";
 import { withProgress } from "./progress.ts";
+import { publishEach } from "./publish-lines.ts";
 import { interruptibly, printResult } from "./terminal.ts";
 import { counted } from "./text.ts";
 
@@ -40,30 +40,16 @@ function versionOf(data: unknown, path: string): number {
   );
 }
 
-function parseArgument(name: string, text: string): unknown {
-  try {
-    return parseJson(text);
-  } catch (error) {
-    throw new Failure("INVALID_DATA", `${name}: ${failureOf(error).message}`);
-  }
-}
-
 function senderOf(type: string, options: PublishOptions): Sender {
   const { key, keyField, versionField, id, delay, ttl, to } = options;
-  const metadata =
-    options.metadata === undefined ? undefined : (parseArgument("--metadata", options.metadata) as Metadata);
+  const metadata = options.metadata === undefined ? undefined : (parseJson(options.metadata, "--metadata") as Metadata);
   const version = versionField === undefined ? undefined : (data: unknown) => versionOf(data, versionField);
+  const keyOf = (data: unknown) => (keyField === undefined ? key : (fieldOf(data, keyField) as string));
   const event = defineEvent(type, { version });
   return (bus, data) => {
     // The bus would only say that the function threw.
     version?.(data);
-    const settings = {
-      key: keyField === undefined ? key : (fieldOf(data, keyField) as string),
-      metadata,
-      id,
-      delay,
-      ttl,
-    };
+    const settings = { key: keyOf(data), metadata, id, delay, ttl };
     return to === undefined ? bus.publish(event, data, settings) : bus.send(to, event, data, settings);
   };
 }
@@ -79,17 +65,17 @@ function discarding(connection: Connection): Connection {
   });
 }
 
-function withPublisher<T>(options: PublishOptions, rehearse: boolean, work: (bus: Bus) => Promise<T>): Promise<T> {
+function withPublisher<T>(options: PublishOptions, dryRun: boolean, work: (bus: Bus) => Promise<T>): Promise<T> {
   const real = transportOf(options);
   // It has no store, so that this process does not begin to relay the services' outbox.
   const transport: Transport = {
     name: real.name,
-    open: (settings) => (rehearse ? real.open(settings).then(discarding) : real.open(settings)),
+    open: (settings) => (dryRun ? real.open(settings).then(discarding) : real.open(settings)),
   };
   const connected = async (bus: Bus): Promise<T> => {
     // A publish would wait out a wrong address as if it were an outage.
     await bus.setup();
-    if (rehearse && options.to !== undefined) await bus.deadLetters(options.to).list({ limit: 1 });
+    if (dryRun && options.to !== undefined) await bus.deadLetters(options.to).list({ limit: 1 });
     return work(bus);
   };
   return withBus(options, connected, transport);
@@ -107,7 +93,7 @@ async function publishLines(source: LineSource, send: Sender, options: PublishOp
     return send(bus, data);
   };
   const checked = await withPublisher(options, true, (bus) =>
-    withProgress("Checking", size, (advance) => feed(source, (data) => check(bus, data), advance)),
+    withProgress("Checking", size, (advance) => publishEach(source, (data) => check(bus, data), advance)),
   );
   if (sawArray && checked.count + (checked.failure ? 1 : 0) === 1) {
     const remedy = "For an event from each item, convert with jq -c '.[]'. For one event, give it as an argument.";
@@ -120,7 +106,7 @@ async function publishLines(source: LineSource, send: Sender, options: PublishOp
   if (options.dryRun) return printChecked(options, checked.count);
   const { count, lastLine, failure } = await withPublisher(options, false, (bus) =>
     withProgress("Publishing", size, (advance) =>
-      interruptibly((signal) => feed(source, (data) => send(bus, data), advance, signal)),
+      interruptibly((signal) => publishEach(source, (data) => send(bus, data), advance, signal)),
     ),
   );
   const outcome = `Published ${counted(count, "event")}`;
@@ -138,7 +124,7 @@ export async function publish(type: string, json: string | undefined, options: P
   if (json !== undefined) {
     if (file !== undefined) throw new Failure("USAGE", "Give the event's data or --file; not both.");
     if (/\.(jsonl?|ndjson)$/i.test(json)) throw new Failure("USAGE", `To publish a file, write --file ${json}.`);
-    const data = parseArgument("The event's data", json);
+    const data = parseJson(json, "The event's data");
     const { id } = await withPublisher(options, dryRun, (bus) => send(bus, data));
     return dryRun
       ? printChecked(options, 1)

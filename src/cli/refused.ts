@@ -1,22 +1,17 @@
 import type { Bus, RefusedEvent } from "../index.ts";
 import { type GlobalOptions, withBus } from "./connect.ts";
 import { eventAsJson } from "./event.ts";
-import { Failure } from "./failure.ts";
+import { checkAllFound, Failure } from "./failure.ts";
 import { type ListingOptions, printListing } from "./listing.ts";
 import { confirm, printResult } from "./terminal.ts";
-import { clip, counted, digits, toSeconds } from "./text.ts";
-
-interface RefusedOptions extends GlobalOptions {
-  all?: boolean;
-  yes?: boolean;
-}
-
-type Choice = string[] | "all";
+import { clip, counted, toSeconds } from "./text.ts";
 
 /** It asks the broker first, so a mistyped namespace is an error and not an empty outbox. */
-async function requireOutbox(bus: Bus): Promise<void> {
-  if ((await bus.stats()).outbox) return;
-  throw new Failure("USAGE", "Name the outbox's PostgreSQL database with --store or LANEBUS_STORE_URL.");
+function withOutbox(options: GlobalOptions, work: (bus: Bus) => Promise<void>): Promise<void> {
+  return withBus(options, async (bus) => {
+    if ((await bus.stats()).outbox) return work(bus);
+    throw new Failure("USAGE", "Name the outbox's PostgreSQL database with --store or LANEBUS_STORE_URL.");
+  });
 }
 
 function rowOf({ id, refusedAt, event, group = "-", error }: RefusedEvent): string[] {
@@ -24,8 +19,7 @@ function rowOf({ id, refusedAt, event, group = "-", error }: RefusedEvent): stri
 }
 
 export function list(options: ListingOptions): Promise<void> {
-  return withBus(options, async (bus) => {
-    await requireOutbox(bus);
+  return withOutbox(options, async (bus) => {
     await printListing(options, {
       read: (page) => bus.refused().list(page),
       hasShortPages: true,
@@ -37,36 +31,29 @@ export function list(options: ListingOptions): Promise<void> {
   });
 }
 
-function choiceOf(ids: readonly string[], { all = false }: RefusedOptions): Choice {
+function choiceOf(ids: readonly string[], { all = false }: GlobalOptions): string[] | "all" {
   if (all === ids.length > 0) throw new Failure("USAGE", "Choose the events: give either their ids or --all.");
   return all ? "all" : [...new Set(ids)];
 }
 
-function checkFound(choice: Choice, count: number): void {
-  const missing = choice === "all" ? 0 : choice.length - count;
-  if (missing > 0) throw new Failure("NOT_FOUND", `No refused event was found for ${digits(missing)} of the ids.`);
-}
-
-export function replay(ids: readonly string[], options: RefusedOptions): Promise<void> {
+export function replay(ids: readonly string[], options: GlobalOptions): Promise<void> {
   const choice = choiceOf(ids, options);
-  return withBus(options, async (bus) => {
-    await requireOutbox(bus);
+  return withOutbox(options, async (bus) => {
     const replayed = await bus.refused().replay(choice);
     const outcome = `Put ${counted(replayed, "refused event")} back in the outbox, for a running service to relay.`;
     await printResult(options, { replayed }, outcome);
-    checkFound(choice, replayed);
+    checkAllFound("refused event", choice, replayed);
   });
 }
 
-export function drop(ids: readonly string[], options: RefusedOptions): Promise<void> {
+export function drop(ids: readonly string[], options: GlobalOptions): Promise<void> {
   const choice = choiceOf(ids, options);
-  return withBus(options, async (bus) => {
-    await requireOutbox(bus);
+  return withOutbox(options, async (bus) => {
     const snapshot = choice === "all" ? await bus.refused().snapshot() : undefined;
     const chosen = counted(snapshot?.count ?? choice.length, "refused event");
     await confirm(options, () => `${chosen} in namespace "${options.namespace}" will be deleted for good.`);
     const dropped = await bus.refused().drop(snapshot ?? choice);
     await printResult(options, { dropped }, `Dropped ${counted(dropped, "refused event")}.`);
-    checkFound(choice, dropped);
+    checkAllFound("refused event", choice, dropped);
   });
 }

@@ -3,11 +3,7 @@ import { Failure } from "./failure.ts";
 import { confirm, printResult } from "./terminal.ts";
 import { counted } from "./text.ts";
 
-interface RemoveOptions extends GlobalOptions {
-  yes?: boolean;
-}
-
-export function unbind(group: string, pattern: string, options: RemoveOptions): Promise<void> {
+export function unbind(group: string, pattern: string, options: GlobalOptions): Promise<void> {
   return withBus(options, async (bus) => {
     const { bindings } = await findGroup(bus, group);
     if (!bindings.includes(pattern)) {
@@ -23,7 +19,7 @@ export function unbind(group: string, pattern: string, options: RemoveOptions): 
   });
 }
 
-export function deleteGroup(group: string, options: RemoveOptions): Promise<void> {
+export function deleteGroup(group: string, options: GlobalOptions): Promise<void> {
   return withBus(options, async (bus) => {
     await confirm(options, async () => {
       const { backlog, dead, instances } = await findGroup(bus, group);

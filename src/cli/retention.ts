@@ -19,16 +19,16 @@ function describeAge(ms: number): string {
   return `for ${ms / size}${unit}`;
 }
 
-export function retention(age: string | undefined, options: GlobalOptions & { yes?: boolean }): Promise<void> {
-  const wish = age === undefined ? undefined : parseAge(age);
+export function retention(age: string | undefined, options: GlobalOptions): Promise<void> {
+  const requested = age === undefined ? undefined : parseAge(age);
   const keeps = (ms: number): string => `Namespace "${options.namespace}" keeps settled events ${describeAge(ms)}.`;
   return withBus(options, async (bus) => {
     const current = await bus.retention();
-    const next = wish ?? current;
+    const next = requested ?? current;
     if (next < current) {
       await confirm(options, () => `${keeps(current)} Keeping them ${describeAge(next)} deletes the older ones.`);
     }
-    if (wish !== undefined) await bus.setRetention(wish);
+    if (requested !== undefined) await bus.setRetention(requested);
     await printResult(options, { retention: next === Infinity ? "forever" : next }, keeps(next));
   });
 }

@@ -1,7 +1,7 @@
 import type { Bus, BusEvent } from "../index.ts";
 import { type GlobalOptions, withBus } from "./connect.ts";
 import { dataAsText, eventAsJson } from "./event.ts";
-import { interruptibly, print, remark } from "./terminal.ts";
+import { interruptibly, print, printNotice } from "./terminal.ts";
 
 const HEALTH_INTERVAL = 250;
 
@@ -19,7 +19,7 @@ function announceRecoveries(bus: Bus, options: GlobalOptions): void {
   let wasDown = false;
   setInterval(() => {
     const { ok } = bus.health();
-    if (ok && wasDown) remark(options, "The broker is back.");
+    if (ok && wasDown) printNotice(options, "The broker is back.");
     wasDown = !ok;
   }, HEALTH_INTERVAL).unref();
 }
@@ -32,11 +32,11 @@ export function tail(pattern: string, options: TailOptions): Promise<void> {
     announceRecoveries(bus, options);
     await interruptibly(async (signal) => {
       signal.addEventListener("abort", () => void events.return?.());
-      remark(options, `Listening for ${pattern} in namespace "${namespace}". Ctrl-C stops.`);
+      printNotice(options, `Listening for ${pattern} in namespace "${namespace}". Ctrl-C stops.`);
       for await (const event of events) {
         if (key !== undefined && event.key !== key) continue;
-        const heard = await print([json ? JSON.stringify(eventAsJson(event)) : lineOf(event)]);
-        if (!heard || --left === 0) break;
+        const written = await print([json ? JSON.stringify(eventAsJson(event)) : lineOf(event)]);
+        if (!written || --left === 0) break;
       }
     });
   });

@@ -22,7 +22,7 @@ export async function printResult({ json }: { json?: boolean }, value: unknown, 
 }
 
 /** A word to the operator that is no part of the result. */
-export function remark({ json }: { json?: boolean }, message: string): void {
+export function printNotice({ json }: { json?: boolean }, message: string): void {
   process.stderr.write(`${printable(json ? JSON.stringify({ notice: message }) : message)}\n`);
 }
 

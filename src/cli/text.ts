@@ -1,9 +1,5 @@
 import { printable } from "../support/describe.ts";
 
-export function toJson(value: unknown): string {
-  return printable(JSON.stringify(value));
-}
-
 export function clip(text: string, width: number): string {
   return text.length > width ? `${text.slice(0, width - 1).replace(/[\ud800-\udbff]$/, "")}…` : text;
 }

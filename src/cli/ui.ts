@@ -1,18 +1,9 @@
 import { once } from "node:events";
-import { serveDashboard } from "../ui/index.ts";
+import { type ServeOptions, serveDashboard } from "../ui/index.ts";
 import { type GlobalOptions, withBus } from "./connect.ts";
 import { interruptibly, printResult } from "./terminal.ts";
 
-interface UiOptions extends GlobalOptions {
-  port?: number;
-  host?: string;
-  token?: string;
-  readOnly?: boolean;
-  title?: string;
-  origin?: string[];
-}
-
-export function ui(options: UiOptions): Promise<void> {
+export function ui(options: GlobalOptions & ServeOptions & { origin?: string[] }): Promise<void> {
   const { namespace, port, host, token, readOnly, title = namespace, origin: origins } = options;
   return withBus(options, async (bus) => {
     const { url, close } = await serveDashboard(bus, { port, host, token, readOnly, title, origins });

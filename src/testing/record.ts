@@ -19,7 +19,7 @@ export interface Records {
   deadLettered<Data = unknown>(event?: Choice<Data>): DeadLetteredEvent<Data>[];
 }
 
-function chooser<Entry extends BusEvent>(entries: readonly Entry[]): (event?: Choice<unknown>) => Entry[] {
+function filterOver<Entry extends BusEvent>(entries: readonly Entry[]): (event?: Choice<unknown>) => Entry[] {
   return (event = "*") => {
     const pattern = typeof event === "string" ? event : event.type;
     checkPattern(pattern);
@@ -40,7 +40,11 @@ export function recorder(): { records: Records; middleware: Middleware } {
   const published: BusEvent[] = [];
   const handled: HandledEvent[] = [];
   const deadLettered: DeadLetteredEvent[] = [];
-  const records = { published: chooser(published), handled: chooser(handled), deadLettered: chooser(deadLettered) };
+  const records = {
+    published: filterOver(published),
+    handled: filterOver(handled),
+    deadLettered: filterOver(deadLettered),
+  };
   const middleware: Middleware = {
     async publish(event, next) {
       const entry = snapshot(event);

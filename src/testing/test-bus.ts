@@ -1,7 +1,7 @@
 import { type Bus, type BusOptions, createBus, type Group, type GroupOptions, memory } from "../index.ts";
 import { Mutex, onAbort } from "../support/async.ts";
 import { anObject, checkValue, durationFrom, invalidOption } from "../support/options.ts";
-import { Quiet } from "./quiet.ts";
+import { IdleTracker } from "./idle-tracker.ts";
 import { type Records, recorder } from "./record.ts";
 import { VirtualClock } from "./virtual-clock.ts";
 
@@ -40,26 +40,26 @@ export function createTestBus(options: TestBusOptions = {}): TestBus {
     if (name in rest) throw invalidOption(`createTestBus() has no option "${name}". For that, use createBus().`);
   }
   const clock = new VirtualClock(now);
-  const quiet = new Quiet();
+  const idle = new IdleTracker();
   const recording = recorder();
-  const layers = [quiet.middleware, middleware, recording.middleware].flat();
+  const layers = [idle.middleware, middleware, recording.middleware].flat();
   const bus = createBus({ logger: SILENT, ...rest, transport: memory({ clock }), clock, middleware: layers });
-  const moves = new Mutex();
+  const advances = new Mutex();
   let stopping = false;
   const stop = bus.stop.bind(bus);
   const group = bus.group.bind(bus);
 
   const run = (ms: number, wait: number): Promise<void> =>
-    moves.run(async () => {
+    advances.run(async () => {
       const limit = clock.elapsed() + ms;
-      do await quiet.wait(bus, wait);
+      do await idle.wait(bus, wait);
       while (clock.step(limit));
     });
 
   const sleep: TestClock["sleep"] = async (ms, signal) => {
     checkValue("The time to sleep", ms, durationFrom(0));
     if (stopping) return;
-    await quiet.sleep((wake) => {
+    await idle.sleep((wake) => {
       clock.after(ms, wake);
       if (signal) onAbort(signal, wake);
     });
@@ -68,7 +68,7 @@ export function createTestBus(options: TestBusOptions = {}): TestBus {
   return Object.assign(bus, recording.records, {
     group(name: string, groupOptions?: GroupOptions): Group {
       const made = group(name, groupOptions);
-      if (groupOptions?.ack === "manual") quiet.manualGroups.add(name);
+      if (groupOptions?.ack === "manual") idle.manualGroups.add(name);
       return made;
     },
     settled: () => run(0, Infinity),
@@ -84,7 +84,7 @@ export function createTestBus(options: TestBusOptions = {}): TestBus {
     stop(how: { timeout?: number } = { timeout: patience }): Promise<void> {
       const stopped = stop(how);
       stopping = true;
-      quiet.wakeAll();
+      idle.wakeAll();
       return stopped;
     },
   });

@@ -1,13 +1,15 @@
 import type { Bus, LetterChoice, LetterFilter } from "../index.ts";
 import { invalidOption } from "../support/options.ts";
 import { presentLetter } from "./present.ts";
-import type { Counted, LetterPage, LetterView, Matches, Snapshot } from "./protocol.ts";
+import type { Counted, LetterPage, Matches, Snapshot, State } from "./protocol.ts";
+import { json, refuse, respond } from "./responses.ts";
 import { answerWithin, SharedReads } from "./shared-reads.ts";
+import { SharedTail } from "./shared-tail.ts";
 
 const STATS_TIME = 5000;
 const PAGE_SIZE = 50;
-const LISTED_DATA_ROOM = 200;
-const OPENED_DATA_ROOM = 1_000_000;
+const LISTED_DATA_LENGTH = 200;
+const OPENED_DATA_LENGTH = 1_000_000;
 
 function required(query: URLSearchParams, name: string): string {
   const value = query.get(name);
@@ -25,42 +27,60 @@ function choiceOf(query: URLSearchParams): LetterChoice {
   return query.has("id") ? query.getAll("id") : { ...filterOf(query), asOf: required(query, "asOf") };
 }
 
-/** What the page asks of the bus. */
-export class Api {
-  readonly #bus: Bus;
-  readonly #reads = new SharedReads();
+interface Call {
+  readonly request: Request;
+  readonly query: URLSearchParams;
+  readonly readOnly: boolean;
+}
 
-  constructor(bus: Bus) {
-    this.#bus = bus;
+type Endpoints = Record<string, [method: "GET" | "POST", answer: (call: Call) => Promise<Response>]>;
+
+/** What the page can ask of the bus, by name. */
+export function endpointsOf(bus: Bus, title: string | undefined): Endpoints {
+  const reads = new SharedReads();
+  const sharedTail = new SharedTail(bus);
+  const lettersOf = (query: URLSearchParams) => bus.deadLetters(required(query, "group"));
+
+  async function state({ readOnly }: Call): Promise<Response> {
+    const read = async (): Promise<Snapshot> => ({ groups: (await bus.stats()).groups, at: Date.now() });
+    const snapshot = await answerWithin(STATS_TIME, reads.read("stats", read));
+    return json({ ...snapshot, title, readOnly } satisfies State);
   }
 
-  snapshot(): Promise<Snapshot> {
-    const read = async (): Promise<Snapshot> => ({ groups: (await this.#bus.stats()).groups, at: Date.now() });
-    return answerWithin(STATS_TIME, this.#reads.read("stats", read));
-  }
-
-  letters(query: URLSearchParams): Promise<LetterPage> {
-    const group = required(query, "group");
+  async function letters({ query }: Call): Promise<Response> {
     const options = { ...filterOf(query), after: query.get("after") ?? undefined, limit: PAGE_SIZE + 1 };
+    const read = async (): Promise<LetterPage> => {
+      const found = await lettersOf(query).list(options);
+      const page = found.slice(0, PAGE_SIZE).map((each) => presentLetter(each, LISTED_DATA_LENGTH));
+      return { letters: page, more: found.length > PAGE_SIZE };
+    };
     // The page passes the count that it knows, so that a listing from before that count changed is not reused.
-    return this.#reads.read(JSON.stringify([group, options, query.get("known")]), async () => {
-      const found = await this.#bus.deadLetters(group).list(options);
-      const letters = found.slice(0, PAGE_SIZE).map((letter) => presentLetter(letter, LISTED_DATA_ROOM));
-      return { letters, more: found.length > PAGE_SIZE };
-    });
+    return json(await reads.read(JSON.stringify([query.get("group"), options, query.get("known")]), read));
   }
 
-  count(query: URLSearchParams): Promise<Matches> {
-    return this.#bus.deadLetters(required(query, "group")).snapshot(filterOf(query));
+  async function letter({ query }: Call): Promise<Response> {
+    const found = await lettersOf(query).get(required(query, "id"));
+    if (!found) return refuse(404, "This dead letter is gone. It was replayed or dropped.");
+    return json(presentLetter(found, OPENED_DATA_LENGTH));
   }
 
-  async letter(query: URLSearchParams): Promise<LetterView | undefined> {
-    const letter = await this.#bus.deadLetters(required(query, "group")).get(required(query, "id"));
-    return letter && presentLetter(letter, OPENED_DATA_ROOM);
+  async function tail({ query, request }: Call): Promise<Response> {
+    const lines = await sharedTail.watch(query.get("pattern") ?? "*", request.signal);
+    return respond(200, lines, { "content-type": "application/x-ndjson", "x-accel-buffering": "no" });
   }
 
-  async take(action: "replay" | "drop", query: URLSearchParams): Promise<Counted> {
-    const letters = this.#bus.deadLetters(required(query, "group"));
-    return { count: await letters[action](choiceOf(query)).finally(() => this.#reads.forget()) };
+  async function take(action: "replay" | "drop", { query }: Call): Promise<Response> {
+    const taking = lettersOf(query)[action](choiceOf(query));
+    return json({ count: await taking.finally(() => reads.forget()) } satisfies Counted);
   }
+
+  return {
+    state: ["GET", state],
+    letters: ["GET", letters],
+    letter: ["GET", letter],
+    count: ["GET", async ({ query }) => json((await lettersOf(query).snapshot(filterOf(query))) satisfies Matches)],
+    tail: ["GET", tail],
+    replay: ["POST", (call) => take("replay", call)],
+    drop: ["POST", (call) => take("drop", call)],
+  };
 }

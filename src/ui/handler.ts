@@ -12,12 +12,10 @@ import {
   rule,
   someText,
 } from "../support/options.ts";
-import { Api } from "./api.ts";
+import { endpointsOf } from "./api.ts";
 import { pageResponse } from "./document.ts";
 import { isForeign } from "./origin.ts";
-import type { State } from "./protocol.ts";
-import { failureResponse, json, refuse, respond } from "./responses.ts";
-import { SharedTail } from "./shared-tail.ts";
+import { failureResponse, refuse } from "./responses.ts";
 
 /** A `Response`, such as a redirect to a login page, is sent as it is. Any other value refuses. */
 export type Access = boolean | "read-only" | Response;
@@ -35,14 +33,6 @@ export interface DashboardOptions {
 
 export type DashboardHandler = (request: Request) => Promise<Response>;
 
-interface Call {
-  readonly request: Request;
-  readonly query: URLSearchParams;
-  readonly readOnly: boolean;
-}
-
-type Endpoints = Record<string, [method: "GET" | "POST", answer: (call: Call) => Promise<Response>]>;
-
 const aBus: Rule = rule("a bus from createBus()", (value) => isRecord(value) && typeof value.stats === "function");
 
 export const DASHBOARD_RULES: Rules<Omit<DashboardOptions, "authorize">> = {
@@ -53,31 +43,6 @@ export const DASHBOARD_RULES: Rules<Omit<DashboardOptions, "authorize">> = {
     (value) => Array.isArray(value) && value.every((each) => URL.canParse(each) && new URL(each).origin === each),
   ),
 };
-
-function endpointsOf(bus: Bus, title: string | undefined): Endpoints {
-  const api = new Api(bus);
-  const tail = new SharedTail(bus);
-  const tailHeaders = { "content-type": "application/x-ndjson", "x-accel-buffering": "no" };
-  return {
-    state: ["GET", async ({ readOnly }) => json({ ...(await api.snapshot()), title, readOnly } satisfies State)],
-    letters: ["GET", async ({ query }) => json(await api.letters(query))],
-    count: ["GET", async ({ query }) => json(await api.count(query))],
-    letter: [
-      "GET",
-      async ({ query }) => {
-        const letter = await api.letter(query);
-        return letter ? json(letter) : refuse(404, "This dead letter is gone. It was replayed or dropped.");
-      },
-    ],
-    tail: [
-      "GET",
-      async ({ query, request }) =>
-        respond(200, await tail.watch(query.get("pattern") ?? "*", request.signal), tailHeaders),
-    ],
-    replay: ["POST", async ({ query }) => json(await api.take("replay", query))],
-    drop: ["POST", async ({ query }) => json(await api.take("drop", query))],
-  };
-}
 
 /**
  * The dashboard as a fetch-style handler. It never looks at the path and reads no request body, so one route for GET

@@ -12,23 +12,17 @@ function textOf(value: unknown): [string, Excerpt["format"]] {
   return shown === value ? [JSON.stringify(value) ?? "", "json"] : [String(shown), "text"];
 }
 
-function excerptOf(value: unknown, room: number): Excerpt {
+function excerptOf(value: unknown, maxLength: number): Excerpt {
   const [text, format] = textOf(value);
-  return { text: text.slice(0, room), format, clipped: text.length > room };
+  return { text: text.slice(0, maxLength), format, clipped: text.length > maxLength };
 }
 
-/** `room` is the most characters of data, and of metadata. */
-export function presentEvent(event: BusEvent, room: number): EventView {
-  return { ...event, data: excerptOf(event.data, room), metadata: excerptOf(event.metadata, room) };
+/** `maxLength` is the most characters of data, and of metadata. */
+export function presentEvent(event: BusEvent, maxLength: number): EventView {
+  return { ...event, data: excerptOf(event.data, maxLength), metadata: excerptOf(event.metadata, maxLength) };
 }
 
-export function presentLetter({ id, event, reason, error, attempts, failedAt }: DeadLetter, room: number): LetterView {
-  return {
-    id,
-    event: presentEvent(event, room),
-    reason,
-    error: { ...error, message: explain(error), cause: undefined, stack: error.stack && redact(error.stack) },
-    attempts,
-    failedAt,
-  };
+export function presentLetter({ body: _, event, error, ...rest }: DeadLetter, maxLength: number): LetterView {
+  const safeError = { ...error, message: explain(error), cause: undefined, stack: error.stack && redact(error.stack) };
+  return { ...rest, event: presentEvent(event, maxLength), error: safeError };
 }

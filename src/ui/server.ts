@@ -51,7 +51,7 @@ function digestOf(text: string): Buffer {
   return createHash("sha256").update(text).digest();
 }
 
-function holdersOf(token: string): (request: Request) => Access {
+function requireToken(token: string): (request: Request) => Access {
   const expected = digestOf(token);
   return ({ headers }) => {
     const [, scheme, value = ""] = /^(\w+) +(.*)$/.exec(headers.get("authorization") ?? "") ?? [];
@@ -86,7 +86,7 @@ export async function serveDashboard(bus: Bus, options: ServeOptions = {}): Prom
   checkOptions("serveDashboard()", options, RULES);
   const { host = "127.0.0.1", port = DEFAULT_PORT, token, ...rest } = options;
   checkToken(token, host);
-  const dashboard = createDashboard(bus, { ...rest, authorize: token ? holdersOf(token) : loopbackOnly });
+  const dashboard = createDashboard(bus, { ...rest, authorize: token ? requireToken(token) : loopbackOnly });
   const server = createServer(
     toNodeListener(async (request) =>
       new URL(request.url).pathname === "/" ? dashboard(request) : refuse(404, "The dashboard is at /."),

@@ -9,14 +9,14 @@ import { answerWithin } from "./shared-reads.ts";
 
 const BATCH_TIME = 250;
 const BATCH_SIZE = 50;
-const DATA_ROOM = 4000;
+const DATA_LENGTH = 4000;
 const OPEN_TIME = 10_000;
 /** An empty batch keeps proxies from closing a quiet tail, and finds a reader that has vanished. */
 const HEARTBEAT_TIME = 10_000;
 
 /** One tab's share. It keeps the newest events only, so a slow reader holds up nobody. */
 class Watcher {
-  readonly gone = new AbortController();
+  readonly closed = new AbortController();
   hadGap = false;
   readonly #matches: (type: string) => boolean;
   #events: BusEvent[] = [];
@@ -33,7 +33,7 @@ class Watcher {
   }
 
   async *lines(): AsyncGenerator<Uint8Array> {
-    const { signal } = this.gone;
+    const { signal } = this.closed;
     for (let quiet = HEARTBEAT_TIME; !signal.aborted; quiet += BATCH_TIME) {
       if (this.#events.length > 0 || this.hadGap || quiet >= HEARTBEAT_TIME) {
         quiet = 0;
@@ -44,7 +44,7 @@ class Watcher {
   }
 
   #takeBatch(): TailBatch {
-    const events = this.#events.map((event) => presentEvent(event, DATA_ROOM));
+    const events = this.#events.map((event) => presentEvent(event, DATA_LENGTH));
     const batch = { events, skipped: this.#skipped, gap: this.hadGap };
     this.#events = [];
     this.#skipped = 0;
@@ -72,7 +72,7 @@ export class SharedTail {
   async watch(pattern: string, signal: AbortSignal): Promise<ReadableStream<Uint8Array>> {
     checkPattern(pattern);
     const watcher = new Watcher(pattern);
-    const leave = (): void => watcher.gone.abort();
+    const leave = (): void => watcher.closed.abort();
     const feed = this.#join(watcher);
     onAbort(signal, leave);
     try {
@@ -101,7 +101,7 @@ export class SharedTail {
     this.#feed ??= this.#open();
     const feed = this.#feed;
     feed.watchers.add(watcher);
-    onAbort(watcher.gone.signal, () => {
+    onAbort(watcher.closed.signal, () => {
       feed.watchers.delete(watcher);
       if (feed.watchers.size > 0) return;
       feed.stop.abort();
@@ -124,7 +124,7 @@ export class SharedTail {
     void share()
       .catch(ignore)
       .then(() => {
-        for (const watcher of watchers) watcher.gone.abort();
+        for (const watcher of watchers) watcher.closed.abort();
       });
     return { watchers, stop, opened };
   }

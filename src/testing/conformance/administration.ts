@@ -73,11 +73,11 @@ export const administration: Cases = {
 
   async "a newer shape that an old instance cannot read is kept, for its successor to replay"(rig) {
     const seen: unknown[] = [];
-    const old = await rig.instance((bus) => bus.group("g").on(Price, (price) => seen.push(price)));
+    const old = await rig.consumer(Price, {}, (price) => seen.push(price));
     for (const price of [{ cents: 100 }, 2]) await old.publish(defineEvent("price"), price, { key: "k" });
     await until(() => seen.length === 1);
     await old.stop();
-    const successor = await rig.instance((bus) => bus.group("g").on("price", (price) => seen.push(price)));
+    const successor = await rig.consumer("price", {}, (price) => seen.push(price));
     assert.equal(await successor.deadLetters("g").replay("all"), 1);
     await until(() => seen.length === 2);
     assert.deepEqual(seen, [2, { cents: 100 }]);
@@ -91,7 +91,7 @@ export const administration: Cases = {
         .on(Keyed, () => {})
         .on(Added, (step) => seen.push(step.n));
     let markers = 0;
-    await rig.instance((bus) => bus.group("g").on(Keyed, () => markers++));
+    await rig.consumer(Keyed, {}, () => markers++);
     const next = rig.bus();
     define(next);
     await next.setup();
@@ -127,11 +127,9 @@ export const administration: Cases = {
   },
 
   async "deleteGroup removes the backlog and dead letters, and running instances say so"(rig) {
-    const running = await rig.instance((bus) =>
-      bus.group("g", { retry: { delay: 60_000 } }).on("step.*", (step) => {
-        throw (step as Step).n === 1 ? new PermanentError("dead") : new Error("later");
-      }),
-    );
+    const running = await rig.consumer("step.*", { retry: { delay: 60_000 } }, (step) => {
+      throw step.n === 1 ? new PermanentError("dead") : new Error("later");
+    });
     const admin = rig.bus();
     await publishSteps(admin, ["k"], 3);
     await untilDead(admin, "g", 1);
@@ -142,7 +140,7 @@ export const administration: Cases = {
     await running.stop();
     assert.deepEqual((await admin.stats()).groups, []);
     const seen: number[] = [];
-    await rig.instance((bus) => bus.group("g").on(Keyed, (step) => seen.push(step.n)));
+    await rig.consumer(Keyed, {}, (step) => seen.push(step.n));
     await admin.publish(Keyed, { key: "k", n: 9 });
     await until(() => seen.length > 0);
     assert.deepEqual([seen, (await statsOf(admin, "g")).dead], [[9], 0]);
@@ -157,7 +155,7 @@ export const administration: Cases = {
     const dueAt = performance.now() + delay;
     await admin.deleteGroup("g");
     const seen: number[] = [];
-    await rig.instance((bus) => bus.group("g").on(Keyed, (step) => seen.push(step.n)));
+    await rig.consumer(Keyed, {}, (step) => seen.push(step.n));
     await admin.send("g", Keyed, { key: "k", n: 3 }, { delay: Math.max(0, dueAt - performance.now()) + 300 });
     await until(() => seen.includes(3));
     assert.deepEqual(seen, [3]);
@@ -174,12 +172,10 @@ export const administration: Cases = {
       message: /partitions: 4.*8.*new namespace/,
     });
     await assert.rejects(rig.bus({ partitions: 8 }).publish(Keyed, { key: "k0", n: 0 }), { code: "CONFLICT" });
-    const unordered = rig.instance((bus) => bus.group("g", { ordered: false }).on(Keyed, () => {}));
+    const unordered = rig.consumer(Keyed, { ordered: false }, () => {});
     await assert.rejects(unordered, { code: "CONFLICT", message: /ordered: true.*ordered: false.*deleteGroup/ });
     const options = { concurrency: 9, retry: { attempts: 1 }, fallback: (step: unknown) => history.run(step as Step) };
-    const second = await rig.instance((bus) =>
-      bus.group("g", options).on(Keyed, () => Promise.reject(new Error("no"))),
-    );
+    const second = await rig.consumer(Keyed, options, () => Promise.reject(new Error("no")));
     await until(() => history.count >= 60);
     history.assertExact(keysNamed(20), 3);
     assert.deepEqual(second.health().groups[0]?.partitions, range(4));
@@ -188,8 +184,7 @@ export const administration: Cases = {
   async "ten instances start at once on an empty broker, and ten more under load"(rig) {
     const history = new History();
     const keys = keysNamed(40);
-    const join = (): Promise<Bus> =>
-      rig.instance((bus) => bus.group("g").on(Keyed, (step) => history.run(step, () => sleep(2))));
+    const join = (): Promise<Bus> => rig.consumer(Keyed, {}, (step) => history.run(step, () => sleep(2)));
     const first = await Promise.all(range(10).map(join));
     const [second] = await Promise.all([Promise.all(range(10).map(join)), publishSteps(rig.bus(), keys, 20)]);
     await until(() => history.count >= 800);
@@ -207,9 +202,7 @@ export const retention: Cases = {
     const history = new History();
     const publisher = rig.bus();
     await Promise.all([publishSteps(publisher, keysNamed(5), 4), publishSteps(publisher, ["loose"], 1, Loose)]);
-    await rig.instance((bus) =>
-      bus.group("g", { from: "beginning" }).on("step.*", (step) => history.run(step as Step)),
-    );
+    await rig.consumer("step.*", { from: "beginning" }, (step) => history.run(step));
     await until(() => history.count === 21);
     history.assertExact(keysNamed(5), 4);
   },
@@ -272,7 +265,7 @@ export const noRetention: Cases = {
     await assert.rejects(rig.bus({ retention: 1000 }).start(), { code: "UNSUPPORTED" });
     await assert.rejects(rig.bus().setRetention(1000), { code: "UNSUPPORTED" });
     await assert.rejects(
-      rig.instance((bus) => bus.group("g", { from: "beginning" }).on("*", () => {})),
+      rig.consumer("*", { from: "beginning" }, () => {}),
       { code: "UNSUPPORTED" },
     );
   },

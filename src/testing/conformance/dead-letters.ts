@@ -27,12 +27,10 @@ function failing(seen: number[] = []): (bus: Bus) => unknown {
 export const deadLetters: Cases = {
   async "spent attempts make a dead letter, and the key goes on"(rig) {
     const seen: string[] = [];
-    const bus = await rig.instance((bus) =>
-      bus.group("g", { retry: { attempts: 3, delay: 5 } }).on("step.*", (step, { type, attempt }) => {
-        seen.push(`${type} ${(step as Step).n}.${attempt}`);
-        if ((step as Step).n === 1) throw new RangeError("no\r\nway é");
-      }),
-    );
+    const bus = await rig.consumer("step.*", { retry: { attempts: 3, delay: 5 } }, (step, { type, attempt }) => {
+      seen.push(`${type} ${step.n}.${attempt}`);
+      if (step.n === 1) throw new RangeError("no\r\nway é");
+    });
     await publishSteps(bus, ["k"], 2);
     await untilDead(bus, "g", 1);
     await until(() => seen.length === 4);
@@ -61,7 +59,7 @@ export const deadLetters: Cases = {
 
   async "data that fails the schema is a dead letter at once, with its bytes"(rig) {
     const seen: unknown[] = [];
-    const bus = await rig.instance((bus) => bus.group("g").on(Price, (n) => seen.push(n)));
+    const bus = await rig.consumer(Price, {}, (n) => seen.push(n));
     for (const data of ["one", 2]) await bus.publish(defineEvent("price"), data, { key: "k" });
     await until(() => seen.length === 1);
     const [letter, ...others] = await bus.deadLetters("g").list();
@@ -121,7 +119,7 @@ export const deadLetters: Cases = {
   },
 
   async "a replay of all ends even if every event fails again"(rig) {
-    const bus = await rig.instance((bus) => bus.group("g").on(Loose, () => Promise.reject(new PermanentError("no"))));
+    const bus = await rig.consumer(Loose, {}, () => Promise.reject(new PermanentError("no")));
     await publishSteps(bus, [""], 300, Loose);
     await untilDead(bus, "g", 300);
     const listed = (await bus.deadLetters("g").list({ limit: 1000 })).map(({ event }) => (event.data as Step).n);

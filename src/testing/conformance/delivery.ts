@@ -145,15 +145,13 @@ export const delivery: Cases = {
     const stuck = latch();
     let taken = 0;
     const done = new Set<number>();
-    const busy = await rig.instance((bus) =>
-      bus.group("g", { concurrency: 1 }).on(Loose, () => {
-        taken++;
-        return stuck.opened;
-      }),
-    );
+    const busy = await rig.consumer(Loose, { concurrency: 1 }, () => {
+      taken++;
+      return stuck.opened;
+    });
     await busy.publish(Loose, { key: "", n: 0 });
     await until(() => taken === 1);
-    await rig.instance((bus) => bus.group("g", { concurrency: 1 }).on(Loose, (step) => done.add(step.n)));
+    await rig.consumer(Loose, { concurrency: 1 }, (step) => done.add(step.n));
     await publishSteps(busy, [""], 40, Loose);
     // A broker that pushes may have given the busy instance a few in advance.
     await untilCount(36, () => done.size);
@@ -181,15 +179,13 @@ export const delivery: Cases = {
     const done = new Set<number>();
     const retry = { attempts: Infinity, delay: 5, maxDelay: 20 };
     let failures = 0;
-    const broken = await rig.instance((bus) =>
-      bus.group("g", { retry, breaker: false }).on(Loose, () => {
-        failures++;
-        throw new Error("broken");
-      }),
-    );
+    const broken = await rig.consumer(Loose, { retry, breaker: false }, () => {
+      failures++;
+      throw new Error("broken");
+    });
     await publishSteps(broken, [""], 5, Loose);
     await until(() => failures >= 5);
-    await rig.instance((bus) => bus.group("g", { retry }).on(Loose, (step) => done.add(step.n)));
+    await rig.consumer(Loose, { retry }, (step) => done.add(step.n));
     await until(() => done.size === 5);
   },
 
@@ -202,7 +198,7 @@ export const delivery: Cases = {
         running[index] = (running[index] ?? 0) + 1;
         return gate.opened;
       };
-      buses.push(await rig.instance((bus) => bus.group("g", { ordered: false, concurrency: 3 }).on(Keyed, handler)));
+      buses.push(await rig.consumer(Keyed, { ordered: false, concurrency: 3 }, handler));
     }
     await publishSteps(buses[0] as Bus, ["k"], 20);
     await until(
@@ -230,9 +226,7 @@ export const delivery: Cases = {
   async "a delayed event comes no sooner than asked, and joins its key's order when due"(rig) {
     const seen: [n: number, elapsed: number][] = [];
     let start = 0;
-    const bus = await rig.instance((bus) =>
-      bus.group("g").on(Keyed, (step) => seen.push([step.n, performance.now() - start])),
-    );
+    const bus = await rig.consumer(Keyed, {}, (step) => seen.push([step.n, performance.now() - start]));
     start = performance.now();
     await Promise.all([
       bus.publish(Keyed, { key: "k", n: 6 }, { delay: 2500 }),
@@ -337,11 +331,9 @@ export const delivery: Cases = {
   async "the largest event arrives whole, and fits as a dead letter"(rig) {
     const Big = defineEvent<string>("big");
     const data = "é".repeat(499_800);
-    const bus = await rig.instance((bus) =>
-      bus.group("g", { retry: { attempts: 2, delay: 1 } }).on(Big, (text) => {
-        throw new Error(text === data ? `whole ${"🔥".repeat(100_000)}` : "cut");
-      }),
-    );
+    const bus = await rig.consumer(Big, { retry: { attempts: 2, delay: 1 } }, (text) => {
+      throw new Error(text === data ? `whole ${"🔥".repeat(100_000)}` : "cut");
+    });
     await assert.rejects(bus.publish(Big, `${data}${"é".repeat(200)}`), { code: "EVENT_TOO_LARGE" });
     await bus.publish(Big, data);
     await untilDead(bus, "g", 1);

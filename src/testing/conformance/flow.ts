@@ -60,13 +60,11 @@ export const flow: Cases = {
 
   async "a rate-limited instance keeps to its limit, and leaves events with no key to the others"(rig) {
     const handled = { limited: 0, free: 0 };
-    const limited = await rig.instance((bus) =>
-      bus.group("g", { rateLimit: { max: 3, per: 3_600_000 } }).on(Loose, () => handled.limited++),
-    );
+    const limited = await rig.consumer(Loose, { rateLimit: { max: 3, per: 3_600_000 } }, () => handled.limited++);
     await publishSteps(limited, ["a"], 60, Loose);
     // The broker has its acks, and so any read that it made with them.
     await until(async () => (await statsOf(limited, "g")).backlog <= 57);
-    await rig.instance((bus) => bus.group("g").on(Loose, () => handled.free++));
+    await rig.consumer(Loose, {}, () => handled.free++);
     await untilCount(57, () => handled.free);
     assert.deepEqual(handled, { limited: 3, free: 57 });
   },

@@ -26,10 +26,8 @@ async function collect(events: AsyncIterable<BusEvent>, into: BusEvent[]): Promi
 
 /** Group "g" fails on everything, and has 300 dead letters: 100 for each of two keys, and 100 with none. */
 async function withDeadLetters(rig: Rig): Promise<Bus> {
-  const bus = await rig.instance((bus) =>
-    bus
-      .group("g")
-      .on("step.*", (step) => Promise.reject(new PermanentError((step as Step).n % 4 ? "no" : "Out of stock"))),
+  const bus = await rig.consumer("step.*", {}, (step) =>
+    Promise.reject(new PermanentError(step.n % 4 ? "no" : "Out of stock")),
   );
   await Promise.all([publishSteps(bus, ["a", "b"], 100), publishSteps(bus, [""], 100, Loose)]);
   await untilDead(bus, "g", 300);
@@ -49,7 +47,7 @@ export const operations: Cases = {
 
   async "a tail sees each later event of its pattern, in its key's order, and takes none from a group"(rig) {
     const handled: Step[] = [];
-    const bus = await rig.instance((bus) => bus.group("g").on("step.*", (step) => handled.push(step as Step)));
+    const bus = await rig.consumer("step.*", {}, (step) => handled.push(step));
     await bus.publish(Keyed, { key: "earlier", n: 1 });
     const seen: BusEvent[] = [];
     const stop = new AbortController();

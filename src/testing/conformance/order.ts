@@ -26,14 +26,12 @@ export const order: Cases = {
     const workers = new Set<number>();
     const keys = keysNamed(60);
     const join = (index: number): Promise<Bus> =>
-      rig.instance((bus) =>
-        bus.group("g", { retry: { delay: 2 } }).on(Keyed, (step, ctx) =>
-          history.run(step, async () => {
-            workers.add(index);
-            await sleep(step.n % 3);
-            if (ctx.attempt < 3 && (step.n + step.key.length) % 7 === 0) throw new Error("flaky");
-          }),
-        ),
+      rig.consumer(Keyed, { retry: { delay: 2 } }, (step, ctx) =>
+        history.run(step, async () => {
+          workers.add(index);
+          await sleep(step.n % 3);
+          if (ctx.attempt < 3 && (step.n + step.key.length) % 7 === 0) throw new Error("flaky");
+        }),
       );
     const buses = await Promise.all(range(3).map(join));
     await untilBalanced(buses);
@@ -86,8 +84,7 @@ export const order: Cases = {
   async "orderly joins and leaves never overlap, repeat or reorder a key"(rig) {
     const history = new History();
     const keys = keysNamed(48);
-    const join = (): Promise<Bus> =>
-      rig.instance((bus) => bus.group("g").on(Keyed, (step) => history.run(step, () => sleep(8))));
+    const join = (): Promise<Bus> => rig.consumer(Keyed, {}, (step) => history.run(step, () => sleep(8)));
     const first = await join();
     let sent = 0;
     const publishMore = (): Promise<unknown> => {
@@ -141,18 +138,14 @@ export const order: Cases = {
 
   async "a stop that runs out of time aborts the handler, and its event comes again"(rig) {
     const seen: string[] = [];
-    const slow = await rig.instance((bus) =>
-      bus.group("g").on("step.*", async (_, { type, signal }) => {
-        await sleep(60_000, signal);
-        seen.push(`aborted ${type}`);
-      }),
-    );
+    const slow = await rig.consumer("step.*", {}, async (_, { type, signal }) => {
+      await sleep(60_000, signal);
+      seen.push(`aborted ${type}`);
+    });
     await Promise.all([slow.publish(Keyed, { key: "k", n: 1 }), slow.publish(Loose, { key: "", n: 1 })]);
     await until(() => slow.health().groups[0]?.running === 2);
     await slow.stop({ timeout: 50 });
-    await rig.instance((bus) =>
-      bus.group("g").on("step.*", (_, ctx) => seen.push(`attempt ${ctx.attempt} ${ctx.type}`)),
-    );
+    await rig.consumer("step.*", {}, (_, ctx) => seen.push(`attempt ${ctx.attempt} ${ctx.type}`));
     await until(() => seen.length === 4);
     assert.deepEqual(seen.sort(), [
       "aborted step.keyed",
@@ -164,16 +157,14 @@ export const order: Cases = {
 
   async "a handler that outlasts its timeout holds its key, and its late result counts for nothing"(rig) {
     const logs: Record<string, string[]> = { returns: [], throws: [] };
-    const bus = await rig.instance((bus) =>
-      bus.group("g", { timeout: 300, retry: { delay: 1 } }).on(Keyed, async ({ key, n }, ctx) => {
-        logs[key]?.push(`start ${n}.${ctx.attempt}`);
-        if (n > 1 || ctx.attempt > 1) return;
-        await sleep(60_000, ctx.signal);
-        await sleep(200);
-        logs[key]?.push(`late, ${(ctx.signal.reason as { code: string }).code}`);
-        if (key === "throws") throw new Error("late");
-      }),
-    );
+    const bus = await rig.consumer(Keyed, { timeout: 300, retry: { delay: 1 } }, async ({ key, n }, ctx) => {
+      logs[key]?.push(`start ${n}.${ctx.attempt}`);
+      if (n > 1 || ctx.attempt > 1) return;
+      await sleep(60_000, ctx.signal);
+      await sleep(200);
+      logs[key]?.push(`late, ${(ctx.signal.reason as { code: string }).code}`);
+      if (key === "throws") throw new Error("late");
+    });
     await publishSteps(bus, Object.keys(logs), 2);
     await until(() => Object.values(logs).flat().length >= 8);
     await untilSettled(bus, "g");

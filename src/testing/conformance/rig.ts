@@ -3,9 +3,11 @@ import { inspect } from "node:util";
 import {
   type Bus,
   type BusOptions,
+  type Context,
   createBus,
   defineEvent,
   type EventDefinition,
+  type GroupOptions,
   type Transport,
 } from "../../index.ts";
 import { sleep } from "../../support/time.ts";
@@ -96,6 +98,15 @@ export class Rig implements AsyncDisposable {
     define(bus);
     await bus.start();
     return bus;
+  }
+
+  /** A started instance of group "g", with one handler. */
+  consumer<Data = Step>(
+    event: EventDefinition<Data, Data> | string,
+    options: GroupOptions,
+    handler: (data: Data, ctx: Context) => unknown,
+  ): Promise<Bus> {
+    return this.instance((bus) => bus.group("g", options).on(event as EventDefinition<Data, Data>, handler));
   }
 
   async [Symbol.asyncDispose](): Promise<void> {

@@ -2,7 +2,7 @@ import type { FunctionComponent, VNode } from "preact";
 import { useEffect, useRef } from "preact/hooks";
 import { stuckCountOf } from "./condition.ts";
 import { clock, compact, sum } from "./format.ts";
-import { Empty, Pill } from "./parts/basics.tsx";
+import { Empty, Notice, Pill } from "./parts/basics.tsx";
 import { Icon } from "./parts/icon.tsx";
 import { linkTo, type Route, useRoute, type View } from "./route.ts";
 import { type Live, useLive, type ViewProps } from "./use-live.ts";
@@ -86,12 +86,9 @@ export function App(): VNode {
       </header>
       <main ref={main} tabIndex={-1} class={problem && state ? "stale" : undefined}>
         {problem && state && (
-          <p class="notice bad" role="alert">
-            <Icon name="alert" />
-            <span>
-              <strong>Showing what was read at {clock(state.at)}.</strong> {problem} Trying again…
-            </span>
-          </p>
+          <Notice tone="bad" role="alert">
+            <strong>Showing what was read at {clock(state.at)}.</strong> {problem} Trying again…
+          </Notice>
         )}
         {state ? (
           <Current

@@ -5,7 +5,7 @@ import { type Sample, withBreak, withSnapshot } from "./history.ts";
 
 const INTERVAL = 2000;
 const HIDDEN_INTERVAL = 15_000;
-const PATIENCE = 10_000;
+const TIMEOUT = 10_000;
 
 export interface Live {
   /** The last that could be read. */
@@ -33,12 +33,12 @@ export function useLive(): [Live, refresh: () => void] {
     let asked = 0;
     const poll = async (): Promise<void> => {
       clearTimeout(timer);
-      const turn = ++asked;
-      const update = await call<State>("state", {}, { signal: AbortSignal.timeout(PATIENCE) }).then(
+      const serial = ++asked;
+      const update = await call<State>("state", {}, { signal: AbortSignal.timeout(TIMEOUT) }).then(
         (state) => (was: Live) => ({ state, samples: withSnapshot(was.samples, was.state, state), problem: undefined }),
         (error: unknown) => (was: Live) => ({ ...was, samples: withBreak(was.samples), problem: explain(error) }),
       );
-      if (turn !== asked) return;
+      if (serial !== asked) return;
       setLive(update);
       timer = window.setTimeout(poll, document.hidden ? HIDDEN_INTERVAL : INTERVAL);
     };

@@ -48,21 +48,21 @@ function withBatch(tail: Tail, { events, skipped, gap }: TailBatch): Tail {
 }
 
 /** A hidden tab gives way when another starts a tail, or six of them would use up the browser's connections. */
-function useGivesWay(): boolean {
-  const [givesWay, setGivesWay] = useState(false);
+function useIsSuperseded(): boolean {
+  const [superseded, setSuperseded] = useState(false);
   useEffect(() => {
     const left = new AbortController();
-    otherTabs.addEventListener("message", () => setGivesWay(document.hidden), { signal: left.signal });
-    document.addEventListener("visibilitychange", () => setGivesWay(false), { signal: left.signal });
+    otherTabs.addEventListener("message", () => setSuperseded(document.hidden), { signal: left.signal });
+    document.addEventListener("visibilitychange", () => setSuperseded(false), { signal: left.signal });
     return () => left.abort();
   }, []);
-  return givesWay;
+  return superseded;
 }
 
 export function useTail(pattern: string, paused: boolean): [Tail, clear: () => void] {
   const [tail, setTail] = useState<Tail>({ ...NOTHING, listening: false, problem: undefined });
   const clear = (): void => setTail((was) => ({ ...was, ...NOTHING }));
-  const idle = useGivesWay() || paused;
+  const idle = useIsSuperseded() || paused;
   useEffect(clear, [pattern]);
   useEffect(() => {
     const stop = new AbortController();

@@ -36,7 +36,9 @@ export function wiringOf(all: GroupSummary[], search: string): Wiring {
     const places = bindings.map((pattern) => patterns.indexOf(pattern)).filter((place) => place >= 0);
     return places.length > 0 ? places.reduce((a, b) => a + b) / places.length : patterns.length;
   };
-  const hearers = new Set(wires.map(({ group }) => group));
-  const groups = all.filter((group) => hearers.has(group) || found(group.name)).sort((a, b) => levelOf(a) - levelOf(b));
+  const listeners = new Set(wires.map(({ group }) => group));
+  const groups = all
+    .filter((group) => listeners.has(group) || found(group.name))
+    .sort((a, b) => levelOf(a) - levelOf(b));
   return { patterns, groups, wires };
 }

@@ -49,6 +49,24 @@ export function Empty(props: Parent & { icon: IconName; title: string; tone?: To
   );
 }
 
+export function Notice(props: Parent & { tone: Tone; icon?: IconName; role?: "alert" | "status" }): VNode {
+  return (
+    <p class={`notice ${props.tone}`} role={props.role}>
+      <Icon name={props.icon ?? "alert"} />
+      <span>{props.children}</span>
+    </p>
+  );
+}
+
+/** A narrow window has no table head, and shows `label` beside the value. */
+export function NumberCell({ label, children }: Parent & { label: string }): VNode {
+  return (
+    <td class="number" data-label={label}>
+      {children}
+    </td>
+  );
+}
+
 export function NoGroups(): VNode {
   return (
     <section class="card">

@@ -2,7 +2,7 @@ import type { VNode } from "preact";
 import type { GroupSummary, StuckKey } from "../../../index.ts";
 import { stuckCountOf } from "../condition.ts";
 import { count, duration, plural, sum } from "../format.ts";
-import { Empty, GroupLink, Pill } from "./basics.tsx";
+import { Empty, GroupLink, NumberCell, Pill } from "./basics.tsx";
 import { Key } from "./event-details.tsx";
 
 const MOST_ROWS = 200;
@@ -86,9 +86,7 @@ export function StuckTable({ groups, now }: { groups: GroupSummary[]; now: numbe
               <td class="number" data-label="For" title={stuck.since}>
                 {duration(now - Date.parse(stuck.since))}
               </td>
-              <td class="number" data-label="Events behind">
-                {count(stuck.behind)}
-              </td>
+              <NumberCell label="Events behind">{count(stuck.behind)}</NumberCell>
             </tr>
           ))}
         </tbody>

@@ -4,6 +4,7 @@ import type { Counted, Matches } from "../../protocol.ts";
 import { call, explain, type Query, Refused } from "../client.ts";
 import type { Tone } from "../condition.ts";
 import { plural } from "../format.ts";
+import { Notice } from "../parts/basics.tsx";
 import { Dialog } from "../parts/dialog.tsx";
 import { Icon } from "../parts/icon.tsx";
 
@@ -94,10 +95,9 @@ export function useLetterActions(group: string, onChanged: () => void): LetterAc
     <>
       <div role="status" class="outcome">
         {outcome && (
-          <p class={`notice ${outcome.tone}`}>
-            <Icon name={busy ? "pulse" : outcome.tone === "good" ? "check" : "alert"} />
-            <span>{outcome.text}</span>
-          </p>
+          <Notice tone={outcome.tone} icon={busy ? "pulse" : outcome.tone === "good" ? "check" : "alert"}>
+            {outcome.text}
+          </Notice>
         )}
       </div>
       {question && (

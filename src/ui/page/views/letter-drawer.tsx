@@ -1,8 +1,8 @@
 import type { VNode } from "preact";
 import type { LetterView } from "../../protocol.ts";
+import { Notice } from "../parts/basics.tsx";
 import { Dialog } from "../parts/dialog.tsx";
 import { EventDetails, Facts } from "../parts/event-details.tsx";
-import { Icon } from "../parts/icon.tsx";
 import { useAnswer } from "../use-answer.ts";
 
 interface LetterDrawerProps {
@@ -16,29 +16,20 @@ interface LetterDrawerProps {
 export function LetterDrawer({ group, listed, actions, onClose }: LetterDrawerProps): VNode {
   const { value, problem } = useAnswer<LetterView>("letter", { group, id: listed.id });
   const { id, event, error, reason, attempts, failedAt } = value ?? listed;
+  const facts = { Group: group, Reason: reason, Code: error.code, Attempts: attempts, Failed: failedAt };
   return (
     <Dialog kind="drawer" title="Dead letter" actions={actions} onClose={onClose}>
       {problem && (
-        <p class="notice warn" role="alert">
-          <Icon name="alert" />
-          <span>{problem}</span>
-        </p>
+        <Notice tone="warn" role="alert">
+          {problem}
+        </Notice>
       )}
       <p class="notice bad">
         <span>
           <strong>{error.name}:</strong> {error.message}
         </span>
       </p>
-      <Facts
-        facts={{
-          Group: group,
-          Reason: reason,
-          Code: error.code,
-          Attempts: attempts,
-          Failed: failedAt,
-          "Letter id": id,
-        }}
-      />
+      <Facts facts={{ ...facts, "Letter id": id }} />
       <EventDetails event={event} />
       {error.stack && (
         <details>

@@ -3,7 +3,7 @@ import { useEffect, useRef, useState } from "preact/hooks";
 import type { GroupSummary } from "../../../index.ts";
 import type { LetterPage, LetterView } from "../../protocol.ts";
 import { count, duration, plural } from "../format.ts";
-import { Empty } from "../parts/basics.tsx";
+import { Empty, NumberCell } from "../parts/basics.tsx";
 import { Key } from "../parts/event-details.tsx";
 import { useAnswer } from "../use-answer.ts";
 import { choiceOfIds, useLetterActions } from "./letter-actions.tsx";
@@ -54,12 +54,8 @@ function LetterTable({ letters, selected, onSelect, onOpen }: TableProps): VNode
             <td class="lead clips wide">
               {letter.reason !== "failed" && <span class="chip">{letter.reason}</span>} {letter.error.message}
             </td>
-            <td class="number" data-label="Attempts">
-              {count(letter.attempts)}
-            </td>
-            <td class="number" data-label="Failed">
-              {duration(Date.now() - Date.parse(letter.failedAt))} ago
-            </td>
+            <NumberCell label="Attempts">{count(letter.attempts)}</NumberCell>
+            <NumberCell label="Failed">{duration(Date.now() - Date.parse(letter.failedAt))} ago</NumberCell>
           </tr>
         ))}
       </tbody>

@@ -4,7 +4,7 @@ import type { GroupSummary } from "../../../index.ts";
 import { conditionOf, stuckCountOf } from "../condition.ts";
 import { count, rate } from "../format.ts";
 import { latest, type Reading, type Sample, seriesOf } from "../history.ts";
-import { Card, Empty, GroupLink, NoGroups, Pill, SearchBox, Trouble } from "../parts/basics.tsx";
+import { Card, Empty, GroupLink, NoGroups, NumberCell, Pill, SearchBox, Trouble } from "../parts/basics.tsx";
 import { COLOURS, type Line, Plot, Sparkline } from "../parts/plot.tsx";
 import { Tiles } from "../parts/tiles.tsx";
 import { linkTo } from "../route.ts";
@@ -35,24 +35,20 @@ function GroupRow({ group, samples }: { group: GroupSummary; samples: readonly S
       <td class="lead">
         <Pill {...conditionOf(group)} />
       </td>
-      <td class="number" data-label="Backlog">
+      <NumberCell label="Backlog">
         <span class="trend">
           <Sparkline values={seriesOf(samples.slice(-SPARKLINE_SAMPLES), name, "backlog")} />
           <span>{count(group.backlog)}</span>
         </span>
-      </td>
-      <td class="number" data-label="Handled/s">
-        {rate(latest(samples, name, "handled"))}
-      </td>
-      <td class="number" data-label="Instances">
-        {count(group.instances)}
-      </td>
-      <td class="number" data-label="Stuck keys">
+      </NumberCell>
+      <NumberCell label="Handled/s">{rate(latest(samples, name, "handled"))}</NumberCell>
+      <NumberCell label="Instances">{count(group.instances)}</NumberCell>
+      <NumberCell label="Stuck keys">
         <Trouble amount={stuckCountOf(group)} tone="warn" href={linkTo("stuck", { group: name })} />
-      </td>
-      <td class="number" data-label="Dead letters">
+      </NumberCell>
+      <NumberCell label="Dead letters">
         <Trouble amount={group.dead} tone="bad" href={linkTo("dead", { group: name })} />
-      </td>
+      </NumberCell>
     </tr>
   );
 }

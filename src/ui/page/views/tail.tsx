@@ -3,7 +3,7 @@ import { useState } from "preact/hooks";
 import type { EventView } from "../../protocol.ts";
 import type { Condition } from "../condition.ts";
 import { clock, count, plural } from "../format.ts";
-import { Empty, Field, Heading, Pill } from "../parts/basics.tsx";
+import { Empty, Field, Heading, Notice, Pill } from "../parts/basics.tsx";
 import { Dialog } from "../parts/dialog.tsx";
 import { EventDetails, Key } from "../parts/event-details.tsx";
 import { Icon } from "../parts/icon.tsx";
@@ -86,19 +86,15 @@ export function LiveTail({ params: { pattern = "*" }, disconnected }: ViewProps)
         </button>
       </form>
       {tail.problem && (
-        <p class="notice bad" role="alert">
-          <Icon name="alert" />
-          <span>{tail.problem}</span>
-        </p>
+        <Notice tone="bad" role="alert">
+          {tail.problem}
+        </Notice>
       )}
       {tail.gapEndedAt && (
-        <p class="notice warn" role="status">
-          <Icon name="alert" />
-          <span>
-            The tail was cut off until {clock(tail.gapEndedAt)}, and has missed what was published meanwhile. Groups
-            have not.
-          </span>
-        </p>
+        <Notice tone="warn" role="status">
+          The tail was cut off until {clock(tail.gapEndedAt)}, and has missed what was published meanwhile. Groups have
+          not.
+        </Notice>
       )}
       <section class="card">
         <header>

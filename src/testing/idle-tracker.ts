@@ -7,7 +7,7 @@ const realWait = (Object.getPrototypeOf(scheduler) as typeof scheduler).wait.bin
 const realTime = performance.now.bind(performance);
 
 /** One turn of the event loop ends a pool's time slice, and the next shows whether that started anything. */
-const QUIET_TURNS = 2;
+const IDLE_TURNS = 2;
 const TURNS_BEFORE_PAUSING = 50;
 
 /** One call of a handler, however many sleeps it starts. */
@@ -18,7 +18,7 @@ interface Call {
 const currentCall = new AsyncLocalStorage<Call>();
 
 /** Tells when a bus on `memory()` has done all that it can without its clock moving. */
-export class Quiet {
+export class IdleTracker {
   /** In these groups a handler's turn outlasts its call, until the ack. */
   readonly manualGroups: Set<string> = new Set();
   /** For each sleep on the clock, the way to end it and the call that began it. */
@@ -66,7 +66,7 @@ export class Quiet {
       const state = JSON.stringify([groups, busy]);
       if (state === last) sameFor++;
       else [last, sameFor, changedAt] = [state, 0, realTime()];
-      if (sameFor < QUIET_TURNS) continue;
+      if (sameFor < IDLE_TURNS) continue;
       if (busy > this.#hung && realTime() - changedAt < patience) continue;
       this.#hung = Math.max(0, busy);
       return;

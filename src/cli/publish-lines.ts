@@ -5,7 +5,7 @@ import { type Line, type LineSource, parseLine } from "./json-lines.ts";
 /** Unconfirmed at a time. */
 const WINDOW = { events: 1024, bytes: 4 * 1024 * 1024 };
 
-interface Fed {
+interface Outcome {
   /** Events that were confirmed. */
   count: number;
   /** The last line that was begun. */
@@ -15,20 +15,17 @@ interface Fed {
 }
 
 /** Publishes each line in order, until one fails or `signal` aborts, and waits for those under way. */
-export async function feed(
+export async function publishEach(
   source: LineSource,
   publish: (data: unknown) => Promise<unknown>,
   advance: (bytes: number) => void,
   signal?: AbortSignal,
-): Promise<Fed> {
-  const fed: Fed = { count: 0, lastLine: 0 };
+): Promise<Outcome> {
+  const outcome: Outcome = { count: 0, lastLine: 0 };
   const settled = new Condition();
   let events = 0;
   let bytes = 0;
 
-  const fail = ({ number: line }: Line, error: unknown): void => {
-    if (line < (fed.failure?.line ?? Infinity)) fed.failure = Object.assign(failureOf(error), { line });
-  };
   const send = async (line: Line): Promise<void> => {
     events++;
     bytes += line.bytes.length;
@@ -36,9 +33,10 @@ export async function feed(
       const data = parseLine(line);
       if (data === undefined) return;
       await publish(data);
-      fed.count++;
+      outcome.count++;
     } catch (error) {
-      fail(line, error);
+      const failure = Object.assign(failureOf(error), { line: line.number });
+      if (failure.line < (outcome.failure?.line ?? Infinity)) outcome.failure = failure;
     } finally {
       events--;
       bytes -= line.bytes.length;
@@ -49,12 +47,12 @@ export async function feed(
   reading: for await (const lines of source.chunks()) {
     for (const line of lines) {
       while (events >= WINDOW.events || bytes >= WINDOW.bytes) await settled.wait();
-      if (fed.failure || signal?.aborted) break reading;
-      fed.lastLine = line.number;
+      if (outcome.failure || signal?.aborted) break reading;
+      outcome.lastLine = line.number;
       void send(line);
     }
     if (lines[0]) advance(lines[0].end);
   }
   while (events > 0) await settled.wait();
-  return fed;
+  return outcome;
 }

@@ -27,7 +27,7 @@ function isContainer(value: object): boolean {
 }
 
 /** Finds the event definitions, buses and groups among a module's exports. */
-export function statsReader(exports: object): Findings {
+export function findDefinitions(exports: object): Findings {
   const found: Findings = { events: new Map(), groups: new Map(), service: undefined };
   const addEvent = (event: EventDefinition): void => {
     if (!found.events.get(event.type)?.schema) found.events.set(event.type, event);
