@@ -47,12 +47,10 @@ export const order: Cases = {
       partitions: 1,
     });
     await publishSteps(bus, keysNamed(80), 1);
-    const counts = (): string =>
-      bus
-        .health()
-        .groups.map(({ running, waiting }) => `${running} running, ${waiting} waiting`)
-        .join();
-    await until(() => counts() === "50 running, 30 waiting", counts);
+    await until(() => bus.health().groups[0]?.running === 50);
+    // A round trip, behind any read that would start more.
+    await bus.stats();
+    assert.equal(bus.health().groups[0]?.running, 50);
     gate.open();
   },
 
