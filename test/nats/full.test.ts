@@ -1,10 +1,9 @@
 import type { StreamConfig } from "@nats-io/jetstream";
 import { expect } from "vitest";
 import { type Bus, type LanebusError, PermanentError } from "../../src/index.ts";
-import { sleep } from "../../src/support/time.ts";
 import { Keyed, Loose, statsOf, until } from "../../src/testing/conformance/rig.ts";
 import { Bulky, type Stage } from "../scenarios/stage.ts";
-import { withClient } from "../support/nats-broker.ts";
+import { untilSent, withClient } from "../support/nats-broker.ts";
 import { natsServerPath } from "../support/nats-server.ts";
 import { describeWith } from "../support/requires.ts";
 import { onOwnServer } from "./own-server.ts";
@@ -135,7 +134,8 @@ describeWith("nats-server", natsServerPath, "a full NATS server", () => {
     const publisher = await publisherOn(stage);
     await configure(stage, "STATE", { max_bytes: 1_000_000 });
     await publisher.publish(Bulky, "x".repeat(300_000));
-    await sleep(1000);
+    // The second look at the reserve comes after whatever the first one wrote.
+    await untilSent(stage.broker, 2, "$JS.API.STREAM.INFO.>", "reserve");
     expect(await statsOf(publisher, "g")).toMatchObject({ backlog: 1 });
   });
 });

@@ -12,27 +12,17 @@ import {
   statsOf,
   until,
   untilBalanced,
-  untilCount,
   untilSettled,
 } from "../../src/testing/conformance/rig.ts";
 import { nats } from "../../src/transports/nats/index.ts";
 import { Bulky, expectNoSkips, nameOf, type Stage, steadily } from "../scenarios/stage.ts";
-import { withClient } from "../support/nats-broker.ts";
+import { untilSent, withClient } from "../support/nats-broker.ts";
 import { natsServerPath } from "../support/nats-server.ts";
 import { describeWith } from "../support/requires.ts";
 import { onOwnServer } from "./own-server.ts";
 
 async function stateOf({ broker, namespace }: Stage, kind = "EVENTS") {
   return (await withClient(broker.url, (jsm) => jsm.streams.info(`LANEBUS_${kind}_${namespace}`))).state;
-}
-
-/** Waits until clients have sent `count` more messages that hold `text`, on subjects that match. */
-function untilSent({ broker }: Stage, count: number, subject: string, text: string) {
-  return withClient(broker.url, (_, nc) => {
-    let sent = 0;
-    nc.subscribe(subject, { callback: (_, message) => void (message.string().includes(text) && sent++) });
-    return untilCount(count, () => sent);
-  });
 }
 
 async function fill(bus: Bus) {
@@ -73,7 +63,7 @@ describeWith("nats-server", natsServerPath, "storage on NATS", () => {
       await victim.kill();
       await Promise.all([publishSteps(leader, ["unread"], 3), publishSteps(leader, ["loose-unread"], 1, Loose)]);
       // Each round of trimming looks for the first event that is young enough to keep.
-      await untilSent(stage, 3, "$JS.API.CONSUMER.CREATE.>", "opt_start_time");
+      await untilSent(stage.broker, 3, "$JS.API.CONSUMER.CREATE.>", "opt_start_time");
       expect((await stateOf(stage)).first_seq).toBe(21);
       const seen = new Set<string>();
       await stage.instance((bus) => bus.group("g", { ordered }).on("step.*", (step) => seen.add(nameOf(step as Step))));
@@ -254,7 +244,7 @@ describeWith("nats-server", natsServerPath, "storage on NATS", () => {
     await bus.publish(Loose, { key: "x".repeat(1000), n: 1 }, { delay: 1 });
     await stage.bus({ transport: nats({ url, maxBytes: 1000 }) }).start();
     // The forwarder has been refused, and is trying again.
-    await untilSent(stage, 2, `lanebus.${stage.namespace}.>`, Loose.type);
+    await untilSent(stage.broker, 2, `lanebus.${stage.namespace}.>`, Loose.type);
     await bus.start();
     await until(() => seen.includes(Loose.type));
     expect(seen).toHaveLength(messages + 1);

@@ -1,6 +1,7 @@
 import { type ClusterInfo, type JetStreamManager, jetstreamManager } from "@nats-io/jetstream";
 import { connect, type NatsConnection } from "@nats-io/transport-node";
 import { routeOf } from "../../src/port/driver.ts";
+import { untilCount } from "../../src/testing/conformance/rig.ts";
 import { nats } from "../../src/transports/nats/index.ts";
 import { Names } from "../../src/transports/nats/storage/names.ts";
 import type { Broker } from "./broker.ts";
@@ -17,6 +18,17 @@ export async function withClient<T>(
   } finally {
     await nc.close();
   }
+}
+
+/** Waits until clients have sent `count` more messages to `subject` with `text` in their subject or body. */
+export function untilSent({ url }: { url: string }, count: number, subject: string, text: string) {
+  return withClient(url, (_, nc) => {
+    let sent = 0;
+    nc.subscribe(subject, {
+      callback: (_, message) => void (`${message.subject} ${message.string()}`.includes(text) && sent++),
+    });
+    return untilCount(count, () => sent);
+  });
 }
 
 /**
