@@ -8,7 +8,7 @@ import { keysNamed, range, type Step, statsOf, until, untilSettled } from "../..
 import type { NatsMessage } from "../../src/transports/nats/index.ts";
 import { BODIES, DATA, expectSameReadings } from "../scenarios/readings.ts";
 import { expectNoSkips, type Stage, scenariosOn } from "../scenarios/stage.ts";
-import { launchNats, untilSent, withClient } from "../support/nats-broker.ts";
+import { launchNats, withClient } from "../support/nats-broker.ts";
 import { natsServerPath } from "../support/nats-server.ts";
 import { describeWith } from "../support/requires.ts";
 
@@ -252,8 +252,8 @@ describeWith("nats-server", natsServerPath, "external groups on NATS", () => {
       await untilSettled(bus, "g");
       await withClient(stage.broker.url, (jsm) => jsm.streams.delete(name));
       await until(() => !bus.health().ok && stage.errors.length > 0);
-      // It has looked for the source, and goes on looking.
-      await untilSent(stage.broker, 2, "$JS.API.>", name);
+      // Positions count from the second of a stream's creation, so the replacement must be made in a later one.
+      await sleep(1000);
       await create();
       await writeSteps(["k"], range(3, 5));
       await until(() => seen.length >= 8 && bus.health().ok);
