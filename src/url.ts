@@ -25,7 +25,9 @@ const POSTGRES: Scheme = {
   store: (url) => {
     const options = resolveOptions(url);
     const { schema } = options;
-    return storeOn(async () => (await import("./transports/postgres/store/implied.ts")).poolFor(options), { schema });
+    return storeOn(async () => (await import("./transports/postgres/store/default-pool.ts")).poolFor(options), {
+      schema,
+    });
   },
 };
 

@@ -57,14 +57,12 @@ describeWith("nats-server", natsServerPath, "a NATS cluster of three", () => {
     const settings = { namespace: "race", service: "test", partitions: undefined, retention: undefined, report() {} };
     const logs = await Promise.all(urls().map((url) => NatsLog.open(resolveOptions(url), settings)));
     onTestFinished(async () => void (await Promise.all(logs.map((log) => log.close()))));
-    const ledgers = [...logs, ...logs].map(({ stateStore }) => stateStore);
-    const [first] = ledgers as [NatsStateStore];
+    const stores = [...logs, ...logs].map(({ stateStore }) => stateStore);
+    const [first] = stores as [NatsStateStore];
     for (const round of range(30)) {
       if (round % 5 === 4) await first.remove("key");
       const expected = await first.get("key");
-      const results = await Promise.all(
-        ledgers.map((stateStore, index) => stateStore.put("key", `${index}`, expected)),
-      );
+      const results = await Promise.all(stores.map((stateStore, index) => stateStore.put("key", `${index}`, expected)));
       const winners = results.flatMap((revision, index) => (revision ? { revision, value: `${index}` } : []));
       expect(winners).toEqual([await first.get("key")]);
     }

@@ -29,7 +29,7 @@ import type { Member } from "./membership/member.ts";
 import { StreamMember } from "./membership/stream-member.ts";
 import { SubscriptionMember } from "./membership/subscription-member.ts";
 import type { ResolvedOptions } from "./options.ts";
-import { GroupAdmin } from "./state/groups.ts";
+import { GroupAdmin } from "./state/group-admin.ts";
 import type { GroupRecord } from "./state/registry.ts";
 
 export class EventStoreConnection implements Connection {

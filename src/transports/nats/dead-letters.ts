@@ -9,7 +9,7 @@ import { readHeaders } from "./client/internals.ts";
 import { filtersCanMiss } from "./compat.ts";
 import { fromStored, type Received, type Stamp } from "./consume/entry.ts";
 import { readInOrder } from "./consume/ephemeral.ts";
-import { type FirstPart, isSplit, type Parts } from "./publish/parts.ts";
+import { type FirstPart, isSplit, type MessageParts } from "./publish/parts.ts";
 import { headersOf } from "./publish/writer.ts";
 import { Header } from "./storage/names.ts";
 import type { Reserve } from "./storage/reserve.ts";
@@ -36,10 +36,10 @@ interface Letter extends StoredLetter {
 export class NatsDeadLetters implements DeadLetterTable {
   readonly #streams: Streams;
   readonly #subject: string;
-  readonly #parts: Parts;
+  readonly #parts: MessageParts;
   readonly #reserve: Reserve;
 
-  constructor(streams: Streams, parts: Parts, reserve: Reserve, group: string) {
+  constructor(streams: Streams, parts: MessageParts, reserve: Reserve, group: string) {
     this.#streams = streams;
     this.#subject = streams.names.subject("dead", escapeName(group));
     this.#parts = parts;

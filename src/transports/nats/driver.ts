@@ -28,16 +28,16 @@ import { Session } from "./client/session.ts";
 import { checkVersion, markBacklog } from "./compat.ts";
 import { NatsEntry } from "./consume/entry.ts";
 import type { StreamView } from "./consume/ephemeral.ts";
-import { NatsRouteLog } from "./consume/partition.ts";
 import { durableQueue } from "./consume/queue.ts";
 import { reassemblingLog, reassemblingQueue } from "./consume/reassembly.ts";
+import { routeLog } from "./consume/route-log.ts";
 import { NatsDeadLetters } from "./dead-letters.ts";
 import { dropDelayed } from "./delays/due-times.ts";
 import { Forwarder } from "./delays/forwarder.ts";
 import { reviveMessage } from "./external/entry.ts";
-import { NatsSource } from "./external/source.ts";
+import { findSource } from "./external/source.ts";
 import type { ResolvedOptions } from "./options.ts";
-import { Parts } from "./publish/parts.ts";
+import { MessageParts } from "./publish/parts.ts";
 import { headersOf, type Message } from "./publish/writer.ts";
 import { readCounts, subjectsOf, total } from "./state/counts.ts";
 import { NatsStateStore } from "./state/state-store.ts";
@@ -56,7 +56,7 @@ export class NatsLog implements LogDriver, Delays, Counting, ExternalSources {
   readonly revive: typeof reviveMessage = reviveMessage;
   readonly #streams: Streams;
   readonly #settings: OpenSettings;
-  readonly #parts: Parts;
+  readonly #parts: MessageParts;
   readonly #reserve: Reserve;
   readonly #closed = new AbortController();
 
@@ -66,7 +66,7 @@ export class NatsLog implements LogDriver, Delays, Counting, ExternalSources {
     this.#streams = new Streams(session, options, settings, () => this.#brokerTime());
     this.#reserve = new Reserve(this.#streams);
     this.stateStore = new NatsStateStore(this.#streams, this.#reserve);
-    this.#parts = new Parts(this.#streams);
+    this.#parts = new MessageParts(this.#streams);
     // On a server with a low limit, a long note splits a dead letter instead.
     this.maxEventSize = maxPayload - Math.min(MAX_NOTE_SIZE, Math.ceil(maxPayload / 8));
   }
@@ -107,7 +107,7 @@ export class NatsLog implements LogDriver, Delays, Counting, ExternalSources {
 
   route(route: number): RouteLog {
     const mark = (start: number, last: number): void => markBacklog(this.#streams, route, start, last);
-    return reassemblingLog(new NatsRouteLog(this.#view(this.#streams.names.routeFilter(route)), mark), this.#parts);
+    return reassemblingLog(routeLog(this.#view(this.#streams.names.routeFilter(route)), mark), this.#parts);
   }
 
   queue(group: string, routes: number): Queue {
@@ -118,7 +118,7 @@ export class NatsLog implements LogDriver, Delays, Counting, ExternalSources {
   }
 
   source(group: string, subject: string, ordered: boolean): Promise<ExternalSource> {
-    return NatsSource.find(this.#streams.session, subject, this.#streams.names.consumer(group), ordered);
+    return findSource(this.#streams.session, subject, this.#streams.names.consumer(group), ordered);
   }
 
   deadLetters(group: string): DeadLetterTable {

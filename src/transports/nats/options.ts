@@ -71,13 +71,13 @@ const RULES: Rules<NatsOptions> = {
 
 const DIALLING_OPTIONS = ["url", "user", "password", "token", "credentials", "authenticator", "tls"] as const;
 
-interface Address {
+interface ServerAddress {
   readonly host: string;
   readonly tls: boolean;
   readonly login: Pick<ConnectionOptions, "user" | "pass" | "token">;
 }
 
-function parseAddress(text: string): Address {
+function parseAddress(text: string): ServerAddress {
   const address = readUrl(text.includes("://") ? text : `nats://${text}`, (url, { user, password: pass }) => {
     const isBare = url.host && /^\/?$/.test(url.pathname + url.search + url.hash);
     if (!isBare || !/^(nats|tls):$/.test(url.protocol)) return undefined;

@@ -3,7 +3,7 @@ import type { Transport } from "../../port/transport.ts";
 import { guard } from "./client/pool.ts";
 import { PostgresLog } from "./driver.ts";
 import { type PostgresOptions, resolveOptions } from "./options.ts";
-import { poolFor } from "./store/implied.ts";
+import { poolFor } from "./store/default-pool.ts";
 import { storeOn } from "./store/index.ts";
 
 export type { PostgresClient, PostgresPool } from "./client/pool.ts";

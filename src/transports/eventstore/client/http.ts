@@ -10,7 +10,7 @@ import { refusal, Unanswered } from "./errors.ts";
 
 const PROBE_INTERVAL = 500;
 
-interface Call {
+interface HttpRequest {
   readonly method: "GET" | "POST" | "PUT" | "DELETE";
   /** Encoded, and below the configured URL. No address that the server gives is ever requested. */
   readonly path: string;
@@ -23,7 +23,7 @@ interface Call {
   readonly signal?: AbortSignal | undefined;
 }
 
-export interface Answer {
+export interface HttpResponse {
   readonly status: number;
   readonly statusText: string;
   readonly headers: http.IncomingHttpHeaders;
@@ -36,7 +36,7 @@ interface ServerInfo {
   features?: { atomPub?: boolean };
 }
 
-export function jsonOf<Shape>({ body }: Answer): Shape {
+export function jsonOf<Shape>({ body }: HttpResponse): Shape {
   try {
     return JSON.parse(body.toString()) as Shape;
   } catch (cause) {
@@ -85,7 +85,7 @@ export class HttpClient {
     return this.clock.now();
   }
 
-  async call(call: Call): Promise<Answer> {
+  async call(call: HttpRequest): Promise<HttpResponse> {
     try {
       const answer = await this.#exchange(call);
       const { status } = answer;
@@ -103,7 +103,7 @@ export class HttpClient {
    * For a read whose 404 makes lanebus skip an event. A proxy that has lost its route says 404 to everything, so that
    * answer counts only if it comes again after the server itself has been heard.
    */
-  async callDoubting404(call: Call): Promise<Answer> {
+  async callDoubting404(call: HttpRequest): Promise<HttpResponse> {
     const answer = await this.call(call);
     if (answer.status !== 404) return answer;
     await this.#info();
@@ -115,15 +115,15 @@ export class HttpClient {
     this.#agent.destroy();
   }
 
-  #info(): Promise<Answer> {
+  #info(): Promise<HttpResponse> {
     return this.call({ method: "GET", path: "/info", headers: { accept: "application/json" } });
   }
 
-  #label({ method, path }: Call): string {
+  #label({ method, path }: HttpRequest): string {
     return `${method} ${this.#options.url.origin}${this.#prefix}${path.replace(/\?.*/, "")}`;
   }
 
-  #exchange(call: Call, isRepeat = false): Promise<Answer> {
+  #exchange(call: HttpRequest, isRepeat = false): Promise<HttpResponse> {
     const { authorization, requestTimeout } = this.#options;
     const { method, body = "", signal, wait = 0 } = call;
     const headers: http.OutgoingHttpHeaders = { ...call.headers };

@@ -1,6 +1,6 @@
 import { LanebusError } from "../../../errors.ts";
 import { describe } from "../../../support/describe.ts";
-import { type Answer, type HttpClient, jsonOf } from "../client/http.ts";
+import { type HttpClient, type HttpResponse, jsonOf } from "../client/http.ts";
 import { feedOf } from "../storage/streams.ts";
 import { type FeedEntry, TOMBSTONE } from "./entry.ts";
 
@@ -89,7 +89,7 @@ export class Subscription {
     await this.#client.call({ method: "DELETE", path: this.#path, allow: [404] });
   }
 
-  async #get<Shape>(suffix: string, accept: string, read: (answer: Answer) => Shape): Promise<Shape | undefined> {
+  async #get<Shape>(suffix: string, accept: string, read: (answer: HttpResponse) => Shape): Promise<Shape | undefined> {
     const path = `${this.#path}/${suffix}`;
     const answer = await this.#client.call({ method: "GET", path, headers: { accept }, allow: [404] });
     return answer.status === 404 ? undefined : read(answer);

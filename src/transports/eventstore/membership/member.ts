@@ -11,7 +11,7 @@ import type { Assignment, Claim, GroupSpec } from "../../../port/transport.ts";
 import { ignore } from "../../../support/async.ts";
 import type { Session } from "../client/session.ts";
 import { type FeedEntry, isEvent } from "../consume/entry.ts";
-import { isPresent } from "../consume/partition.ts";
+import { isPresent } from "../consume/stream-log.ts";
 import { BINDINGS_LIFE, type GroupRecord } from "../state/registry.ts";
 
 const TRIM_INTERVAL = 60_000;
@@ -57,9 +57,14 @@ export abstract class Member implements Joinable {
     this.groupMember = new GroupMember(session.rosterStore(record), plan);
   }
 
-  abstract start(): Promise<void>;
+  async start(): Promise<void> {
+    const fault = await this.groupMember.join();
+    if (fault) throw fault;
+  }
 
-  abstract leave(): Promise<void>;
+  leave(): Promise<void> {
+    return this.groupMember.leave();
+  }
 
   /** Nothing needs the replays below this number any more. */
   protected abstract settledReplays(): Promise<number>;
@@ -75,11 +80,6 @@ export abstract class Member implements Joinable {
   abandon(): void {
     this.controller.lose(busStopped());
     this.groupMember.abandon(busStopped());
-  }
-
-  protected async joinRoster(): Promise<void> {
-    const fault = await this.groupMember.join();
-    if (fault) throw fault;
   }
 
   /** The work of the roster's one partition, which only a group with a key has. */

@@ -5,20 +5,12 @@ import { floorOf } from "../../../kit/log/consume/progress.ts";
 import type { Assignment, Delivery } from "../../../port/transport.ts";
 import { withBodies } from "../consume/bodies.ts";
 import { deliveryOf, type FeedEntry } from "../consume/entry.ts";
-import { StreamLog, type StreamLogSetup } from "../consume/partition.ts";
+import { StreamLog, type StreamLogSetup } from "../consume/stream-log.ts";
 import { Member } from "./member.ts";
 
 /** A member of a group with a key. The one that holds the lease reads the stream as a log, and the rest stand by. */
 export class StreamMember extends Member {
   readonly #checkpoints = new Set<Checkpoint>();
-
-  start(): Promise<void> {
-    return this.joinRoster();
-  }
-
-  leave(): Promise<void> {
-    return this.groupMember.leave();
-  }
 
   override async flush(): Promise<void> {
     await Promise.all([...this.#checkpoints].map((checkpoint) => checkpoint.flush()));

@@ -8,7 +8,7 @@ import { type FetcherSetup, SubscriptionFetcher, type Unpacked } from "../consum
 import { Gaps } from "../consume/gaps.ts";
 import { floorOf, type Subscription } from "../consume/subscription.ts";
 import { SubscriptionClaim } from "../consume/subscription-claim.ts";
-import { GroupAdmin } from "../state/groups.ts";
+import { GroupAdmin } from "../state/group-admin.ts";
 import { parkedStream } from "../storage/names.ts";
 import { Member } from "./member.ts";
 
@@ -17,7 +17,7 @@ export class SubscriptionMember extends Member {
   #source: SubscriptionFetcher | undefined;
   #consuming: Promise<void> = Promise.resolve();
 
-  async start(): Promise<void> {
+  override async start(): Promise<void> {
     const { session, spec, consume } = this.setup;
     const { packer, options, report } = session;
     const subscriptions = session.subscriptionsOf(this.record);
@@ -27,16 +27,16 @@ export class SubscriptionMember extends Member {
       subscriptions.replays && this.#fetcher(subscriptions.replays, 0, unpackReplays),
     ]);
     this.#source = source;
-    await this.joinRoster();
+    await super.start();
     const timing = { pollInterval: options.pollInterval, handlerTime: spec.handlerTime ?? 0 };
     const claim = new SubscriptionClaim({ ...this.claimSetup(this.controller), ...timing, source, replays, report });
     this.#consuming = consume(claim).finally(() => claim.close());
   }
 
-  async leave(): Promise<void> {
+  override async leave(): Promise<void> {
     this.controller.drain();
     await this.#consuming;
-    await Promise.all([this.groupMember.leave(), this.#storeFloor().catch(ignore)]);
+    await Promise.all([super.leave(), this.#storeFloor().catch(ignore)]);
   }
 
   protected override async state(): Promise<MemberState> {

@@ -1,12 +1,12 @@
 import { randomUUID } from "node:crypto";
 import { refusal } from "../client/errors.ts";
-import { type Answer, type HttpClient, jsonOf } from "../client/http.ts";
+import { type HttpClient, type HttpResponse, jsonOf } from "../client/http.ts";
 import { type FeedEntry, isEvent, linkOf } from "../consume/entry.ts";
 
 const FEED = "application/vnd.eventstore.atom+json";
 const LONGEST_PAGE = 4096;
 
-interface Feed {
+interface AtomFeed {
   headOfStream: boolean;
   links: FeedEntry["links"];
   /** Newest first. */
@@ -43,15 +43,15 @@ function pathOf(stream: string): string {
 }
 
 /** From 21.10 on, the server gives null for a member that it used to leave out. */
-export function feedOf(answer: Answer): Feed {
-  const feed = jsonOf<Feed>(answer);
+export function feedOf(answer: HttpResponse): AtomFeed {
+  const feed = jsonOf<AtomFeed>(answer);
   for (const entry of feed.entries as Record<string, unknown>[]) {
     for (const name in entry) if (entry[name] === null) entry[name] = undefined;
   }
   return feed;
 }
 
-function pageOf(answer: Answer, from: number): Page {
+function pageOf(answer: HttpResponse, from: number): Page {
   if (answer.status === 404) return { events: [], next: from, atEnd: true };
   const feed = feedOf(answer);
   const next = Number(/\/(\d+)\/forward\/\d+$/.exec(linkOf(feed, "previous") ?? "")?.[1] ?? from);
@@ -143,7 +143,12 @@ export class Streams {
   }
 
   /** Ids are always fresh: the server takes an old one for a repeat, and reports success without storing anything. */
-  #post(path: string, events: readonly NewEvent[], more: Record<string, string>, allow: number[]): Promise<Answer> {
+  #post(
+    path: string,
+    events: readonly NewEvent[],
+    more: Record<string, string>,
+    allow: number[],
+  ): Promise<HttpResponse> {
     const body = JSON.stringify(events.map((event) => ({ eventId: randomUUID(), ...event })));
     const headers = { "content-type": "application/vnd.eventstore.events+json", ...more };
     return this.#client.call({ method: "POST", path, headers, body, allow });

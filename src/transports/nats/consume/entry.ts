@@ -4,7 +4,7 @@ import type { Entry } from "../../../port/driver.ts";
 import { readJson, readText } from "../../../support/exact-json.ts";
 import { isTime } from "../../../support/time.ts";
 import { readHeaders, readStoredHeaders } from "../client/internals.ts";
-import { type Address, Header } from "../storage/names.ts";
+import { Header, type SubjectAddress } from "../storage/names.ts";
 
 /** What `ctx.raw` and `decode` get on NATS. */
 export interface NatsMessage {
@@ -82,11 +82,13 @@ export class NatsEntry implements Entry {
   readonly position: number;
   readonly type: string;
   readonly to: string | undefined;
-  readonly body: Uint8Array;
+  body: Uint8Array;
+  /** Set with `body`, once the parts of a split message have been joined. */
+  joinedNote: string | undefined;
   readonly message: Received;
   readonly stamp: Stamp;
 
-  constructor(message: Received, stamp: Stamp, base: number, address: Address) {
+  constructor(message: Received, stamp: Stamp, base: number, address: SubjectAddress) {
     this.route = address.route;
     this.position = base + stamp.sequence;
     this.type = address.type;
@@ -97,7 +99,8 @@ export class NatsEntry implements Entry {
   }
 
   get note(): string | undefined {
-    return (this.to !== undefined && readHeaders(this.message)?.get(Header.note)) || undefined;
+    if (this.to === undefined) return undefined;
+    return this.joinedNote ?? (readHeaders(this.message)?.get(Header.note) || undefined);
   }
 
   get time(): number {

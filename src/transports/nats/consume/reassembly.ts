@@ -2,62 +2,51 @@
 
 import type { Entry, Queue, RouteLog } from "../../../port/driver.ts";
 import { ignore } from "../../../support/async.ts";
-import { isSplit, type Parts } from "../publish/parts.ts";
+import { isSplit, type MessageParts } from "../publish/parts.ts";
 import type { NatsEntry } from "./entry.ts";
 
-interface Reassembled extends Entry {
-  readonly head?: NatsEntry;
-}
-
-function needsReassembly(entry: Entry): boolean {
+function isFirstPart(entry: Entry): entry is NatsEntry {
   return entry.to !== undefined && isSplit((entry as NatsEntry).message);
 }
 
-async function reassembleAll(
-  parts: Parts,
+/** Leaves out an entry whose other parts are gone, and passes it to `settled`. */
+async function reassemble(
+  parts: MessageParts,
   entries: readonly Entry[],
-  settled: (entry: Entry) => void,
-): Promise<Entry[]> {
-  const joined: Reassembled[] = [];
-  for (const head of entries as NatsEntry[]) {
-    if (!needsReassembly(head)) {
-      joined.push(head);
-      continue;
-    }
-    const { route, position, type, to, time, raw } = head;
-    const whole = await parts.join(head.message);
-    if (whole) joined.push({ route, position, type, to, time, raw, ...whole, head });
-    else settled(head);
+  settled: (entry: Entry) => void = ignore,
+): Promise<readonly Entry[]> {
+  const gone = new Set<Entry>();
+  for (const entry of entries.filter(isFirstPart)) {
+    const whole = await parts.join(entry.message);
+    if (whole) [entry.body, entry.joinedNote] = [whole.body, whole.note];
+    else gone.add(entry);
   }
-  return joined;
+  gone.forEach(settled);
+  return gone.size === 0 ? entries : entries.filter((entry) => !gone.has(entry));
 }
 
-export function reassemblingLog(log: RouteLog, parts: Parts): RouteLog {
-  const join = <List extends readonly Entry[]>(entries: List): List | Promise<Entry[]> =>
-    entries.some(needsReassembly) ? reassembleAll(parts, entries, ignore) : entries;
+export function reassemblingLog(log: RouteLog, parts: MessageParts): RouteLog {
   return {
-    fetch: (positions) => log.fetch(positions).then(join),
+    fetch: async (positions) => [...(await reassemble(parts, await log.fetch(positions)))],
     async open(after, stop) {
       const reader = await log.open(after, stop);
-      return { read: (limit) => reader.read(limit).then(join), close: () => reader.close() };
+      return { read: async (limit) => reassemble(parts, await reader.read(limit)), close: () => reader.close() };
     },
   };
 }
 
-export function reassemblingQueue(queue: Queue, parts: Parts, group: string): Queue {
+export function reassemblingQueue(queue: Queue, parts: MessageParts, group: string): Queue {
   return {
     ...queue,
     async open(assignment) {
       const reader = await queue.open(assignment);
       if (!reader) return undefined;
-      const join = (entries: readonly Entry[]): readonly Entry[] | Promise<Entry[]> =>
-        entries.some(needsReassembly) ? reassembleAll(parts, entries, (entry) => reader.ack(entry)) : entries;
       return {
-        read: (limit) => reader.read(limit).then(join),
-        redeliveries: (entry: Reassembled) => reader.redeliveries(entry.head ?? entry),
-        ack(entry: Reassembled): void {
-          reader.ack(entry.head ?? entry);
-          if (entry.head && entry.to === group) parts.removeRest(entry.head.message).catch(ignore);
+        read: async (limit) => reassemble(parts, await reader.read(limit), (entry) => reader.ack(entry)),
+        redeliveries: (entry) => reader.redeliveries(entry),
+        ack(entry): void {
+          reader.ack(entry);
+          if (entry.to === group && isFirstPart(entry)) parts.removeRest(entry.message).catch(ignore);
         },
         close: (skips) => reader.close(skips),
       };

@@ -30,7 +30,7 @@ const OUTAGE_PAUSE = 100;
 const REFUSAL_PAUSE = 1000;
 const OVERSIZE_PAUSE = 30_000;
 
-interface Held {
+interface DueEvent {
   readonly message: Received;
   readonly reply: string;
   readonly stamp: Stamp;
@@ -41,8 +41,8 @@ interface Held {
 }
 
 /** The server can refuse one message and take the next, so a round has one of each key. */
-function inRounds(batch: readonly Held[]): Held[][] {
-  const rounds: Held[][] = [];
+function inRounds(batch: readonly DueEvent[]): DueEvent[][] {
+  const rounds: DueEvent[][] = [];
   const counts = new Map<string | undefined, number>();
   for (const held of batch) {
     const round = counts.get(held.key) ?? 0;
@@ -59,13 +59,13 @@ export class Forwarder {
   readonly #clock: BrokerClock;
   readonly #consumer: DelayConsumer;
   readonly #faults: FaultSet;
-  readonly #held = new DueQueue<Held>();
+  readonly #held = new DueQueue<DueEvent>();
   /** The events that were left to the server's timers, by sequence. */
   readonly #expected = new Map<number, Omit<Expected, "size">>();
   readonly #expectedByDue = new DueQueue<number>();
   /** Of all that are held, the refused included. The server delivers them again every few seconds. */
   readonly #heldIds = new Set<string>();
-  readonly #refused: Held[] = [];
+  readonly #refused: DueEvent[] = [];
   readonly #refusedKeys = new Set<string>();
   readonly #changed = new Condition();
   /** While it is not, the server may have given out earlier events that this has not seen. */
@@ -159,7 +159,7 @@ export class Forwarder {
     this.#changed.notify();
   }
 
-  #forget({ id, message }: Held): void {
+  #forget({ id, message }: DueEvent): void {
     this.#heldIds.delete(id);
     this.#heldBytes -= message.data.length;
     this.#changed.notify();
@@ -203,7 +203,7 @@ export class Forwarder {
   async #forwardDue(): Promise<void> {
     const batch = this.#held.takeDue(Math.min(this.#now(), this.#expectedByDue.nextDue), MAX_WRITE);
     for (const round of inRounds(await this.#withoutDeleted(batch))) {
-      const isBlocked = ({ key }: Held): boolean => key !== undefined && this.#refusedKeys.has(key);
+      const isBlocked = ({ key }: DueEvent): boolean => key !== undefined && this.#refusedKeys.has(key);
       this.#refused.push(...round.filter(isBlocked));
       const sent = round.filter((held) => !isBlocked(held));
       const results = await this.#streams.writer.write(sent.map((held) => this.#copyOf(held)));
@@ -220,7 +220,7 @@ export class Forwarder {
   }
 
   /** It stays here, and its key's later events behind it, since those could pass it on the server. */
-  #refuse(held: Held, error: LanebusError): void {
+  #refuse(held: DueEvent, error: LanebusError): void {
     this.#faults.set(this, error);
     if (error.code === "EVENT_TOO_LARGE") {
       this.#consumer.nak(held.reply, OVERSIZE_PAUSE);
@@ -240,15 +240,15 @@ export class Forwarder {
   }
 
   /** Deleting a group deletes what was sent to it. One that is left out by mistake is not acked, and so comes again. */
-  async #withoutDeleted(batch: readonly Held[]): Promise<Held[]> {
-    const isKept = ({ message, stamp }: Held): Promise<unknown> | boolean =>
+  async #withoutDeleted(batch: readonly DueEvent[]): Promise<DueEvent[]> {
+    const isKept = ({ message, stamp }: DueEvent): Promise<unknown> | boolean =>
       this.#streams.names.addressOf(message.subject).to === undefined || this.#lookUp(stamp).catch(() => true);
     const kept = await Promise.all(batch.map(isKept));
     for (const [index, held] of batch.entries()) if (!kept[index]) this.#forget(held);
     return batch.filter((_, index) => kept[index]);
   }
 
-  #copyOf({ message, id, due }: Held): Message {
+  #copyOf({ message, id, due }: DueEvent): Message {
     const { names } = this.#streams;
     const { route, to, type } = names.addressOf(message.subject);
     return {

@@ -27,7 +27,7 @@ export function isSplit(head: FirstPart): boolean {
  * Other software's message can be as large as the server allows, which leaves no room for a note. Then the note and the
  * body are cut into a chain of parts. All but the first are kept with the dead letters, which retention leaves alone.
  */
-export class Parts {
+export class MessageParts {
   readonly #subject: string;
   readonly #streams: Streams;
   readonly #partSize: number;
@@ -57,7 +57,7 @@ export class Parts {
   }
 
   /** Undefined if the other parts have been removed, which means that the message was settled. */
-  async join(head: FirstPart): Promise<NotedBody | undefined> {
+  async join(head: FirstPart): Promise<{ body: Buffer; note: string } | undefined> {
     const { parts, complete } = await this.#follow(head);
     if (!complete) return undefined;
     const bytes = Buffer.concat([head.data, ...parts.values()]);

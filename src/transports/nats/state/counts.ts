@@ -2,10 +2,10 @@ import type { StreamInfo } from "@nats-io/jetstream";
 import { escapeName } from "../../../kit/names.ts";
 import type { Counts, EntryFilter } from "../../../port/driver.ts";
 import { probe, startingAfter } from "../consume/ephemeral.ts";
-import type { Address, Names } from "../storage/names.ts";
+import type { Names, SubjectAddress } from "../storage/names.ts";
 import { boundsOf, type Streams } from "../storage/streams.ts";
 
-interface Subject extends Address {
+interface Subject extends SubjectAddress {
   readonly name: string;
   readonly messages: number;
 }

@@ -24,7 +24,7 @@ const SHARED_WORD = "s";
 const MAX_CONSUMER_NAME = 255;
 const MAX_CACHED_SUBJECTS = 10_000;
 
-export interface Address {
+export interface SubjectAddress {
   readonly route: number;
   readonly to: string | undefined;
   readonly type: string;
@@ -33,7 +33,7 @@ export interface Address {
 /** The streams, consumers and subjects of a namespace. Part of the wire format. */
 export class Names {
   readonly #word: string;
-  readonly #addresses = new Map<string, Address>();
+  readonly #addresses = new Map<string, SubjectAddress>();
 
   constructor(namespace: string) {
     this.#word = escapeName(namespace);
@@ -63,7 +63,7 @@ export class Names {
     return this.subject("events", `${routeWord(route)}.*.>`);
   }
 
-  addressOf(subject: string): Address {
+  addressOf(subject: string): SubjectAddress {
     let address = this.#addresses.get(subject);
     if (address) return address;
     const [, , , route = "", to = EVERYONE, ...type] = subject.split(".");

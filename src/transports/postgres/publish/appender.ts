@@ -4,7 +4,7 @@ import type { Outgoing } from "../../../port/transport.ts";
 import type { Database } from "../client/database.ts";
 import { sqlStateOf } from "../client/errors.ts";
 import { QUERY_TIMEOUT } from "../client/pool.ts";
-import { appendArguments } from "./append.ts";
+import { appendArguments } from "./arguments.ts";
 
 /** How long a first try may take to reach the server. Appends wait for as long after one goes unanswered. */
 const FIRST_ALLOWANCE = 2000;

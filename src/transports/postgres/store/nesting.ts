@@ -33,7 +33,7 @@ interface QueryConfig {
   submit?: unknown;
 }
 
-export type Query = (...args: unknown[]) => unknown;
+export type QueryFn = (...args: unknown[]) => unknown;
 
 /** One result for each statement that the handler wrote, as pg would give them. */
 function asWritten(answer: unknown, substitutes: readonly (Substitute | undefined)[]): unknown {
@@ -53,11 +53,11 @@ export class Nesting {
   level: string | undefined;
   /** A stricter one that the handler has asked for. */
   wantedLevel: string | undefined;
-  readonly #send: Query;
+  readonly #send: QueryFn;
   /** How many are open, at most: an end counts only once the server has confirmed it. */
   #open = 0;
 
-  constructor(send: Query) {
+  constructor(send: QueryFn) {
     this.#send = send;
   }
 

@@ -5,7 +5,7 @@ import { ignore } from "../../../support/async.ts";
 import { after, afterUnref, type Cancel } from "../../../support/time.ts";
 import { sqlStateOf, translate } from "../client/errors.ts";
 import { type PostgresPoolClient, QUERY_TIMEOUT } from "../client/pool.ts";
-import { isStricter, Nesting, type Query } from "./nesting.ts";
+import { isStricter, Nesting, type QueryFn } from "./nesting.ts";
 
 /** The database ends the transaction of a process that is frozen or cut off, so that its successor gets the locks. */
 const SILENCE_LIMIT = 10_000;
@@ -62,7 +62,7 @@ export class PostgresTransaction implements InboxTransaction {
     this.#isolation = isolation;
     this.#client = client;
     this.#signal = signal;
-    this.#nesting = new Nesting(client.query.bind(client) as Query);
+    this.#nesting = new Nesting(client.query.bind(client) as QueryFn);
     this.tx = this.#lend(client);
     client.on("error", this.#lost);
     signal.addEventListener("abort", this.#aborted);

@@ -10,7 +10,7 @@ import { TopicWaiter } from "./topic-waiter.ts";
 const FIRST_READERS_PER_QUERY = 4;
 const MOST_READERS_PER_QUERY = 32;
 
-interface Ask extends FetchLimit {
+interface ReadRequest extends FetchLimit {
   readonly route: number;
   readonly after: number;
 }
@@ -53,11 +53,11 @@ export class RouteLogs {
     };
   }
 
-  readonly #probe = coalesce((asks: Ask[]) => this.#readTogether(asks));
+  readonly #probe = coalesce((requests: ReadRequest[]) => this.#readTogether(requests));
 
   readonly #read = coalesce(
-    async (asks: Ask[]) => {
-      const answers = await this.#readTogether(asks);
+    async (requests: ReadRequest[]) => {
+      const answers = await this.#readTogether(requests);
       let largest = 0;
       for (const { entries } of answers) for (const { body } of entries) largest = Math.max(largest, body.length);
       // Bodies travel as hex.
@@ -68,16 +68,18 @@ export class RouteLogs {
     () => this.#readersPerQuery,
   );
 
-  async #readTogether(wanted: Ask[]): Promise<{ entries: PostgresEntry[]; full: boolean }[]> {
+  async #readTogether(wanted: ReadRequest[]): Promise<{ entries: PostgresEntry[]; full: boolean }[]> {
     const share = MAX_READ_BYTES / wanted.length;
-    const asks = wanted.map((ask) => ({ ...ask, bytes: Math.ceil(Math.min(ask.bytes, share)) }));
-    const columns = (["route", "after", "events", "bytes"] as const).map((column) => asks.map((ask) => ask[column]));
+    const requests = wanted.map((request) => ({ ...request, bytes: Math.ceil(Math.min(request.bytes, share)) }));
+    const columns = (["route", "after", "events", "bytes"] as const).map((column) =>
+      requests.map((request) => request[column]),
+    );
     const text = `SELECT * FROM ${this.#database.schema}.read($1, $2, $3, $4, $5)`;
-    const lists = asks.map((): PostgresEntry[] => []);
+    const lists = requests.map((): PostgresEntry[] => []);
     for (const row of await this.#database.query<DeliveryRow>(text, columns)) {
       lists[Number(row[0]) - 1]?.push(new PostgresEntry(row));
     }
-    return lists.map((entries, index) => ({ entries, full: fills(entries, asks[index] as Ask) }));
+    return lists.map((entries, index) => ({ entries, full: fills(entries, requests[index] as ReadRequest) }));
   }
 
   async #fetch(route: number, positions: readonly number[]): Promise<Entry[]> {
