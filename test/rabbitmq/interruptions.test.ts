@@ -5,7 +5,7 @@ import { unavailable } from "../../src/port/errors.ts";
 import { ConfirmPublisher } from "../../src/transports/rabbitmq/client/confirm-publisher.ts";
 import { ManagedConnection } from "../../src/transports/rabbitmq/client/managed-connection.ts";
 import { QueueConsumer } from "../../src/transports/rabbitmq/consume/consumer.ts";
-import { Delays } from "../../src/transports/rabbitmq/delays/delays.ts";
+import { DelayQueues } from "../../src/transports/rabbitmq/delays/delays.ts";
 import { PartitionAssignor } from "../../src/transports/rabbitmq/membership/assignor.ts";
 import { resolveOptions } from "../../src/transports/rabbitmq/options.ts";
 import { Names } from "../../src/transports/rabbitmq/storage/names.ts";
@@ -128,7 +128,7 @@ it("a consuming bus declares every delay level again each minute, and reports on
   const hold = (work: (held: unknown) => unknown) => work({ channel: { amqp: channel }, value: latest });
   const stop = new AbortController();
   const registry = { latest, hold, ensure: async () => {} };
-  const delays = new Delays({ names, connection, report, registry, closed: stop.signal } as never);
+  const delays = new DelayQueues({ names, connection, report, registry, closed: stop.signal } as never);
   const keeping = delays.keep();
   const countsAfter = async (ms: number) => {
     await vi.advanceTimersByTimeAsync(ms);

@@ -13,7 +13,7 @@ const INSPECTION_INTERVAL = 60_000;
  * delay levels. On each an exchange puts a message in the queue if a header asks for that, and else passes it down.
  * Equal delays take the same path, and so keep their order.
  */
-export class Delays {
+export class DelayQueues {
   readonly #services: Services;
   #wanted = 0;
   #declared = 0;

@@ -5,7 +5,7 @@ import { newToken } from "../../../support/token.ts";
 import type { ManagedChannel } from "../client/managed-channel.ts";
 import type { Services } from "../services.ts";
 import { DUE_KEY, PRIVATE } from "../storage/topology.ts";
-import type { Delays } from "./delays.ts";
+import type { DelayQueues } from "./delays.ts";
 import { headerOf, levelsTo } from "./levels.ts";
 
 /** In intervals: how late a probe must be. An election passes sooner. */
@@ -28,10 +28,10 @@ interface DelayLevel {
  */
 export class Probes {
   readonly #services: Services;
-  readonly #delays: Delays;
+  readonly #delays: DelayQueues;
   readonly #levels = new Map<number, DelayLevel>();
 
-  constructor(services: Services, delays: Delays) {
+  constructor(services: Services, delays: DelayQueues) {
     this.#services = services;
     this.#delays = delays;
   }

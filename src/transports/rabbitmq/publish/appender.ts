@@ -5,7 +5,7 @@ import { ignore, singleFlight } from "../../../support/async.ts";
 import { afterUnref, endsWithin } from "../../../support/time.ts";
 import type { Confirm, OutgoingMessage } from "../client/confirm-publisher.ts";
 import { hasReply, inTime, Reply } from "../client/errors.ts";
-import { Delays } from "../delays/delays.ts";
+import { DelayQueues } from "../delays/delays.ts";
 import { headerOf, waitsOf } from "../delays/levels.ts";
 import type { Services } from "../services.ts";
 import { findGroup } from "../state/layout.ts";
@@ -23,7 +23,7 @@ type Result = LanebusError | undefined;
 export class RabbitAppender {
   /** For each group, the retries that this bus has put in the delay queues, where the broker cannot count them. */
   readonly retrying: Map<string, number> = new Map();
-  readonly delays: Delays;
+  readonly delays: DelayQueues;
   readonly fencing: FencingExchanges;
   readonly #services: Services;
   readonly #repairing = new Set<string>();
@@ -32,7 +32,7 @@ export class RabbitAppender {
 
   constructor(services: Services) {
     this.#services = services;
-    this.delays = new Delays(services);
+    this.delays = new DelayQueues(services);
     this.fencing = new FencingExchanges(services);
     services.publisher.onMissing = this.#noteDamage;
   }
