@@ -15,8 +15,8 @@ import { LogMembership } from "./groups/membership.ts";
 import { Namespace, retentionOf } from "./groups/namespace.ts";
 import { Registry } from "./groups/registry.ts";
 import { leaderElection } from "./leader.ts";
-import { StatsReader } from "./stats.ts";
-import { LogTap } from "./tap.ts";
+import { readStats } from "./stats.ts";
+import { tapLog } from "./tap.ts";
 
 const LEADER_HANDOVER_TIME = 500;
 
@@ -44,8 +44,7 @@ export async function connectLog(driver: LogDriver, settings: OpenSettings, name
   const report = exceptOutage(settings.report, () => driver.problem(), members.closed);
   const registry = new Registry(driver, namespace);
   const appender = checkedAppend(name, driver, registry);
-  const statsReader = new StatsReader(driver, registry);
-  const leader = leaderElection({ driver, namespace, statsReader, report });
+  const leader = leaderElection({ driver, namespace, registry, report });
   let isCandidate = false;
   const runForLeader = (): void => {
     if (isCandidate || members.closed.aborted) return;
@@ -93,9 +92,9 @@ export async function connectLog(driver: LogDriver, settings: OpenSettings, name
     async tap(pattern) {
       const heads = await driver.heads(namespace.routes);
       if (members.closed.aborted) throw busStopped();
-      const tap = new LogTap(driver, heads, pattern, report);
+      const tap = tapLog(driver, heads, pattern, report);
       taps.add(tap);
-      return { read: () => tap.read(), close: () => tap.close().finally(() => taps.delete(tap)) };
+      return { read: tap.read, close: () => tap.close().finally(() => taps.delete(tap)) };
     },
 
     async deleteGroup(group) {
@@ -105,7 +104,7 @@ export async function connectLog(driver: LogDriver, settings: OpenSettings, name
 
     async stats() {
       await Promise.all([...checkpoints].map((checkpoint) => checkpoint.flush()));
-      return statsReader.stats();
+      return readStats(driver, registry);
     },
 
     deadLetters(group) {

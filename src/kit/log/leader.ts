@@ -8,7 +8,8 @@ import { taskGroup } from "../assignment.ts";
 import { GroupMember } from "../membership/group-member.ts";
 import { keys } from "../state/keys.ts";
 import { type Namespace, retentionOf } from "./groups/namespace.ts";
-import type { StatsReader } from "./stats.ts";
+import type { Registry } from "./groups/registry.ts";
+import { readFloors } from "./stats.ts";
 
 const SHORTEST_TRIM_INTERVAL = 1000;
 const LONGEST_TRIM_INTERVAL = 15_000;
@@ -19,11 +20,11 @@ const DEFAULT_MEMORY_BUDGET = 32 * 1024 * 1024;
 interface LeaderSetup {
   readonly driver: LogDriver;
   readonly namespace: Namespace;
-  readonly statsReader: StatsReader;
+  readonly registry: Registry;
   report(error: LanebusError): void;
 }
 
-/** One connection in a namespace does its maintenance: it forwards delayed events and deletes old ones. The rest stand by. */
+/** One connection in a namespace forwards delayed events and deletes old ones. The rest stand by. */
 export function leaderElection(setup: LeaderSetup): GroupMember {
   // A broker that is full refuses the lease too, and would stay full if the trimming waited for that.
   let nextRescue = 0;
@@ -62,10 +63,10 @@ async function trimOften(setup: LeaderSetup, { draining }: Assignment): Promise<
 }
 
 /** Gives the retention. Any number of connections may run it at once. */
-async function trim({ driver, namespace, statsReader }: LeaderSetup): Promise<number> {
+async function trim({ driver, namespace, registry }: LeaderSetup): Promise<number> {
   const record = await namespace.read();
   const retention = retentionOf(record);
-  const floors = await statsReader.floors(namespace.routes);
+  const floors = await readFloors(driver, registry, namespace.routes);
   const olderThan = driver.stateStore.clock?.ago(retention) ?? driver.stateStore.now() - retention;
   const memoryBudget = record.retention === undefined ? DEFAULT_MEMORY_BUDGET : Infinity;
   if (retention !== Infinity) await driver.trim({ floors, olderThan, memoryBudget });

@@ -8,7 +8,7 @@ import { newToken } from "../../support/token.ts";
 import { AssignmentController, ownershipLost } from "../assignment.ts";
 import { FaultSet } from "../faults.ts";
 import { keys } from "../state/keys.ts";
-import { Lease, untilNextBeat } from "./lease.ts";
+import { Lease } from "./lease.ts";
 import { ReportWriter } from "./reports.ts";
 import {
   emptyRoster,
@@ -110,7 +110,7 @@ export class GroupMember {
       afterBeat();
       if (last) break;
       if (!ok) this.#detector.reset();
-      const interval = Math.min(untilNextBeat(this.#stateStore), this.#detector.untilNextExpiry);
+      const interval = Math.min(this.#lease.untilNextBeat, this.#detector.untilNextExpiry);
       const isBehind = this.#faults.problem !== undefined || this.#lease.isOverdue;
       const wait = isBehind ? Math.min(RETRY_INTERVAL, interval) : interval;
       const cancel = wait === Infinity ? ignore : afterUnref(wait, this.#changed.notify);

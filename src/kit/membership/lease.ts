@@ -10,44 +10,47 @@ const OVERDUE_SHARE_OF_LEASE = 1 / 3;
 /** A timer can fire a little early, and must not find its own beat still ahead. */
 const LEEWAY = 20;
 
-const phases = new WeakMap<StateStore, number>();
-
-/**
- * Milliseconds until the next heartbeat. A connection's members beat together, so that its state store can serve them in one
- * go. Connections beat apart, so that they seldom clash over a roster.
- */
-export function untilNextBeat(stateStore: StateStore): number {
-  const interval = stateStore.leaseTime / BEATS_PER_LEASE;
-  if (interval === Infinity) return interval;
-  const phase = phases.get(stateStore) ?? Math.random() * interval;
-  phases.set(stateStore, phase);
-  return LEEWAY + interval - ((performance.now() + LEEWAY + phase) % interval);
+/** What the leases of one connection share. */
+interface Shared {
+  /** A random part of the interval between heartbeats. */
+  readonly phase: number;
+  /** Those that are overdue, and can still be saved. */
+  readonly overdue: Set<Lease>;
+  readonly noneOverdue: Condition;
 }
 
-/** A connection's leases that are overdue, and can still be saved. */
-interface OverdueLeases {
-  readonly leases: Set<Lease>;
-  readonly cleared: Condition;
-}
-
-const overdueOf = new WeakMap<StateStore, OverdueLeases>();
+const sharedOf = new WeakMap<StateStore, Shared>();
 
 /** How long this process may go on trusting its last heartbeat, by its own clock. */
 export class Lease {
   readonly #leaseTime: number;
   readonly #onLapse: () => void;
   readonly #renewed = new Condition();
-  readonly #overdue: OverdueLeases;
+  readonly #shared: Shared;
   #overdueAt = Infinity;
   #endsAt = Infinity;
   #cancelTimer: Cancel = ignore;
 
   /** `onLapse` is called at every check until the lease is renewed. */
   constructor(stateStore: StateStore, onLapse: () => void) {
-    this.#overdue = overdueOf.get(stateStore) ?? { leases: new Set(), cleared: new Condition() };
-    overdueOf.set(stateStore, this.#overdue);
+    this.#shared = sharedOf.get(stateStore) ?? {
+      phase: Math.random(),
+      overdue: new Set(),
+      noneOverdue: new Condition(),
+    };
+    sharedOf.set(stateStore, this.#shared);
     this.#leaseTime = stateStore.leaseTime;
     this.#onLapse = onLapse;
+  }
+
+  /**
+   * In milliseconds. A connection's members beat together, so that its state store can serve them in one go.
+   * Connections beat apart, so that they seldom clash over a roster.
+   */
+  get untilNextBeat(): number {
+    const interval = this.#leaseTime / BEATS_PER_LEASE;
+    if (interval === Infinity) return interval;
+    return LEEWAY + interval - ((performance.now() + LEEWAY + this.#shared.phase * interval) % interval);
   }
 
   get isOverdue(): boolean {
@@ -60,7 +63,7 @@ export class Lease {
    */
   readonly renewal = (): Promise<void> | undefined => {
     if (this.isOverdue) return this.#renewed.wait();
-    return this.#overdue.leases.size > 0 ? this.#overdue.cleared.wait() : undefined;
+    return this.#shared.overdue.size > 0 ? this.#shared.noneOverdue.wait() : undefined;
   };
 
   /** For a process that was frozen, and wakes before its timers do. */
@@ -80,13 +83,13 @@ export class Lease {
   }
 
   stopTimer(): void {
-    const { leases, cleared } = this.#overdue;
+    const { overdue, noneOverdue } = this.#shared;
     this.#cancelTimer();
-    if (leases.delete(this) && leases.size === 0) cleared.notify();
+    if (overdue.delete(this) && overdue.size === 0) noneOverdue.notify();
   }
 
   readonly #fallBehind = (): void => {
-    this.#overdue.leases.add(this);
+    this.#shared.overdue.add(this);
     this.#cancelTimer = afterUnref(this.#endsAt - performance.now(), () => {
       this.stopTimer();
       this.#onLapse();

@@ -40,7 +40,7 @@ export async function exclusively(
     await member.join();
     while (!lease && !fault && !stop?.aborted) await changed.wait();
     if (stop?.aborted) return;
-    // A full broker refuses the lease too, and would stay full if what makes limit waited for that.
+    // A full broker refuses the lease too, and would stay full if what frees its space waited for that.
     if (!lease && !hasCode(fault, "BROKER_FULL")) throw fault;
     await work(() => {
       if (lease?.held() === false && !hasCode(fault, "BROKER_FULL"))

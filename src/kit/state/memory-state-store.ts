@@ -1,3 +1,4 @@
+import { EventEmitter } from "node:events";
 import type { ChangeNotifier, StateStore, StoredRecord } from "../../port/driver.ts";
 import { type Clock, systemClock } from "../../support/clock.ts";
 
@@ -6,7 +7,7 @@ export class MemoryStateStore implements StateStore, ChangeNotifier {
   /** The instances live and die with the broker, so a paused debugger or a busy loop must cost none its routes. */
   readonly leaseTime: number = Infinity;
   readonly #records = new Map<string, StoredRecord>();
-  readonly #listeners = new Map<string, Set<() => void>>();
+  readonly #signals = new EventEmitter().setMaxListeners(0);
   readonly #clock: Clock;
   #revision = 0;
 
@@ -33,15 +34,11 @@ export class MemoryStateStore implements StateStore, ChangeNotifier {
   }
 
   signal(key: string): void {
-    for (const listener of this.#listeners.get(key) ?? []) listener();
+    this.#signals.emit(key);
   }
 
   listen(key: string, listener: () => void): () => void {
-    const listeners = this.#listeners.get(key) ?? new Set();
-    this.#listeners.set(key, listeners.add(listener));
-    return () => {
-      listeners.delete(listener);
-      if (listeners.size === 0) this.#listeners.delete(key);
-    };
+    this.#signals.on(key, listener);
+    return () => this.#signals.off(key, listener);
   }
 }

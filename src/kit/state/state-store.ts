@@ -65,6 +65,8 @@ export function formatRecord<Value>(key: string, kind: RecordKind<Value>, record
   throw new LanebusError("DAMAGED_RECORD", message);
 }
 
+export type Updated<Value> = { record: Value; stored: StoredRecord };
+
 const MAX_CONFLICTS = 200;
 const CONFLICTS_BEFORE_PAUSING = 3;
 
@@ -74,7 +76,7 @@ export async function updateRecord<Value>(
   key: string,
   kind: RecordKind<Value>,
   change: (current: Value | undefined) => Value | Promise<Value>,
-): Promise<{ record: Value; stored: StoredRecord }> {
+): Promise<Updated<Value>> {
   for (let conflicts = 0; conflicts < MAX_CONFLICTS; conflicts++) {
     const stored = await stateStore.get(key);
     const record = await change(parseRecord(key, kind, stored));

@@ -1,7 +1,7 @@
 import { logTransport } from "../../kit/log/connection.ts";
 import type { Transport } from "../../port/transport.ts";
 import { guard } from "./client/pool.ts";
-import { PostgresLog } from "./driver.ts";
+import { openDriver } from "./driver.ts";
 import { type PostgresOptions, resolveOptions } from "./options.ts";
 import { poolFor } from "./store/default-pool.ts";
 import { storeOn } from "./store/index.ts";
@@ -17,7 +17,7 @@ export function postgres(urlOrOptions?: string | PostgresOptions): Transport {
   const options = resolveOptions(urlOrOptions);
   if (options.pool) guard(options.pool);
   return {
-    ...logTransport("PostgreSQL", (settings) => PostgresLog.open(options, settings)),
+    ...logTransport("PostgreSQL", (settings) => openDriver(options, settings)),
     store: storeOn(() => poolFor(options), { schema: options.schema }),
   };
 }

@@ -6,7 +6,14 @@ import { aCount, among, aString, listOf, objectWith, or, type Shape, where } fro
 import { afterUnref, type Cancel } from "../../../support/time.ts";
 import { newToken } from "../../../support/token.ts";
 import { type AssignmentController, ownershipLost } from "../../assignment.ts";
-import { formatRecord, parseRecord, type RecordKind, readRecord, updateRecord } from "../../state/state-store.ts";
+import {
+  formatRecord,
+  parseRecord,
+  type RecordKind,
+  readRecord,
+  type Updated,
+  updateRecord,
+} from "../../state/state-store.ts";
 import { floorOf, Progress, type ProgressRecord, startingAt } from "./progress.ts";
 
 /** After a crash, about this much of the route's work is repeated. */
@@ -18,7 +25,7 @@ interface CheckpointRecord extends ProgressRecord {
   incarnation: string;
   /** Who is writing it. Null once the route was handed over in good order. */
   holder: string | null;
-  /** How many owners in a row have vanished with the floor state at `crashFloor`. */
+  /** How many owners in a row have vanished with the floor still at `crashFloor`. */
   crashes: number;
   crashFloor: number;
 }
@@ -71,29 +78,24 @@ export class Checkpoint {
   #released = false;
   #cancelWrite: Cancel | undefined;
 
-  private constructor(
-    ref: CheckpointRef,
-    controller: AssignmentController,
-    record: CheckpointRecord,
-    stored: StoredRecord,
-  ) {
-    this.progress = new Progress(record);
+  private constructor(ref: CheckpointRef, controller: AssignmentController, taken: Updated<CheckpointRecord>) {
+    this.progress = new Progress(taken.record);
     this.#ref = ref;
     this.#controller = controller;
-    this.#record = record;
-    this.#stored = stored;
+    this.#record = taken.record;
+    this.#stored = taken.stored;
   }
 
   static async takeOver(ref: CheckpointRef, controller: AssignmentController): Promise<Checkpoint> {
     const holder = newToken();
-    const { record, stored } = await updateRecord(ref.stateStore, ref.key, CHECKPOINT, (current) => {
+    const taken = await updateRecord(ref.stateStore, ref.key, CHECKPOINT, (current) => {
       if (!controller.held()) throw ownershipLost();
       const last = ownOrNew(current, ref);
       const crashFloor = floorOf(last);
       const crashes = last.holder === null ? 0 : last.crashFloor === crashFloor ? last.crashes + 1 : 1;
       return { ...last, holder, crashes, crashFloor };
     });
-    return new Checkpoint(ref, controller, record, stored);
+    return new Checkpoint(ref, controller, taken);
   }
 
   get crashes(): number {
