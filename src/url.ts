@@ -9,18 +9,19 @@ import { storeOn } from "./transports/postgres/store/index.ts";
 
 interface Scheme {
   /** The packages that the transport needs. */
+  /** Each with its range in package.json. */
   readonly peers: readonly string[];
   load(url: string): Promise<Transport>;
   store?(url: string): Store;
 }
 
 const NATS: Scheme = {
-  peers: ["@nats-io/transport-node", "@nats-io/jetstream"],
+  peers: ["@nats-io/transport-node@~3.4.0", "@nats-io/jetstream@~3.4.0"],
   load: async (url) => (await import("./transports/nats/index.ts")).nats(url),
 };
 
 const POSTGRES: Scheme = {
-  peers: ["pg"],
+  peers: ["pg@~8.23.1"],
   load: async (url) => (await import("./transports/postgres/index.ts")).postgres(url),
   store: (url) => {
     const options = resolveOptions(url);
@@ -32,7 +33,7 @@ const POSTGRES: Scheme = {
 };
 
 const RABBITMQ: Scheme = {
-  peers: ["amqplib"],
+  peers: ["amqplib@~2.4.4"],
   load: async (url) => (await import("./transports/rabbitmq/index.ts")).rabbitmq(url),
 };
 
@@ -54,7 +55,7 @@ const SCHEMES = new Map<string, Scheme>([
 
 function checkInstalled(scheme: string, { peers }: Scheme): void {
   try {
-    for (const peer of peers) createRequire(import.meta.url).resolve(peer);
+    for (const peer of peers) createRequire(import.meta.url).resolve(peer.slice(0, peer.lastIndexOf("@")));
   } catch (cause) {
     const message = `A ${scheme}:// URL needs its broker's client. Run: npm install ${peers.join(" ")}`;
     throw new LanebusError("UNSUPPORTED", message, { cause });
