@@ -19,7 +19,7 @@ import type { ReadAllowance } from "./schedule/read-budget.ts";
 import type { Route } from "./schedule/route.ts";
 import { Scheduler, type Step } from "./schedule/scheduler.ts";
 import type { ConsumerSettings } from "./settings.ts";
-import { OVERFLOW_DELAY, shedEarlyVersion } from "./settle/overflow.ts";
+import { shedEarlyVersion } from "./settle/overflow.ts";
 import { AWAIT_BROKER, type Counts, type Decision, OutcomePolicy } from "./settle/policy.ts";
 import { attemptLimit } from "./settle/retry.ts";
 
@@ -158,7 +158,7 @@ export class Consumer {
 
   #runStage(jobs: Jobs): void {
     const job = jobs[0];
-    if (job.stage === "dead-letter" || job.stage === "requeue") this.#follow(jobs, this.#republish(job));
+    if (job.stage === "dead-letter") this.#follow(jobs, this.#deadLetter(job));
     else if (this.#crashGuard.suspects(job)) this.#follow(jobs, this.#runSuspect(jobs));
     else this.#attempt(jobs, this.#attemptEnded);
   }
@@ -190,9 +190,8 @@ export class Consumer {
     return decisions;
   }
 
-  async #republish(job: Job): Promise<Decision[]> {
+  async #deadLetter(job: Job): Promise<Decision[]> {
     if (!job.route.claim.held()) return ["done"];
-    if (job.stage === "requeue") return [await this.#policy.requeue(job, OVERFLOW_DELAY, AWAIT_BROKER)];
     const decision = await this.#policy.deadLetter(job);
     if (job.acked && job.failure?.reason === "crashed") await this.#crashGuard.forget(job);
     return [decision];
@@ -203,7 +202,7 @@ export class Consumer {
     else if (decisions[0] === "next-stage") this.#start(jobs);
     else {
       this.#scheduler.end(jobs, decisions as Step[]);
-      if (jobs[0].route.counts.version > 0) shedEarlyVersion(jobs[0].route, this.#scheduler, this.#settings.broadcast);
+      shedEarlyVersion(jobs[0].route, this.#scheduler, this.#policy, this.#settings.broadcast);
       this.#slotFreed.notify();
     }
   }

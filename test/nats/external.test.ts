@@ -252,8 +252,6 @@ describeWith("nats-server", natsServerPath, "external groups on NATS", () => {
       await untilSettled(bus, "g");
       await withClient(stage.broker.url, (jsm) => jsm.streams.delete(name));
       await until(() => !bus.health().ok && stage.errors.length > 0);
-      // Positions count from the second of a stream's creation, so the replacement must be made in a later one.
-      await sleep(1000);
       await create();
       await writeSteps(["k"], range(3, 5));
       await until(() => seen.length >= 8 && bus.health().ok);

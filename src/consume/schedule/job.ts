@@ -22,7 +22,7 @@ export interface Wait {
 }
 
 /** What a job's next slot is for. */
-export type Stage = "handler" | "fallback" | "dead-letter" | "requeue";
+export type Stage = "handler" | "fallback" | "dead-letter";
 
 /**
  * Whether a handler has run on the event, and so may have saved and then failed. When that was elsewhere, or before
@@ -123,10 +123,6 @@ export class Job {
 
   limitBatch(size: number): void {
     this.batchSize = size;
-  }
-
-  moveTo(stage: "handler" | "requeue"): void {
-    this.stage = stage;
   }
 
   giveUp(stage: "fallback" | "dead-letter", reason: Failure["reason"], error: unknown): void {

@@ -69,6 +69,10 @@ export class Scheduler {
   end(jobs: Jobs, steps: readonly Step[]): void {
     jobs[0].route.slots--;
     this.pool.release(jobs[0]);
+    this.settle(jobs, steps);
+  }
+
+  settle(jobs: Jobs, steps: readonly Step[]): void {
     // All are moved before any lane goes on, since a batch may have several jobs of one lane.
     for (let index = 0; index < jobs.length; index++) this.#take(jobs[index] as Job, steps[index] as Step);
     for (const job of jobs) {
@@ -79,14 +83,13 @@ export class Scheduler {
     this.dispatch();
   }
 
-  /** Takes a waiting job out of its key's order, and gives it the next slot. After a wait it rejoins at the back. */
-  bypass(job: Job): void {
+  /** Takes a waiting job out of its lane, for work that needs no slot. Unless `settle` ends it, it rejoins at the back. */
+  detach(job: Job): void {
     const lane = job.lane as Lane<Job>;
     lane.remove(job);
     job.lane = undefined;
-    this.#offer(job);
+    this.#move(job, "running");
     this.#advance(lane);
-    this.dispatch();
   }
 
   /** Sends the jobs that have passed a throttle by all of them again, since one has just become stricter. */

@@ -2,7 +2,7 @@
  * - `queued`: behind an earlier event of its key.
  * - `waiting`: held for a `WaitReason`, with no slot.
  * - `ready`: lacks only a slot.
- * - `running`: has a slot, alone or in a batch.
+ * - `running`: has a slot, alone or in a batch, or is on its way back to the broker.
  * - `done`: settled, or left to the broker.
  */
 export type JobState = "queued" | "waiting" | "ready" | "running" | "done";

@@ -2,9 +2,10 @@ import { LanebusError } from "../../errors.ts";
 import type { Job } from "../schedule/job.ts";
 import type { Route } from "../schedule/route.ts";
 import type { Scheduler } from "../schedule/scheduler.ts";
+import { AWAIT_BROKER, type OutcomePolicy } from "./policy.ts";
 
 /** How long an early version stays away, so that a gap that never closes does not spin the broker. */
-export const OVERFLOW_DELAY = 250;
+const RETURN_DELAY = 250;
 
 function distance(job: Job): number {
   return (job.event.version ?? 0) - (job.gap?.missing ?? 0);
@@ -14,15 +15,16 @@ function distance(job: Job): number {
  * Early versions may fill half of a window, so that their predecessors can still be read. Past that, the one furthest
  * from being next leaves its lane, and goes to the tail of the route.
  */
-export function shedEarlyVersion(route: Route, scheduler: Scheduler, broadcast: boolean): void {
+export function shedEarlyVersion(route: Route, scheduler: Scheduler, policy: OutcomePolicy, broadcast: boolean): void {
   const { counts, earlyBytes, window } = route;
   if (counts.version <= window.events / 2 && earlyBytes <= window.bytes / 2) return;
   const early = scheduler.waiting("version").filter((job) => job.route === route);
   const job = early.reduce((furthest, each) => (distance(each) >= distance(furthest) ? each : furthest));
+  scheduler.detach(job);
   // The tail of a broadcast route would give every instance another copy.
   if (broadcast) {
     const message = `Too many early versions are waiting, this one for the missing version ${job.gap?.missing}. Publish or replay that version, then replay this one.`;
     job.giveUp("dead-letter", "version-gap", new LanebusError("VERSION_GAP", message));
-  } else job.moveTo("requeue");
-  scheduler.bypass(job);
+    scheduler.settle([job], ["again"]);
+  } else void policy.requeue(job, RETURN_DELAY, AWAIT_BROKER).then((step) => scheduler.settle([job], [step]));
 }

@@ -80,7 +80,6 @@ export class OutcomePolicy {
   }
 
   async requeue(job: Job, delay: number, ifRefused: Step): Promise<Step> {
-    job.moveTo("handler");
     return (await this.#republisher.requeue(job, delay)) ? "done" : ifRefused;
   }
 

@@ -45,9 +45,15 @@ export async function findSource(
   // Server 2.9 gives a stream a new time of creation when it restarts after an update. So where checkpoints depend on
   // the base, it is kept in a consumer that reads nothing, and that goes when the stream does.
   const bounds = async (): Promise<Bounds> => {
-    const found = boundsOfSource(await info());
+    const current = await info();
+    const found = boundsOfSource(current);
     if (!ordered) return found;
-    const marker = { description: describeBase(found.base), deliver_policy: DeliverPolicy.New, filter_subject: filter };
+    // To the millisecond, since a stream can be replaced within a second.
+    const marker = {
+      description: describeBase(Date.parse(current.created) * 1000),
+      deliver_policy: DeliverPolicy.New,
+      filter_subject: filter,
+    };
     return { ...found, base: baseOf(await ensureDurable(session, stream, consumer, marker)) };
   };
   const isWorkQueue = retention === RetentionPolicy.Workqueue;
