@@ -63,9 +63,9 @@ for (const [broker, { contenders }] of benches) {
   for (const contender of contenders.filter(({ name }) => !only || only.includes(name))) {
     const own = allWorkloads.filter((name) => chosenWorkloads.includes(name) && contender.workloads.includes(name));
     const row = { broker, name: contender.name, label: contender.label ?? contender.name, figures: {} };
-    const taskGroup = own.filter((name) => !workloads[name].alone);
+    const together = own.filter((name) => !workloads[name].alone);
     if (own.length > 0) rows.push(row);
-    if (taskGroup.length > 0) jobs.push({ contender, workloads: taskGroup, row, once: undefined });
+    if (together.length > 0) jobs.push({ contender, workloads: together, row, once: undefined });
     for (const name of own.filter((each) => workloads[each].alone))
       jobs.push({
         contender,
