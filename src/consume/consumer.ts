@@ -147,6 +147,7 @@ export class Consumer {
   async #read(route: Route, limit: FetchLimit): Promise<void> {
     const deliveries = await route.claim.read(limit);
     if (route.closed) return;
+    route.readAt = performance.now();
     for (const delivery of deliveries) this.#scheduler.add(this.#decoder.jobOf(route, delivery));
     this.#scheduler.dispatch();
   }

@@ -32,7 +32,7 @@ export const ABORT_GRACE = 30_000;
 export class Attempt {
   readonly jobs: Jobs;
   /** For each job that has been screened: its own outcome, or undefined if it goes to the handler. */
-  readonly screened: (Outcome | undefined)[] = [];
+  readonly screened: (Outcome | undefined)[];
   readonly #onEnd: (attempt: Attempt, outcome: Outcome) => void;
   readonly #clock: Clock;
   #controller: AbortController | undefined;
@@ -49,6 +49,7 @@ export class Attempt {
   constructor(jobs: Jobs, onEnd: (attempt: Attempt, outcome: Outcome) => void, clock: Clock) {
     this.#clock = clock;
     this.jobs = jobs;
+    this.screened = new Array(jobs.length);
     this.#onEnd = onEnd;
   }
 

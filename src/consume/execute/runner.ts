@@ -52,7 +52,8 @@ export class Runner {
     if (timeout !== undefined) attempt.limitTime(timeout, () => timedOut(timeout));
     const versions: PendingVersions | undefined = jobs.length > 1 ? new Map() : undefined;
     let stoppedLane: Job["lane"];
-    for (const job of jobs) {
+    for (let index = 0; index < jobs.length; index++) {
+      const job = jobs[index] as Job;
       let outcome: Outcome | undefined = SKIPPED;
       try {
         if (!attempt.aborted && !(stoppedLane && job.lane === stoppedLane)) {
@@ -63,7 +64,7 @@ export class Runner {
         outcome = { kind: "failed", error };
       }
       if (outcome && !isFinished(outcome)) stoppedLane = job.lane;
-      screened.push(outcome);
+      screened[index] = outcome;
     }
     const passed = this.#passed(attempt);
     let outcome = HANDLED;
@@ -82,16 +83,13 @@ export class Runner {
   }
 
   /** Screening may have taken long enough for a route to close. */
-  #passed({ jobs, screened, aborted }: Attempt): Job[] {
-    const passed: Job[] = [];
+  #passed({ jobs, screened, aborted }: Attempt): readonly Job[] {
     for (let index = 0; index < jobs.length; index++) {
-      const job = jobs[index] as Job;
-      if (screened[index]) continue;
+      const { route, stage } = jobs[index] as Job;
       // A fallback finishes what a handler began, so it still starts on a route that is only draining.
-      if (job.route.claim.held() && !aborted && (job.stage === "fallback" || !job.route.closed)) passed.push(job);
-      else screened[index] = INTERRUPTED;
+      if (!route.claim.held() || aborted || (stage !== "fallback" && route.closed)) screened[index] ??= INTERRUPTED;
     }
-    return passed;
+    return screened.some(Boolean) ? jobs.filter((_, index) => !screened[index]) : jobs;
   }
 
   #callInInbox(inbox: Transactions, attempt: Attempt, passed: readonly Job[]): Promise<Outcome> {

@@ -1,4 +1,5 @@
 import { type EventDefinition, versionOf } from "../../event/define.ts";
+import type { BusEvent } from "../../event/envelope.ts";
 import { schemaMismatch } from "../../event/schema.ts";
 import { type Awaitable, andThen, isThenable } from "../../support/async.ts";
 import type { Job } from "../schedule/job.ts";
@@ -56,18 +57,21 @@ export class Screening {
   }
 }
 
+function accept(event: BusEvent, definition: EventDefinition, data: unknown): Outcome | undefined {
+  event.data = data;
+  try {
+    event.version ??= versionOf(definition, data);
+    return undefined;
+  } catch (error) {
+    return { kind: "invalid", error };
+  }
+}
+
 function validate({ event }: Job, definition: EventDefinition): Awaitable<Outcome | undefined> {
-  const accept = (data: unknown): Outcome | undefined => {
-    event.data = data;
-    try {
-      event.version ??= versionOf(definition, data);
-      return undefined;
-    } catch (error) {
-      return { kind: "invalid", error };
-    }
-  };
-  if (!definition.schema) return accept(event.data);
+  if (!definition.schema) return accept(event, definition, event.data);
   return andThen(definition.schema["~standard"].validate(event.data), (result) =>
-    result.issues ? { kind: "invalid", error: schemaMismatch(event.type, result.issues) } : accept(result.value),
+    result.issues
+      ? { kind: "invalid", error: schemaMismatch(event.type, result.issues) }
+      : accept(event, definition, result.value),
   );
 }

@@ -45,7 +45,7 @@ export class Job {
   readonly note: Note | undefined;
   readonly listener: Listener | undefined;
   readonly size: number;
-  readonly readAt: number = performance.now();
+  readonly readAt: number;
   /** This very delivery failed under an earlier owner. */
   readonly failedBefore: boolean;
   readonly crashes: number;
@@ -78,6 +78,7 @@ export class Job {
     this.note = note;
     this.listener = listener;
     this.size = delivery.body.length;
+    this.readAt = route.readAt;
     this.failedBefore = (history?.attempts ?? 0) > 0;
     this.crashes = history?.crashes ?? 0;
     this.event = event;

@@ -17,6 +17,8 @@ export class Route {
   earlyBytes = 0;
   /** The slots that its jobs have. A batch's slot counts for the route of its first job. */
   slots = 0;
+  /** When its last read came back. */
+  readAt = 0;
   /** Draining or lost: nothing more starts. */
   closed = false;
   readonly #changed = new Condition();

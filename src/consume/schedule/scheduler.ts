@@ -58,7 +58,6 @@ export class Scheduler {
   /** Nothing starts until `dispatch`. */
   add(job: Job): void {
     const { route } = job;
-    route.counts.queued++;
     route.jobs++;
     route.bytes += job.size;
     if (job.failedBefore) route.failedBefore++;
@@ -250,14 +249,12 @@ export class Scheduler {
   #move(job: Job, state: JobState, list?: WaitList, ms?: number): void {
     const { route, wait, state: from } = job;
     const { clock, throttles } = this.#settings;
-    route.counts[wait ? wait.list.reason : (from as "queued")]--;
-    route.counts[list ? list.reason : (state as "queued")]++;
+    count(job, -1);
     job.state = state;
     job.wait = undefined;
     if (wait) {
       wait.list.jobs.delete(job);
       wait.cancelTimer?.();
-      if (wait.list.reason === "version") route.earlyBytes -= job.size;
     } else if (from !== "queued" && state !== "running") {
       for (const throttle of throttles) if (throttle.left?.(job)) this.#isThrottleEased = true;
     }
@@ -266,11 +263,20 @@ export class Scheduler {
       job.wait = { list, since: clock.elapsed(), cancelTimer };
       this.#lists.add(list);
       list.jobs.add(job);
-      if (list.reason === "version") route.earlyBytes += job.size;
     } else if (state === "done") {
+      route.counts.done++;
       route.jobs--;
       route.bytes -= job.size;
       if (job.failedBefore) route.failedBefore--;
     }
+    count(job, 1);
   }
+}
+
+/** The states are spelt out, since every event passes here and a computed property name is slow. */
+function count({ route, state, wait, size }: Job, change: 1 | -1): void {
+  if (state === "ready") route.counts.ready += change;
+  else if (state === "running") route.counts.running += change;
+  else if (wait) route.counts[wait.list.reason] += change;
+  if (wait?.list.reason === "version") route.earlyBytes += change * size;
 }

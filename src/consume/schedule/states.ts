@@ -14,19 +14,8 @@ export type TimedReason = "retry" | "version" | "crash";
 export type WaitReason = TimedReason | "breaker" | "batch" | "rate-limit";
 
 /** Jobs by state, with the waiting ones by reason. */
-export type JobCounts = Record<Exclude<JobState, "waiting"> | WaitReason, number>;
+export type JobCounts = Record<"ready" | "running" | "done" | WaitReason, number>;
 
 export function noJobs(): JobCounts {
-  return {
-    queued: 0,
-    ready: 0,
-    running: 0,
-    done: 0,
-    retry: 0,
-    version: 0,
-    crash: 0,
-    breaker: 0,
-    batch: 0,
-    "rate-limit": 0,
-  };
+  return { ready: 0, running: 0, done: 0, retry: 0, version: 0, crash: 0, breaker: 0, batch: 0, "rate-limit": 0 };
 }
