@@ -1,5 +1,5 @@
 import { describe, expect, it } from "vitest";
-import { type GroupOptions, PermanentError } from "../../src/index.ts";
+import { defineEvent, type GroupOptions, PermanentError, RetryableError } from "../../src/index.ts";
 import { fail, Keyed, keysNamed, Loose, lettersOf, publishSteps, rig, started, statusOf, tick, useRig } from "./rig.ts";
 
 useRig();
@@ -16,6 +16,7 @@ describe.each([
       bus.group("g", { retry: { delay: () => 1000 }, ...options }).on(Event, ({ key }, { attempt }) => {
         calls.push({ key, attempt });
         if (key === "doomed") throw new PermanentError("no");
+        if (key === "limited") throw new RetryableError("later", { delay: 60_000 });
         if (!database.up && key !== "healthy") fail();
       }),
     );
@@ -74,6 +75,37 @@ describe.each([
     database.up = true;
     for (let n = 0; n < 30; n++) await publish(`noise${n}`).then(() => tick(100));
     expect(statusOf(bus)).toMatchObject({ breaker: "closed", handled: 10, filtered: 30 });
+  });
+
+  it("waits as long as a RetryableError asks", async () => {
+    const { callsIn, publish } = await outage(10);
+    await tick(15_000);
+    await publish("limited");
+    const callsOfLimited = async (ms: number) => (await callsIn(ms)).filter(({ key }) => key === "limited").length;
+    expect([await callsOfLimited(60_000), await callsOfLimited(15_000)]).toEqual([1, 1]);
+  });
+
+  it.each([
+    ["another handler", "other.ping", 0],
+    ["the same handler", "step.ping", 1000],
+  ])("lets a healthy type of %s past one that fails 50 times a second", async (_, type, within) => {
+    const handler = (_, ctx) => ctx.type === Event.type && fail();
+    const bus = await started((bus) => bus.group("g").on("step.*", handler).on("other.*", handler));
+    const failFor = async (ms: number) => {
+      for (let n = 0; n < ms / 100; n++)
+        await publishSteps(
+          bus,
+          keysNamed(5).map((key) => `${key}.${Date.now()}`),
+          1,
+          Event,
+        ).then(() => tick(100));
+    };
+    await failFor(12_000);
+    expect(statusOf(bus).breaker).toBe("open");
+    await bus.publish(defineEvent(type), {});
+    await tick();
+    await failFor(within);
+    expect(statusOf(bus).handled).toBe(1);
   });
 
   it("still gives up on a permanent error", async () => {

@@ -30,10 +30,16 @@ function isWait(value: unknown): value is number {
   return Number.isFinite(value) && (value as number) >= 0;
 }
 
+/** The wait that a handler asked for with a `RetryableError`. */
+export function askedDelay(error: unknown): number | undefined {
+  const delay = hasCode(error, "RETRYABLE") ? (error as RetryableError).delay : undefined;
+  return isWait(delay) ? delay : undefined;
+}
+
 /** The wait after attempt number `attempt` has failed with `error`. */
 export function retryDelay({ delay = DEFAULT_DELAY, maxDelay }: RetryOptions, attempt: number, error: unknown): number {
-  const asked = hasCode(error, "RETRYABLE") ? (error as RetryableError).delay : undefined;
-  if (isWait(asked)) return asked;
+  const asked = askedDelay(error);
+  if (asked !== undefined) return asked;
   if (typeof delay === "function") {
     const wait = delay(attempt);
     if (!isWait(wait)) throw new RangeError(`retry.delay returned ${wait}, which is not a number of milliseconds`);
