@@ -13,6 +13,8 @@ const NOTABLE_WAIT = 100;
 export interface Forwarded {
   readonly sent: OutboxRow[];
   readonly failed: Map<OutboxRow, LanebusError>;
+  /** Those that there was no time for. */
+  readonly left: readonly OutboxRow[];
 }
 
 interface Round {
@@ -37,7 +39,7 @@ interface Round {
  */
 export async function forward(connection: Connection, rows: readonly OutboxRow[], round: Round): Promise<Forwarded> {
   const { mayGoOn, isSuspect } = round;
-  const result: Forwarded = { sent: [], failed: new Map() };
+  const result: Omit<Forwarded, "left"> = { sent: [], failed: new Map() };
   const stuckKeys = new Set<string | undefined>();
   const fail = (row: OutboxRow, error: LanebusError): void => {
     result.failed.set(row, error);
@@ -64,7 +66,7 @@ export async function forward(connection: Connection, rows: readonly OutboxRow[]
     }
     left = rest.filter((row) => !stuckKeys.has(row.key));
   }
-  return result;
+  return { ...result, left };
 }
 
 /** Leaves the rows of `busyKeys` for later, and adds to those. */
