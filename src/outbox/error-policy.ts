@@ -13,7 +13,7 @@ export class OutboxErrorPolicy {
   #through: string | undefined;
 
   /** Rows that fail can fill whole reads, so after a round of those the next looks behind them. */
-  get skip(): Omit<ReadExclusion, "keys"> {
+  get skip(): ReadExclusion {
     return { stuck: this.#stuck, through: this.#through };
   }
 

@@ -13,8 +13,6 @@ const NOTABLE_WAIT = 100;
 export interface Forwarded {
   readonly sent: OutboxRow[];
   readonly failed: Map<OutboxRow, LanebusError>;
-  /** Those that there was no time for. */
-  readonly left: readonly OutboxRow[];
 }
 
 interface Round {
@@ -39,7 +37,7 @@ interface Round {
  */
 export async function forward(connection: Connection, rows: readonly OutboxRow[], round: Round): Promise<Forwarded> {
   const { mayGoOn, isSuspect } = round;
-  const result: Omit<Forwarded, "left"> = { sent: [], failed: new Map() };
+  const result: Forwarded = { sent: [], failed: new Map() };
   const stuckKeys = new Set<string | undefined>();
   const fail = (row: OutboxRow, error: LanebusError): void => {
     result.failed.set(row, error);
@@ -66,7 +64,7 @@ export async function forward(connection: Connection, rows: readonly OutboxRow[]
     }
     left = rest.filter((row) => !stuckKeys.has(row.key));
   }
-  return { ...result, left };
+  return result;
 }
 
 /** Leaves the rows of `busyKeys` for later, and adds to those. */

@@ -17,10 +17,6 @@ const LEASE_TIME = 5000;
 const SENDING_TIME = 3500;
 /** This bus's idea of the broker's clock may be a little ahead. */
 const CLOCK_MARGIN = 500;
-/** A key may have to be sent one row at a time, so a round leaves it after this long, and the next looks behind it. */
-const TIME_SLICE = 250;
-/** Looking behind a long run of rows is slow, and should take only a small part of the time. */
-const SLICE_PER_READ = 4;
 const MAX_ROWS_PER_ROUND = 1000;
 const SHORTEST_PAUSE = 2;
 const IDLE_PAUSE = 500;
@@ -46,8 +42,6 @@ export class Relay {
   readonly #nudged = new Condition();
   #pause = IDLE_PAUSE;
   #rowsPerRound = MAX_ROWS_PER_ROUND;
-  /** The keys whose slices the last few rounds have used up. */
-  #busyKeys: string[] = [];
   #hasWritten = false;
   #endsAt = Infinity;
   /** After a lease that this relay did not give back, the others get the first turn. */
@@ -120,9 +114,7 @@ export class Relay {
     if (term === undefined) return false;
     this.#restsUntil = performance.now() + LEASE_TIME + PAUSE_AFTER_FAULT;
     if (lapsed.length > 0) await connection.revoke?.(lapsed);
-    const readFrom = performance.now();
     const rows = await this.#read(lease, sendUntil);
-    const sliceEndsAt = performance.now() + Math.max(TIME_SLICE, SLICE_PER_READ * (performance.now() - readFrom));
     let settled = 0;
     const settle = (sent: readonly OutboxRow[], giveBack = false): Promise<boolean> => {
       const ids = sent.slice(settled).map(({ id }) => id);
@@ -133,13 +125,10 @@ export class Relay {
       deadline,
       term,
       readAt: connection.now(),
-      mayGoOn: () => performance.now() < Math.min(sendUntil, sliceEndsAt, this.#endsAt),
+      mayGoOn: () => performance.now() < Math.min(sendUntil, this.#endsAt),
       isSuspect: (row) => this.#errorPolicy.isSuspect(row),
       settle,
     });
-    const busyKeys = new Set(round.left.flatMap(({ key }) => key ?? []));
-    this.#busyKeys =
-      busyKeys.size === 0 || this.#busyKeys.length > MAX_ROWS_PER_ROUND ? [] : [...this.#busyKeys, ...busyKeys];
     const hopeless = this.#errorPolicy.hopeless(round);
     for (const [row, error] of hopeless) await this.#setAside(row, error);
     // A send that went unanswered may still arrive, and only the end of the lease shuts it out.
@@ -157,16 +146,12 @@ export class Relay {
   async #read(lease: RelayLease, sendUntil: number): Promise<OutboxRow[]> {
     const limit = this.#rowsPerRound;
     this.#rowsPerRound = Math.ceil(limit / 8);
-    const read = (): Promise<OutboxRow[]> =>
-      this.#table.read(lease, limit, { ...this.#errorPolicy.skip, keys: this.#busyKeys });
+    const read = (): Promise<OutboxRow[]> => this.#table.read(lease, limit, this.#errorPolicy.skip);
     let rows: OutboxRow[] = [];
     try {
-      if (this.#errorPolicy.skip.through !== undefined || this.#busyKeys.length > 0) rows = await read();
+      if (this.#errorPolicy.skip.through !== undefined) rows = await read();
     } finally {
-      if (rows.length === 0) {
-        this.#errorPolicy.rewind();
-        this.#busyKeys = [];
-      }
+      if (rows.length === 0) this.#errorPolicy.rewind();
     }
     if (rows.length === 0) rows = await read();
     if (sendUntil - performance.now() > SENDING_TIME / 2) this.#rowsPerRound = Math.min(limit * 2, MAX_ROWS_PER_ROUND);

@@ -43,13 +43,11 @@ export interface OutboxRow extends Omit<NewOutboxRow, "delay"> {
   readonly age: number;
 }
 
-/** What a read leaves out, so that rows which fail, or one busy key, cannot crowd the others out. */
+/** What a read leaves out, so that rows which fail cannot crowd the others out. */
 export interface ReadExclusion {
-  /** No row of these keys is read, but for those in `stuck`. */
-  readonly keys: readonly string[];
   /** Of these rows' keys, only these rows are read. */
   readonly stuck: readonly OutboxRow[];
-  /** In place of those: no row up to this one is read, nor any of their keys. */
+  /** In place of that: no row up to this one is read, nor any of their keys. */
   readonly through: string | undefined;
 }
 

@@ -1,4 +1,3 @@
-import { setTimeout as sleep } from "node:timers/promises";
 import { afterAll, beforeAll, expect, it } from "vitest";
 import { type Bus, defineEvent, LanebusError, memory } from "../../src/index.ts";
 import { Keyed, keysNamed, latch, range, type Step, until } from "../../src/testing/conformance/rig.ts";
@@ -40,19 +39,6 @@ export function itRelaysTo(launch: () => Promise<Broker>, db: { server: Postgres
   it.concurrent("counts no inbox id of a deleted group", async () => {
     await using desk = await Desk.on(db.server, broker.transport());
     await expectDeletedGroupsIdsDoNotCount(desk);
-  });
-
-  it.concurrent.skipIf(alone)("lets other keys past the long runs of busy ones, each in order", async () => {
-    await using desk = await Desk.on(db.server, broker.transport());
-    const heard = await desk.listen();
-    for (const key of ["busy", "busy too"]) await desk.stock([key], 1100);
-    await desk.stock(["quiet"], 2);
-    // However fast the machine, a slice has time for only a few dozen of a key's rows.
-    const slowly: Append = (batch, real) => sleep(5).then(() => real.append(batch));
-    await desk.instance(() => {}, { transport: tap(broker.transport(), slowly) });
-    await until(() => firstArrivals(heard).quiet?.length === 2 && firstArrivals(heard).busy?.length > 60);
-    expect(heard.findLastIndex(({ key }) => key === "quiet")).toBeLessThan(200);
-    for (const steps of Object.values(firstArrivals(heard))) expect(steps).toEqual(range(steps.length, 1));
   });
 
   it.concurrent.each(["SIGKILL", "SIGSTOP"])(

@@ -80,12 +80,8 @@ export class PostgresOutbox extends OutboxWriter implements OutboxTable {
     return won.length < targets.length ? [] : [...new Set(won.flatMap(([terms]): string[] => JSON.parse(terms)))];
   }
 
-  async read(
-    { targets }: RelayLease,
-    limit: number,
-    { keys: busy, stuck, through }: ReadExclusion,
-  ): Promise<OutboxRow[]> {
-    const keys = [...new Set([...busy, ...stuck.flatMap(({ key }) => key ?? [])])].map((key) => Buffer.from(key));
+  async read({ targets }: RelayLease, limit: number, { stuck, through }: ReadExclusion): Promise<OutboxRow[]> {
+    const keys = [...new Set(stuck.flatMap(({ key }) => key ?? []))].map((key) => Buffer.from(key));
     const keysThrough = `SELECT key FROM ${this.#rows} WHERE namespace = $1 AND target = ANY($2) AND id <= $4::bigint
       AND key IS NOT NULL AND refused_at IS NULL AND (NOT delayed OR due_at <= now())`;
     const [only, values] =
