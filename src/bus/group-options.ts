@@ -55,7 +55,7 @@ export interface GroupOptions {
   key?(event: BusEvent): string | number;
   /** At most `max` handler calls start in any `per` ms, in this instance. A batch is one call. Default: none. */
   rateLimit?: RateLimitOptions;
-  /** Slows a handler to one try a second, spending no attempts, while it fails on everything. Default true. */
+  /** Slows to one try a second, spending no attempts, while everything fails. Default true. */
   breaker?: boolean;
   /** Handles each event once, in a transaction of the store: `ctx.tx`. Default false. */
   inbox?: boolean;

@@ -11,7 +11,7 @@ import { Runner, type Transactions } from "./execute/runner.ts";
 import { watchForSlowHandlers } from "./observe/slow.ts";
 import { findStuck, type StuckKeys } from "./observe/stuck.ts";
 import { Batching } from "./schedule/batching.ts";
-import { Breakers } from "./schedule/breaker.ts";
+import { Breaker } from "./schedule/breaker.ts";
 import type { Job, Jobs } from "./schedule/job.ts";
 import { Prefetch, type PrefetchSettings } from "./schedule/prefetch.ts";
 import { RateLimit } from "./schedule/rate-limit.ts";
@@ -39,7 +39,7 @@ export class Consumer {
   readonly #decoder: Decoder;
   readonly #scheduler: Scheduler;
   readonly #prefetch: PrefetchSettings;
-  readonly #breakers: Breakers;
+  readonly #breaker: Breaker;
   readonly #crashGuard: CrashGuard;
   readonly #runner: Runner;
   readonly #policy: OutcomePolicy;
@@ -50,19 +50,17 @@ export class Consumer {
   constructor(settings: ConsumerSettings, connection: Connection, allowance: ReadAllowance, inbox?: Transactions) {
     const { clock, group, reporter } = settings;
     const crashGuard = new CrashGuard(connection.starts(group), attemptLimit(settings.retry), clock);
-    const breakers = new Breakers(clock, (pattern, news) => {
-      reporter.log("warn", `The handler of "${pattern}" in group "${group}" ${news}.`);
-      if (breakers.isAnyOpen) scheduler.recheck();
+    const breaker = new Breaker(clock, (news) => {
+      reporter.log("warn", `Group "${group}" ${news}.`);
+      if (breaker.isOpen) scheduler.recheck();
       scheduler.wakeRoutes();
     });
     const batching =
-      settings.largestBatch > 0
-        ? new Batching(clock, (job) => breakers.of(job)?.isOpen || crashGuard.suspects(job))
-        : undefined;
+      settings.largestBatch > 0 ? new Batching(clock, (job) => breaker.isOpen || crashGuard.suspects(job)) : undefined;
     const rateLimit = settings.rateLimit && new RateLimit(settings.rateLimit, clock);
     const scheduler = new Scheduler({
       ...settings,
-      throttles: [breakers, batching, rateLimit].filter((throttle) => throttle !== undefined),
+      throttles: [breaker, batching, rateLimit].filter((throttle) => throttle !== undefined),
       gather: (first) => batching?.gather(first) ?? [first],
       start: (jobs) => this.#start(jobs),
     });
@@ -77,10 +75,10 @@ export class Consumer {
     this.#decoder = new Decoder(settings, connection);
     this.#scheduler = scheduler;
     this.#prefetch = { ...settings, partitions: connection.partitions, scheduler, rateLimit, allowance };
-    this.#breakers = breakers;
+    this.#breaker = breaker;
     this.#crashGuard = crashGuard;
     this.#runner = new Runner(settings, this.#decoder, inbox, spend);
-    this.#policy = new OutcomePolicy(settings, connection, breakers);
+    this.#policy = new OutcomePolicy(settings, connection, breaker);
   }
 
   get running(): number {
@@ -103,7 +101,7 @@ export class Consumer {
         (sum, { counts }) => sum + counts.retry + counts.version + counts.crash + counts.breaker,
         0,
       ),
-      breaker: this.#breakers.isAnyOpen ? "open" : "closed",
+      breaker: this.#breaker.isOpen ? "open" : "closed",
     };
   }
 

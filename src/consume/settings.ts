@@ -43,7 +43,6 @@ export interface BatchSettings {
 
 /** One call of `group.on`, which gives it a `handler`, or of `group.onBatch`, which gives it a `batch`. */
 export interface Listener {
-  readonly pattern: string;
   readonly definition: EventDefinition | undefined;
   readonly handler: Handler | undefined;
   readonly batch: BatchSettings | undefined;

@@ -85,12 +85,9 @@ describe.each([
     expect([await callsOfLimited(60_000), await callsOfLimited(15_000)]).toEqual([1, 1]);
   });
 
-  it.each([
-    ["another handler", "other.ping", 0],
-    ["the same handler", "step.ping", 1000],
-  ])("lets a healthy type of %s past one that fails 50 times a second", async (_, type, within) => {
+  it("lets a healthy type past one that fails 50 times a second", async () => {
     const handler = (_, ctx) => ctx.type === Event.type && fail();
-    const bus = await started((bus) => bus.group("g").on("step.*", handler).on("other.*", handler));
+    const bus = await started((bus) => bus.group("g").on("step.*", handler));
     const failFor = async (ms: number) => {
       for (let n = 0; n < ms / 100; n++)
         await publishSteps(
@@ -102,9 +99,9 @@ describe.each([
     };
     await failFor(12_000);
     expect(statusOf(bus).breaker).toBe("open");
-    await bus.publish(defineEvent(type), {});
+    await bus.publish(defineEvent("step.ping"), {});
     await tick();
-    await failFor(within);
+    await failFor(1000);
     expect(statusOf(bus).handled).toBe(1);
   });
 

@@ -1,5 +1,4 @@
 import type { Clock } from "../../support/clock.ts";
-import type { Listener } from "../settings.ts";
 import type { Job, WaitList } from "./job.ts";
 import { oldestOf, type Throttle } from "./throttle.ts";
 
@@ -11,55 +10,8 @@ export const PROBE_INTERVAL = 1000;
 const RETRY_SLACK = 2000;
 const MAX_TRACKED = 100;
 
-/** A breaker for each handler, so that one which fails holds up no other. */
-export class Breakers implements Throttle {
-  readonly #clock: Clock;
-  readonly #onChange: (pattern: string, news: string) => void;
-  readonly #byListener = new Map<Listener | undefined, Breaker>();
-  readonly #all: Breaker[] = [];
-
-  constructor(clock: Clock, onChange: (pattern: string, news: string) => void) {
-    this.#clock = clock;
-    this.#onChange = onChange;
-  }
-
-  get isAnyOpen(): boolean {
-    return this.#all.some(({ isOpen }) => isOpen);
-  }
-
-  /** Undefined for a handler that has never failed. */
-  of({ listener }: Job): Breaker | undefined {
-    return this.#all.length === 0 ? undefined : this.#byListener.get(listener);
-  }
-
-  /** Call when a retryable attempt has failed, before it is counted. */
-  failed(job: Job): void {
-    const { listener } = job;
-    if (!this.#byListener.has(listener)) {
-      const breaker = new Breaker(this.#clock, (news) => this.#onChange(listener?.pattern ?? job.event.type, news));
-      this.#byListener.set(listener, breaker);
-      this.#all.push(breaker);
-    }
-    this.of(job)?.failed(job);
-  }
-
-  admit(job: Job): WaitList | undefined {
-    return this.of(job)?.admit();
-  }
-
-  release(): Job | number {
-    let askIn = Infinity;
-    for (const breaker of this.#all) {
-      const next = breaker.release();
-      if (typeof next !== "number") return next;
-      askIn = Math.min(askIn, next);
-    }
-    return askIn;
-  }
-}
-
-/** When a handler fails on everything, the cause is not the events. So one a second is tried, and no attempts are spent. */
-class Breaker {
+/** When everything fails, the cause is not the events. So it lets through one a second, and no attempts are spent. */
+export class Breaker implements Throttle {
   readonly #clock: Clock;
   readonly #onChange: (news: string) => void;
   readonly #held: WaitList = { reason: "breaker", jobs: new Set() };
@@ -116,6 +68,7 @@ class Breaker {
     if (this.#openedAt !== undefined && this.#probed.has(job)) this.#nextProbeAt = 0;
   }
 
+  /** Call when a retryable attempt has failed, before it is counted. */
   failed(job: Job): void {
     const now = this.#clock.elapsed();
     if (this.#failedTypes.size < MAX_TRACKED) this.#failedTypes.add(job.event.type);
@@ -143,7 +96,6 @@ class Breaker {
   /** It is the likeliest to succeed. An event that comes back through the broker is not new, however late it was read. */
   #newestUntried(): Job | undefined {
     const untried = [...this.#held.jobs].filter((job) => !this.#probed.has(job) && job.note?.due === undefined);
-    // A handler for a pattern may fail on one type alone.
     const ofAnotherType = untried.findLast(({ event }) => !this.#failedTypes.has(event.type));
     return ofAnotherType ?? untried.findLast(({ attempts }) => attempts === 0) ?? untried.at(-1);
   }

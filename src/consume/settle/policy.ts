@@ -7,7 +7,7 @@ import { ageOf } from "../execute/decoder.ts";
 import { markForRerun, mayStoreAttempt } from "../execute/reruns.ts";
 import type { Failure } from "../handler.ts";
 import { label } from "../observe/reporter.ts";
-import { type Breakers, PROBE_INTERVAL } from "../schedule/breaker.ts";
+import { type Breaker, PROBE_INTERVAL } from "../schedule/breaker.ts";
 import type { Job } from "../schedule/job.ts";
 import type { Step } from "../schedule/scheduler.ts";
 import type { ConsumerSettings } from "../settings.ts";
@@ -43,14 +43,14 @@ export class OutcomePolicy {
   readonly #settings: ConsumerSettings;
   readonly #connection: Connection;
   readonly #republisher: Republisher;
-  readonly #breakers: Breakers;
+  readonly #breaker: Breaker;
   readonly #unhandledSince = new Map<string, number>();
 
-  constructor(settings: ConsumerSettings, connection: Connection, breakers: Breakers) {
+  constructor(settings: ConsumerSettings, connection: Connection, breaker: Breaker) {
     this.#settings = settings;
     this.#connection = connection;
     this.#republisher = new Republisher(settings, connection);
-    this.#breakers = breakers;
+    this.#breaker = breaker;
   }
 
   /** A decision for each job. A batch only ever acks: whatever else its jobs need, they get once they run alone. */
@@ -90,7 +90,7 @@ export class OutcomePolicy {
     if (job.acked || outcome.kind === "handled") return this.#handled(job);
     // The next owner has the event, and this instance's word on it no longer counts.
     if (job.route.claim.lost.aborted) return "done";
-    if (outcome.kind !== "failed") this.#breakers.of(job)?.passedOver(job);
+    if (outcome.kind !== "failed") this.#breaker.passedOver(job);
     switch (outcome.kind) {
       case "released":
         return "done";
@@ -121,7 +121,7 @@ export class OutcomePolicy {
     job.ack();
     if (job.stage === "handler") {
       this.counts.handled++;
-      this.#breakers.of(job)?.succeeded();
+      this.#breaker.succeeded();
       this.#settings.reporter.emit("onAck", job.event);
     }
     return "done";
@@ -136,7 +136,7 @@ export class OutcomePolicy {
   #giveUp(job: Job, reason: Failure["reason"], error: unknown): Decision {
     const toFallback = this.#settings.fallback && (reason === "failed" || reason === "expired");
     job.giveUp(toFallback ? "fallback" : "dead-letter", reason, error);
-    this.#breakers.of(job)?.gaveUp(job);
+    this.#breaker.gaveUp(job);
     return "next-stage";
   }
 
@@ -147,7 +147,7 @@ export class OutcomePolicy {
     this.counts.expired++;
     if (fallback) return this.#giveUp(job, "expired", error);
     job.ack();
-    this.#breakers.of(job)?.gaveUp(job);
+    this.#breaker.gaveUp(job);
     reporter.report("warn", error, job.event);
     return "done";
   }
@@ -157,8 +157,8 @@ export class OutcomePolicy {
     this.counts.failed++;
     reporter.emit("onNack", job.event, error);
     const retryable = this.#ask(job, () => isRetryable(retry, error)) ?? true;
-    if (retryable && breaker) this.#breakers.failed(job);
-    const excused = retryable && this.#breakers.of(job)?.isOpen;
+    if (retryable && breaker) this.#breaker.failed(job);
+    const excused = retryable && this.#breaker.isOpen;
     const attempt = job.attempts + 1;
     if (!excused) job.spendAttempts(1);
     if (!retryable || (!excused && attempt >= attemptLimit(retry))) {
@@ -168,7 +168,7 @@ export class OutcomePolicy {
     const backoff = (): number =>
       this.#ask(job, () => retryDelay(retry, attempt, error)) ?? retryDelay({}, attempt, error);
     const delay = excused ? Math.max(PROBE_INTERVAL, askedDelay(error) ?? 0) : backoff();
-    this.#breakers.of(job)?.willRetry(job, delay);
+    this.#breaker.willRetry(job, delay);
     job.planRetry(error, this.#connection.now(), delay);
     if (mayStoreAttempt(job)) job.route.claim.recordAttempts(job.delivery, Math.max(1, job.attempts));
     this.#report("warn", "HANDLER_FAILED", job, `failed attempt ${attempt}; next in ${Math.round(delay)} ms`, error);
