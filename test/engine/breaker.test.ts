@@ -105,6 +105,19 @@ describe.each([
     expect(statusOf(bus).handled).toBe(1);
   });
 
+  it("stays closed while another handler succeeds, so that a broken type's events leave the window", async () => {
+    const Healthy = defineEvent("healthy");
+    const bus = await started((bus) =>
+      bus
+        .group("g", { retry: { attempts: 3, delay: () => 12_000 } })
+        .on(Event, () => fail())
+        .on(Healthy, () => {}),
+    );
+    await publishSteps(bus, keysNamed(12), 1, Event);
+    for (let second = 0; second < 30; second++) await bus.publish(Healthy, {}).then(() => tick(1000));
+    expect(statusOf(bus)).toMatchObject({ breaker: "closed", handled: 30, dead: 12, waiting: 0 });
+  });
+
   it("still gives up on a permanent error", async () => {
     const { bus, publish } = await outage(10);
     await tick(15_000);
