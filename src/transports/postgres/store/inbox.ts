@@ -81,7 +81,7 @@ export class PostgresInbox implements InboxTable {
     const transaction = new PostgresTransaction(await checkOut(await this.#database.ready()), isolation, signal);
     let isNew = false;
     try {
-      await transaction.begin(this.#records(owner.group, indexes), indexes.size);
+      await transaction.begin(this.#records(owner.group, [...indexes.keys()]), indexes);
       isNew = transaction.recorded.size > 0;
       return isNew ? transaction : undefined;
     } finally {
@@ -101,25 +101,24 @@ export class PostgresInbox implements InboxTable {
    * The first records the events whose id is new. The second, seldom needed, records those that only share an id. It is
    * a statement of its own so that it sees the rows of a transaction that the first has waited for.
    */
-  #records(group: string, indexes: ReadonlyMap<string, number>): [string, string] {
+  #records(group: string, keys: readonly string[]): [string, string] {
     const owner = `${textLiteral(this.#database.namespace)}, ${textLiteral(group)}`;
     const expiry = this.retention === Infinity ? "'infinity'" : `now() + ${millisecondsLiteral(this.retention)}`;
-    const rows = [...indexes].map(
-      ([key, index]) => `('${index}', decode('${key.slice(0, 64)}', 'hex'), decode('${key}', 'hex'))`,
-    );
-    const events = `events (index, bare, key) AS (VALUES ${rows.join(", ")})`;
+    const bytes = (hex: string): string => `decode('${hex}', 'hex')`;
     // Sorted, so that two batches with ids in common cannot deadlock.
-    const add = (key: string, condition: string): string => `${this.#insert} SELECT ${owner}, ${key}, ${expiry}
-      FROM events WHERE ${condition} ORDER BY key ON CONFLICT DO NOTHING RETURNING id_hash`;
-    const record = (condition: string): string => `added AS (${add("key", condition)})
-      SELECT index, current_setting('transaction_isolation') AS level FROM events WHERE key IN (TABLE added)`;
+    const pairs = keys.toSorted().map((key) => [bytes(key.slice(0, 64)), bytes(key)]);
+    const addBareKeys = `${this.#insert} VALUES ${pairs.map(([bare]) => `(${owner}, ${bare}, ${expiry})`).join()}
+      ON CONFLICT DO NOTHING RETURNING id_hash`;
+    const addFullKeys = (chosen: string): string => `${this.#insert} SELECT ${owner}, key, ${expiry}
+      FROM (VALUES ${pairs.map((pair) => `(${pair.join()})`).join()}) events (bare, key) WHERE ${chosen}
+      ON CONFLICT DO NOTHING RETURNING encode(id_hash, 'hex') AS key, current_setting('transaction_isolation') AS level`;
     const stored = `SELECT FROM ${this.#table} WHERE (namespace, group_name) = (${owner}) AND id_hash`;
     const hasFullKey = `EXISTS (${stored} > bare AND id_hash < bare || decode(repeat('ff', 33), 'hex'))`;
     // An expired one may have lost its full key to the sweep.
     const hasBareKey = `EXISTS (${stored} = bare AND expires_at > clock_timestamp())`;
     return [
-      `WITH ${events}, unseen AS (${add("bare", "true")}), ${record("bare IN (TABLE unseen)")}`,
-      `WITH ${events}, ${record(`${hasFullKey} OR NOT ${hasBareKey}`)}`,
+      `WITH unseen AS (${addBareKeys}) ${addFullKeys("bare IN (TABLE unseen)")}`,
+      addFullKeys(`${hasFullKey} OR NOT ${hasBareKey} ORDER BY events.key`),
     ];
   }
 

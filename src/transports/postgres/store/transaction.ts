@@ -73,16 +73,16 @@ export class PostgresTransaction implements InboxTransaction {
     return this.#nesting.wantedLevel !== undefined;
   }
 
-  /** Each of `records` returns the `index` of the events that it finds new, until all are, and the isolation `level`. */
-  async begin(records: readonly [string, ...string[]], events: number): Promise<void> {
+  /** Each of `records` returns the `key` of the events that it finds new, until all are, and the isolation `level`. */
+  async begin(records: readonly [string, ...string[]], indexByKey: ReadonlyMap<string, number>): Promise<void> {
     const begin = this.#isolation.level ? `BEGIN ISOLATION LEVEL ${this.#isolation.level}` : "BEGIN";
     for (const text of records.with(0, `${begin}; ${SET_UP}; ${records[0]}`)) {
-      const results = [await this.#run(text, BEGIN_TIMEOUT)].flat() as { rows: { index: string; level: string }[] }[];
-      for (const { index, level } of results.at(-1)?.rows ?? []) {
-        this.recorded.add(Number(index));
+      const results = [await this.#run(text, BEGIN_TIMEOUT)].flat() as { rows: { key: string; level: string }[] }[];
+      for (const { key, level } of results.at(-1)?.rows ?? []) {
+        this.recorded.add(indexByKey.get(key) as number);
         this.#nesting.level = level;
       }
-      if (this.recorded.size === events) break;
+      if (this.recorded.size === indexByKey.size) break;
     }
     this.#scheduleHeartbeat();
   }
