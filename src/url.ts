@@ -8,8 +8,7 @@ import { resolveOptions } from "./transports/postgres/options.ts";
 import { storeOn } from "./transports/postgres/store/index.ts";
 
 interface Scheme {
-  /** The packages that the transport needs. */
-  /** Each with its range in package.json. */
+  /** The packages that the transport needs, each with its range in package.json. */
   readonly peers: readonly string[];
   load(url: string): Promise<Transport>;
   store?(url: string): Store;

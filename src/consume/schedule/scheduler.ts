@@ -22,7 +22,7 @@ interface SchedulerSettings {
   start(jobs: Jobs): void;
 }
 
-/** Decides when each job runs. It alone changes a job's state and a route's counts, and `#move` is where. */
+/** Decides when each job runs. It alone changes a job's state, always in `#move`, and a route's counts. */
 export class Scheduler {
   readonly routes: Set<Route> = new Set();
   readonly pool: Pool;

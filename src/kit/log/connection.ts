@@ -28,6 +28,7 @@ export function logTransport(name: string, open: (settings: OpenSettings) => Awa
 /** It takes charge of the driver, and closes it on failure too. */
 export async function connectLog(driver: LogDriver, settings: OpenSettings, name = "log"): Promise<Connection> {
   const { stateStore } = driver;
+  const { clock } = stateStore;
   const namespace = new Namespace(stateStore, settings);
   try {
     if (stateStore.leaseTime === Infinity && !(stateStore.signal && stateStore.listen))
@@ -60,7 +61,7 @@ export async function connectLog(driver: LogDriver, settings: OpenSettings, name
     batching: driver.batching,
     retention: { get: () => namespace.read().then(retentionOf), set: (ms) => namespace.setRetention(ms) },
     now: () => stateStore.now(),
-    ageOf: (time) => stateStore.clock?.ageOf(time) ?? stateStore.now() - time,
+    ...(clock && { ageOf: (time) => clock.ageOf(time) }),
     problem: () => driver.problem(),
     unbind: (group, pattern) => registry.unbind(group, pattern),
     starts: (group) => startCounter(stateStore, group),

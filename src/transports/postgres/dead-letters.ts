@@ -5,8 +5,8 @@ import type { Database } from "./client/database.ts";
 import { isRowId } from "./client/pool.ts";
 import { MAX_READ_BYTES } from "./consume/entry.ts";
 import { COUNT_TIMEOUT } from "./state/counts.ts";
+import { OF_GROUP } from "./storage/sql/conditions.ts";
 
-const OF_GROUP = "namespace = $1 AND group_name = $2";
 /** Ids can commit out of order. Inserts share this lock, so that a snapshot can wait for those below its last id. */
 const LOCK = "hashtext('lanebus.dead_letters'), hashtext($1::text || '/' || $2::text)";
 

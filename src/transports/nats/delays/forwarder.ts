@@ -6,9 +6,9 @@ import type { BrokerClock } from "../../../kit/broker-clock.ts";
 import { FaultSet } from "../../../kit/faults.ts";
 import { Reopening } from "../../../kit/reopening.ts";
 import type { Assignment, FetchLimit } from "../../../port/transport.ts";
-import { Condition, ignore, onAbort } from "../../../support/async.ts";
+import { Condition, onAbort } from "../../../support/async.ts";
 import { DueQueue } from "../../../support/due-queue.ts";
-import { afterUnref, sleep } from "../../../support/time.ts";
+import { afterUnref, every, sleep } from "../../../support/time.ts";
 import { readHeaders } from "../client/internals.ts";
 import { fromStored, type Received, type Stamp, stampOf } from "../consume/entry.ts";
 import type { Fetcher } from "../consume/fetcher.ts";
@@ -118,9 +118,8 @@ export class Forwarder {
     await fetchers.close();
   }
 
-  async #cleanUp(stop: AbortSignal): Promise<void> {
-    const pause = (): Promise<void> => sleep(CLEANUP_INTERVAL, stop, afterUnref);
-    for (await pause(); !stop.aborted; await pause()) await this.#consumer.removeAcked(stop).catch(ignore);
+  #cleanUp(stop: AbortSignal): Promise<void> {
+    return every(CLEANUP_INTERVAL, stop, () => this.#consumer.removeAcked(stop));
   }
 
   readonly #receive = (message: Msg): void => {

@@ -1,9 +1,8 @@
 import type { Queue } from "../../../port/driver.ts";
 import type { Database } from "../client/database.ts";
 import type { Watch } from "../client/watch.ts";
+import { OF_GROUP } from "../storage/sql/conditions.ts";
 import { PostgresQueueReader } from "./queue-reader.ts";
-
-const OF_GROUP = "namespace = $1 AND group_name = $2";
 
 /** A position in each route, and a claim for each batch of events that was given out and is not all acked. */
 export function postgresQueue(database: Database, watch: Watch, group: string, routes: number): Queue {

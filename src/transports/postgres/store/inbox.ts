@@ -6,6 +6,7 @@ import { endsWithin } from "../../../support/time.ts";
 import { translate } from "../client/errors.ts";
 import { sizeOf } from "../client/internals.ts";
 import { type PostgresPool, type PostgresPoolClient, QUERY_TIMEOUT } from "../client/pool.ts";
+import { OF_GROUP } from "../storage/sql/conditions.ts";
 import type { StoreDatabase } from "./database.ts";
 import { millisecondsLiteral, textLiteral } from "./literals.ts";
 import { type Isolation, PostgresTransaction } from "./transaction.ts";
@@ -14,7 +15,6 @@ const IDS_PER_DELETE = 5000;
 
 /** A group's incarnations are rows too, under a name that no group can have. The latest expires last, and none soon. */
 const incarnationsOf = (group: string): string => `${group} incarnations`;
-const OF_GROUP = "namespace = $1 AND group_name = $2";
 
 function sha256(text: string): string {
   return createHash("sha256").update(text).digest("hex");

@@ -12,7 +12,7 @@ const RETRY_PAUSE = 250;
 
 /**
  * Lets a consuming bus hear from the others: of a new layout, of a group whose instances have changed, and of a call
- * of `stats`, which `holdings` answers. Once this resolves, no change of the layout is missed.
+ * of `stats`, which `instanceStats` answers. Once this resolves, no change of the layout is missed.
  */
 export function listenToControl(
   services: Services,
