@@ -2,7 +2,7 @@ import type { Entry } from "../history.ts";
 import { type Finding, Findings } from "./findings.ts";
 import { Healing } from "./healing.ts";
 import { Lanes } from "./lanes.ts";
-import { StateStore } from "./ledger.ts";
+import { Ledger } from "./ledger.ts";
 import { Processes } from "./processes.ts";
 import { Progress } from "./progress.ts";
 import { Publishes } from "./publishes.ts";
@@ -15,17 +15,17 @@ export class Checker {
   readonly #findings = new Findings();
   readonly #healing = new Healing();
   readonly #processes = new Processes(this.#findings);
-  readonly #stateStore = new StateStore(this.#findings, this.#healing);
+  readonly #ledger = new Ledger(this.#findings, this.#healing);
   readonly #publishes = new Publishes(this.#findings, this.#healing, this.#processes);
-  readonly #lanes = new Lanes(this.#findings, this.#processes, this.#stateStore);
-  readonly progress: Progress = new Progress(this.#findings, this.#healing, this.#stateStore);
+  readonly #lanes = new Lanes(this.#findings, this.#processes, this.#ledger);
+  readonly progress: Progress = new Progress(this.#findings, this.#healing, this.#ledger);
   readonly findings: Finding[] = this.#findings.all;
-  readonly counts: StateStore["counts"] = this.#stateStore.counts;
+  readonly counts: Ledger["counts"] = this.#ledger.counts;
 
   /** What keeps the run from being whole up to `time`: events published by then, keys that are behind, unwell processes. */
   outstanding(time: number): number {
     let count = this.#processes.unwell.length + this.#lanes.peaksLeftBehind.filter(({ at }) => at <= time).length;
-    for (const { publish, answer } of this.#stateStore.open)
+    for (const { publish, answer } of this.#ledger.open)
       if (publish.at <= time && (answer || this.#processes.of(publish.process).alive)) count++;
     return count;
   }
@@ -36,25 +36,25 @@ export class Checker {
     else if (kind === "confirm" || kind === "reject" || kind === "undo" || kind === "rollback") this.#answered(entry);
     else if (kind === "begin") this.#began(entry);
     else if (kind === "done" || kind === "fail" || kind === "give-up" || kind === "abort") this.#ended(entry);
-    else if (kind === "dead-letter") this.#stateStore.buried(entry);
+    else if (kind === "dead-letter") this.#ledger.buried(entry);
     else if (kind === "tick") this.#tick(entry.at);
     else if (kind === "end") this.#finish(entry.at);
     else this.#happened(entry);
   }
 
   #published(entry: Entry): void {
-    this.#stateStore.published(entry);
+    this.#ledger.published(entry);
     this.#publishes.called(entry);
   }
 
   #answered(entry: Entry): void {
-    const debt = this.#stateStore.answered(entry);
+    const debt = this.#ledger.answered(entry);
     this.#publishes.answered(entry, debt);
     if (entry.kind === "confirm") this.progress.confirmed(entry, debt);
   }
 
   #began(entry: Entry): void {
-    if (!this.#stateStore.began(entry)) return;
+    if (!this.#ledger.began(entry)) return;
     if (entry.flow !== "unkeyed") this.#lanes.began(entry);
     this.progress.began(entry);
     this.#processes.of(entry.process).waking = false;
@@ -64,8 +64,8 @@ export class Checker {
     const settles = entry.kind === "done" || entry.kind === "give-up";
     this.#processes.of(entry.process).waking = false;
     if (entry.flow !== "unkeyed") this.#lanes.ended(entry, settles);
-    if (entry.kind === "abort") this.#stateStore.aborted(entry);
-    const debt = settles && this.#stateStore.settled(entry);
+    if (entry.kind === "abort") this.#ledger.aborted(entry);
+    const debt = settles && this.#ledger.settled(entry);
     if (debt) this.progress.paid(entry, debt);
   }
 
@@ -82,8 +82,8 @@ export class Checker {
   }
 
   #finish(at: number): void {
-    this.#publishes.finish(at, this.#stateStore.open);
-    this.#stateStore.finish(at);
+    this.#publishes.finish(at, this.#ledger.open);
+    this.#ledger.finish(at);
     this.#lanes.finish(at);
     this.#processes.finish(at);
   }

@@ -1,6 +1,6 @@
 import type { Entry } from "../history.ts";
 import { type Findings, nameOf } from "./findings.ts";
-import type { Series, StateStore } from "./ledger.ts";
+import type { Ledger, Series } from "./ledger.ts";
 import type { Processes } from "./processes.ts";
 import { Table } from "./table.ts";
 
@@ -38,19 +38,19 @@ export class Lanes {
   readonly #lanes = new Table<Lane>(() => ({ places: [], running: [] }));
   readonly #findings: Findings;
   readonly #processes: Processes;
-  readonly #stateStore: StateStore;
+  readonly #ledger: Ledger;
 
-  constructor(findings: Findings, processes: Processes, stateStore: StateStore) {
+  constructor(findings: Findings, processes: Processes, ledger: Ledger) {
     this.#findings = findings;
     this.#processes = processes;
-    this.#stateStore = stateStore;
+    this.#ledger = ledger;
   }
 
   /** Of the keys that have stepped back, and not run forward again. With no later event, no other rule would see them. */
   get peaksLeftBehind(): Entry[] {
     return this.#lanes.all().flatMap((lane) => {
       const { peak } = lane;
-      return peak && nextOf(lane, this.#stateStore.seriesOf(peak)) <= peak.n ? [peak] : [];
+      return peak && nextOf(lane, this.#ledger.seriesOf(peak)) <= peak.n ? [peak] : [];
     });
   }
 
@@ -77,7 +77,7 @@ export class Lanes {
   }
 
   #isInOrder(entry: Entry): boolean {
-    return entry.flow === "ordered" && !this.#stateStore.seriesOf(entry).rejected?.has(entry.n);
+    return entry.flow === "ordered" && !this.#ledger.seriesOf(entry).rejected?.has(entry.n);
   }
 
   #checkOverlap(entry: Entry, lane: Lane): void {
@@ -91,7 +91,7 @@ export class Lanes {
   }
 
   #checkOrder(entry: Entry, lane: Lane, mayBeOld: boolean): void {
-    const series = this.#stateStore.seriesOf(entry);
+    const series = this.#ledger.seriesOf(entry);
     const place = { call: entry, passed: false };
     const furthest = nextOf(lane, series);
     // However old a call is, it cannot be beyond where the key has ever been.

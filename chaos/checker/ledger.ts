@@ -29,7 +29,7 @@ const newSeries = (flow: Flow): Table<Series> =>
   new Table((key) => ({ route: routeOf({ key, flow, n: 0 }), issued: 0, debts: new Map() }));
 
 /** Sets what was handled against what was published, and finds `lost`, `phantom`, `early` and `repeat`. */
-export class StateStore {
+export class Ledger {
   readonly counts = { confirmed: 0, rejected: 0, calls: 0, repeats: 0, aborted: 0, callsInCalm: 0 };
   /** The events that are unanswered, or confirmed and not handled. */
   readonly open = new Set<Debt>();

@@ -2,7 +2,7 @@ import type { Entry } from "../history.ts";
 import { delayOf, GROUPS } from "../traffic.ts";
 import type { Findings } from "./findings.ts";
 import { type Healing, TAKEOVER_TIME } from "./healing.ts";
-import type { Debt, StateStore } from "./ledger.ts";
+import type { Debt, Ledger } from "./ledger.ts";
 import { Table } from "./table.ts";
 
 /** One key or one route, in one group. */
@@ -35,12 +35,12 @@ export class Progress {
   readonly #triedAt = new Table(() => new WeakMap<Debt, number>());
   readonly #findings: Findings;
   readonly #healing: Healing;
-  readonly #stateStore: StateStore;
+  readonly #ledger: Ledger;
 
-  constructor(findings: Findings, healing: Healing, stateStore: StateStore) {
+  constructor(findings: Findings, healing: Healing, ledger: Ledger) {
     this.#findings = findings;
     this.#healing = healing;
-    this.#stateStore = stateStore;
+    this.#ledger = ledger;
   }
 
   /** Handler calls that confirmed events are waiting for. */
@@ -61,7 +61,7 @@ export class Progress {
 
   began(entry: Entry): void {
     const { at, process, flow, key, group } = entry;
-    const debt = this.#stateStore.debtOf(entry);
+    const debt = this.#ledger.debtOf(entry);
     const route = this.#routeOf(entry, group);
     for (const line of flow === "unkeyed" ? [route] : [route, this.#keys.of(key, group)]) {
       line.movedAt = at;
@@ -90,7 +90,7 @@ export class Progress {
       this.#findings.add("stall", at, `${route.name} has started none of its ${route.waiting} events for ${idle} ms`);
       route.movedAt = at;
     }
-    for (const debt of this.#stateStore.open) {
+    for (const debt of this.#ledger.open) {
       const { answer, owed } = debt;
       if (answer && at - answer.at > TAKEOVER_TIME) for (const group of owed) this.#checkEvent(debt, answer, group, at);
     }
@@ -112,6 +112,6 @@ export class Progress {
   }
 
   #routeOf(entry: Entry, group: number): Route {
-    return this.#routes.of(this.#stateStore.seriesOf(entry).route, group);
+    return this.#routes.of(this.#ledger.seriesOf(entry).route, group);
   }
 }

@@ -11,7 +11,7 @@ export interface Faults {
   latency?(): number;
   /** Refuses one event of an append, and still takes the next. */
   refuses?(event: Outgoing): boolean;
-  /** The write is stored, but the caller matches that it failed. */
+  /** The write is stored, but the caller hears that it failed. */
   losesLedgerAnswer?(): boolean;
 }
 
