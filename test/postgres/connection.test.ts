@@ -1,3 +1,4 @@
+import { readFileSync } from "node:fs";
 import { inspect } from "node:util";
 import { afterAll, beforeAll, expect, it, onTestFinished, vi } from "vitest";
 import { Keyed, Loose, range, until, untilBalanced, untilCount } from "../../src/testing/conformance/rig.ts";
@@ -90,15 +91,16 @@ describeWith("postgres and openssl", postgresPath && opensslPath, "connecting to
     expect(inspect(rig.errors, { depth: 10, showHidden: true })).not.toContain("s3cret");
   });
 
-  it("runs as a user who may only read and write rows, once the printed SQL is applied", async () => {
+  it("runs as a user with only the documented rights, once the printed SQL is applied", async () => {
     await server.admin("CREATE ROLE worker LOGIN PASSWORD 'worker'");
     const transport = postgres({ url: server.url, user: "worker", password: "worker", schema: "locked" });
     expect(await startFailure(transport)).toMatchObject({ code: "ACCESS_DENIED" });
     await sql(server.url, migrationSql({ schema: "locked" }));
-    await sql(
-      server.url,
-      "GRANT USAGE ON SCHEMA locked TO worker; GRANT SELECT, INSERT, UPDATE, DELETE ON ALL TABLES IN SCHEMA locked TO worker",
-    );
+    await sql(server.url, "REVOKE EXECUTE ON ALL FUNCTIONS IN SCHEMA locked FROM PUBLIC");
+    const page = readFileSync(new URL("../../docs/postgres.md", import.meta.url), "utf8");
+    for (const [grant] of page.matchAll(/^GRANT .*/gm)) {
+      await sql(server.url, grant.replace("lanebus TO app", "locked TO worker"));
+    }
     await expectWorks(transport);
   });
 

@@ -12,6 +12,8 @@ export class NatsServer {
   readonly port: number;
   readonly monitorPort: number;
   readonly url: string;
+  /** The end of what it has printed since it last started. */
+  log = "";
   readonly #folder = mkdtempSync(join(tmpdir(), "lanebus-nats-"));
   #process: ChildProcess | undefined;
 
@@ -53,12 +55,12 @@ export class NatsServer {
     process.once("exit", kill);
     child.once("exit", () => process.off("exit", kill));
     this.#process = child;
-    let log = "";
+    this.log = "";
     await new Promise<void>((resolve, reject) => {
-      child.once("exit", () => reject(new Error(`nats-server exited:\n${log}`)));
+      child.once("exit", () => reject(new Error(`nats-server exited:\n${this.log}`)));
       child.stderr.on("data", (chunk) => {
-        log = (log + chunk).slice(-10_000);
-        if (log.includes("Server is ready")) resolve();
+        this.log = (this.log + chunk).slice(-10_000);
+        if (this.log.includes("Server is ready")) resolve();
       });
     });
   }

@@ -8,9 +8,14 @@ export function findProgram(name: string, alsoIn: string[] = []) {
   return folders.map((folder) => join(folder, name)).find((path) => existsSync(path));
 }
 
+/** A port stays free until its server starts, so it could be picked twice. */
+const picked = new Set<number>();
+
 /** Below the range that the system gives to outgoing sockets, so that none takes the port while a broker restarts. */
 export async function freePort(): Promise<number> {
   const port = 10_000 + Math.floor(Math.random() * 20_000);
+  if (picked.has(port)) return freePort();
+  picked.add(port);
   const server = createServer();
   const free = await new Promise((resolve) => {
     server.once("error", () => resolve(false));
