@@ -6,6 +6,7 @@ import {
   type LogDriver,
   lastNumber,
   logTransport,
+  type PageStore,
   type RouteLog,
   routeOf,
   type StateStore,
@@ -35,6 +36,7 @@ export function arrayDriver(): LogDriver {
     maxEventSize: 1024 * 1024,
     batching: { size: 256, parallel: 1, atomic: true },
     stateStore: stateStore(),
+    pageStore: pageStore(),
     problem: () => undefined,
     close: async () => {},
     async append(batch) {
@@ -123,4 +125,20 @@ function deadLetterTable(): DeadLetterTable {
 function getOrAdd<Key, Value>(map: Map<Key, Value>, key: Key, create: () => Value): Value {
   if (!map.has(key)) map.set(key, create());
   return map.get(key) as Value;
+}
+
+function pageStore(): PageStore {
+  const texts = new Map<string, string>();
+  const removePages = async (names: readonly string[]): Promise<void> => {
+    for (const name of names) texts.delete(name);
+  };
+  return {
+    pageSize: 64 * 1024,
+    async putPages(pages) {
+      for (const { name, text } of pages) texts.set(name, text);
+    },
+    getPage: async (name) => texts.get(name),
+    removePages,
+    clearPages: (prefix) => removePages([...texts.keys()].filter((name) => name.startsWith(`${prefix}.`))),
+  };
 }

@@ -1,7 +1,13 @@
-import { type Note, writeNote } from "../consume/note.ts";
-import { type DeadLetter, readLetter } from "../consume/settle/dead-letter.ts";
+import { readJournal } from "../consume/park/key-queue.ts";
+import {
+  type DeadLetter,
+  dropOf,
+  parkTokenOf,
+  type Release,
+  readLetter,
+  replayOf,
+} from "../consume/settle/dead-letter.ts";
 import { unknownGroup } from "../errors.ts";
-import { routableType } from "../event/names.ts";
 import type { DeadLetterStore, LetterQuery, Snapshot, StoredLetter } from "../port/transport.ts";
 import {
   aFunction,
@@ -45,9 +51,12 @@ export interface DeadLetters {
   count(filter?: LetterFilter): Promise<number>;
   /** Counts for a question. With its `asOf` in their filter, `replay` and `drop` take no letter that came later. */
   snapshot(filter?: LetterFilter): Promise<Snapshot>;
-  /** Sends letters to this group alone, oldest first, with fresh attempts and no ttl. Gives the count. */
+  /**
+   * Sends letters to this group alone, oldest first, with fresh attempts and no ttl. One that parked its key runs before
+   * the events behind it. Gives the count.
+   */
   replay(choice: LetterChoice, options?: TakeOptions): Promise<number>;
-  /** Deletes letters for good. Gives the count. */
+  /** Deletes letters for good, and lets the events behind them run. Gives the count. */
   drop(choice: LetterChoice, options?: TakeOptions): Promise<number>;
 }
 
@@ -70,37 +79,47 @@ function resolveChoice(choice: LetterChoice): LetterQuery {
   throw invalidOption(`The filter of dead letters has no condition. Give one, or pass "all".`);
 }
 
+function dropIfParked(stored: StoredLetter): Release | undefined {
+  const token = parkTokenOf(stored);
+  return token === undefined ? undefined : dropOf(readLetter(stored).letter.event.key, token);
+}
+
 export function deadLettersOf(broker: BrokerClient, group: string): DeadLetters {
   const withStore = <T>(action: (store: DeadLetterStore) => Promise<T>): Promise<T> =>
     broker.use((connection) => action(connection.deadLetters(group)));
 
-  const list = async (query: LetterQuery, limit: number): Promise<DeadLetter[]> =>
-    (await withStore((store) => store.list(query, limit))).map((stored) => readLetter(stored).letter);
+  /** By the token of each letter that has any. */
+  const countBehind = async (): Promise<Map<string | undefined, number>> => {
+    const journals = await broker.use(async (connection) => (await connection.journals?.(group)) ?? []);
+    const queues = journals.flatMap((text) => [...readJournal(text).values()].filter(({ size }) => size > 0));
+    return new Map(queues.map(({ parkedBy, size }) => [parkedBy, size]));
+  };
+
+  const list = async (query: LetterQuery, limit: number): Promise<DeadLetter[]> => {
+    const found = (await withStore((store) => store.list(query, limit))).map(readLetter);
+    const behind = found.some(({ letter }) => letter.parked) ? await countBehind() : undefined;
+    return found.map(({ letter, note }) => ({ ...letter, behind: (letter.parked && behind?.get(note.parks)) || 0 }));
+  };
 
   const take = async (
     choice: LetterChoice,
     options: TakeOptions,
-    use?: (letter: StoredLetter) => Promise<void>,
+    releaseOf: (letter: StoredLetter) => Release | undefined,
   ): Promise<number> => {
     const query = resolveChoice(choice);
     checkOptions("replay() or drop()", options, TAKE_RULES);
     const { onProgress, signal } = options;
     let done = 0;
     const usePage = async (page: StoredLetter[]): Promise<void> => {
-      if (use) await Promise.all(page.map(use));
+      await Promise.all(page.flatMap((stored) => releaseOf(stored) ?? []).map(send));
       done += page.length;
       onProgress?.(done);
     };
     return withStore((store) => store.take(query, usePage, signal));
   };
 
-  const resend = (stored: StoredLetter): Promise<void> => {
-    const { letter, note } = readLetter(stored);
-    const { type, key } = letter.event;
-    const replayNote: Note = { replayed: true, tried: note.tried, external: note.external };
-    const address = { type: routableType(type), key, to: group, delay: undefined, note: writeNote(replayNote) };
-    return broker.batcher.send(address, stored.body);
-  };
+  const send = ({ body, ...address }: Release): Promise<void> =>
+    broker.batcher.send({ ...address, to: group, delay: undefined }, body);
 
   return {
     async list(options: ListOptions & LetterFilter = {}): Promise<DeadLetter[]> {
@@ -125,7 +144,7 @@ export function deadLettersOf(broker: BrokerClient, group: string): DeadLetters 
       const query = queryOf(filter);
       return withStore((store) => store.snapshot(query));
     },
-    replay: (choice, options = {}) => take(choice, options, resend),
-    drop: (choice, options = {}) => take(choice, options),
+    replay: (choice, options = {}) => take(choice, options, replayOf),
+    drop: (choice, options = {}) => take(choice, options, dropIfParked),
   };
 }

@@ -43,6 +43,8 @@ export interface GroupOptions {
   from?: "now" | "beginning";
   /** False ignores keys: instances compete for every event. Default true. */
   ordered?: boolean;
+  /** A dead letter holds its key's later events back until it is replayed or dropped. Default true, if ordered. */
+  parkKeys?: boolean;
   /** Every instance gets its own copy, while it runs. Default false. */
   broadcast?: boolean;
   /** Puts this group on another transport than the bus's. */
@@ -55,7 +57,7 @@ export interface GroupOptions {
   key?(event: BusEvent): string | number;
   /** At most `max` handler calls start in any `per` ms, in this instance. A batch is one call. Default: none. */
   rateLimit?: RateLimitOptions;
-  /** Slows to one try a second, spending no attempts, while everything fails. Default true. */
+  /** Slows a handler to one try a second, spending no attempts, while it fails on everything. Default true. */
   breaker?: boolean;
   /** Handles each event once, in a transaction of the store: `ctx.tx`. Default false. */
   inbox?: boolean;
@@ -107,6 +109,7 @@ const GROUP_RULES: Rules<GroupOptions> = {
   fallback: aFunction,
   from: oneOf("now", "beginning"),
   ordered: aBoolean,
+  parkKeys: aBoolean,
   broadcast: aBoolean,
   transport: aTransport,
   external: someText,
@@ -165,6 +168,10 @@ export function checkGroupOptions(name: string, options: GroupOptions): void {
     [
       options.inbox && options.broadcast,
       "inbox and broadcast cannot be combined: only one instance would get each event",
+    ],
+    [
+      options.parkKeys && (options.broadcast || ordered === false || (external && !key)),
+      "parkKeys needs an ordered group that is no broadcast",
     ],
     [key && ordered === false, "key and ordered: false cannot be combined"],
     [typeof delay === "number" && delay > maxDelay, "retry.delay must not exceed retry.maxDelay"],

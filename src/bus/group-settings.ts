@@ -15,6 +15,7 @@ type Policy = Pick<
   | "rateLimit"
   | "ordered"
   | "broadcast"
+  | "parkKeys"
   | "retry"
   | "breaker"
   | "timeout"
@@ -47,6 +48,7 @@ export function policyOf(options: GroupOptions, { maxHandlerTime }: Connection):
     rateLimit: options.rateLimit && { ...options.rateLimit },
     ordered: isOrdered(options),
     broadcast: options.broadcast ?? false,
+    parkKeys: options.parkKeys ?? (isOrdered(options) && !options.broadcast),
     retry: options.retry ?? {},
     breaker: options.breaker ?? true,
     timeout: options.timeout ?? maxHandlerTime,

@@ -1,4 +1,5 @@
 import { Consumer, type ConsumerStatus } from "../consume/consumer.ts";
+import { ABORT_GRACE } from "../consume/execute/attempt.ts";
 import type { BatchHandler, Handler } from "../consume/handler.ts";
 import type { ReadAllowance } from "../consume/schedule/read-budget.ts";
 import type { ConsumerSettings, Listener } from "../consume/settings.ts";
@@ -7,6 +8,7 @@ import { busStopped, hasCode, LanebusError } from "../errors.ts";
 import type { EventDefinition } from "../event/define.ts";
 import { PatternMap } from "../event/patterns.ts";
 import type { Inbox } from "../inbox/inbox.ts";
+import { groupDeleted } from "../port/errors.ts";
 import type { Connection, GroupSpec, Membership } from "../port/transport.ts";
 import { ignore, Mutex } from "../support/async.ts";
 import { inEmptyContext } from "../support/async-context.ts";
@@ -153,7 +155,7 @@ export class LocalGroup implements Group {
   /** Takes as long as the running handlers do. */
   stop(): Promise<void> {
     this.#stopped = true;
-    return this.#leave();
+    return this.#leave().then(() => this.consumer?.close());
   }
 
   /** `remove` takes the group off the broker, which aborts any handler that is left. */
@@ -165,12 +167,14 @@ export class LocalGroup implements Group {
       throw error;
     });
     this.#deleted = true;
+    this.consumer?.interrupt(groupDeleted(this.name), ABORT_GRACE);
   }
 
   problem(): string | undefined {
     if (this.#stopped) return this.#deleted ? undefined : "it was stopped, and its deletion has not finished";
     if (this.#paused) return "it is paused";
-    return this.#membership ? this.#membership.problem() : (this.#rejoinFault?.message ?? "it has not started");
+    if (!this.#membership) return this.#rejoinFault?.message ?? "it has not started";
+    return this.#membership.problem() ?? this.consumer?.problem();
   }
 
   status(): GroupStatus {
@@ -265,6 +269,7 @@ export class LocalGroup implements Group {
       largestBatch: this.#largestBatch(),
       group: this.name,
       listeners: this.#listeners,
+      handlerCount: this.#registrations.length,
     };
   }
 

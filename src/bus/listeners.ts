@@ -45,7 +45,12 @@ export function singleRegistration(
   checkHandlerOptions(pattern, event, options, group);
   const { filter, bind = true } = options;
   const gate = gateOf(options);
-  return { pattern, event, bound: bind, listener: { definition: event, handler, batch: undefined, filter, gate } };
+  return {
+    pattern,
+    event,
+    bound: bind,
+    listener: { pattern, definition: event, handler, batch: undefined, filter, gate },
+  };
 }
 
 export function batchRegistration(
@@ -59,6 +64,7 @@ export function batchRegistration(
   checkBatchOptions(pattern, event, options, group, middleware);
   const { filter, bind = true, size = DEFAULT_BATCH_SIZE, wait = DEFAULT_BATCH_WAIT } = options;
   const listener = {
+    pattern,
     definition: event,
     handler: undefined,
     batch: { handler, size, wait },

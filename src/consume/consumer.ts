@@ -10,16 +10,19 @@ import { Decoder } from "./execute/decoder.ts";
 import { Runner, type Transactions } from "./execute/runner.ts";
 import { watchForSlowHandlers } from "./observe/slow.ts";
 import { findStuck, type StuckKeys } from "./observe/stuck.ts";
+import { OwnedRoutes } from "./park/owned-routes.ts";
+import type { Parking } from "./park/parking.ts";
+import { RunLease } from "./park/run-lease.ts";
 import { Batching } from "./schedule/batching.ts";
-import { Breaker } from "./schedule/breaker.ts";
+import { Breakers } from "./schedule/breaker.ts";
 import type { Job, Jobs } from "./schedule/job.ts";
-import { Prefetch, type PrefetchSettings } from "./schedule/prefetch.ts";
+import { Prefetch, type PrefetchSettings, windowOf } from "./schedule/prefetch.ts";
 import { RateLimit } from "./schedule/rate-limit.ts";
 import type { ReadAllowance } from "./schedule/read-budget.ts";
-import type { Route } from "./schedule/route.ts";
+import { Route } from "./schedule/route.ts";
 import { Scheduler, type Step } from "./schedule/scheduler.ts";
 import type { ConsumerSettings } from "./settings.ts";
-import { shedEarlyVersion } from "./settle/overflow.ts";
+import { shedEarlyVersion, shedHeldEvents } from "./settle/overflow.ts";
 import { AWAIT_BROKER, type Counts, type Decision, OutcomePolicy } from "./settle/policy.ts";
 import { attemptLimit } from "./settle/retry.ts";
 
@@ -39,10 +42,11 @@ export class Consumer {
   readonly #decoder: Decoder;
   readonly #scheduler: Scheduler;
   readonly #prefetch: PrefetchSettings;
-  readonly #breaker: Breaker;
+  readonly #breakers: Breakers;
   readonly #crashGuard: CrashGuard;
   readonly #runner: Runner;
   readonly #policy: OutcomePolicy;
+  readonly #owned: OwnedRoutes;
   readonly #attempts = new ChurnSet<Attempt>();
   readonly #slotFreed = new Condition();
   #cancelSlowCheck: Cancel | undefined;
@@ -50,19 +54,22 @@ export class Consumer {
   constructor(settings: ConsumerSettings, connection: Connection, allowance: ReadAllowance, inbox?: Transactions) {
     const { clock, group, reporter } = settings;
     const crashGuard = new CrashGuard(connection.starts(group), attemptLimit(settings.retry), clock);
-    const breaker = new Breaker(clock, (news) => {
-      reporter.log("warn", `Group "${group}" ${news}.`);
-      if (breaker.isOpen) scheduler.recheck();
+    const breakers = new Breakers(clock, settings.handlerCount, (pattern, news) => {
+      reporter.log("warn", `The handler of "${pattern}" in group "${group}" ${news}.`);
+      scheduler.recheck();
       scheduler.wakeRoutes();
     });
     const batching =
-      settings.largestBatch > 0 ? new Batching(clock, (job) => breaker.isOpen || crashGuard.suspects(job)) : undefined;
+      settings.largestBatch > 0
+        ? new Batching(clock, (job) => breakers.of(job)?.isOpen || crashGuard.suspects(job))
+        : undefined;
     const rateLimit = settings.rateLimit && new RateLimit(settings.rateLimit, clock);
     const scheduler = new Scheduler({
       ...settings,
-      throttles: [breaker, batching, rateLimit].filter((throttle) => throttle !== undefined),
+      throttles: [breakers, batching, rateLimit].filter((throttle) => throttle !== undefined),
       gather: (first) => batching?.gather(first) ?? [first],
       start: (jobs) => this.#start(jobs),
+      onSettled: this.#slotFreed.notify,
     });
     const spend =
       rateLimit &&
@@ -75,10 +82,20 @@ export class Consumer {
     this.#decoder = new Decoder(settings, connection);
     this.#scheduler = scheduler;
     this.#prefetch = { ...settings, partitions: connection.partitions, scheduler, rateLimit, allowance };
-    this.#breaker = breaker;
+    this.#breakers = breakers;
     this.#crashGuard = crashGuard;
     this.#runner = new Runner(settings, this.#decoder, inbox, spend);
-    this.#policy = new OutcomePolicy(settings, connection, breaker);
+    this.#policy = new OutcomePolicy(settings, connection, breakers);
+    this.#owned = new OwnedRoutes({
+      settings,
+      connection,
+      scheduler,
+      prefetch: this.#prefetch,
+      jobEnded: this.#slotFreed,
+      read: (...reading) => this.#readAll(...reading),
+      interrupt: (reason, route) => this.interrupt(reason, ABORT_GRACE, route),
+      breakers,
+    });
   }
 
   get running(): number {
@@ -95,13 +112,13 @@ export class Consumer {
     const routes = [...this.#scheduler.routes];
     return {
       ...this.#policy.counts,
-      partitions: routes.flatMap(({ claim }) => claim.partition ?? []).sort((a, b) => a - b),
+      partitions: [...new Set(routes.flatMap(({ claim }) => claim.partition ?? []))].sort((a, b) => a - b),
       running: this.running,
       waiting: routes.reduce(
         (sum, { counts }) => sum + counts.retry + counts.version + counts.crash + counts.breaker,
         0,
       ),
-      breaker: this.#breaker.isOpen ? "open" : "closed",
+      breaker: this.#breakers.isAnyHolding ? "open" : "closed",
     };
   }
 
@@ -122,34 +139,60 @@ export class Consumer {
     }
   }
 
-  /** Reads a route until its claim drains, and then waits for its running jobs. */
+  /** Why healthy events may be waiting. */
+  problem(): string | undefined {
+    return this.#owned.problem();
+  }
+
+  /** For a group that has left for good. Resolves when no handler of it is left to account for. */
+  close(): Promise<void> {
+    return this.#owned.close();
+  }
+
+  /** Reads a route until its claim drains, and then waits until it can be handed on. */
   readonly consume = async (claim: Claim): Promise<void> => {
     const scheduler = this.#scheduler;
-    const prefetch = new Prefetch(claim, this.#prefetch);
-    const { route } = prefetch;
-    scheduler.open(route);
-    this.#cancelSlowCheck ??= watchForSlowHandlers(this.#attempts, this.#settings);
-    onAbort(claim.draining, () => scheduler.close(route));
-    onAbort(claim.lost, () => {
-      scheduler.close(route);
-      this.interrupt(claim.lost.reason as LanebusError, ABORT_GRACE, route);
-    });
-    for (let limit = await prefetch.next(); limit; limit = await prefetch.next()) await this.#read(route, limit);
-    const isQuiet = (): boolean => route.counts.running === 0 || claim.lost.aborted;
-    if (!isQuiet()) await route.until(isQuiet);
+    const route = new Route(claim, windowOf(claim, this.#prefetch));
+    await (this.#owned.consume(route) ?? this.#readAll(new Prefetch(route, this.#prefetch)));
+    while (route.counts.running > 0 && !claim.lost.aborted) await this.#slotFreed.wait();
     scheduler.remove(route);
     if (scheduler.routes.size > 0) return;
     this.#cancelSlowCheck?.();
     this.#cancelSlowCheck = undefined;
   };
 
+  async #readAll(prefetch: Prefetch, admit?: (job: Job) => void, onWait?: () => void): Promise<void> {
+    const scheduler = this.#scheduler;
+    const { route } = prefetch;
+    const { draining, lost } = route.claim;
+    scheduler.open(route);
+    this.#cancelSlowCheck ??= watchForSlowHandlers(this.#attempts, this.#settings);
+    onAbort(draining, () => scheduler.close(route));
+    onAbort(lost, () => {
+      scheduler.close(route);
+      this.interrupt(lost.reason as LanebusError, ABORT_GRACE, route);
+      this.#slotFreed.notify();
+    });
+    for (let limit = await prefetch.next(onWait); limit; limit = await prefetch.next(onWait))
+      await this.#read(route, limit, admit);
+  }
+
   /** Apart from the loop, which would keep each read's bodies alive until the next. */
-  async #read(route: Route, limit: FetchLimit): Promise<void> {
+  async #read(route: Route, limit: FetchLimit, admit: ((job: Job) => void) | undefined): Promise<void> {
     const deliveries = await route.claim.read(limit);
     if (route.closed) return;
     route.readAt = performance.now();
-    for (const delivery of deliveries) this.#scheduler.add(this.#decoder.jobOf(route, delivery));
+    for (const delivery of deliveries) {
+      const job = this.#decoder.jobOf(route, delivery);
+      if (admit) admit(job);
+      else this.#scheduler.add(job);
+    }
     this.#scheduler.dispatch();
+    this.#shedHeld(route);
+  }
+
+  #shedHeld(route: Route): void {
+    if (!this.#settings.external) shedHeldEvents(route, this.#scheduler, this.#policy, this.#breakers);
   }
 
   /** Whatever ran before, user code starts with an empty async context. */
@@ -159,7 +202,13 @@ export class Consumer {
 
   #runStage(jobs: Jobs): void {
     const job = jobs[0];
-    if (job.stage === "dead-letter") this.#follow(jobs, this.#deadLetter(job));
+    const parking = job.route.parking as Parking | undefined;
+    if (job.stage === "dead-letter" && parking?.parks(job)) {
+      // Parking waits for a commit, which many keys can share.
+      this.#scheduler.freeSlot(job);
+      this.#owned.parked();
+      void this.#deadLetter(job, parking).then((steps) => this.#scheduler.settle(jobs, steps));
+    } else if (job.stage === "dead-letter") this.#follow(jobs, this.#deadLetter(job));
     else if (this.#crashGuard.suspects(job)) this.#follow(jobs, this.#runSuspect(jobs));
     else this.#attempt(jobs, this.#attemptEnded);
   }
@@ -191,10 +240,12 @@ export class Consumer {
     return decisions;
   }
 
-  async #deadLetter(job: Job): Promise<Decision[]> {
-    if (!job.route.claim.held()) return ["done"];
-    const decision = await this.#policy.deadLetter(job);
-    if (job.acked && job.failure?.reason === "crashed") await this.#crashGuard.forget(job);
+  async #deadLetter(job: Job, parking?: Parking): Promise<Step[]> {
+    const { route } = job;
+    // Only the route's owner can park the key, so the last try is left to it.
+    if (!route.claim.held() || route.claim instanceof RunLease) return ["done"];
+    const decision = await this.#policy.deadLetter(job, parking);
+    if (decision === "done" && job.failure?.reason === "crashed") await this.#crashGuard.forget(job);
     return [decision];
   }
 
@@ -203,8 +254,12 @@ export class Consumer {
     else if (decisions[0] === "next-stage") this.#start(jobs);
     else {
       this.#scheduler.end(jobs, decisions as Step[]);
-      shedEarlyVersion(jobs[0].route, this.#scheduler, this.#policy, this.#settings.broadcast);
-      this.#slotFreed.notify();
+      const job = jobs[0];
+      shedEarlyVersion(job.route, this.#scheduler, this.#policy, this.#settings.broadcast);
+      this.#shedHeld(job.route);
+      // The missing version may be further back in the key's queue.
+      if (job.wait?.list.reason === "version")
+        (job.route.parking as Parking | undefined)?.open(job.event.key as string);
     }
   }
 }

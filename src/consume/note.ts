@@ -12,6 +12,7 @@ import {
   where,
   writableWith,
 } from "../support/shapes.ts";
+import { toAscii } from "../support/text.ts";
 import { isTime } from "../support/time.ts";
 
 /** What the engine knows of an event beyond its bytes. It travels with an event that goes back to the broker. */
@@ -24,6 +25,10 @@ export interface Note {
   readonly tried?: boolean;
   readonly gap?: Gap | undefined;
   readonly external?: ExternalNote | undefined;
+  /** The token of the dead letter that this replays, if that parked its key. */
+  readonly releases?: string | undefined;
+  /** With `releases`: the letter was dropped, so this is no event. */
+  readonly drops?: boolean;
 }
 
 export interface Gap {
@@ -44,7 +49,7 @@ export interface ExternalNote {
 
 /** JSON in printable ASCII, which fits any broker's header. */
 export function writeNote(note: object): string {
-  return stringifyLossless(note).replace(/[^ -~]/g, (unit) => `\\u${unit.charCodeAt(0).toString(16).padStart(4, "0")}`);
+  return toAscii(stringifyLossless(note));
 }
 
 export const EXTERNAL_CHECKS: FieldShapes<ExternalNote> = {
@@ -62,6 +67,8 @@ const NOTE_CHECKS: FieldShapes<Note> = {
   tried: aFlag,
   gap: writableWith<Gap>({ missing: where(aNumber, Number.isSafeInteger), since: isTime }),
   external: writableWith(EXTERNAL_CHECKS),
+  releases: aString,
+  drops: aFlag,
 };
 
 /** What other software has garbled is left out, so that a note cannot stop its event. */

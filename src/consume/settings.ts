@@ -43,6 +43,7 @@ export interface BatchSettings {
 
 /** One call of `group.on`, which gives it a `handler`, or of `group.onBatch`, which gives it a `batch`. */
 export interface Listener {
+  readonly pattern: string;
   readonly definition: EventDefinition | undefined;
   readonly handler: Handler | undefined;
   readonly batch: BatchSettings | undefined;
@@ -60,9 +61,11 @@ export interface ExternalSettings {
 export interface ConsumerSettings {
   readonly group: string;
   readonly listeners: PatternMap<Listener>;
+  readonly handlerCount: number;
   readonly concurrency: number;
   readonly ordered: boolean;
   readonly broadcast: boolean;
+  readonly parkKeys: boolean;
   readonly retry: RetryOptions;
   readonly breaker: boolean;
   readonly timeout: number | undefined;

@@ -157,11 +157,17 @@ export function unreadableEvent(id: string, type: string, body: string | Uint8Ar
   return bareEvent({ id, type, source: "unknown", data: Buffer.from(body) });
 }
 
+/** The key of an envelope that is unreadable in some other way. Such an event still has its place in the key's order. */
+export function salvageKey(body: string | Uint8Array): string | undefined {
+  const wire = plainData(body);
+  return (isRecord(wire) && typeof wire.partitionkey === "string" && wire.partitionkey) || undefined;
+}
+
 /** For showing a stored message, which other software may have written. `id` and `type` stand in for the envelope's. */
 export function readOrUnreadable(id: string, type: string, body: string | Uint8Array): BusEvent {
   try {
     return readEnvelope(body);
   } catch {
-    return unreadableEvent(id, type, body);
+    return { ...unreadableEvent(id, type, body), key: salvageKey(body) };
   }
 }

@@ -2,6 +2,7 @@
  * What a broker that is a log provides. `logTransport` builds the whole transport port on it: groups, leases,
  * rebalancing, checkpoints and retention. That port's rules on errors and waiting hold here too.
  */
+import type { Pages } from "./route-store.ts";
 import type {
   Assignment,
   Connection,
@@ -15,9 +16,10 @@ import type {
 
 /** One connection to one namespace. Each ability is optional, and a driver has all of its methods or none. */
 export interface LogDriver
-  extends Pick<Connection, "maxEventSize" | "batching" | "problem" | "append" | "close">,
+  extends Pick<Connection, "maxEventSize" | "batching" | "problem" | "append" | "revive" | "close">,
     Partial<CompetingQueues & Delays & Counting & ExternalSources> {
   readonly stateStore: StateStore;
+  readonly pageStore: PageStore;
   /** For each of the first `routes` routes: no entry so far is past this position, and every later one will be. */
   heads(routes: number): Promise<Positions>;
   route(route: number): RouteLog;
@@ -91,6 +93,12 @@ export interface StateStore extends Partial<ChangeNotifier> {
   /** Gives the new revision; or undefined, changing nothing, if the record is not `expected`. Undefined is absent. */
   put(key: string, value: string, expected: StoredRecord | undefined): Promise<number | undefined>;
   remove(key: string): Promise<void>;
+}
+
+/** Holds the events of keys that cannot go on. There may be millions of pages, and a page never changes. */
+export interface PageStore extends Pages {
+  /** Removes the pages whose names begin with these words. */
+  clearPages(prefix: string): Promise<void>;
 }
 
 /** One group's dead letters. */
@@ -168,7 +176,7 @@ export interface Counts {
 }
 
 /** An ability. Without it, a group with `external` is refused. Such a group's replays come through its own queue. */
-export interface ExternalSources extends CompetingQueues, Pick<Connection, "revive"> {
+export interface ExternalSources extends CompetingQueues {
   /** Refuses a source that does not exist, or that cannot be read in order if `ordered`. */
   source(group: string, name: string, ordered: boolean): Promise<ExternalSource>;
 }

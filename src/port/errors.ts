@@ -57,3 +57,10 @@ export function groupDeleted(group: string): LanebusError {
     `Group "${group}" was deleted, so this instance no longer consumes it. Restart the instance to create the group again.`,
   );
 }
+
+export function journalLost(): LanebusError {
+  return new LanebusError(
+    "RESOURCE_LOST",
+    "A route's list of parked and stuck keys is gone from the broker, and with it the events that waited behind them. Those keys go on. Find out what deleted it.",
+  );
+}

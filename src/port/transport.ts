@@ -5,7 +5,9 @@
  * Every promise here settles within seconds, outage or not, unless its comment says otherwise. Failures are
  * `LanebusError`s, and the code `UNAVAILABLE` means that the same call may work later.
  */
+
 import type { LanebusError } from "../errors.ts";
+import type { RouteStore } from "./route-store.ts";
 import type { Store } from "./store.ts";
 
 /** A string stands for its UTF-8 bytes. */
@@ -119,6 +121,8 @@ export interface GroupStats {
   /** Events that the group has not settled, those being handled or waiting for a retry included. */
   backlog: number;
   dead: number;
+  /** The keys that a dead letter holds up, and the events that wait behind those letters. They are not in `backlog`. */
+  parked: { keys: number; events: number };
   /** Live instances that are consuming. */
   instances: number;
   bindings: string[];
@@ -138,8 +142,10 @@ export interface ConnectionAbilities {
   stall(): string | undefined;
   /** Once it resolves, no append under these terms is stored any more, whichever connection has sent it. */
   revoke(terms: readonly string[]): Promise<void>;
-  /** Rebuilds the `raw` of an external message, from its `origin()`, for a replay. */
+  /** Rebuilds the `raw` of a message that was stored elsewhere, from its `origin()`. */
   revive(origin: string, body: Body): unknown;
+  /** For a broker whose claims have a `store`: the journal of each of the group's routes that has parked events. */
+  journals(group: string): Promise<string[]>;
 }
 
 export interface Connection extends Partial<ConnectionAbilities> {
@@ -228,6 +234,11 @@ export interface Claim extends Assignment {
   /** Whether this instance alone reads the route, and in order. If not, instances compete for it. */
   readonly exclusive: boolean;
   readonly partition: number | undefined;
+  /**
+   * On each owned route of an ordered group. With `external` it is on the source's claim, and the claim that brings the
+   * group's replays drains whenever that one does. Without it, no key is parked, and a stuck key can fill the window.
+   */
+  readonly store?: RouteStore | undefined;
   /** Waits for deliveries, or for `draining`. Never rejects. One event may pass `room.bytes`. */
   read(room: FetchLimit): Promise<readonly Delivery[]>;
   ack(delivery: Delivery): void;
@@ -260,6 +271,8 @@ export interface Delivery {
   readonly time: number | undefined;
   /** The broker's message. */
   readonly raw: unknown;
+  /** What `Connection.revive` needs besides the body. */
+  origin?(): string;
   /** Only on a message from an external source. */
   readonly external?: ExternalMessage | undefined;
 }

@@ -7,3 +7,8 @@ let count = 0;
 export function newToken(): string {
   return prefix + count++;
 }
+
+/** As `newToken`, for a name that may hold only lower-case letters and digits. */
+export function newWord(bytes = 8): string {
+  return randomBytes(bytes).toString("hex");
+}

@@ -58,6 +58,7 @@ describe.each([
       saved.push(...(numbers(steps).includes(37) ? fail() : numbers(steps)));
     };
     const options = {
+      parkKeys: false,
       retry: { attempts: 3 },
       hooks: { onNack: ({ data }: { data: unknown }) => nacked.push((data as Step).n) },
     };
@@ -126,7 +127,7 @@ it("leaves out filtered, invalid and expired events, each at its turn", async ()
   });
   const bus = await started((bus) =>
     bus
-      .group("g", { fallback: (data) => calls.push(`fallback ${(data as Step).n}`) })
+      .group("g", { parkKeys: false, fallback: (data) => calls.push(`fallback ${(data as Step).n}`) })
       .onBatch(Checked, (steps) => calls.push(numbers(steps)), { filter: async ({ data }) => data.n !== 2 }),
   );
   for (const n of range(9, 1)) void bus.publish(Keyed, { key: "a", n }, n === 7 ? { ttl: 1 } : {});
@@ -143,8 +144,10 @@ it("times a batch out, and finds the event that hangs", async () => {
   );
   await publishSteps(bus, ["a"], 4);
   await tick(1000);
-  expect(await lettersOf(bus)).toMatchObject([{ event: { data: { n: 2 } }, error: { code: "HANDLER_TIMEOUT" } }]);
-  expect(statusOf(bus)?.handled).toBe(3);
+  expect(await lettersOf(bus)).toMatchObject([
+    { event: { data: { n: 2 } }, error: { code: "HANDLER_TIMEOUT" }, behind: 2 },
+  ]);
+  expect(statusOf(bus)?.handled).toBe(1);
 });
 
 it("aborts a batch whose partitions are lost, and acks none of it", async () => {
@@ -401,7 +404,7 @@ it("isolates an event that kills its instance, and handles its batch mates", asy
     await tick(75_000);
   }
   expect(await lettersOf(observer)).toMatchObject([{ reason: "crashed", event: { data: { key: "k3", n: 2 } } }]);
-  expect([deaths, saved.size]).toEqual([5, 39]);
+  expect([deaths, saved.size]).toEqual([5, 36]);
 });
 
 it("batches the events of a crash again once they are no longer watched", async () => {

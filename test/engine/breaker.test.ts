@@ -1,6 +1,20 @@
 import { describe, expect, it } from "vitest";
+import { partitionOf } from "../../src/event/partition.ts";
 import { defineEvent, type GroupOptions, PermanentError, RetryableError } from "../../src/index.ts";
-import { fail, Keyed, keysNamed, Loose, lettersOf, publishSteps, rig, started, statusOf, tick, useRig } from "./rig.ts";
+import {
+  fail,
+  Keyed,
+  keysNamed,
+  Loose,
+  lettersOf,
+  publishSteps,
+  range,
+  rig,
+  started,
+  statusOf,
+  tick,
+  useRig,
+} from "./rig.ts";
 
 useRig();
 
@@ -105,17 +119,69 @@ describe.each([
     expect(statusOf(bus).handled).toBe(1);
   });
 
-  it("stays closed while another handler succeeds, so that a broken type's events leave the window", async () => {
-    const Healthy = defineEvent("healthy");
-    const bus = await started((bus) =>
-      bus
-        .group("g", { retry: { attempts: 3, delay: () => 12_000 } })
-        .on(Event, () => fail())
-        .on(Healthy, () => {}),
+  /** All keys are on one partition, whose window is 256 events. */
+  async function brokenBesideHealthy(options: GroupOptions = {}) {
+    const Healthy = defineEvent<{ key: string }>("healthy", Event === Keyed ? { key: ({ key }) => key } : {});
+    const database = { up: false };
+    const bus = await started(
+      (bus) =>
+        bus
+          .group("g", { retry: { delay: () => 5000 }, ...options })
+          .on(Event, () => database.up || fail())
+          .on(Healthy, () => {}),
+      { partitions: 64 },
     );
-    await publishSteps(bus, keysNamed(12), 1, Event);
-    for (let second = 0; second < 30; second++) await bus.publish(Healthy, {}).then(() => tick(1000));
-    expect(statusOf(bus)).toMatchObject({ breaker: "closed", handled: 30, dead: 12, waiting: 0 });
+    let tried = 0;
+    const newKey = () => {
+      while (partitionOf(`k${++tried}`, 64) > 0);
+      return `k${tried}`;
+    };
+    const publishBroken = (count: number) => publishSteps(bus, range(count).map(newKey), 1, Event);
+    await publishBroken(12);
+    await tick(16_000);
+    return { bus, database, publishBroken, publishHealthy: () => bus.publish(Healthy, { key: newKey() }) };
+  }
+
+  it("judges each handler by itself, however many events the broken one has", async () => {
+    const { bus, database, publishBroken, publishHealthy } = await brokenBesideHealthy();
+    expect(statusOf(bus).breaker).toBe("open");
+    await publishHealthy();
+    await tick();
+    expect(statusOf(bus)).toMatchObject({ breaker: "open", handled: 1 });
+    const count = Event === Keyed ? 700 : 5000;
+    await publishBroken(count);
+    await publishHealthy();
+    await tick(3000);
+    expect(statusOf(bus)).toMatchObject({ breaker: "open", handled: 2, dead: 0 });
+    expect(bus.health().ok).toBe(true);
+    database.up = true;
+    await tick(20_000);
+    expect(statusOf(bus)).toMatchObject({ breaker: "closed", handled: count + 14, dead: 0 });
+  });
+
+  it.runIf(Event === Keyed)("gives up when it has no more room, if it holds up a handler that works", async () => {
+    const { bus, publishBroken, publishHealthy } = await brokenBesideHealthy({
+      retry: { attempts: 4, delay: () => 5000 },
+    });
+    await publishHealthy();
+    await publishBroken(1200);
+    await publishHealthy();
+    const problems = new Set<string>();
+    for (let left = 600; left > 0 && (statusOf(bus).handled < 2 || !bus.health().ok); left--) {
+      await tick(250);
+      for (const problem of bus.health().problems) problems.add(problem);
+    }
+    expect([...problems]).toEqual([expect.stringMatching(/failing at once/)]);
+    expect([statusOf(bus).handled, bus.health().ok]).toEqual([2, true]);
+    expect(rig.logs.at(-1)).toMatch(/holding up handlers that work/);
+  });
+
+  it("is shown as closed once it holds nothing", async () => {
+    const { bus } = await outage(10, { ttl: 20_000 });
+    await tick(15_000);
+    expect(statusOf(bus).breaker).toBe("open");
+    await tick(20_000);
+    expect(statusOf(bus)).toMatchObject({ breaker: "closed", expired: 10 });
   });
 
   it("still gives up on a permanent error", async () => {

@@ -15,7 +15,6 @@ import {
   publishSteps,
   started,
   statsOf,
-  statusOf,
   tick,
   useRig,
   wait,
@@ -59,7 +58,7 @@ it("keeps an event, and its key's later ones, until its dead letter is stored", 
   store.add = add;
   await tick(1100);
   expect(await statsOf(bus, "g")).toMatchObject({ backlog: 0, dead: 1 });
-  expect(statusOf(bus)).toMatchObject({ failed: 1, handled: 1 });
+  expect(await lettersOf(bus)).toMatchObject([{ attempts: 1, behind: 1 }]);
 });
 
 it("makes a dead letter of an event that keeps killing its instance, and not of its neighbours", async () => {
@@ -138,7 +137,7 @@ it.each([1, 2])("gives up on an event that costs its instance the lease each tim
   await publishSteps(observer, ["a"], 2);
   await tick(300_000);
   expect(await lettersOf(observer)).toMatchObject([{ reason: "crashed", event: { data: { n: 1 } } }]);
-  expect([starts, handled]).toEqual([5, [2]]);
+  expect([starts, handled]).toEqual([5, []]);
 });
 
 it("stops watching once a route has gone on, and still finds a culprit further down", async () => {
@@ -166,7 +165,7 @@ it("stops watching once a route has gone on, and still finds a culprit further d
   watch.mockRestore();
   expect([1, 5, 8, 10, 11].filter((n) => watched.has(n))).toEqual([1, 5, 11]);
   expect(await lettersOf(observer)).toMatchObject([{ reason: "crashed", event: { data: { n: 11 } } }]);
-  expect([...handled]).toEqual([1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 12]);
+  expect([...handled]).toEqual([1, 2, 3, 4, 5, 6, 7, 8, 9, 10]);
 });
 
 /** Starts an instance, and another each time that one has called `die`. Gives the number of deaths. */

@@ -39,6 +39,10 @@ export class Line implements Transport {
     this.#queueReaders.clear();
   }
 
+  get isDown() {
+    return this.#down;
+  }
+
   mend() {
     this.#down = false;
   }
@@ -105,6 +109,13 @@ export class Line implements Transport {
         remove: (key) => call(() => stateStore.remove(key)),
         signal: (key) => this.#down || stateStore.signal(key),
         listen: (key, listener) => stateStore.listen(key, () => this.#down || listener()),
+      },
+      pageStore: {
+        pageSize: 16 * 1024,
+        putPages: (pages) => call(() => log.pageStore.putPages(pages)),
+        getPage: (name) => call(() => log.pageStore.getPage(name)),
+        removePages: (names) => call(() => log.pageStore.removePages(names)),
+        clearPages: (prefix) => call(() => log.pageStore.clearPages(prefix)),
       },
       route: (route) => ({
         fetch: (positions) => call(() => log.route(route).fetch(positions)),

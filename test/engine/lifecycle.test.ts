@@ -256,6 +256,7 @@ describe("health and stats", () => {
       name: "g",
       backlog: 4,
       dead: 0,
+      parked: { keys: 0, events: 0 },
       instances: 1,
       bindings: [Keyed.type],
       reports: [expect.anything()],

@@ -26,7 +26,8 @@ const hooksOf = (hook: (name: string, ...args: unknown[]) => unknown): Hooks =>
 /** Step 1 fails twice and is a dead letter; step 2 succeeds. */
 async function oneBadOneGood(options: Parameters<typeof started>[1], hooks?: Hooks, message = "boom") {
   const bus = await started(
-    (bus) => bus.group("g", { hooks, retry: { attempts: 2 } }).on(Keyed, ({ n }) => n === 1 && fail(message)),
+    (bus) =>
+      bus.group("g", { hooks, parkKeys: false, retry: { attempts: 2 } }).on(Keyed, ({ n }) => n === 1 && fail(message)),
     options,
   );
   await publishSteps(bus, ["a"], 2);
@@ -172,7 +173,10 @@ describe("middleware", () => {
     ["forgets to await, and outlasts the handler", (_, next) => void next() ?? wait(5), () => fail()],
   ])("fails the attempt when it %s", async (_, handle, handler) => {
     for (const middleware of [[{ handle }], [{ handle }, { handle }]]) {
-      const bus = await started((bus) => bus.group("g", { retry: { attempts: 1 } }).on(Keyed, handler), { middleware });
+      const bus = await started(
+        (bus) => bus.group("g", { parkKeys: false, retry: { attempts: 1 } }).on(Keyed, handler),
+        { middleware },
+      );
       await bus.publish(Keyed, step);
       await tick(10);
       expect(statusOf(bus)).toMatchObject({ handled: 0, dead: 1 });

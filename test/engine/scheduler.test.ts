@@ -1,7 +1,7 @@
 import { expect, it, vi } from "vitest";
 import { Scheduler } from "../../src/consume/schedule/scheduler.ts";
 import { PermanentError } from "../../src/index.ts";
-import { Keyed, Loose, lettersOf, newBus, range, rig, statsOf, tick, useRig, Versioned, wait } from "./rig.ts";
+import { Keyed, Loose, newBus, range, rig, statsOf, tick, useRig, Versioned, wait } from "./rig.ts";
 
 useRig();
 
@@ -68,17 +68,23 @@ it.each(range(Number(process.env.FUZZ_SCALE ?? 1) * 12, 1))(
       if (oneIn(5)) await Promise.all([group.pause({ timeout: 0 }), tick(1 + below(300))]).then(() => group.resume());
       await tick(isDown ? 2000 : below(200));
     }
-    for (let left = 120; left > 0 && (await statsOf(bus, "g")).backlog > 0; left--) await tick(5000);
+    let dropped = 0;
+    for (let left = 200; left > 0; left--) {
+      const { backlog, dead } = await statsOf(bus, "g");
+      if (backlog + dead === 0) break;
+      dropped += await bus.deadLetters("g").drop("all");
+      await tick(5000);
+    }
 
     const steps = [...published].flatMap(([key, all]) => all.map((n) => ({ key, n })));
     handled.get("loose")?.sort((a, b) => a - b);
     for (const [key, all] of published) {
       expect(handled.get(key) ?? []).toEqual(all.filter((n) => !isFiltered({ key, n }) && !isPoison({ key, n })));
     }
-    expect(await lettersOf(bus)).toHaveLength(steps.filter((step) => isPoison(step) && !isFiltered(step)).length);
+    expect(dropped).toBe(steps.filter((step) => isPoison(step) && !isFiltered(step)).length);
     expect(overlaps).toEqual([]);
-    for (const [{ counts, jobs, bytes, slots, earlyBytes }] of opened.mock.calls) {
-      const held = { ...counts, done: 0, jobs, bytes, slots, earlyBytes };
+    for (const [{ counts, jobs, bytes, slots, earlyBytes, diverted }] of opened.mock.calls) {
+      const held = { ...counts, done: 0, jobs, bytes, slots, earlyBytes, diverted: diverted.events };
       expect(Object.entries(held).filter(([, count]) => count !== 0)).toEqual([]);
     }
   },

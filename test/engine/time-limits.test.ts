@@ -36,7 +36,7 @@ async function twoSteps(options: GroupOptions, handler: Handler<Step>) {
 describe("timeout", () => {
   it("aborts the signal, fails the attempt, and holds the key until the handler ends", async () => {
     const { bus, calls, seen } = await twoSteps(
-      { timeout: 1000, retry: { attempts: 1 } },
+      { timeout: 1000, parkKeys: false, retry: { attempts: 1 } },
       ({ n }) => n === 1 && wait(5000),
     );
     await tick(999);

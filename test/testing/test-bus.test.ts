@@ -103,7 +103,7 @@ it("records what was sent as it was then, and not what middleware held back", as
 it("runs timeouts, ttl and the version gate by its clock", async () => {
   const bus = testBus();
   bus
-    .group("slow", { timeout: 5000, retry: { attempts: 1 }, ttl: 1000 })
+    .group("slow", { timeout: 5000, retry: { attempts: 1 }, ttl: 1000, parkKeys: false })
     .on(Keyed, (_, { signal }) => bus.clock.sleep(DAY, signal));
   bus.group("gate").on(Versioned, () => {}, { currentVersion: () => undefined, firstVersion: 0 });
   await bus.start();

@@ -1,6 +1,13 @@
 import { LanebusError } from "../../errors.ts";
 import { versionOf } from "../../event/define.ts";
-import { type BusEvent, bareEvent, plainData, readEnvelope, unreadableEvent } from "../../event/envelope.ts";
+import {
+  type BusEvent,
+  bareEvent,
+  plainData,
+  readEnvelope,
+  salvageKey,
+  unreadableEvent,
+} from "../../event/envelope.ts";
 import { snapshot } from "../../event/json.ts";
 import { toKey } from "../../event/names.ts";
 import type { Connection, Delivery } from "../../port/transport.ts";
@@ -40,6 +47,7 @@ export class Decoder {
       const external = delivery.external ?? note?.external;
       const event = unreadableEvent(external?.id || newToken(), note?.external?.type ?? delivery.type, delivery.body);
       if (external) event.source = this.#settings.external?.source ?? event.source;
+      else event.key = salvageKey(delivery.body);
       const job = new Job(route, delivery, note, event);
       job.giveUp("dead-letter", "unreadable", error);
       return job;

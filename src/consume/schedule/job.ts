@@ -40,7 +40,8 @@ export interface Retry {
 
 /** One delivery, from the moment that it is read until it is settled or left to the broker. */
 export class Job {
-  readonly route: Route;
+  /** The route that it was read from. Its slots count there, even once it has been moved to another. */
+  readonly readFrom: Route;
   readonly delivery: Delivery;
   readonly note: Note | undefined;
   readonly listener: Listener | undefined;
@@ -51,6 +52,7 @@ export class Job {
   readonly crashes: number;
 
   // Where it is. Only the scheduler writes these.
+  route: Route;
   state: JobState = "queued";
   wait: Wait | undefined = undefined;
   lane: Lane<Job> | undefined = undefined;
@@ -73,6 +75,7 @@ export class Job {
 
   constructor(route: Route, delivery: Delivery, note: Note | undefined, event: BusEvent, listener?: Listener) {
     const history = route.claim.history(delivery);
+    this.readFrom = route;
     this.route = route;
     this.delivery = delivery;
     this.note = note;
@@ -97,6 +100,18 @@ export class Job {
     const { external, type } = this.delivery;
     const message = external ? { ...external, type, origin: external.origin() } : this.note?.external;
     return message && { ...message, anonymous: (message.anonymous && this.event.id === message.id) || undefined };
+  }
+
+  /** What a copy of it must carry, to go on from where it is. */
+  noteForCopy(now: number): Note {
+    return {
+      attempts: this.attempts,
+      due: this.due ?? now,
+      replayed: this.note?.replayed,
+      tried: this.tried !== "never" || (this.crashes > 0 && this.listener?.gate !== undefined),
+      gap: this.gap,
+      external: this.externalNote,
+    };
   }
 
   /** A schema or a handler may change the event's data, so each later attempt gets a fresh copy. */

@@ -14,7 +14,7 @@ function indexOfLowest(jobs: readonly Versioned[], below: number): number {
 /** The jobs of one key. Only the first may run, with those right behind it if it leads a batch. */
 export class Lane<Job extends Versioned> {
   readonly key: string;
-  readonly jobs: Job[] = [];
+  jobs: Job[] = [];
   /** Early versions, which have stepped aside for the rest. */
   early: Job[] | undefined = undefined;
 
@@ -24,6 +24,10 @@ export class Lane<Job extends Versioned> {
 
   get size(): number {
     return this.jobs.length + (this.early?.length ?? 0);
+  }
+
+  get all(): Job[] {
+    return [...this.jobs, ...(this.early ?? [])];
   }
 
   get lowestEarly(): Job | undefined {
@@ -45,6 +49,12 @@ export class Lane<Job extends Versioned> {
     this.remove(job);
     this.early ??= [];
     this.early.push(job);
+  }
+
+  removeAll(jobs: readonly Job[]): void {
+    const gone = new Set(jobs);
+    this.jobs = this.jobs.filter((job) => !gone.has(job));
+    this.early &&= this.early.filter((job) => !gone.has(job));
   }
 
   remove(job: Job): void {

@@ -2,7 +2,7 @@ import { type Claim, type FetchLimit, MAX_WINDOW, partitionWindow } from "../../
 import type { ConsumerSettings } from "../settings.ts";
 import type { RateLimit } from "./rate-limit.ts";
 import { type ReadAllowance, Throughput } from "./read-budget.ts";
-import { Route } from "./route.ts";
+import type { Route } from "./route.ts";
 import type { Scheduler } from "./scheduler.ts";
 
 const MIB = 1024 * 1024;
@@ -16,7 +16,7 @@ export interface PrefetchSettings extends Pick<ConsumerSettings, "concurrency" |
 }
 
 /** The most that an instance holds of one route. The partitions of a group share one budget. */
-function windowOf(claim: Claim, { partitions, concurrency }: PrefetchSettings): FetchLimit {
+export function windowOf(claim: Claim, { partitions, concurrency }: PrefetchSettings): FetchLimit {
   if (claim.partition === undefined) return { events: Math.max(MAX_WINDOW, 2 * concurrency), bytes: 16 * MIB };
   const events = partitionWindow(partitions);
   return { events: Math.max(events, Math.ceil((2 * concurrency) / partitions)), bytes: (32 * MIB) / partitions };
@@ -32,23 +32,30 @@ export class Prefetch {
   #readSize = 0;
   #measuredDone = 0;
 
-  constructor(claim: Claim, settings: PrefetchSettings) {
+  constructor(route: Route, settings: PrefetchSettings) {
+    const { claim } = route;
     const { concurrency, largestBatch, partitions } = settings;
     const share = Math.ceil((concurrency * (largestBatch || 1)) / (claim.partition === undefined ? 1 : partitions));
-    this.route = new Route(claim, windowOf(claim, settings));
+    this.route = route;
     this.#settings = settings;
     this.#leastRead = Math.max(2 * share, SMALLEST_READ);
   }
 
   /** Waits until a read is worth making. Undefined once the route is closed. */
-  async next(): Promise<FetchLimit | undefined> {
+  async next(onWait?: () => void): Promise<FetchLimit | undefined> {
     while (!this.route.closed) {
       this.#measure();
       const limit = this.#limit();
       if (limit) return limit;
+      onWait?.();
       await this.route.until(() => this.route.closed || this.#limit());
     }
     return undefined;
+  }
+
+  /** Whether the slots could use more of this route's events, room or no room. */
+  get isWanted(): boolean {
+    return !this.#settings.scheduler.pool.paused && this.#demandIfOwned() > 0;
   }
 
   /** Sizes reads by how fast the route gets through them, and by how much of the bus's work other groups do. */
@@ -63,8 +70,8 @@ export class Prefetch {
   #limit(): FetchLimit | undefined {
     const { route } = this;
     const { window, claim } = route;
-    const bytes = window.bytes - route.bytes;
-    const free = window.events - route.jobs;
+    const bytes = window.bytes - route.bytes - route.diverted.bytes;
+    const free = window.events - route.jobs - route.diverted.events;
     // While there is work in hand, a small read is not worth the trip.
     if (claim.exclusive && route.busy > 0 && (free < window.events / 4 || bytes < window.bytes / 4)) return undefined;
     const events = Math.min(free, claim.exclusive ? this.#demandIfOwned() : this.#demandIfShared());

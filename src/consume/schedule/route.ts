@@ -11,14 +11,18 @@ export class Route {
   /** Jobs that are not done, and their bytes. */
   jobs = 0;
   bytes = 0;
-  /** Of those jobs, the ones that failed under an earlier owner. */
+  /** Events that were read, and are not acked, but are no jobs of the scheduler's: their keys have queues. */
+  readonly diverted: { events: number; bytes: number } = { events: 0, bytes: 0 };
+  /** Of the jobs, the ones that failed under an earlier owner. */
   failedBefore = 0;
-  /** Of those bytes, the ones that wait for a version. */
+  /** Of their bytes, the ones that wait for a version. */
   earlyBytes = 0;
   /** The slots that its jobs have. A batch's slot counts for the route of its first job. */
   slots = 0;
   /** When its last read came back. */
   readAt = 0;
+  /** What keeps the queues of its keys, if anything does. */
+  parking: object | undefined = undefined;
   /** Draining or lost: nothing more starts. */
   closed = false;
   readonly #changed = new Condition();
@@ -32,6 +36,17 @@ export class Route {
   /** Its slots, and the jobs that will take one as soon as they may. */
   get busy(): number {
     return this.slots + this.counts.ready + this.counts["rate-limit"];
+  }
+
+  /** How much of its window is taken, by events or by bytes, from 0 to about 1. */
+  get fullness(): number {
+    const { window, diverted } = this;
+    return Math.max((this.jobs + diverted.events) / window.events, (this.bytes + diverted.bytes) / window.bytes);
+  }
+
+  divert({ size }: { readonly size: number }, change: 1 | -1): void {
+    this.diverted.events += change;
+    this.diverted.bytes += change * size;
   }
 
   /** One caller at a time. The condition is tested at each change, which is cheaper than waking its caller. */

@@ -20,6 +20,8 @@ interface SchedulerSettings {
   gather(first: Job): Jobs;
   /** Must lead to one call of `end`. */
   start(jobs: Jobs): void;
+  /** Called when jobs have stopped running. */
+  onSettled(): void;
 }
 
 /** Decides when each job runs. It alone changes a job's state, always in `#move`, and a route's counts. */
@@ -57,18 +59,50 @@ export class Scheduler {
 
   /** Nothing starts until `dispatch`. */
   add(job: Job): void {
-    const { route } = job;
-    route.jobs++;
-    route.bytes += job.size;
-    if (job.failedBefore) route.failedBefore++;
+    job.state = "queued";
+    hold(job, 1);
     this.#enqueue(job);
+  }
+
+  /** Takes jobs that are neither ready nor running out of a lane that keeps one, unsettled. They may be added again. */
+  withdraw(lane: Lane<Job>, jobs: readonly Job[]): void {
+    lane.removeAll(jobs);
+    for (const job of jobs) {
+      this.#move(job, "done");
+      job.lane = undefined;
+    }
+    for (const route of new Set(jobs.map(({ route }) => route))) route.changed();
+  }
+
+  /** From now on another claim answers for the job, which goes on as it is. */
+  transfer(job: Job, route: Route): void {
+    const from = job.route;
+    count(job, -1);
+    hold(job, -1);
+    job.route = route;
+    hold(job, 1);
+    count(job, 1);
+    from.changed();
+  }
+
+  laneOf(key: string): Lane<Job> | undefined {
+    return this.#lanes.get(key);
+  }
+
+  get lanes(): Lane<Job>[] {
+    return [...this.#lanes.values()];
   }
 
   /** Frees the jobs' slot, and takes each one's step. */
   end(jobs: Jobs, steps: readonly Step[]): void {
-    jobs[0].route.slots--;
-    this.pool.release(jobs[0]);
+    this.#release(jobs[0]);
     this.settle(jobs, steps);
+  }
+
+  /** The job goes on running, and keeps its key's turn, until `settle`. */
+  freeSlot(job: Job): void {
+    this.#release(job);
+    this.dispatch();
   }
 
   settle(jobs: Jobs, steps: readonly Step[]): void {
@@ -80,15 +114,16 @@ export class Scheduler {
       job.route.changed();
     }
     this.dispatch();
+    this.#settings.onSettled();
   }
 
   /** Takes a waiting job out of its lane, for work that needs no slot. Unless `settle` ends it, it rejoins at the back. */
   detach(job: Job): void {
-    const lane = job.lane as Lane<Job>;
-    lane.remove(job);
+    const { lane } = job;
+    lane?.remove(job);
     job.lane = undefined;
     this.#move(job, "running");
-    this.#advance(lane);
+    if (lane) this.#advance(lane);
   }
 
   /** Sends the jobs that have passed a throttle by all of them again, since one has just become stricter. */
@@ -104,7 +139,7 @@ export class Scheduler {
     if (!route.closed) {
       route.closed = true;
       const ready = this.pool.ready.takeAll();
-      const lanes = [...this.#lanes.values()];
+      const { lanes } = this;
       const held = [ready, ...[...this.#lists].map(({ jobs }) => [...jobs]), ...lanes.map(({ jobs }) => jobs)].flat();
       for (const job of held) if (job.route === route && job.state !== "running") this.#take(job, "done");
       for (const job of ready) if (job.state === "ready") this.pool.ready.add(job);
@@ -145,10 +180,15 @@ export class Scheduler {
   #start(first: Job): void {
     const jobs = this.#settings.gather(first);
     for (const job of jobs) this.#move(job, "running");
-    first.route.slots++;
+    first.readFrom.slots++;
     first.startedAt = this.pool.takenAt;
     if (jobs.length > 1) this.wakeRoutes();
     this.#settings.start(jobs);
+  }
+
+  #release(job: Job): void {
+    job.readFrom.slots--;
+    this.pool.release(job);
   }
 
   #take(job: Job, step: Step): void {
@@ -265,12 +305,16 @@ export class Scheduler {
       list.jobs.add(job);
     } else if (state === "done") {
       route.counts.done++;
-      route.jobs--;
-      route.bytes -= job.size;
-      if (job.failedBefore) route.failedBefore--;
+      hold(job, -1);
     }
     count(job, 1);
   }
+}
+
+function hold({ route, size, failedBefore }: Job, change: 1 | -1): void {
+  route.jobs += change;
+  route.bytes += change * size;
+  if (failedBefore) route.failedBefore += change;
 }
 
 /** The states are spelt out, since every event passes here and a computed property name is slow. */

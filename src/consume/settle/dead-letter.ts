@@ -1,5 +1,6 @@
 import { type BusEvent, bareEvent, plainData, readOrUnreadable } from "../../event/envelope.ts";
-import type { RejectedMessage, StoredLetter } from "../../port/transport.ts";
+import { routableType } from "../../event/names.ts";
+import type { Body, RejectedMessage, StoredLetter } from "../../port/transport.ts";
 import { causesOf, isError, messageOf, redact } from "../../support/describe.ts";
 import {
   aCount,
@@ -12,7 +13,7 @@ import {
   writableWith,
 } from "../../support/shapes.ts";
 import type { Failure, FailureReason } from "../handler.ts";
-import { EXTERNAL_CHECKS, type ExternalNote, readFields, writeNote } from "../note.ts";
+import { EXTERNAL_CHECKS, type ExternalNote, type Note, readFields, writeNote } from "../note.ts";
 import type { Job } from "../schedule/job.ts";
 
 export interface DeadLetter {
@@ -27,6 +28,10 @@ export interface DeadLetter {
   attempts: number;
   /** By the broker's clock, in ISO 8601. */
   failedAt: string;
+  /** Whether it parked its key. The key's later events then wait until it is replayed or dropped. */
+  parked: boolean;
+  /** The number of those events. */
+  behind: number;
 }
 
 interface StoredError {
@@ -50,6 +55,8 @@ const isStoredError: Shape<unknown> = writableWith<StoredError>({
 interface LetterNote extends Pick<DeadLetter, "reason" | "error" | "attempts" | "failedAt"> {
   type: string;
   tried: boolean;
+  /** The token that its key is parked by. */
+  parks?: string | undefined;
   external?: (ExternalNote & { key: string | undefined; source: string }) | undefined;
 }
 
@@ -60,6 +67,7 @@ const LETTER_CHECKS: FieldShapes<LetterNote> = {
   failedAt: where(aString, (text) => !Number.isNaN(Date.parse(text))),
   type: aString,
   tried: aFlag,
+  parks: aString,
   external: writableWith({ ...EXTERNAL_CHECKS, key: optional(aString), source: aString }),
 };
 
@@ -87,7 +95,7 @@ function storedError(thrown: unknown): StoredError {
   return error;
 }
 
-export function writeLetterNote(job: Job, { reason, error, attempts }: Failure, now: number): string {
+export function writeLetterNote(job: Job, { reason, error, attempts }: Failure, now: number, parks?: string): string {
   const { event } = job;
   const external = job.externalNote;
   const note: LetterNote = {
@@ -97,6 +105,7 @@ export function writeLetterNote(job: Job, { reason, error, attempts }: Failure, 
     failedAt: new Date(now).toISOString(),
     type: clip(event.type, 1000),
     tried: job.tried !== "never",
+    parks,
     external: external && { ...external, id: event.id, key: event.key, source: event.source },
   };
   return writeNote(note);
@@ -132,6 +141,33 @@ export function readLetter(stored: StoredLetter): { letter: DeadLetter; note: Pa
     error: note.error ?? { name: "Error", message: "Other software stored this letter." },
     attempts: note.attempts ?? 0,
     failedAt: note.failedAt ?? new Date(0).toISOString(),
+    parked: note.parks !== undefined,
+    behind: 0,
   };
   return { letter, note };
+}
+
+export function parkTokenOf({ note }: StoredLetter): string | undefined {
+  return readFields<Pick<LetterNote, "parks">>(note, { parks: aString }).parks;
+}
+
+/** What is sent to a group, by its key's route, when one of its letters is taken. */
+export interface Release {
+  readonly type: string;
+  readonly key: string | undefined;
+  readonly note: string;
+  readonly body: Body;
+}
+
+export function replayOf(stored: StoredLetter): Release {
+  const { letter, note } = readLetter(stored);
+  const { type, key } = letter.event;
+  const replay: Note = { replayed: true, tried: note.tried, external: note.external, releases: note.parks };
+  return { type: routableType(type), key, note: writeNote(replay), body: stored.body };
+}
+
+/** Its body is no envelope, so that a release that knows nothing of parking cannot take it for the event. */
+export function dropOf(key: string | undefined, token: string): Release {
+  const drop: Note = { releases: token, drops: true };
+  return { type: "lanebus.dropped", key, note: writeNote(drop), body: "A dead letter that parked a key was dropped." };
 }

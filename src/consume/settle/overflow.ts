@@ -1,4 +1,5 @@
 import { LanebusError } from "../../errors.ts";
+import type { Breakers } from "../schedule/breaker.ts";
 import type { Job } from "../schedule/job.ts";
 import type { Route } from "../schedule/route.ts";
 import type { Scheduler } from "../schedule/scheduler.ts";
@@ -6,6 +7,10 @@ import { AWAIT_BROKER, type OutcomePolicy } from "./policy.ts";
 
 /** How long an early version stays away, so that a gap that never closes does not spin the broker. */
 const RETURN_DELAY = 250;
+
+/** An event that a breaker held stays away for half as long as that has been open, within these. */
+const LEAST_ABSENCE = 5000;
+const MOST_ABSENCE = 60_000;
 
 function distance(job: Job): number {
   return (job.event.version ?? 0) - (job.gap?.missing ?? 0);
@@ -27,4 +32,23 @@ export function shedEarlyVersion(route: Route, scheduler: Scheduler, policy: Out
     job.giveUp("dead-letter", "version-gap", new LanebusError("VERSION_GAP", message));
     scheduler.settle([job], ["again"]);
   } else void policy.requeue(job, RETURN_DELAY, AWAIT_BROKER).then((step) => scheduler.settle([job], [step]));
+}
+
+/**
+ * Where instances compete, the events that breakers hold may fill half of a window, so that those of other handlers can
+ * still be read. Past that, the oldest go back to the broker for a while, with no attempt spent.
+ */
+export function shedHeldEvents(route: Route, scheduler: Scheduler, policy: OutcomePolicy, breakers: Breakers): void {
+  if (route.counts.breaker === 0 || route.claim.exclusive || route.fullness <= 1 / 2) return;
+  // A shedding that is under way has yet to make its room.
+  if (breakers.areAllOpen || route.counts.running > route.slots) return;
+  const held = scheduler.waiting("breaker").filter((job) => job.route === route && !job.lane);
+  for (const job of held.slice(0, Math.ceil(held.length / 4))) {
+    const delay = Math.min(Math.max((breakers.of(job)?.age ?? 0) / 2, LEAST_ABSENCE), MOST_ABSENCE);
+    scheduler.detach(job);
+    void policy.requeue(job, delay, AWAIT_BROKER).then((step) => {
+      scheduler.settle([job], [step]);
+      shedHeldEvents(route, scheduler, policy, breakers);
+    });
+  }
 }

@@ -7,7 +7,8 @@ import { ageOf } from "../execute/decoder.ts";
 import { markForRerun, mayStoreAttempt } from "../execute/reruns.ts";
 import type { Failure } from "../handler.ts";
 import { label } from "../observe/reporter.ts";
-import { type Breaker, PROBE_INTERVAL } from "../schedule/breaker.ts";
+import type { Parking } from "../park/parking.ts";
+import { type Breakers, PROBE_INTERVAL } from "../schedule/breaker.ts";
 import type { Job } from "../schedule/job.ts";
 import type { Step } from "../schedule/scheduler.ts";
 import type { ConsumerSettings } from "../settings.ts";
@@ -43,14 +44,14 @@ export class OutcomePolicy {
   readonly #settings: ConsumerSettings;
   readonly #connection: Connection;
   readonly #republisher: Republisher;
-  readonly #breaker: Breaker;
+  readonly #breakers: Breakers;
   readonly #unhandledSince = new Map<string, number>();
 
-  constructor(settings: ConsumerSettings, connection: Connection, breaker: Breaker) {
+  constructor(settings: ConsumerSettings, connection: Connection, breakers: Breakers) {
     this.#settings = settings;
     this.#connection = connection;
     this.#republisher = new Republisher(settings, connection);
-    this.#breaker = breaker;
+    this.#breakers = breakers;
   }
 
   /** A decision for each job. A batch only ever acks: whatever else its jobs need, they get once they run alone. */
@@ -68,14 +69,19 @@ export class OutcomePolicy {
     });
   }
 
-  async deadLetter(job: Job): Promise<Decision> {
+  /** With `parking`, the letter parks its key. */
+  async deadLetter(job: Job, parking?: Parking): Promise<Step> {
     const failure = job.failure as Failure;
-    if (!(await this.#republisher.deadLetter(job, failure))) return AWAIT_BROKER;
+    const store = (token?: string): Promise<boolean> => this.#republisher.deadLetter(job, failure, token);
+    if (!(await (parking ? parking.park(job, store) : store()))) return AWAIT_BROKER;
     this.counts.dead++;
     this.#settings.reporter.emit("onDeadLetter", job.event, failure);
     const ours = failure.error instanceof LanebusError && !failure.reason.endsWith("failed");
     const code = ours ? (failure.error as LanebusError).code : "HANDLER_FAILED";
-    this.#report("error", code, job, `is now a dead letter (${failure.reason}); replay it once fixed`, failure.error);
+    const remedy = parking
+      ? `its key "${job.event.key}" is parked, and its later events wait until you replay or drop the letter`
+      : "replay it once fixed";
+    this.#report("error", code, job, `is now a dead letter (${failure.reason}); ${remedy}`, failure.error);
     return "done";
   }
 
@@ -90,7 +96,7 @@ export class OutcomePolicy {
     if (job.acked || outcome.kind === "handled") return this.#handled(job);
     // The next owner has the event, and this instance's word on it no longer counts.
     if (job.route.claim.lost.aborted) return "done";
-    if (outcome.kind !== "failed") this.#breaker.passedOver(job);
+    if (outcome.kind !== "failed") this.#breakers.of(job)?.passedOver(job);
     switch (outcome.kind) {
       case "released":
         return "done";
@@ -121,7 +127,7 @@ export class OutcomePolicy {
     job.ack();
     if (job.stage === "handler") {
       this.counts.handled++;
-      this.#breaker.succeeded();
+      this.#breakers.succeeded(job);
       this.#settings.reporter.emit("onAck", job.event);
     }
     return "done";
@@ -136,7 +142,7 @@ export class OutcomePolicy {
   #giveUp(job: Job, reason: Failure["reason"], error: unknown): Decision {
     const toFallback = this.#settings.fallback && (reason === "failed" || reason === "expired");
     job.giveUp(toFallback ? "fallback" : "dead-letter", reason, error);
-    this.#breaker.gaveUp(job);
+    this.#breakers.of(job)?.gaveUp(job);
     return "next-stage";
   }
 
@@ -147,7 +153,7 @@ export class OutcomePolicy {
     this.counts.expired++;
     if (fallback) return this.#giveUp(job, "expired", error);
     job.ack();
-    this.#breaker.gaveUp(job);
+    this.#breakers.of(job)?.gaveUp(job);
     reporter.report("warn", error, job.event);
     return "done";
   }
@@ -157,8 +163,8 @@ export class OutcomePolicy {
     this.counts.failed++;
     reporter.emit("onNack", job.event, error);
     const retryable = this.#ask(job, () => isRetryable(retry, error)) ?? true;
-    if (retryable && breaker) this.#breaker.failed(job);
-    const excused = retryable && this.#breaker.isOpen;
+    if (retryable && breaker) this.#breakers.failed(job);
+    const excused = retryable && this.#breakers.of(job)?.isOpen;
     const attempt = job.attempts + 1;
     if (!excused) job.spendAttempts(1);
     if (!retryable || (!excused && attempt >= attemptLimit(retry))) {
@@ -168,7 +174,7 @@ export class OutcomePolicy {
     const backoff = (): number =>
       this.#ask(job, () => retryDelay(retry, attempt, error)) ?? retryDelay({}, attempt, error);
     const delay = excused ? Math.max(PROBE_INTERVAL, askedDelay(error) ?? 0) : backoff();
-    this.#breaker.willRetry(job, delay);
+    this.#breakers.of(job)?.willRetry(job, delay);
     job.planRetry(error, this.#connection.now(), delay);
     if (mayStoreAttempt(job)) job.route.claim.recordAttempts(job.delivery, Math.max(1, job.attempts));
     this.#report("warn", "HANDLER_FAILED", job, `failed attempt ${attempt}; next in ${Math.round(delay)} ms`, error);
@@ -215,7 +221,8 @@ export class OutcomePolicy {
     const left = gapTimeout - ageOf(this.#connection, since);
     if (left > 0) return { wait: "version", ms: left };
     const { key, version } = job.event;
-    const message = `Version ${version} of key "${key}" waited ${gapTimeout} ms for the missing version ${missing}. Publish or replay that version, then replay this one.`;
+    const remedy = `Publish or replay that version${this.#settings.parkKeys ? "" : ", then replay this one"}.`;
+    const message = `Version ${version} of key "${key}" waited ${gapTimeout} ms for the missing version ${missing}. ${remedy}`;
     return this.#giveUp(job, "version-gap", new LanebusError("VERSION_GAP", message));
   }
 

@@ -11,6 +11,7 @@ import { Memberships } from "../memberships.ts";
 import { startCounter } from "../state/starts.ts";
 import { checkedAppend } from "./append.ts";
 import type { Checkpoint } from "./consume/checkpoint.ts";
+import { readParked } from "./consume/route-store.ts";
 import { LogMembership } from "./groups/membership.ts";
 import { Namespace, retentionOf } from "./groups/namespace.ts";
 import { Registry } from "./groups/registry.ts";
@@ -112,6 +113,11 @@ export async function connectLog(driver: LogDriver, settings: OpenSettings, name
       const table = driver.deadLetters(group);
       const store = letterStore(stateStore, group, () => registry.get(group).then(() => table));
       return { ...store, add: (body, note) => table.add(body, note) };
+    },
+
+    async journals(group) {
+      const refs = registry.ownedCheckpoints(await registry.get(group));
+      return (await Promise.all(refs.map((ref) => readParked(driver.pageStore, ref)))).flat();
     },
 
     async close() {

@@ -1,5 +1,6 @@
 import { hasCode } from "../../errors.ts";
 import type { LogDriver, Positions, QueueProgress } from "../../port/driver.ts";
+import { type StoreCounts, withStores } from "../../port/route-store.ts";
 import type { GroupStats } from "../../port/transport.ts";
 import { readInstances } from "../membership/reports.ts";
 import { liveMembers, readRoster } from "../membership/roster.ts";
@@ -16,26 +17,28 @@ const BROADCAST_PATIENCE = 100;
 interface GroupProgress extends QueueProgress {
   /** Of the group's queue alone, if it is there. */
   readonly queueFloors: Positions | undefined;
+  readonly stores: (StoreCounts | undefined)[];
 }
 
 export async function readStats(driver: LogDriver, registry: Registry): Promise<GroupStats[]> {
   const [counts, definitions] = await Promise.all([driver.counts?.() ?? scanCounts(driver), registry.all()]);
-  const backlogOf = async (definition: GroupDefinition): Promise<number> => {
-    if (definition.record.mode === "broadcast") return 0;
-    const { positions, pending } = await progressOf(registry, definition);
-    const parts = await Promise.all([
+  const backlogOf = async (definition: GroupDefinition): Promise<Pick<GroupStats, "backlog" | "parked">> => {
+    if (definition.record.mode === "broadcast") return withStores(0, []);
+    const { positions, pending, stores } = await progressOf(registry, definition);
+    const [[inSource, sourceStore], ...parts] = await Promise.all([
+      sourceBacklog(registry, definition),
       ...positions.map((position, route) => definition.count(counts, route, position)),
       driver.countDelayed?.(definition.record.name) ?? 0,
-      sourceBacklog(registry, definition),
     ]);
-    return parts.reduce((sum, count) => sum + count, pending);
+    const backlog = parts.reduce((sum, count) => sum + count, pending + inSource);
+    return withStores(backlog, [...stores, sourceStore]);
   };
   return Promise.all(
     definitions.map(async (definition) => {
       const { name } = definition.record;
       const reads = [backlogOf(definition), counts.dead(name), readInstances(driver.stateStore, name)] as const;
       const [backlog, dead, { instances, reports }] = await Promise.all(reads);
-      return { name, backlog, dead, instances, bindings: definition.bindings, reports };
+      return { name, ...backlog, dead, instances, bindings: definition.bindings, reports };
     }),
   );
 }
@@ -83,16 +86,20 @@ async function progressOf(registry: Registry, definition: GroupDefinition): Prom
     positions: [...(queue?.positions ?? stored), ...checkpoints.map(({ position }) => position)],
     pending: checkpoints.reduce((sum, { pending }) => sum + pending.length, queue?.pending ?? 0),
     queueFloors: queue?.floors,
+    stores: checkpoints.map(({ journal }) => journal?.counts),
   };
 }
 
-async function sourceBacklog(registry: Registry, definition: GroupDefinition): Promise<number> {
+async function sourceBacklog(
+  registry: Registry,
+  definition: GroupDefinition,
+): Promise<[number, (StoreCounts | undefined)?]> {
   const source = await registry.sourceOf(definition.record).catch(() => undefined);
-  if (!source) return 0;
+  if (!source) return [0];
   if (definition.record.mode === "ordered") {
-    const { position, pending } = await readCheckpoint(registry.checkpointOf(definition, "source"));
-    return pending.length + (await source.count(position));
+    const { position, pending, journal } = await readCheckpoint(registry.checkpointOf(definition, "source"));
+    return [pending.length + (await source.count(position)), journal?.counts];
   }
   const progress = await source.queue.progress();
-  return (progress?.pending ?? 0) + (await source.count(progress?.positions[0] ?? 0));
+  return [(progress?.pending ?? 0) + (await source.count(progress?.positions[0] ?? 0))];
 }

@@ -96,6 +96,10 @@ export function liveMembers(roster: Roster | undefined, stateStore: StateStore, 
   return roster?.members.filter(({ at }) => stateStore.now() - at < leases * stateStore.leaseTime) ?? [];
 }
 
+export async function isAnyStaying(stateStore: StateStore, key: string): Promise<boolean> {
+  return liveMembers(await readRoster(stateStore, key), stateStore).some(({ leaving }) => !leaving);
+}
+
 /** How many partitions a member should own, or undefined if the work should go to others. The oldest get the remainder. */
 export function quotaOf({ members }: Roster, id: string, partitions: number): number | undefined {
   const staying = members.filter((member) => !member.leaving);

@@ -35,7 +35,15 @@ export const administration: Cases = {
     await observer.publish(Added, { key: "", n: 1 }, { key: "k1" });
     await until(async () => (await statsOf(observer, "g")).backlog === 30);
     assert.deepEqual((await observer.stats()).groups, [
-      { name: "g", backlog: 30, dead: 0, instances: 0, bindings: ["step.keyed"], reports: [] },
+      {
+        name: "g",
+        backlog: 30,
+        dead: 0,
+        parked: { keys: 0, events: 0 },
+        instances: 0,
+        bindings: ["step.keyed"],
+        reports: [],
+      },
     ]);
   },
 
@@ -75,12 +83,12 @@ export const administration: Cases = {
     const seen: unknown[] = [];
     const old = await rig.consumer(Price, {}, (price) => seen.push(price));
     for (const price of [{ cents: 100 }, 2]) await old.publish(defineEvent("price"), price, { key: "k" });
-    await until(() => seen.length === 1);
+    await untilDead(old, "g", 1);
     await old.stop();
     const successor = await rig.consumer("price", {}, (price) => seen.push(price));
     assert.equal(await successor.deadLetters("g").replay("all"), 1);
     await until(() => seen.length === 2);
-    assert.deepEqual(seen, [2, { cents: 100 }]);
+    assert.deepEqual(seen, [{ cents: 100 }, 2]);
   },
 
   async "a binding added by setup is collected at once, though old instances are reading"(rig) {

@@ -15,22 +15,29 @@ import {
   untilSettled,
 } from "./rig.ts";
 
+/** So that one key can have many letters, in a known order. */
+const UNPARKED = { parkKeys: false };
+
 /** Group "g" fails every event, and notes each that it is given. */
 function failing(seen: number[] = []): (bus: Bus) => unknown {
   return (bus) =>
-    bus.group("g").on(Keyed, ({ n }) => {
+    bus.group("g", UNPARKED).on(Keyed, ({ n }) => {
       seen.push(n);
       throw new PermanentError(n % 2 ? "odd" : "even");
     });
 }
 
 export const deadLetters: Cases = {
-  async "spent attempts make a dead letter, and the key goes on"(rig) {
+  async "spent attempts make a dead letter, and with parkKeys: false the key goes on"(rig) {
     const seen: string[] = [];
-    const bus = await rig.consumer("step.*", { retry: { attempts: 3, delay: 5 } }, (step, { type, attempt }) => {
-      seen.push(`${type} ${step.n}.${attempt}`);
-      if (step.n === 1) throw new RangeError("no\r\nway é");
-    });
+    const bus = await rig.consumer(
+      "step.*",
+      { ...UNPARKED, retry: { attempts: 3, delay: 5 } },
+      (step, { type, attempt }) => {
+        seen.push(`${type} ${step.n}.${attempt}`);
+        if (step.n === 1) throw new RangeError("no\r\nway é");
+      },
+    );
     await publishSteps(bus, ["k"], 2);
     await untilDead(bus, "g", 1);
     await until(() => seen.length === 4);
@@ -59,7 +66,7 @@ export const deadLetters: Cases = {
 
   async "data that fails the schema is a dead letter at once, with its bytes"(rig) {
     const seen: unknown[] = [];
-    const bus = await rig.consumer(Price, {}, (n) => seen.push(n));
+    const bus = await rig.consumer(Price, UNPARKED, (n) => seen.push(n));
     for (const data of ["one", 2]) await bus.publish(defineEvent("price"), data, { key: "k" });
     await until(() => seen.length === 1);
     const [letter, ...others] = await bus.deadLetters("g").list();
@@ -69,7 +76,8 @@ export const deadLetters: Cases = {
 
   async "listing pages oldest first and changes nothing; drop takes only what it names"(rig) {
     const bus = await rig.instance((bus) => {
-      for (const name of ["g", "other"]) bus.group(name).on(Keyed, () => Promise.reject(new PermanentError("no")));
+      for (const name of ["g", "other"])
+        bus.group(name, UNPARKED).on(Keyed, () => Promise.reject(new PermanentError("no")));
     });
     await publishSteps(bus, ["k"], 25);
     await Promise.all([untilDead(bus, "g", 25), untilDead(bus, "other", 25)]);
@@ -97,7 +105,7 @@ export const deadLetters: Cases = {
     let broken = true;
     const bus = await rig.instance((bus) => {
       for (const name of Object.keys(seen)) {
-        bus.group(name, { retry: { attempts: 2, delay: 1 } }).on(Keyed, ({ n }, ctx) => {
+        bus.group(name, { ...UNPARKED, retry: { attempts: 2, delay: 1 } }).on(Keyed, ({ n }, ctx) => {
           if (broken && name === "failing") throw new Error("broken");
           seen[name]?.push(`${n}.${ctx.attempt}`);
         });

@@ -12,6 +12,7 @@ import {
   until,
   untilBalanced,
   untilCount,
+  untilParked,
   untilSettled,
 } from "./rig.ts";
 
@@ -30,6 +31,9 @@ export const flow: Cases = {
     const bus = await rig.instance(define);
     await untilBalanced([bus, await rig.instance(define)]);
     await publishSteps(bus, keys, 20);
+    await untilParked(bus, "g", { keys: 1, events: 13 });
+    const letters = await bus.deadLetters("g").list();
+    await bus.deadLetters("g").drop("all");
     await until(() => saved.length >= 239);
     await untilSettled(bus, "g");
     for (const key of keys) {
@@ -40,7 +44,6 @@ export const flow: Cases = {
       );
     }
     assert.ok(largest > 1 && largest <= 16, `the largest batch had ${largest}`);
-    const letters = await bus.deadLetters("g").list();
     assert.deepEqual(
       letters.map(({ event, attempts }) => [event.data, attempts]),
       [[{ key: "k3", n: 7 }, 1]],

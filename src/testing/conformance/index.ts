@@ -4,8 +4,10 @@ import { administration, noRetention, retention } from "./administration.ts";
 import { deadLetters } from "./dead-letters.ts";
 import { delivery } from "./delivery.ts";
 import { flow } from "./flow.ts";
+import { isolation } from "./isolation.ts";
 import { operations } from "./operations.ts";
 import { order } from "./order.ts";
+import { parking } from "./parking.ts";
 import { type Cases, Keyed, Rig } from "./rig.ts";
 
 export interface ConformanceCase {
@@ -59,6 +61,8 @@ export function conformanceCases({ retains, queues = true, delays = true }: Abil
     ...order,
     ...flow,
     ...deadLetters,
+    ...parking,
+    ...isolation,
     ...administration,
     ...operations,
     ...(retains ? retention : noRetention),

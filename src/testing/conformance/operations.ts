@@ -26,7 +26,7 @@ async function collect(events: AsyncIterable<BusEvent>, into: BusEvent[]): Promi
 
 /** Group "g" fails on everything, and has 300 dead letters: 100 for each of two keys, and 100 with none. */
 async function withDeadLetters(rig: Rig): Promise<Bus> {
-  const bus = await rig.consumer("step.*", {}, (step) =>
+  const bus = await rig.consumer("step.*", { parkKeys: false }, (step) =>
     Promise.reject(new PermanentError(step.n % 4 ? "no" : "Out of stock")),
   );
   await Promise.all([publishSteps(bus, ["a", "b"], 100), publishSteps(bus, [""], 100, Loose)]);

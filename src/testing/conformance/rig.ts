@@ -1,5 +1,5 @@
 import { randomUUID } from "node:crypto";
-import { inspect } from "node:util";
+import { inspect, isDeepStrictEqual } from "node:util";
 import {
   type Bus,
   type BusOptions,
@@ -135,6 +135,15 @@ export function untilSettled(bus: Bus, group: string): Promise<void> {
 
 export function untilDead(bus: Bus, group: string, count: number): Promise<void> {
   return until(async () => (await statsOf(bus, group)).dead === count);
+}
+
+export function untilParked(bus: Bus, group: string, wanted: { keys: number; events: number }): Promise<void> {
+  let parked: unknown;
+  const isReached = async (): Promise<boolean> => {
+    parked = (await bus.stats()).groups.find(({ name }) => name === group)?.parked;
+    return isDeepStrictEqual(parked, wanted);
+  };
+  return until(isReached, () => parked);
 }
 
 /** Waits until the instances own the partitions of their first group evenly. */

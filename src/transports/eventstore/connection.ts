@@ -1,5 +1,6 @@
 import { LanebusError } from "../../errors.ts";
 import { letterStore } from "../../kit/dead-letters.ts";
+import { readParked } from "../../kit/log/consume/route-store.ts";
 import { Memberships } from "../../kit/memberships.ts";
 import { startCounter } from "../../kit/state/starts.ts";
 import { asBrokerError, unknownNamespace } from "../../port/errors.ts";
@@ -141,6 +142,11 @@ export class EventStoreConnection implements Connection {
         (delivery as Fetched).event.action = "Park";
       },
     };
+  }
+
+  async journals(group: string): Promise<string[]> {
+    const session = this.#session;
+    return readParked(session.pageStore, session.checkpointOf(await session.registry.get(group), "source"));
   }
 
   starts(group: string): StartCounter {

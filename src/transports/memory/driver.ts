@@ -1,3 +1,4 @@
+import { MemoryPageStore } from "../../kit/state/memory-page-store.ts";
 import { MemoryStateStore } from "../../kit/state/memory-state-store.ts";
 import {
   type CompetingQueues,
@@ -5,13 +6,14 @@ import {
   type Counts,
   type Delays,
   type LogDriver,
+  type PageStore,
   type Positions,
   type Queue,
   routeOf,
   type StateStore,
   type TrimPolicy,
 } from "../../port/driver.ts";
-import type { Assignment, Batching, Outgoing } from "../../port/transport.ts";
+import type { Assignment, Batching, Body, Outgoing } from "../../port/transport.ts";
 import { Condition, onAbort } from "../../support/async.ts";
 import { type Clock, steadyClock } from "../../support/clock.ts";
 import { DueQueue } from "../../support/due-queue.ts";
@@ -25,6 +27,7 @@ const ENTRY_OVERHEAD = 128;
 /** One namespace, shared by all its connections. */
 export class MemoryLog implements LogDriver, CompetingQueues, Delays, Counting {
   readonly stateStore: StateStore;
+  readonly pageStore: PageStore = new MemoryPageStore();
   readonly maxEventSize: number = Infinity;
   readonly batching: Batching = { size: 1024, parallel: 1, atomic: true };
   readonly #logs: MemoryRouteLog[] = [];
@@ -41,6 +44,10 @@ export class MemoryLog implements LogDriver, CompetingQueues, Delays, Counting {
   }
 
   problem(): undefined {}
+
+  revive(type: string, body: Body): unknown {
+    return { type, body };
+  }
 
   async close(): Promise<void> {}
 

@@ -40,6 +40,7 @@ import type { ResolvedOptions } from "./options.ts";
 import { MessageParts } from "./publish/parts.ts";
 import { headersOf, type Message } from "./publish/writer.ts";
 import { readCounts, subjectsOf, total } from "./state/counts.ts";
+import { NatsPageStore } from "./state/page-store.ts";
 import { NatsStateStore } from "./state/state-store.ts";
 import { Header } from "./storage/names.ts";
 import { Reserve } from "./storage/reserve.ts";
@@ -50,6 +51,7 @@ const CLOCK_CHECK_INTERVAL = 60_000;
 
 export class NatsLog implements LogDriver, Delays, Counting, ExternalSources {
   readonly stateStore: NatsStateStore;
+  readonly pageStore: NatsPageStore;
   readonly maxEventSize: number;
   /** Small batches let the server store one while the next is being built. */
   readonly batching: Batching = { size: 64, parallel: 32, atomic: false };
@@ -66,6 +68,7 @@ export class NatsLog implements LogDriver, Delays, Counting, ExternalSources {
     this.#streams = new Streams(session, options, settings, () => this.#brokerTime());
     this.#reserve = new Reserve(this.#streams);
     this.stateStore = new NatsStateStore(this.#streams, this.#reserve);
+    this.pageStore = new NatsPageStore(this.#streams, this.#reserve);
     this.#parts = new MessageParts(this.#streams);
     // On a server with a low limit, a long note splits a dead letter instead.
     this.maxEventSize = maxPayload - Math.min(MAX_NOTE_SIZE, Math.ceil(maxPayload / 8));

@@ -5,6 +5,7 @@ import { singleFlight } from "../../support/async.ts";
 import { after, type Cancel } from "../../support/time.ts";
 import { Database } from "./client/database.ts";
 import { topics, Watch } from "./client/watch.ts";
+import { reviveRow } from "./consume/entry.ts";
 import { postgresQueue } from "./consume/queue.ts";
 import { routeLogs } from "./consume/route-log.ts";
 import { TopicWaiter } from "./consume/topic-waiter.ts";
@@ -12,6 +13,7 @@ import { PostgresDeadLetters } from "./dead-letters.ts";
 import type { ResolvedOptions } from "./options.ts";
 import { Appender } from "./publish/appender.ts";
 import { countsBy, countsOf } from "./state/counts.ts";
+import { postgresPageStore } from "./state/page-store.ts";
 import { postgresStateStore } from "./state/state-store.ts";
 
 const TRIM_ROWS = 10_000;
@@ -45,6 +47,8 @@ export async function openDriver(options: ResolvedOptions, settings: OpenSetting
     // Appends take turns on the server, so a second one is there only to be ready when the first commits.
     batching: { size: 128, parallel: 2, atomic: true },
     stateStore: postgresStateStore(database, watch),
+    pageStore: postgresPageStore(database),
+    revive: reviveRow,
     route: routeLogs(database, watch),
     queue: (group, routes) => postgresQueue(database, watch, group, routes),
     deadLetters: (group) => new PostgresDeadLetters(database, group),

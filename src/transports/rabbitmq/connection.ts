@@ -30,6 +30,7 @@ import { HeartbeatLease } from "./membership/lease.ts";
 import { RabbitMembership } from "./membership/membership.ts";
 import type { ResolvedOptions } from "./options.ts";
 import { RabbitAppender } from "./publish/appender.ts";
+import { GroupJournal } from "./route-store/journal.ts";
 import type { Services } from "./services.ts";
 import { listenToControl } from "./state/control-listener.ts";
 import { CounterStore } from "./state/counters.ts";
@@ -161,6 +162,12 @@ export class RabbitConnection implements Connection {
 
   deadLetters(group: string): DeadLetterStore {
     return new RabbitDeadLetters(this.#services, group);
+  }
+
+  async journals(name: string): Promise<string[]> {
+    const group = await this.#services.registry.get(name);
+    const journals = await new GroupJournal(this.#services, () => group).peek();
+    return [...journals.values()].filter(({ counts }) => counts.parkedEvents > 0).map(({ text }) => text);
   }
 
   starts(group: string): StartCounter {

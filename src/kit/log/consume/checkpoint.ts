@@ -1,8 +1,19 @@
 import { hasCode } from "../../../errors.ts";
 import type { StateStore, StoredRecord } from "../../../port/driver.ts";
+import { type StoreCounts, someCounts } from "../../../port/route-store.ts";
 import { Mutex } from "../../../support/async.ts";
 import { isRecord } from "../../../support/options.ts";
-import { aCount, among, aString, listOf, objectWith, or, type Shape, where } from "../../../support/shapes.ts";
+import {
+  aCount,
+  among,
+  aString,
+  listOf,
+  objectWith,
+  optional,
+  or,
+  type Shape,
+  where,
+} from "../../../support/shapes.ts";
 import { afterUnref, type Cancel } from "../../../support/time.ts";
 import { newToken } from "../../../support/token.ts";
 import { type AssignmentController, ownershipLost } from "../../assignment.ts";
@@ -21,7 +32,15 @@ const WRITE_DELAY = 100;
 /** After repeated crashes, fewer changes than this are no progress: they may be only the culprit's neighbours. */
 const CHANGES_THAT_CLEAR = 256;
 
+/** Where a route's journal is. */
+export interface JournalHead {
+  readonly generation: number;
+  readonly pages: readonly string[];
+  readonly counts?: StoreCounts | undefined;
+}
+
 interface CheckpointRecord extends ProgressRecord {
+  journal?: JournalHead | undefined;
   incarnation: string;
   /** Who is writing it. Null once the route was handed over in good order. */
   holder: string | null;
@@ -43,6 +62,9 @@ const CHECKPOINT: RecordKind<CheckpointRecord> = {
       holder: or(aString, among(null)),
       crashes: aCount,
       crashFloor: aCount,
+      journal: optional(
+        objectWith<JournalHead>({ generation: aCount, pages: listOf(aString), counts: optional(someCounts) }),
+      ),
     }),
     ({ position, pending }) => pending.every((at, index) => at > (pending[index - 1] ?? 0) && at <= position),
   ),
@@ -61,7 +83,7 @@ function ownOrNew(stored: CheckpointRecord | undefined, { incarnation, start }: 
   return { ...startingAt(start), incarnation, holder: null, crashes: 0, crashFloor: 0 };
 }
 
-export async function readCheckpoint(ref: CheckpointRef): Promise<ProgressRecord> {
+export async function readCheckpoint(ref: CheckpointRef): Promise<ProgressRecord & Pick<CheckpointRecord, "journal">> {
   return ownOrNew(await readRecord(ref.stateStore, ref.key, CHECKPOINT), ref);
 }
 
@@ -102,6 +124,24 @@ export class Checkpoint {
     return this.#record.crashes;
   }
 
+  get journal(): JournalHead | undefined {
+    return this.#record.journal;
+  }
+
+  /** Stores it at once, with the acks so far. After a failure, a later write may still store it. */
+  storeJournal(head: JournalHead): Promise<void> {
+    return this.#writes.run(async () => {
+      if (this.#released) throw ownershipLost();
+      this.#record.journal = head;
+      this.#dirty = false;
+      await this.#write(this.#record.holder).catch((error: unknown) => {
+        this.changed();
+        throw error;
+      });
+      this.#controller.lost.throwIfAborted();
+    });
+  }
+
   readonly changed = (): void => {
     this.#dirty = true;
     this.#changes++;
@@ -111,10 +151,10 @@ export class Checkpoint {
   /** Never rejects: a failed write is tried again later. */
   flush(): Promise<void> {
     return this.#writes.run(async () => {
-      if (!this.#dirty || this.#released) return;
-      this.#dirty = false;
       this.#cancelWrite?.();
       this.#cancelWrite = undefined;
+      if (!this.#dirty || this.#released) return;
+      this.#dirty = false;
       await this.#write(this.#record.holder).catch(this.changed);
     });
   }

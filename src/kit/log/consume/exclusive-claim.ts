@@ -1,4 +1,5 @@
 import type { Entry, Reader, RouteLog } from "../../../port/driver.ts";
+import type { RouteStore } from "../../../port/route-store.ts";
 import type { Claim, Delivery, FetchLimit, History } from "../../../port/transport.ts";
 import { Reopening } from "../../reopening.ts";
 import { BaseClaim, type ClaimSetup } from "./base-claim.ts";
@@ -12,6 +13,7 @@ export interface ExclusiveSetup extends ClaimSetup {
   readonly log: RouteLog;
   readonly partition: number | undefined;
   readonly progress: Progress;
+  readonly store?: RouteStore | undefined;
   /** The entries up to `through` were there when `count` owners in a row vanished. */
   readonly crashes?: { readonly count: number; readonly through: number } | undefined;
   changed(): void;
@@ -21,6 +23,7 @@ export interface ExclusiveSetup extends ClaimSetup {
 export class ExclusiveClaim extends BaseClaim implements Claim {
   readonly exclusive = true;
   readonly partition: number | undefined;
+  readonly store: RouteStore | undefined;
   readonly #setup: ExclusiveSetup;
   readonly #readers: Reopening<Reader>;
   readonly #pending: number[];
@@ -32,6 +35,7 @@ export class ExclusiveClaim extends BaseClaim implements Claim {
     super(setup);
     const { log, progress } = setup;
     this.partition = setup.partition;
+    this.store = setup.store;
     this.#setup = setup;
     this.#pending = progress.snapshot().pending;
     this.#readers = new Reopening(() => log.open(progress.position, this.draining), this.draining, setup.faults);

@@ -4,6 +4,7 @@ import {
   type Entry,
   type ExternalSource,
   type LogDriver,
+  type PageStore,
   partitionAt,
   type QueueReader,
 } from "../../../port/driver.ts";
@@ -132,12 +133,16 @@ export class LogMembership implements Joinable {
     };
   }
 
+  get #stored(): { pageStore: PageStore; roster: string } {
+    return { pageStore: this.#setup.driver.pageStore, roster: keys.roster(this.#setup.spec.name) };
+  }
+
   #ownRoute(index: number, assignment: Assignment): Promise<void> {
     const { driver, registry, checkpoints: open, consume } = this.#setup;
     const route = this.#definition.ownedRoutes[index] as number;
     const ref = registry.checkpointOf(this.#definition, route);
     const head = async (): Promise<number> => (await driver.heads(route + 1))[route] as number;
-    const owned = { log: driver.route(route), head, partition: partitionAt(route), ref, open };
+    const owned = { log: driver.route(route), head, partition: partitionAt(route), ref, open, stored: this.#stored };
     return consumeOwned({ ...this.#claimSetup(assignment), ...owned }, consume);
   }
 
@@ -145,7 +150,7 @@ export class LogMembership implements Joinable {
   #ownSource(source: ExternalSource, assignment: Assignment): Promise<void> {
     const { registry, checkpoints: open, consume } = this.#setup;
     const ref = registry.checkpointOf(this.#definition, "source");
-    const owned = { log: source, head: () => source.head(), partition: undefined, ref, open };
+    const owned = { log: source, head: () => source.head(), partition: undefined, ref, open, stored: this.#stored };
     return taskGroup(assignment, (controller) => [
       consumeOwned({ ...this.#claimSetup(controller, source), ...owned }, consume),
       this.#compete(controller),

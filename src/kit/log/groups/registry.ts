@@ -6,6 +6,7 @@ import { newToken } from "../../../support/token.ts";
 import { pagesOf, sizeOf } from "../../dead-letters.ts";
 import { existing, mergeBindings, withoutBinding } from "../../group-rules.ts";
 import { announceVersion } from "../../membership/roster.ts";
+import { escapeName } from "../../names.ts";
 import { keys } from "../../state/keys.ts";
 import { type RecordKind, readRecord, updateRecord } from "../../state/state-store.ts";
 import type { CheckpointRef } from "../consume/checkpoint.ts";
@@ -67,6 +68,13 @@ export class Registry {
     const { name, incarnation, sourceStart } = record;
     const first = route === "source" ? sourceStart : start[route];
     return { stateStore: this.#stateStore, key: keys.checkpoint(name, route), incarnation, start: first ?? 0 };
+  }
+
+  /** The checkpoints of the group's routes that have owners. */
+  ownedCheckpoints(definition: GroupDefinition): CheckpointRef[] {
+    const { mode, external } = definition.record;
+    const routes = mode === "ordered" && external !== undefined ? ["source" as const] : definition.ownedRoutes;
+    return routes.map((route) => this.checkpointOf(definition, route));
   }
 
   async sourceOf({ name, mode, external }: GroupSpec | GroupRecord): Promise<ExternalSource | undefined> {
@@ -143,6 +151,7 @@ export class Registry {
       await this.#driver.dropDelayed?.(group);
       const letters = this.#driver.deadLetters(group);
       for await (const page of pagesOf(letters.scan({}), sizeOf)) await letters.remove(page);
+      await this.#driver.pageStore.clearPages(escapeName(group));
       const checkpoints = ["source" as const, ...definition.start.keys()].map((route) => keys.checkpoint(group, route));
       await Promise.all([keys.floors(group), keys.letters(group), ...checkpoints].map((key) => stateStore.remove(key)));
     }

@@ -3,11 +3,12 @@ import type { CheckpointRef } from "../../../kit/log/consume/checkpoint.ts";
 import { escapeName } from "../../../kit/names.ts";
 import { keys } from "../../../kit/state/keys.ts";
 import { MemoryStateStore } from "../../../kit/state/memory-state-store.ts";
-import type { StateStore } from "../../../port/driver.ts";
+import type { PageStore, StateStore } from "../../../port/driver.ts";
 import { LEASE_TIME, type OpenSettings } from "../../../port/transport.ts";
 import { Subscription } from "../consume/subscription.ts";
 import type { ResolvedOptions } from "../options.ts";
 import { Packer } from "../publish/packer.ts";
+import { StreamPageStore } from "../state/page-store.ts";
 import { EventStoreRegistry, type GroupRecord } from "../state/registry.ts";
 import { StreamStateStore } from "../state/state-store.ts";
 import { ownStream } from "../storage/names.ts";
@@ -29,6 +30,7 @@ export class Session {
   readonly streams: Streams;
   readonly packer: Packer;
   readonly stateStore: StateStore;
+  readonly pageStore: PageStore;
   readonly registry: EventStoreRegistry;
   readonly report: OpenSettings["report"];
   readonly #presence: StateStore;
@@ -45,6 +47,7 @@ export class Session {
     const stateStore = (leaseTime: number): StateStore =>
       this.keepsRecords ? new StreamStateStore(client, this.streams, namespace, leaseTime) : new MemoryStateStore();
     this.stateStore = stateStore(LEASE_TIME);
+    this.pageStore = new StreamPageStore(this.stateStore, this.streams, namespace);
     this.#presence = stateStore(PRESENCE_TIME);
     this.registry = new EventStoreRegistry(this.stateStore, namespace);
     // The client reports its outages itself.

@@ -2,6 +2,7 @@ import { taskGroup } from "../../../kit/assignment.ts";
 import { type Checkpoint, readCheckpoint } from "../../../kit/log/consume/checkpoint.ts";
 import { consumeOwned } from "../../../kit/log/consume/owned-partition.ts";
 import { floorOf } from "../../../kit/log/consume/progress.ts";
+import { keys } from "../../../kit/state/keys.ts";
 import type { Assignment, Delivery } from "../../../port/transport.ts";
 import { withBodies } from "../consume/bodies.ts";
 import { deliveryOf, type FeedEntry } from "../consume/entry.ts";
@@ -30,7 +31,11 @@ export class StreamMember extends Member {
         const log = new StreamLog({ streams, stream, unpack, report });
         const ref = session.checkpointOf(record, route);
         const owned = { log, head: () => log.head(), ref, partition: undefined, open: this.#checkpoints };
-        return consumeOwned({ ...this.claimSetup(controller), ...owned }, consume);
+        const stored = { pageStore: session.pageStore, roster: keys.roster(record.name) };
+        return consumeOwned(
+          { ...this.claimSetup(controller), ...owned, ...(route === "source" && { stored }) },
+          consume,
+        );
       };
       return [
         read("source", record.external, (entries) => this.#unpack(entries)),

@@ -1,8 +1,10 @@
 import { hasCode, LanebusError } from "../../../errors.ts";
 import { type CheckpointRef, readCheckpoint } from "../../../kit/log/consume/checkpoint.ts";
+import { clearRoute } from "../../../kit/log/consume/route-store.ts";
 import { readInstances } from "../../../kit/membership/reports.ts";
 import { keys } from "../../../kit/state/keys.ts";
 import { unsupported } from "../../../port/errors.ts";
+import { withStores } from "../../../port/route-store.ts";
 import type { GroupSpec, GroupStats } from "../../../port/transport.ts";
 import { NAME, needsRecords, sourceOnly } from "../client/errors.ts";
 import type { Session } from "../client/session.ts";
@@ -70,6 +72,7 @@ export class GroupAdmin {
       await session.streams.delete(session.streamOf(what, record));
     }
     for (const key of [session.keyOf("removed", record), keys.letters(name)]) await session.stateStore.remove(key);
+    await clearRoute(session.pageStore, session.checkpointOf(record, "source"));
     for (const route of ["source", 0] as const)
       await session.stateStore.remove(session.checkpointOf(record, route).key);
   }
@@ -91,7 +94,8 @@ export class GroupAdmin {
           ]),
     ]);
     const backlog = backlogs.reduce((sum, count) => sum + count);
-    return { name, backlog, dead: dead ?? 0, instances, bindings, reports };
+    const stored = source ? undefined : (await readCheckpoint(session.checkpointOf(record, "source"))).journal?.counts;
+    return { name, ...withStores(backlog, [stored]), dead: dead ?? 0, instances, bindings, reports };
   }
 
   /** A new group asks for what is left of its stream, so only what is trimmed from then on counts as skipped. */

@@ -22,6 +22,10 @@ export class MemoryEntry implements Entry {
     this.time = time;
   }
 
+  origin(): string {
+    return this.type;
+  }
+
   get raw(): unknown {
     return { type: this.type, body: this.body };
   }

@@ -76,6 +76,20 @@ export function rawMessage(message: Received, seq: number): NatsMessage {
   };
 }
 
+/** What rebuilds a message, given its body. */
+export interface Origin {
+  subject: string;
+  seq: number;
+  /** Each one's values, joined. */
+  headers: Record<string, string>;
+  /** The headers that have several values. */
+  lists?: [string, string[]][];
+}
+
+export function joinedHeaders(message: Received): Record<string, string> {
+  return Object.fromEntries([...(readHeaders(message) ?? [])].map(([name, values]) => [name, values.join(", ")]));
+}
+
 /** Decoding headers is slow, so only the getters that need them do it. */
 export class NatsEntry implements Entry {
   readonly route: number;
@@ -106,6 +120,13 @@ export class NatsEntry implements Entry {
   get time(): number {
     const due = Number(readHeaders(this.message)?.get(Header.due));
     return due > 0 && isTime(due) ? due : this.stamp.time;
+  }
+
+  origin(): string {
+    const { message, stamp } = this;
+    const lists = [...(readHeaders(message) ?? [])].filter(([, values]) => values.length > 1);
+    const origin: Origin = { subject: message.subject, seq: stamp.sequence, headers: joinedHeaders(message), lists };
+    return JSON.stringify(origin);
   }
 
   get raw(): NatsMessage {

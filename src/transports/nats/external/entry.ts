@@ -1,16 +1,15 @@
 import type { Body, ExternalMessage } from "../../../port/transport.ts";
-import { readHeaders, uncheckedHeaders } from "../client/internals.ts";
-import { NatsEntry, type NatsMessage, type Received, rawMessage, type Stamp } from "../consume/entry.ts";
+import { uncheckedHeaders } from "../client/internals.ts";
+import {
+  joinedHeaders,
+  NatsEntry,
+  type NatsMessage,
+  type Origin,
+  type Received,
+  rawMessage,
+  type Stamp,
+} from "../consume/entry.ts";
 import { Header } from "../storage/names.ts";
-
-interface Origin {
-  subject: string;
-  seq: number;
-  /** Each one's values, joined. */
-  headers: Record<string, string>;
-  /** The headers that have several values. */
-  lists?: [string, string[]][];
-}
 
 export class ExternalEntry extends NatsEntry {
   readonly external: ExternalMessage;
@@ -18,15 +17,11 @@ export class ExternalEntry extends NatsEntry {
   constructor(message: Received, stamp: Stamp, base: number, stream: string) {
     const { subject } = message;
     super(message, stamp, base, { route: 0, to: undefined, type: subject });
-    const all = [...(readHeaders(message) ?? [])];
-    const headers = Object.fromEntries(all.map(([name, values]) => [name, values.join(", ")]));
+    const headers = joinedHeaders(message);
     this.external = {
       id: headers[Header.messageId] || `${stream}:${stamp.sequence}`,
       metadata: headers,
-      origin(): string {
-        const lists = all.filter(([, values]) => values.length > 1);
-        return JSON.stringify({ subject, seq: stamp.sequence, headers, lists } satisfies Origin);
-      },
+      origin: () => this.origin(),
     };
   }
 }

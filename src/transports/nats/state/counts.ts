@@ -20,7 +20,10 @@ export function total(subjects: readonly Subject[]): number {
 
 export async function readCounts(streams: Streams): Promise<Counts> {
   const { session, names } = streams;
-  const [events, dead] = await Promise.all([streams.info("events", ">"), streams.info("dead", ">")]);
+  const [events, dead] = await Promise.all([
+    streams.info("events", ">"),
+    streams.info("dead", names.subject("dead", "*")),
+  ]);
   const eventSubjects = subjectsOf(names, events);
   const bounds = boundsOf(events);
   const counted = new Map<string, Promise<number>>();

@@ -1,5 +1,5 @@
 import type { Entry } from "../../../port/driver.ts";
-import type { FetchLimit } from "../../../port/transport.ts";
+import type { Body, FetchLimit } from "../../../port/transport.ts";
 
 /** A handler's `ctx.raw`: the event's row. */
 export interface PostgresMessage {
@@ -48,9 +48,17 @@ export class PostgresEntry implements Entry {
     this.body = Buffer.from(row[8], "hex");
   }
 
+  origin(): string {
+    return JSON.stringify({ route: this.route, position: this.position, type: this.type });
+  }
+
   get raw(): PostgresMessage {
     return { route: this.route, position: this.position, type: this.type, body: this.body };
   }
+}
+
+export function reviveRow(origin: string, body: Body): PostgresMessage {
+  return { ...JSON.parse(origin), body: Buffer.from(body) };
 }
 
 /** If not, the read that gave these entries took all that there was. */

@@ -7,6 +7,7 @@ import { afterUnref, endsWithin } from "../../../support/time.ts";
 import { translate } from "./errors.ts";
 import { takeOverConsumers } from "./internals.ts";
 
+export const MAX_PREFETCH = 65_535;
 const CLOSE_TIME = 3000;
 const SUBSCRIBE_TIME = 10_000;
 

@@ -13,7 +13,7 @@ const PATIENCE = 15;
  * crash cannot keep a key's later ack and lose its earlier one.
  */
 export class Acks {
-  used = false;
+  made = 0;
   lastTag = 0;
   readonly #channel: ManagedChannel;
   readonly #batch: number;
@@ -61,7 +61,7 @@ export class Acks {
 
   ack({ fields }: Message): void {
     if (!this.#held.delete(fields.deliveryTag) || this.#channel.ended.aborted) return;
-    this.used = true;
+    this.made++;
     this.#tags.push(fields.deliveryTag);
     this.#ticksOfTags.push(this.#tick);
     if (this.#batch > 0) this.#cancelTick ??= after(TICK, this.#onTick);

@@ -16,6 +16,9 @@ import type { ManagedChannel } from "../client/managed-channel.ts";
 import { ExternalDelivery, RescuedMessage } from "../external/message.ts";
 import { Rescue } from "../external/rescue.ts";
 import type { OwnershipFence } from "../membership/ownership-fence.ts";
+import type { GroupJournal } from "../route-store/journal.ts";
+import { RabbitRouteStore } from "../route-store/route-store.ts";
+import type { WakeUps } from "../route-store/wake-up.ts";
 import type { Services } from "../services.ts";
 import { INCARNATION, identityOf, OwnDelivery, returnsOf } from "../storage/message.ts";
 import { Acks } from "./acks.ts";
@@ -38,6 +41,8 @@ export interface QueueSpec {
   readonly external: boolean;
   /** Set if this instance alone reads it. It must be the same for every reader: a smaller one would reorder returns. */
   readonly prefetch: number | undefined;
+  /** Read for as long as each claim of this one lasts. */
+  readonly beside?: QueueSpec;
 }
 
 /** What all the claims of one instance of a group share. */
@@ -46,6 +51,10 @@ export interface GroupSetup {
   readonly spec: GroupSpec;
   /** Whether an incarnation is that of a deleted group of the same name. */
   wasDeleted(incarnation: string): boolean;
+  readonly journal: GroupJournal;
+  readonly wakeUps: WakeUps;
+  /** Called when one of lanebus's own queues is gone. */
+  repair(queue: string): Promise<void>;
 }
 
 interface ChannelClaimSetup extends GroupSetup {
@@ -65,6 +74,7 @@ export abstract class ChannelClaim implements Claim {
   readonly draining: AbortSignal;
   readonly lost: AbortSignal;
   readonly acks: Acks;
+  readonly store: RabbitRouteStore | undefined;
   protected readonly setup: ChannelClaimSetup;
   protected readonly rescue: Rescue | undefined;
   /** Deliveries that the engine has not read yet. */
@@ -87,6 +97,7 @@ export abstract class ChannelClaim implements Claim {
     this.acks = new Acks(channel, (source.prefetch ?? 0) / 8);
     this.unread = this.newBuffer();
     this.rescue = source.external ? new Rescue(services, spec, this.acks, controller, this.newBuffer()) : undefined;
+    this.store = setup.fence && this.#newStore();
     this.#mark = new CrashMark(services.counters, source.queue);
     if (source.external) keepIntegersExact(channel.amqp);
     const upkeep = setInterval(() => this.upkeep(), Math.min(UPKEEP_INTERVAL, services.options.holdTime / 4)).unref();
@@ -112,7 +123,7 @@ export abstract class ChannelClaim implements Claim {
       if (this.unread.length > 0) break;
       await this.arrived.wait();
     }
-    if (!this.#entered && !this.draining.aborted) await this.#enter();
+    if (!this.#entered && !this.draining.aborted) await this.#enter(this.unread.first?.fields.redelivered);
     if (this.draining.aborted) return [];
     const { source, attempts } = this.setup;
     const messages: Message[] = [];
@@ -172,6 +183,7 @@ export abstract class ChannelClaim implements Claim {
   /** Makes the acks stick. The channel may then be closed. */
   async finish(): Promise<void> {
     const { channel, source, attempts } = this.setup;
+    if (!this.lost.aborted) await this.store?.close();
     if (this.rescue && !this.lost.aborted) {
       // Once the queue has answered, what it sent before is here. So even the shortest of readings rescues.
       await channel.race(channel.amqp.checkQueue(source.queue));
@@ -180,7 +192,7 @@ export abstract class ChannelClaim implements Claim {
     this.acks.flush();
     if (this.lost.aborted) return;
     const recorded = endsWithin(RECORDING_TIME, Promise.all([this.#mark.remove(), attempts.save()]));
-    await Promise.all([this.acks.used && channel.race(this.awaitAcks()), recorded]);
+    await Promise.all([this.acks.made > 0 && channel.race(this.awaitAcks()), recorded]);
   }
 
   /** For a claim with no fixed prefetch: sees to it that the broker sends enough. */
@@ -188,6 +200,11 @@ export abstract class ChannelClaim implements Claim {
 
   protected awaitAcks(): Promise<void> {
     return this.setup.channel.awaitAcks(this.setup.source.queue);
+  }
+
+  /** As `awaitAcks`, while the reading goes on. */
+  protected awaitAcksInPassing(): Promise<unknown> {
+    return this.awaitAcks();
   }
 
   protected newBuffer(): DiskBuffer {
@@ -223,12 +240,38 @@ export abstract class ChannelClaim implements Claim {
     }
   }
 
-  /** Returned messages come first, so the first one tells whether there are any. */
-  async #enter(): Promise<void> {
+  #newStore(): RabbitRouteStore {
+    const { spec, source, channel, wakeUps } = this.setup;
+    const firstDelivery = async (): Promise<void> => {
+      while (this.unread.length === 0 && !this.draining.aborted) await this.arrived.wait();
+    };
+    let storedAcks = 0;
+    return new RabbitRouteStore({
+      ...this.setup,
+      group: spec.name,
+      route: String(source.partition ?? "source"),
+      awaitTurn: async () => {
+        // An external queue is read under a lock.
+        if (source.partition !== undefined) await wakeUps.during(source.partition, firstDelivery());
+        return !this.draining.aborted;
+      },
+      awaitLastOwner: () => this.#enter(true),
+      storeAcks: async () => {
+        const { made } = this.acks;
+        if (made === storedAcks) return;
+        this.acks.flush();
+        await channel.race(this.awaitAcksInPassing());
+        storedAcks = made;
+      },
+    });
+  }
+
+  /** Returned messages come first, so the first one tells whether an earlier reader may be at work. */
+  async #enter(inherited = false): Promise<void> {
     const { fence, channel } = this.setup;
+    if (this.#entered) return;
     this.#entered = true;
     if (!fence) return;
-    const inherited = (this.unread.first as Message).fields.redelivered;
     const entering = channel.race(fence.enter(channel, inherited, this.draining));
     await entering.catch((error: unknown) => channel.close(translate(error)));
   }

@@ -22,8 +22,6 @@ export interface QueueConsumerSetup extends GroupSetup {
   /** The claims that are open, for counting what they hold. */
   readonly claims: Set<ChannelClaim>;
   consume(claim: Claim): Promise<void>;
-  /** Called when one of lanebus's own queues is gone. */
-  repair(queue: string): Promise<void>;
 }
 
 function asLoss(reason: LanebusError): LanebusError {
@@ -96,7 +94,10 @@ export class QueueConsumer {
     try {
       await channel.race(claim.start());
       faults.clear(this);
-      await consume(claim);
+      await Promise.all([
+        consume(claim),
+        source.beside && new QueueConsumer(this.#setup, source.beside).run(controller),
+      ]);
       await claim.finish();
       channel.ended.throwIfAborted();
     } finally {

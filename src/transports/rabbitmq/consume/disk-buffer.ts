@@ -3,8 +3,8 @@ import { LanebusError } from "../../../errors.ts";
 import { onAbort } from "../../../support/async.ts";
 import { messageOf } from "../../../support/describe.ts";
 import { Fifo } from "../../../support/fifo.ts";
+import { ScratchFile } from "../../../support/scratch-file.ts";
 import type { ManagedChannel } from "../client/managed-channel.ts";
-import { ScratchFile } from "./scratch-file.ts";
 
 /** For each message that the broker may send ahead. So small events never reach the disk. */
 const BYTES_PER_MESSAGE = 1024;

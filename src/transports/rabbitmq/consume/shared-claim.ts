@@ -1,10 +1,10 @@
 import type { Message } from "amqplib";
 import type { FetchLimit } from "../../../port/transport.ts";
 import { ignore } from "../../../support/async.ts";
+import { MAX_PREFETCH } from "../client/managed-channel.ts";
 import { unwrap } from "../external/message.ts";
 import { ChannelClaim } from "./claim.ts";
 
-export const MAX_PREFETCH = 65_535;
 const LONGEST_WAIT = 1000;
 
 /**

@@ -5,9 +5,8 @@ import { Condition, ignore, onAbort } from "../../../support/async.ts";
 import { endsWithin } from "../../../support/time.ts";
 import { tagged } from "../client/internals.ts";
 import { awaitVacancy } from "../client/lock.ts";
-import type { ManagedChannel } from "../client/managed-channel.ts";
+import { MAX_PREFETCH, type ManagedChannel } from "../client/managed-channel.ts";
 import type { ManagedConnection } from "../client/managed-connection.ts";
-import { MAX_PREFETCH } from "../consume/shared-claim.ts";
 
 const SILENCE_LIMIT = 10_000;
 /** To settle one delivery, the broker walks through all that its channel holds. So they are spread over several. */

@@ -65,6 +65,11 @@ export class ExternalClaim extends ChannelClaim {
     await channel.amqp.checkQueue(source.queue);
   }
 
+  /** The nearest that there is without a cancel. A crash just after can repeat a little more. */
+  protected override awaitAcksInPassing(): Promise<unknown> {
+    return this.setup.channel.amqp.checkQueue(this.setup.source.queue);
+  }
+
   #offerCopy(message: Message): void {
     const id: unknown = message.properties.messageId;
     if (id !== undefined && this.#copies.has(id)) this.acks.ack(message);

@@ -2,7 +2,7 @@ import type { Message } from "amqplib";
 import type { Body, Delivery, ExternalMessage } from "../../../port/transport.ts";
 import { parseLossless, stringifyLossless } from "../../../support/lossless-json.ts";
 import { newToken } from "../../../support/token.ts";
-import { digestOf } from "../storage/message.ts";
+import { digestOf, originOf } from "../storage/message.ts";
 
 /** The body is led by this many bytes of JSON. Properties such as `expiration` and `userId` would act if they were set. */
 export const ORIGIN_SIZE = "lanebus-origin-size";
@@ -35,7 +35,7 @@ export class ExternalDelivery implements Delivery {
         const nests = Object.values(headers).some((value) => typeof value === "object");
         return nests ? (parseLossless(stringifyLossless(headers)) as typeof headers) : headers;
       },
-      origin: () => stringifyLossless({ fields, properties }),
+      origin: () => originOf(message),
     };
   }
 }

@@ -10,6 +10,8 @@ import { newToken } from "../../../support/token.ts";
 import { resourceLost } from "../client/errors.ts";
 import type { ChannelClaim, QueueSpec } from "../consume/claim.ts";
 import { QueueConsumer, type QueueConsumerSetup } from "../consume/consumer.ts";
+import { GroupJournal } from "../route-store/journal.ts";
+import { WakeUps } from "../route-store/wake-up.ts";
 import type { Services } from "../services.ts";
 import { findGroup, type GroupRecord, isEarlier, type Layout } from "../state/layout.ts";
 import { ownsPartitions, quorum } from "../storage/topology.ts";
@@ -60,7 +62,9 @@ export class RabbitMembership implements Joinable {
     this.#copy = spec.mode === "broadcast" ? services.names.ofGroup(spec.name, `copy/${newToken()}`) : undefined;
     const repair = (queue: string): Promise<void> => this.#repair(queue);
     const wasDeleted = (incarnation: string): boolean => isEarlier(incarnation, this.#group.incarnation);
-    this.#consumerSetup = { services, spec, faults, claims: this.#claims, wasDeleted, consume, repair };
+    const journal = new GroupJournal(services, () => this.#group);
+    const stores = { journal, wakeUps: new WakeUps(services, spec.name, journal) };
+    this.#consumerSetup = { services, spec, faults, claims: this.#claims, wasDeleted, consume, repair, ...stores };
     this.assignor = new PartitionAssignor({
       session: services,
       group: spec.name,
@@ -129,7 +133,7 @@ export class RabbitMembership implements Joinable {
     const source = { ...plain, queue: spec.external, external: true };
     if (spec.mode === "unordered") return [shared, source];
     // The source's one reader also takes the replays, so that they share its lanes.
-    return partitions.length === 0 ? [] : [shared, { ...source, prefetch: MAX_WINDOW }];
+    return partitions.length === 0 ? [] : [{ ...source, prefetch: MAX_WINDOW, beside: shared }];
   }
 
   /** Reads these queues, and drains the others. */

@@ -1,6 +1,8 @@
+import { withStores } from "../../../port/route-store.ts";
 import type { GroupStats } from "../../../port/transport.ts";
 import { Condition } from "../../../support/async.ts";
 import { InstanceCounter } from "../membership/instance-counter.ts";
+import { GroupJournal } from "../route-store/journal.ts";
 import type { Services } from "../services.ts";
 import { ask, STATS_KEY } from "./control.ts";
 import type { GroupRecord } from "./layout.ts";
@@ -30,12 +32,21 @@ export async function readStats(services: Services): Promise<GroupStats[]> {
 }
 
 async function countGroup(services: Services, group: GroupRecord): Promise<GroupStats> {
-  const [backlog, dead, instances] = await Promise.all([
+  const [backlog, dead, instances, journals] = await Promise.all([
     countReady(services, group),
     countDead(services, services.registry.topologyOf(group).dead),
     new InstanceCounter(services, group.name).total(),
+    group.mode === "ordered" ? new GroupJournal(services, () => group).peek() : undefined,
   ]);
-  return { name: group.name, backlog, dead, instances, bindings: [...group.bindings], reports: [] };
+  const stores = [...(journals?.values() ?? [])].map(({ counts }) => counts);
+  return {
+    name: group.name,
+    ...withStores(backlog, stores),
+    dead,
+    instances,
+    bindings: [...group.bindings],
+    reports: [],
+  };
 }
 
 /** Whoever is reading the dead letters holds them, and is asked for their number. */

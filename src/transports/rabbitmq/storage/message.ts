@@ -1,6 +1,7 @@
 import { createHash } from "node:crypto";
 import type { Message, Options } from "amqplib";
 import type { Body, Delivery } from "../../../port/transport.ts";
+import { stringifyLossless } from "../../../support/lossless-json.ts";
 import { isTime } from "../../../support/time.ts";
 
 /** `ctx.raw`, and the argument of `decode`: amqplib's `{ content, fields, properties }`. */
@@ -52,6 +53,10 @@ export function identityOf({ body, external }: Delivery): string {
   return external && !external.anonymous ? digestOf(digest + external.id) : digest;
 }
 
+export function originOf({ fields, properties }: Message): string {
+  return stringifyLossless({ fields, properties });
+}
+
 /** A message from one of lanebus's own queues. */
 export class OwnDelivery implements Delivery {
   readonly raw: Message;
@@ -69,5 +74,9 @@ export class OwnDelivery implements Delivery {
     this.type = properties.type ?? fields.routingKey;
     this.note = leads ? content.toString("latin1", 0, noteSize) : typeof note === "string" ? note : undefined;
     this.time = isTime(due) ? due : undefined;
+  }
+
+  origin(): string {
+    return originOf(this.raw);
   }
 }

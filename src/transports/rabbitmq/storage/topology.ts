@@ -54,6 +54,11 @@ export function ownsPartitions({ mode, external }: GroupShape): boolean {
   return mode === "ordered" && external === undefined;
 }
 
+/** The exchange that a route's owner stores through, and the queue of the route's pages. Both come and go. */
+export function storeNames(names: Names, group: string, route: string): { gate: string; pages: string } {
+  return { gate: names.ofGroup(group, `${route}/gate`), pages: names.ofGroup(group, `${route}/pages`) };
+}
+
 /** The durable queues and bindings of one group. */
 export class GroupTopology {
   /** Those that hold its backlog. A broadcast group has none: each instance brings its own. */
@@ -61,6 +66,8 @@ export class GroupTopology {
   readonly dead: string;
   /** Where an ordered external group keeps what it has moved out of its source. */
   readonly rescued: string | undefined;
+  /** An ordered group's parked and stuck keys. */
+  readonly journal: string | undefined;
   readonly #names: Names;
   readonly #shape: GroupShape;
   readonly #routes: RouteId[];
@@ -72,6 +79,7 @@ export class GroupTopology {
     const routes = ownsPartitions(shape) ? this.#routes : shape.mode === "broadcast" ? [] : [undefined];
     this.queues = routes.map((route) => names.ofGroup(shape.name, route));
     this.dead = names.ofGroup(shape.name, "dead");
+    if (shape.mode === "ordered") this.journal = names.ofGroup(shape.name, "journal");
     if (shape.mode === "ordered" && shape.external !== undefined) this.rescued = names.ofGroup(shape.name, "rescued");
   }
 
@@ -86,6 +94,8 @@ export class GroupTopology {
   /** Fails if a queue is missing. */
   async rebind(amqp: Channel, patterns: readonly string[], exchange: string = this.#names.events): Promise<void> {
     await amqp.bindQueue(this.dead, exchange, groupKey(this.#shape.name, "dead"));
+    // Here, since a group that an earlier release created has none.
+    if (this.journal) await amqp.assertQueue(this.journal, quorum());
     for (const [index, queue] of this.queues.entries()) await this.#bind(amqp, exchange, queue, patterns, index);
   }
 
@@ -102,7 +112,13 @@ export class GroupTopology {
   }
 
   async delete(amqp: Channel): Promise<void> {
-    for (const queue of [...this.queues, this.dead, this.rescued]) if (queue) await amqp.deleteQueue(queue);
+    for (const queue of [...this.queues, this.dead, this.rescued, this.journal])
+      if (queue) await amqp.deleteQueue(queue);
+    const stored = this.rescued ? ["source"] : this.journal ? this.#routes.slice(1).map(String) : [];
+    for (const { gate, pages } of stored.map((route) => storeNames(this.#names, this.#shape.name, route))) {
+      await amqp.deleteExchange(gate);
+      await amqp.deleteQueue(pages);
+    }
   }
 
   async #bind(

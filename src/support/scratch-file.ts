@@ -2,18 +2,16 @@ import { createCipheriv, createDecipheriv, randomBytes } from "node:crypto";
 import { closeSync, openSync, readSync, unlinkSync, writeSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
-import { newToken } from "../../../support/token.ts";
+import { newToken } from "./token.ts";
 
 const CIPHER = "aes-128-ctr";
 
 /**
- * Bytes that are written once, and read once in the same order. The file has no name and its key is never stored, so a
+ * Pieces of bytes that are written once, and read whole. The file has no name and its key is never stored, so a
  * crash leaves nothing to find. The calls block: writes that queued up would be the memory that this is meant to save.
  */
 export class ScratchFile {
-  readonly #secret: readonly [key: Buffer, iv: Buffer] = [randomBytes(16), randomBytes(16)];
-  readonly #cipher = createCipheriv(CIPHER, ...this.#secret);
-  readonly #decipher = createDecipheriv(CIPHER, ...this.#secret);
+  readonly #key = randomBytes(16);
   readonly #descriptor: number;
   #written = 0;
   #read = 0;
@@ -37,21 +35,30 @@ export class ScratchFile {
     return this.#read === this.#written;
   }
 
-  /** After a failure, the file can still be read, but must not be written again. */
-  write(bytes: Buffer): void {
-    const sealed = this.#cipher.update(bytes);
+  /** Gives the piece's offset. After a failure, the file can still be read, but must not be written again. */
+  write(bytes: Buffer): number {
+    const offset = this.#written;
+    const sealed = createCipheriv(CIPHER, this.#key, counterAt(offset)).update(bytes);
     for (let done = 0; done < sealed.length; ) done += writeSync(this.#descriptor, sealed, done);
     this.#written += sealed.length;
+    return offset;
   }
 
-  read(size: number): Buffer {
+  /** With no `offset`, the piece after the last one read. */
+  read(size: number, offset: number = this.#read): Buffer {
     const sealed = Buffer.allocUnsafe(size);
-    if (readSync(this.#descriptor, sealed, 0, size, this.#read) < size) throw new Error("The file is cut short");
-    this.#read += size;
-    return this.#decipher.update(sealed);
+    if (readSync(this.#descriptor, sealed, 0, size, offset) < size) throw new Error("The file is cut short");
+    this.#read = offset + size;
+    return createDecipheriv(CIPHER, this.#key, counterAt(offset)).update(sealed);
   }
 
   close(): void {
     closeSync(this.#descriptor);
   }
+}
+
+function counterAt(offset: number): Buffer {
+  const counter = Buffer.alloc(16);
+  counter.writeBigUInt64BE(BigInt(offset));
+  return counter;
 }

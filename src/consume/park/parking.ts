@@ -1,0 +1,329 @@
+import type { LanebusError } from "../../errors.ts";
+import { partitionOf } from "../../event/partition.ts";
+import type { RouteStore } from "../../port/route-store.ts";
+import type { Connection } from "../../port/transport.ts";
+import { Mutex } from "../../support/async.ts";
+import { type Cancel, endsWithin } from "../../support/time.ts";
+import { newToken } from "../../support/token.ts";
+import type { Job } from "../schedule/job.ts";
+import type { Lane } from "../schedule/lane.ts";
+import { Route } from "../schedule/route.ts";
+import type { Scheduler } from "../schedule/scheduler.ts";
+import type { ConsumerSettings } from "../settings.ts";
+import { CatchUpClaim } from "./catch-up.ts";
+import { Journal, type Persist } from "./journal.ts";
+import { addPage, isFinished, type KeyQueue, type Slot } from "./key-queue.ts";
+import { paginate, writePage } from "./pages.ts";
+
+/** The events that are in hand from a route's key queues may take this many of its windows. */
+const CATCH_UP_WINDOWS = 4;
+/** An event behind a queue that is running waits this long for it to end, before it is added to it. */
+const PATIENCE = 500;
+const COMMIT_TIME = 2500;
+const LETTER_WRITERS = 4;
+const RELEASES_REMEMBERED = 10_000;
+
+interface ParkingSetup {
+  readonly settings: ConsumerSettings;
+  readonly connection: Connection;
+  readonly scheduler: Scheduler;
+  readonly route: Route;
+  readonly store: RouteStore;
+  readonly persist: Persist;
+  readonly stop: AbortSignal;
+  /** A queue has events that can run, so `catchUp` has to be read. */
+  onOpen(): void;
+  /** A letter is to be replayed or removed by this instance. */
+  onLetterDue(): void;
+}
+
+/**
+ * Stands between an owned route and the scheduler. A key that has a queue gets its events through that queue, and the
+ * route's copies are acked once the queue has them. The key takes them from the route again only when the broker knows
+ * that its queue is finished, since a crash before that would run old events after newer ones.
+ */
+export class Parking {
+  readonly journal: Journal;
+  readonly claim: CatchUpClaim;
+  /** Answers for the jobs that come from the queues. */
+  readonly catchUp: Route;
+  /** The keys of letters that are to be removed, by their tokens. */
+  readonly stray: Map<string, string> = new Map();
+  readonly #setup: ParkingSetup;
+  /** By key, the jobs that were read for a queue and are not in it yet. */
+  readonly #diverted = new Map<string, Job[]>();
+  /** The keys whose diverted jobs go into the next commit. */
+  readonly #due = new Set<string>();
+  /** The keys whose dead letter is being stored. */
+  readonly #preparing = new Map<string, { job: Job; token: string }>();
+  readonly #keysByToken = new Map<string, string>();
+  /** A replay that comes twice would run its event again behind later ones. */
+  readonly #released = new Set<string>();
+  /** The replays that have freed their keys, and are now only events. */
+  readonly #replays = new WeakSet<Job>();
+  readonly #letterWriters = Array.from({ length: LETTER_WRITERS }, () => new Mutex());
+  #letters = 0;
+  #cancelPatience: Cancel | undefined;
+
+  constructor(text: string, setup: ParkingSetup) {
+    const { route, settings } = setup;
+    const window = { events: CATCH_UP_WINDOWS * route.window.events, bytes: CATCH_UP_WINDOWS * route.window.bytes };
+    const report = (error: LanebusError): void => settings.reporter.report("error", error);
+    this.#setup = setup;
+    this.journal = new Journal(text, { ...setup, beforeCommit: this.#writeDue, onFinished: this.#finish });
+    const { journal } = this;
+    this.claim = new CatchUpClaim({ ...setup, claim: route.claim, journal, window, isOpen: this.#isOpen, report });
+    this.catchUp = new Route(this.claim, window);
+    this.catchUp.parking = route.parking = this;
+  }
+
+  /** Takes up what the last owner left. */
+  start(): void {
+    for (const { key, preparing, parkedBy, releasedBy, replayDue } of this.journal.queues.values()) {
+      if (preparing !== undefined) this.#abandon(key, preparing);
+      if (releasedBy !== undefined) this.#released.add(releasedBy);
+      if (parkedBy === undefined) this.open(key);
+      else if (this.#setup.settings.parkKeys) this.#keysByToken.set(parkedBy, key);
+      else this.#unpark(key);
+      if (replayDue) this.#setup.onLetterDue();
+    }
+  }
+
+  /** Takes a job that was read from the route. */
+  readonly admit = (job: Job): void => {
+    const { key, version } = job.event;
+    if (job.note?.releases !== undefined && this.#release(job, job.note.releases)) return;
+    const { queues } = this.journal;
+    const queue = key === undefined || queues.size === 0 ? undefined : queues.get(key);
+    if (!queue) this.#setup.scheduler.add(job);
+    else if (queue.missing === undefined || version !== queue.missing) this.#divert(queue.key, job);
+    else {
+      this.write(queue.key, [job], "front");
+      this.journal.edit(queue.key, (each) => Object.assign(each, { missing: undefined, replayDue: true }));
+      this.journal.afterCommit(this.#setup.onLetterDue);
+    }
+  };
+
+  /** Whether a dead letter of the job would park its key. */
+  parks({ lane }: Job): boolean {
+    const { settings, connection, route } = this.#setup;
+    if (!lane || !settings.parkKeys) return false;
+    // If other software has put it on the wrong route, a replay would not come this way.
+    return settings.external !== undefined || partitionOf(lane.key, connection.partitions) === route.claim.partition;
+  }
+
+  /**
+   * Has `storeLetter` called with the token that the letter must carry, and parks the key. False if the broker would not
+   * have it. The token is stored first, so that after a crash the next owner can tell a letter whose event will come again.
+   */
+  async park(job: Job, storeLetter: (token: string) => Promise<boolean>): Promise<boolean> {
+    const { key } = job.lane as Lane<Job>;
+    const token = this.#prepare(job);
+    const isKnown = await endsWithin(COMMIT_TIME, new Promise<void>((resolve) => this.journal.afterCommit(resolve)));
+    const writer = this.#letterWriters[this.#letters++ % LETTER_WRITERS] as Mutex;
+    const isStored = isKnown && (await writer.run(() => job.route.claim.held() && storeLetter(token)));
+    if (!isStored || this.#preparing.get(key)?.job !== job) return false;
+    const missing = job.failure?.reason === "version-gap" ? job.gap?.missing : undefined;
+    this.#preparing.delete(key);
+    this.journal.edit(key, (queue) => Object.assign(queue, { preparing: undefined, parkedBy: token, missing }));
+    if (job.route === this.catchUp) job.ack();
+    else this.#ackAfterCommit(job);
+    this.claim.forget(key);
+    this.journal.hurry();
+    this.#readmit(key);
+    return true;
+  }
+
+  #prepare(job: Job): string {
+    const { scheduler } = this.#setup;
+    const lane = job.lane as Lane<Job>;
+    const token = this.#preparing.get(lane.key)?.token ?? newToken();
+    this.#preparing.set(lane.key, { job, token });
+    this.#keysByToken.set(token, lane.key);
+    this.journal.edit(lane.key, (queue) => Object.assign(queue, { preparing: token }));
+    const behind = lane.all.filter((other) => other !== job && this.covers(other));
+    scheduler.withdraw(lane, behind);
+    for (const other of behind) if (!this.claim.letGo(other.delivery)) this.#divert(lane.key, other);
+    return token;
+  }
+
+  /** The letter with this token may exist, but its event was not settled. */
+  #abandon(key: string, token: string): void {
+    this.#released.add(token);
+    this.stray.set(token, key);
+    this.#setup.onLetterDue();
+  }
+
+  /** The letter is known to be gone. */
+  strayRemoved(token: string): void {
+    const key = this.stray.get(token) as string;
+    this.stray.delete(token);
+    if (this.journal.queues.get(key)?.preparing !== token) return;
+    this.journal.edit(key, (queue) => Object.assign(queue, { preparing: undefined }));
+  }
+
+  /** Moves a lane into its key's queue. Only the jobs that are running or waiting stay in memory, as the queue's. */
+  spill(lane: Lane<Job>): void {
+    const jobs = lane.all.filter((job) => this.covers(job) && !job.acked);
+    const behind = jobs.filter(({ state }) => state === "queued");
+    const unqueued = jobs.filter(({ route }) => route !== this.catchUp);
+    const slots = this.write(lane.key, unqueued, "back");
+    this.#setup.scheduler.withdraw(lane, behind);
+    for (const job of behind) this.claim.letGo(job.delivery);
+    this.#setup.onOpen();
+    unqueued.forEach((job, index) => {
+      if (job.state === "done") return;
+      this.claim.adopt(lane.key, job.delivery, slots[index] as Slot, job.crashes);
+      this.#setup.scheduler.transfer(job, this.catchUp);
+    });
+    // There is no ack to come that would ask for more.
+    if (behind.length === jobs.length) this.open(lane.key);
+  }
+
+  /** Adds jobs to a key's queue, and acks them where they were read once that is stored. */
+  write(key: string, jobs: readonly Job[], at: "front" | "back"): Slot[] {
+    const { store, connection } = this.#setup;
+    const pages = paginate(jobs);
+    const slots = (at === "front" ? pages.toReversed() : pages).map((members) => {
+      const { length } = members;
+      const name = this.journal.edit(key, (queue) => addPage(queue, length, at));
+      const parts = writePage(name, members, connection.now(), store.pageSize);
+      const page = { name, length, parts: parts.length };
+      this.journal.putPages(parts);
+      return members.map((_, index) => ({ page, index }));
+    });
+    for (const job of jobs) if (!job.acked) this.#ackAfterCommit(job);
+    return (at === "front" ? slots.toReversed() : slots).flat();
+  }
+
+  /** Has the key's queue read, if it may run. */
+  open(key: string): void {
+    if (!this.#isOpen(key) || this.journal.queues.get(key)?.size === 0) return;
+    this.#setup.onOpen();
+    this.claim.want(key);
+  }
+
+  covers({ route }: Job): boolean {
+    return route.parking === this;
+  }
+
+  isPreparing(key: string): boolean {
+    return this.#preparing.has(key);
+  }
+
+  /** For a route that has closed. A job of it that was about to park its key never will. */
+  leave(route: Route): void {
+    for (const [key, { job, token }] of this.#preparing) {
+      if (job.route !== route) continue;
+      this.#preparing.delete(key);
+      this.#keysByToken.delete(token);
+      if (route !== this.#setup.route) this.#abandon(key, token);
+      this.#readmit(key);
+      this.open(key);
+    }
+    if (route === this.#setup.route) this.#cancelPatience?.();
+  }
+
+  readonly #isOpen = (key: string): boolean => {
+    const queue = this.journal.queues.get(key);
+    return queue !== undefined && queue.parkedBy === undefined && !queue.running && !this.#preparing.has(key);
+  };
+
+  /** False if the job is no more than an event. */
+  #release(job: Job, token: string): boolean {
+    if (this.#replays.has(job)) return false;
+    const key = this.#keysByToken.get(token);
+    const isSpent = job.note?.drops || this.#released.has(token);
+    if (key === undefined) {
+      if (isSpent) this.#ackAfterCommit(job);
+      return isSpent;
+    }
+    if (this.#preparing.has(key)) {
+      this.#divert(key, job);
+      return true;
+    }
+    this.#keysByToken.delete(token);
+    const { size } = this.#unpark(key);
+    const isAlone = size === 0 && !this.#diverted.has(key) && job.route === this.#setup.route;
+    if (isSpent) this.#ackAfterCommit(job);
+    // With nothing behind it, it runs from the route like any event, as soon as the queue is finished.
+    else if (isAlone) {
+      this.#replays.add(job);
+      this.#divert(key, job);
+    } else {
+      this.write(key, [job], "front");
+      this.journal.edit(key, (queue) => Object.assign(queue, { releasedBy: token }));
+      this.open(key);
+    }
+    this.#released.add(token);
+    if (this.#released.size > RELEASES_REMEMBERED)
+      this.#released.delete(this.#released.values().next().value as string);
+    return true;
+  }
+
+  #unpark(key: string): KeyQueue {
+    const unparked = { parkedBy: undefined, missing: undefined, replayDue: undefined };
+    const queue = this.journal.edit(key, (each) => Object.assign(each, unparked));
+    this.open(key);
+    return queue;
+  }
+
+  #divert(key: string, job: Job): void {
+    const { route, settings } = this.#setup;
+    const jobs = this.#diverted.get(key);
+    if (jobs) jobs.push(job);
+    else this.#diverted.set(key, [job]);
+    job.route.divert(job, 1);
+    if (this.journal.queues.get(key)?.parkedBy !== undefined || route.fullness > 1 / 4) this.#makeDue(key);
+    if (route.closed) return;
+    this.#cancelPatience ??= settings.clock.after(PATIENCE, () => {
+      this.#cancelPatience = undefined;
+      for (const each of this.#diverted.keys()) this.#makeDue(each);
+    });
+  }
+
+  #makeDue(key: string): void {
+    this.#due.add(key);
+    this.journal.hurry();
+  }
+
+  readonly #writeDue = (): void => {
+    for (const key of this.#due) {
+      const queue = this.journal.queues.get(key);
+      if (!queue || isFinished(queue) || this.#preparing.has(key)) continue;
+      this.write(key, this.#takeDiverted(key), "back");
+      // While a job of the key's is under way, its ack asks for more.
+      if (!this.#setup.scheduler.laneOf(key)?.jobs.length) this.open(key);
+    }
+    this.#due.clear();
+  };
+
+  readonly #finish = (key: string): void => {
+    this.claim.forget(key);
+    this.#readmit(key);
+    this.#setup.scheduler.dispatch();
+    this.#setup.route.changed();
+  };
+
+  #readmit(key: string): void {
+    for (const job of this.#takeDiverted(key)) if (!job.route.closed) this.admit(job);
+  }
+
+  #takeDiverted(key: string): Job[] {
+    const jobs = this.#diverted.get(key) ?? [];
+    this.#diverted.delete(key);
+    for (const job of jobs) job.route.divert(job, -1);
+    return jobs;
+  }
+
+  #ackAfterCommit(job: Job): void {
+    const { route, delivery } = job;
+    route.divert(job, 1);
+    this.journal.afterCommit(() => {
+      route.claim.ack(delivery);
+      route.divert(job, -1);
+      route.counts.done++;
+      route.changed();
+    });
+  }
+}
