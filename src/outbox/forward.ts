@@ -22,6 +22,8 @@ interface Round {
   /** When the rows were read, by the broker's clock. */
   readonly readAt: number;
   mayGoOn(): boolean;
+  /** Asked whenever each key that is left has had a turn. False leaves the rest for the next round. */
+  mayRepeatKeys(soFar: Forwarded, left: readonly OutboxRow[]): boolean;
   /** Whether the row may be why an append was refused. */
   isSuspect(row: OutboxRow): boolean;
   /** Deletes the rows that the round has sent so far. False if the lease is lost. */
@@ -52,7 +54,7 @@ export async function forward(connection: Connection, rows: readonly OutboxRow[]
   while (left.length > 0 && mayGoOn()) {
     const { batch, rest } = splitBatch(left, connection, isSuspect, busyKeys);
     if (batch.length === 0) {
-      if (!(await round.settle(result.sent))) break;
+      if (!round.mayRepeatKeys(result, left) || !(await round.settle(result.sent))) break;
       busyKeys.clear();
       continue;
     }

@@ -9,7 +9,7 @@ import { Backoff } from "../support/backoff.ts";
 import { afterUnref, sleep } from "../support/time.ts";
 import { newToken } from "../support/token.ts";
 import { OutboxErrorPolicy } from "./error-policy.ts";
-import { forward } from "./forward.ts";
+import { type Forwarded, forward } from "./forward.ts";
 
 /** The longest that a relay which is dead, frozen or cut off holds the others up. */
 const LEASE_TIME = 5000;
@@ -17,6 +17,8 @@ const LEASE_TIME = 5000;
 const SENDING_TIME = 3500;
 /** This bus's idea of the broker's clock may be a little ahead. */
 const CLOCK_MARGIN = 500;
+/** A key may have to go one row at a time. After this long, the round ends so that the next can find other keys. */
+const BUSY_KEY_TIME = 500;
 const MAX_ROWS_PER_ROUND = 1000;
 const SHORTEST_PAUSE = 2;
 const IDLE_PAUSE = 500;
@@ -24,9 +26,17 @@ const IDLE_PAUSE = 500;
 const PAUSE_AFTER_FAULT = 1000;
 const LAST_SENDING_TIME = 1000;
 
+interface Reading {
+  readonly rows: readonly OutboxRow[];
+  /** Those that were not at the front. */
+  readonly behind: ReadonlySet<OutboxRow>;
+  readonly limit: number;
+}
+
 /**
- * Moves committed rows to one transport, in rounds: take the lease, read the first rows, send them, delete them. It keeps
- * no cursor, so a transaction that commits late is found by a later round. It holds no connection while it sends.
+ * Moves committed rows to one transport, in rounds: take the lease, read the first rows, send them, delete them. Every
+ * read starts at a key's first row, so a transaction that commits late is found by a later round. It holds no connection
+ * while it sends.
  */
 export class Relay {
   /** Why the last round moved nothing. */
@@ -42,6 +52,8 @@ export class Relay {
   readonly #nudged = new Condition();
   #pause = IDLE_PAUSE;
   #rowsPerRound = MAX_ROWS_PER_ROUND;
+  /** Which keys behind the front have the next turn. */
+  #cursor: string | undefined;
   #hasWritten = false;
   #endsAt = Infinity;
   /** After a lease that this relay did not give back, the others get the first turn. */
@@ -106,7 +118,8 @@ export class Relay {
     const connection = await this.#connector.connect();
     // A relay that cannot send must leave the lease to one that can. The transport has reported why.
     if (connection.problem()) return false;
-    const sendUntil = performance.now() + SENDING_TIME;
+    const startedAt = performance.now();
+    const sendUntil = startedAt + SENDING_TIME;
     const deadline = connection.now() + LEASE_TIME - CLOCK_MARGIN;
     // A group can be added while the round is under way.
     const lease: RelayLease = { holder: newToken(), targets: [...this.#targets], duration: LEASE_TIME };
@@ -114,7 +127,8 @@ export class Relay {
     if (term === undefined) return false;
     this.#restsUntil = performance.now() + LEASE_TIME + PAUSE_AFTER_FAULT;
     if (lapsed.length > 0) await connection.revoke?.(lapsed);
-    const rows = await this.#read(lease, sendUntil);
+    const reading = await this.#read(lease, sendUntil);
+    const { rows, behind } = reading;
     let settled = 0;
     const settle = (sent: readonly OutboxRow[], giveBack = false): Promise<boolean> => {
       const ids = sent.slice(settled).map(({ id }) => id);
@@ -126,13 +140,13 @@ export class Relay {
       term,
       readAt: connection.now(),
       mayGoOn: () => performance.now() < Math.min(sendUntil, this.#endsAt),
-      isSuspect: (row) => this.#errorPolicy.isSuspect(row),
+      mayRepeatKeys: busyKeyRule(reading, startedAt),
+      isSuspect: (row) => this.#errorPolicy.isSuspect(row, behind.has(row)),
       settle,
     });
     const hopeless = this.#errorPolicy.hopeless(round);
     for (const [row, error] of hopeless) await this.#setAside(row, error);
-    // A send that went unanswered may still arrive, and only the end of the lease shuts it out.
-    const inDoubt = [...round.failed].some(([{ key }, { code }]) => key !== undefined && code === "UNAVAILABLE");
+    const inDoubt = isInDoubt(round);
     // Relays that each outlasted their lease would send the same rows for ever.
     if (!(await settle(round.sent, !inDoubt))) this.#rowsPerRound = Math.ceil((rows.length + 1) / 8);
     if (!inDoubt) this.#restsUntil = 0;
@@ -143,19 +157,20 @@ export class Relay {
   }
 
   /** Over a slow link, a full read could use up every lease, so one that fails or is slow makes the next smaller. */
-  async #read(lease: RelayLease, sendUntil: number): Promise<OutboxRow[]> {
+  async #read(lease: RelayLease, sendUntil: number): Promise<Reading> {
     const limit = this.#rowsPerRound;
     this.#rowsPerRound = Math.ceil(limit / 8);
-    const read = (): Promise<OutboxRow[]> => this.#table.read(lease, limit, this.#errorPolicy.skip);
-    let rows: OutboxRow[] = [];
-    try {
-      if (this.#errorPolicy.skip.through !== undefined) rows = await read();
-    } finally {
-      if (rows.length === 0) this.#errorPolicy.rewind();
+    const { stuck } = this.#errorPolicy;
+    let { rows, isFull } = await this.#table.read(lease, limit, stuck);
+    let behind: readonly OutboxRow[] = [];
+    if (isFull && (stuck.length > 0 || hasFewKeys(rows))) {
+      ({ rows: behind, cursor: this.#cursor } = await this.#table.readBehind(lease, limit, stuck, rows, this.#cursor));
+      // Rows that fail can take a whole round, so they go last.
+      const failed = new Set(stuck.map(({ id }) => id));
+      rows = [...rows, ...behind].sort((a, b) => Number(failed.has(a.id)) - Number(failed.has(b.id)));
     }
-    if (rows.length === 0) rows = await read();
     if (sendUntil - performance.now() > SENDING_TIME / 2) this.#rowsPerRound = Math.min(limit * 2, MAX_ROWS_PER_ROUND);
-    return rows;
+    return { rows, behind: new Set(behind), limit };
   }
 
   async #setAside(row: OutboxRow, cause: LanebusError): Promise<void> {
@@ -164,4 +179,31 @@ export class Relay {
     const message = `Event ${event.id} (${event.type}) stays in the outbox until it is replayed or dropped through bus.refused(). ${cause.message}`;
     this.#reporter.report("error", new LanebusError(cause.code, message, { cause }), event);
   }
+}
+
+function hasFewKeys(rows: readonly OutboxRow[]): boolean {
+  return new Set(rows.map((row) => row.key ?? row)).size <= Math.ceil(rows.length / 2);
+}
+
+/** A send that went unanswered may still arrive, and only the end of the lease shuts it out. */
+function isInDoubt({ failed }: Forwarded): boolean {
+  return [...failed].some(([{ key }, { code }]) => key !== undefined && code === "UNAVAILABLE");
+}
+
+/** Says how long a round goes on with the keys that have more than one row. */
+function busyKeyRule(
+  { behind, limit }: Reading,
+  startedAt: number,
+): (soFar: Forwarded, left: readonly OutboxRow[]) => boolean {
+  let since: number | undefined;
+  return (soFar, left) => {
+    const now = performance.now();
+    since ??= now;
+    // They get as long as the rest of the round took, or a slow read or a slow refusal would starve them.
+    if (now - since < since - startedAt) return true;
+    // No other round can start before the lease ends.
+    if (isInDoubt(soFar)) return true;
+    const othersWait = soFar.sent.length >= limit / 2 && behind.size > 0 && !left.some((row) => behind.has(row));
+    return !othersWait && now - since < BUSY_KEY_TIME;
+  };
 }

@@ -43,12 +43,17 @@ export interface OutboxRow extends Omit<NewOutboxRow, "delay"> {
   readonly age: number;
 }
 
-/** What a read leaves out, so that rows which fail cannot crowd the others out. */
-export interface ReadExclusion {
-  /** Of these rows' keys, only these rows are read. */
-  readonly stuck: readonly OutboxRow[];
-  /** In place of that: no row up to this one is read, nor any of their keys. */
-  readonly through: string | undefined;
+/** The first rows that are due, in order. A delayed row stands where its delay ends. */
+export interface OutboxFront {
+  readonly rows: readonly OutboxRow[];
+  /** The read met a limit, so more rows may be due. */
+  readonly isFull: boolean;
+}
+
+export interface OutboxBehind {
+  readonly rows: readonly OutboxRow[];
+  /** Opaque. The next read goes on from here, so that every key gets its turn. */
+  readonly cursor: string;
 }
 
 export interface Refusal {
@@ -102,8 +107,19 @@ export interface OutboxTable {
    * a lease runs out in place of being given back. This gives the current one, and then those that are yet to be revoked.
    */
   claim(lease: RelayLease): Promise<string[]>;
-  /** The first rows that are due, in order. A delayed row stands where its delay ends. */
-  read(lease: RelayLease, limit: number, skip: ReadExclusion): Promise<OutboxRow[]>;
+  /** Looks at `limit` rows. Of the keys of the `stuck` rows, it gives only those rows. */
+  read(lease: RelayLease, limit: number, stuck: readonly OutboxRow[]): Promise<OutboxFront>;
+  /**
+   * The same for keys that have no row in `front`: the first rows of each, in equal shares. A row with no key counts as
+   * a key. The cost must not grow with the number of rows that it passes, or a long backlog would use up every lease.
+   */
+  readBehind(
+    lease: RelayLease,
+    limit: number,
+    stuck: readonly OutboxRow[],
+    front: readonly OutboxRow[],
+    cursor: string | undefined,
+  ): Promise<OutboxBehind>;
   /**
    * Deletes rows that were sent, forgets the earlier terms, and may give the lease back. False, with none deleted, if
    * the lease has been claimed since: the successor may have stepped a key back, and needs the rows to run it forward.

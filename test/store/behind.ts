@@ -41,6 +41,18 @@ export function itRelaysTo(launch: () => Promise<Broker>, db: { server: Postgres
     await expectDeletedGroupsIdsDoNotCount(desk);
   });
 
+  it.concurrent.skipIf(alone)("lets another key pass 5,000 rows of one", async () => {
+    await using desk = await Desk.on(db.server, broker.transport());
+    const heard = await desk.listen();
+    await desk.stockRun("busy", 5000);
+    await desk.stock(["quiet"], 2);
+    await desk.instance(() => {});
+    const of = (key: string) => numbers(heard.filter((step) => step.key === key));
+    await until(() => of("quiet").length === 2 && of("busy").length > 10);
+    expect(await desk.count("lanebus.outbox")).toBeGreaterThan(1000);
+    expect([of("quiet"), of("busy")]).toEqual([[1, 2], range(of("busy").length, 1)]);
+  });
+
   it.concurrent.each(["SIGKILL", "SIGSTOP"])(
     "keeps order when a send fails, and a relay gets %s before it deletes",
     async (signal) => {

@@ -95,6 +95,16 @@ export class Desk extends Rig {
     });
   }
 
+  /** The same for a long run of one key, which the database makes as copies of the first row. */
+  async stockRun(key: string, count: number) {
+    await this.stock([key], 1);
+    const body = `jsonb_set(convert_from(body, 'UTF8')::jsonb, '{data,n}', to_jsonb(n)) || jsonb_build_object('id', token || '-copy-' || n)`;
+    await this.rows(`
+      INSERT INTO lanebus.outbox (namespace, target, type, key, token, body)
+      SELECT namespace, target, type, key, token || '-copy-' || n, convert_to((${body})::text, 'UTF8')
+      FROM (SELECT * FROM lanebus.outbox ORDER BY id DESC LIMIT 1) first, generate_series(2, ${count}) n ORDER BY n`);
+  }
+
   async rows(text: string) {
     return (await this.pool.query(text)).rows;
   }

@@ -65,8 +65,13 @@ describeWith("postgres and pgbouncer", postgresPath && pgBouncerPath, "the store
       return tx.query(text, [desk.namespace, event.type, event.id, Buffer.from(JSON.stringify(event))]);
     };
     await write(1);
-    const [buses] = await Promise.all([Promise.all(range(10).map(() => desk.instance(() => {}))), write(2)]);
+    const starting = Promise.all(range(10).map(() => desk.instance(() => {})));
+    // An index cannot be built until the transaction ends.
+    const waiting = "SELECT FROM pg_locks WHERE relation = 'lanebus.outbox'::regclass AND NOT granted";
+    await until(async () => (await tx.query(waiting)).rows.length > 0);
+    await write(2);
     await commit();
+    const buses = await starting;
     for (const [index, bus] of buses.entries()) await desk.commitStep(bus, "a", index + 3);
     await until(() => heard.length >= 12);
     expect([numbers(heard), desk.errors]).toEqual([range(12, 1), []]);

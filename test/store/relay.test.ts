@@ -242,7 +242,6 @@ describeWith("postgres", postgresPath, "the relay", () => {
       await using desk = await Desk.on(db.server, broker);
       const heard = await desk.listen();
       await desk.stock(["a"], 1002);
-      await desk.stock(["b"], 1);
       const refusal = new LanebusError("BROKER_REFUSED", "No.");
       const judge = ({ key, n }: Step) => (key === "a" && n === 2 ? refusal : undefined);
       const whole: Append = (batch, real) =>
@@ -251,6 +250,8 @@ describeWith("postgres", postgresPath, "the relay", () => {
         ? tap(broker, whole, { batching: { size: 64, parallel: 1, atomic } })
         : tap(broker, refusing(judge), NOT_ATOMIC);
       const bus = await desk.instance(() => {}, { transport });
+      await until(() => desk.errors.length > 0);
+      await desk.commitStep(bus, "b", 1);
       await until(() => heard.length === 1002);
       expect(firstArrivals(heard)).toEqual({ a: [1, ...range(1000, 3)], b: [1] });
       expect(await bus.refused().list()).toMatchObject([{ event: { data: { key: "a", n: 2 } } }]);
@@ -336,7 +337,7 @@ describeWith("postgres", postgresPath, "the relay", () => {
     await desk.stock(["a"], 3);
     const session = postgresStore(desk.pool).session(desk.namespace);
     const read = session.outbox.read.bind(session.outbox);
-    session.outbox.read = (lease, limit, skip) => sleep(limit > 500 ? 4000 : 0).then(() => read(lease, limit, skip));
+    session.outbox.read = (lease, limit, stuck) => sleep(limit > 500 ? 4000 : 0).then(() => read(lease, limit, stuck));
     await desk.instance(() => {}, { store: { session: () => session } });
     await until(() => heard.length === 3);
     expect(numbers(heard)).toEqual([1, 2, 3]);

@@ -57,5 +57,33 @@ CREATE INDEX inbox_expiry ON ${schema}.inbox (expires_at);
       breaking: true,
       sql: (schema) => `ALTER TABLE ${schema}.outbox_leases ADD COLUMN terms text[] NOT NULL DEFAULT '{}';`,
     },
+    {
+      breaking: false,
+      sql: (schema) => `
+-- Writers queue behind a wait for this lock, so it waits in short spells, in case a transaction stays open.
+DECLARE
+  usual_timeout text := current_setting('lock_timeout');
+BEGIN
+  FOR attempt IN 1..10 LOOP
+    BEGIN
+      PERFORM set_config('lock_timeout', least(50 << attempt, 3000)::text, true);
+      LOCK ${schema}.outbox IN SHARE MODE;
+      EXIT;
+    EXCEPTION WHEN lock_not_available THEN
+      IF attempt = 10 THEN
+        RAISE lock_not_available USING MESSAGE =
+          'lanebus cannot index the outbox while a transaction that has written to it stays open. End that one, and start again';
+      END IF;
+      PERFORM pg_sleep(least(attempt * 0.2, 1));
+    END;
+  END LOOP;
+  PERFORM set_config('lock_timeout', usual_timeout, true);
+END;
+CREATE INDEX outbox_prompt_lanes ON ${schema}.outbox
+  (namespace, target, coalesce(hashtextextended(encode(key, 'hex'), 0), id), id) WHERE NOT delayed AND refusal IS NULL;
+CREATE INDEX outbox_delayed_lanes ON ${schema}.outbox
+  (namespace, target, coalesce(hashtextextended(encode(key, 'hex'), 0), id), due_at, id) WHERE delayed AND refusal IS NULL;
+`,
+    },
   ],
 };

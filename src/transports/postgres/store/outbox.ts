@@ -1,9 +1,9 @@
 import { lastNumber } from "../../../kit/dead-letters.ts";
 import type {
-  OutboxRow,
+  OutboxBehind,
+  OutboxFront,
   OutboxStats,
   OutboxTable,
-  ReadExclusion,
   Refusal,
   RefusedChoice,
   RefusedRow,
@@ -12,51 +12,27 @@ import type {
 import type { Snapshot } from "../../../port/transport.ts";
 import { isRowId } from "../client/pool.ts";
 import type { StoreDatabase } from "./database.ts";
+import { OutboxReader } from "./outbox-reader.ts";
+import { pageOf, ROW_COLUMNS, type Row, rowOf } from "./outbox-rows.ts";
 import { OutboxWriter } from "./outbox-writer.ts";
-
-const MAX_BYTES_PER_READ = 8 * 1024 * 1024;
 
 /** Refusals share this lock, so that a snapshot can wait for those that have their time but have not committed. */
 const REFUSAL_LOCK = "hashtext('lanebus.refused'), hashtext($1::text)";
 const REFUSED_MICROS = "round(extract(epoch FROM refused_at) * 1000000)::bigint";
-
-const ROW_COLUMNS = `id, type, encode(key, 'hex'), recipient, token, encode(body, 'base64'),
-  date_part('epoch', now() - due_at) * 1000`;
-type Row = [id: string, type: string, key: string | null, to: string | null, token: string, body: string, age: string];
-
-function rowOf([id, type, key, to, token, body, age]: Row | [...Row, ...string[]]): OutboxRow {
-  return {
-    id,
-    type,
-    key: key === null ? undefined : Buffer.from(key, "hex").toString(),
-    to: to ?? undefined,
-    token,
-    body: Buffer.from(body, "base64").toString(),
-    age: Number(age),
-  };
-}
-
-/** Selects the first $3 of `rows`, or fewer if they are large. */
-function pageOf(columns: string, rows: string, order: string): string {
-  return `
-    SELECT ${columns} FROM (
-      SELECT *, sum(octet_length(body)) OVER (ORDER BY ${order}) - octet_length(body) AS bytes_before
-      FROM (${rows} ORDER BY ${order} LIMIT $3) chosen
-    ) counted
-    WHERE bytes_before < ${MAX_BYTES_PER_READ} ORDER BY ${order}`;
-}
 
 /** In every statement, $1 is the namespace. */
 export class PostgresOutbox extends OutboxWriter implements OutboxTable {
   readonly #database: StoreDatabase;
   readonly #rows: string;
   readonly #leases: string;
+  readonly #reader: OutboxReader;
 
   constructor(database: StoreDatabase) {
     super(database);
     this.#database = database;
     this.#rows = `${database.schema}.outbox`;
     this.#leases = `${database.schema}.outbox_leases`;
+    this.#reader = new OutboxReader(database);
   }
 
   /**
@@ -69,7 +45,7 @@ export class PostgresOutbox extends OutboxWriter implements OutboxTable {
       SELECT $1::text, leased, $3::text, now() + $4::integer * interval '1 millisecond', ARRAY[$3::text]
       FROM unnest($2::text[]) leased
       WHERE NOT EXISTS (SELECT FROM ${this.#leases} WHERE namespace = $1 AND target = ANY($2) AND expires_at > now())
-        AND EXISTS (${this.#firstDue("1")})
+        AND EXISTS (${this.#reader.firstDue("1")})
       ORDER BY leased
       ON CONFLICT (namespace, target) DO UPDATE SET holder = excluded.holder, expires_at = excluded.expires_at,
         terms = CASE WHEN lease.expires_at = '-infinity' AND lease.terms <> '{}' AND cardinality($2) = 1 THEN lease.terms
@@ -80,16 +56,12 @@ export class PostgresOutbox extends OutboxWriter implements OutboxTable {
     return won.length < targets.length ? [] : [...new Set(won.flatMap(([terms]): string[] => JSON.parse(terms)))];
   }
 
-  async read({ targets }: RelayLease, limit: number, { stuck, through }: ReadExclusion): Promise<OutboxRow[]> {
-    const keys = [...new Set(stuck.flatMap(({ key }) => key ?? []))].map((key) => Buffer.from(key));
-    const keysThrough = `SELECT key FROM ${this.#rows} WHERE namespace = $1 AND target = ANY($2) AND id <= $4::bigint
-      AND key IS NOT NULL AND refused_at IS NULL AND (NOT delayed OR due_at <= now())`;
-    const [only, values] =
-      through === undefined
-        ? ["(key IS NULL OR key <> ALL($4::bytea[]) OR id = ANY($5::bigint[]))", [keys, stuck.map(({ id }) => id)]]
-        : [`id > $4::bigint AND (key IS NULL OR key NOT IN (${keysThrough}))`, [through]];
-    const text = pageOf(ROW_COLUMNS, this.#firstDue("$3", only), "place, id");
-    return (await this.#query<Row>(text, targets, limit, ...values)).map(rowOf);
+  read(...args: Parameters<OutboxTable["read"]>): Promise<OutboxFront> {
+    return this.#reader.front(...args);
+  }
+
+  readBehind(...args: Parameters<OutboxTable["readBehind"]>): Promise<OutboxBehind> {
+    return this.#reader.behind(...args);
   }
 
   async settle({ targets, holder }: RelayLease, sent: readonly string[], giveBack: boolean): Promise<boolean> {
@@ -149,22 +121,6 @@ export class PostgresOutbox extends OutboxWriter implements OutboxTable {
       FROM ${this.#rows} WHERE namespace = $1`;
     const [depth = 0, age = 0, delayed = 0, refused = 0] = (await this.#query(text)).flat().map(Number);
     return { depth, age, delayed, refused };
-  }
-
-  /**
-   * For the targets in $2. Delayed rows fall in among the others by time. The others go by id alone: the running maximum
-   * keeps their order when the clock steps back.
-   */
-  #firstDue(limit: string, only = "true"): string {
-    const pending = `SELECT * FROM ${this.#rows} WHERE namespace = $1 AND target = wanted AND refused_at IS NULL
-      AND ${only}`;
-    return `
-      SELECT found.* FROM unnest($2::text[]) wanted, LATERAL (
-        SELECT *, max(due_at) OVER (ORDER BY id) AS place
-        FROM (${pending} AND NOT delayed AND body IS NOT NULL ORDER BY id LIMIT ${limit}) prompt
-        UNION ALL
-        SELECT *, due_at FROM (${pending} AND delayed AND due_at <= now() ORDER BY due_at, id LIMIT ${limit}) late
-      ) found`;
   }
 
   async #changeRefused(statement: string, choice: RefusedChoice): Promise<number> {
