@@ -22,6 +22,8 @@ export interface Case {
   readonly batch?: number;
   readonly delay?: number;
   readonly outbox?: boolean;
+  /** Whether to time the outbox's last row, which has a key of its own. */
+  readonly lastPasses?: boolean;
   readonly inbox?: boolean;
   readonly tracing?: boolean;
   /** On RabbitMQ, where a connection has channels for only about a hundred groups of 16. */
@@ -62,6 +64,13 @@ const changes: Record<string, Partial<Case>> = {
   batches: { label: "Batches of 100", batch: 100 },
   delays: { label: "A delay of 1 s", delay: 1000, events: 20_000 },
   outbox: { label: "The outbox", outbox: true, events: 20_000 },
+  "outbox-one-key": {
+    label: "The outbox, with one key",
+    outbox: true,
+    events: 5000,
+    keyOf: (_, index) => (index < 4999 ? 0 : 1),
+    lastPasses: true,
+  },
   inbox: { label: "The inbox", inbox: true, events: 10_000 },
   tracing: { label: "Tracing", tracing: true },
   "backlog-x10": { label: "Ten times the backlog", events: 10 * base.events },

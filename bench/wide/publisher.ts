@@ -13,6 +13,8 @@ export interface Published {
   readonly setupTime: number;
   /** With the outbox, where `rate` is the relay's. */
   readonly writeRate?: number;
+  /** From the commit until the last row was relayed, in milliseconds. */
+  readonly lastWait?: number;
 }
 
 const MAX_BYTES_IN_FLIGHT = 16_000_000;
@@ -46,12 +48,16 @@ async function throughOutbox(store: Pool) {
   const tx = await store.connect();
   await tx.query("BEGIN");
   const writeRate = await publishAll(1, { tx });
+  const [{ last }] = (await tx.query("SELECT max(id) AS last FROM lanebus.outbox")).rows;
   await tx.query("COMMIT");
-  const ms = await timed(async () => {
-    while ((await tx.query("SELECT FROM lanebus.outbox LIMIT 1")).rowCount) await sleep(20);
-  });
+  const timeUntilGone = (which: string) =>
+    timed(async () => {
+      while ((await tx.query(`SELECT FROM lanebus.outbox WHERE ${which} LIMIT 1`)).rowCount) await sleep(20);
+    });
+  const lastWait = subject.lastPasses ? await timeUntilGone(`id = ${last}`) : undefined;
+  const ms = (lastWait ?? 0) + (await timeUntilGone("true"));
   tx.release();
-  return { rate: perSecond(subject.events, ms), writeRate };
+  return { rate: perSecond(subject.events, ms), writeRate, lastWait };
 }
 
 for (const group of groupsOf(bus, subject)) group.on(event, () => {});

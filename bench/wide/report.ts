@@ -34,6 +34,8 @@ function remarksOn(broker: string, name: string, results: readonly Result[]) {
   const partitions = broker === "rabbitmq" && cases[name].rabbitPartitions;
   if (partitions) remarks.push(`with ${partitions} partitions`);
   if (writeRate) remarks.push(`one transaction wrote ${format(writeRate)} rows a second`);
+  const lastWait = of(({ published }) => published.lastWait);
+  if (lastWait) remarks.push(`another key's row behind them waited ${format(lastWait)} ms`);
   if (idle !== undefined) {
     const each = idle / cases[name].groups;
     remarks.push(`creating them took ${format(of(({ published }) => published.setupTime) / 1000)} s`);
