@@ -1,6 +1,6 @@
 import { randomUUID } from "node:crypto";
 import { setTimeout as sleep } from "node:timers/promises";
-import { type Bus, createBus, LanebusError, type Transport } from "lanebus";
+import { type Bus, createBus, type Transport } from "lanebus";
 import { fromUrl } from "lanebus/url";
 import { type Copy, copyAsProcess, copyInProcess, type Observer } from "./copies.ts";
 import { GROUPS, type GroupName, PRICES, TicketCreated, TicketUpdated } from "./events.ts";
@@ -69,16 +69,9 @@ export class Run {
 
   async cleanUp(): Promise<void> {
     this.#progress.clear();
-    try {
-      await Promise.all([...this.#copies.values()].map((copy) => copy.stop()));
-      for (const group of this.#copies.size > 0 ? GROUPS : []) {
-        await this.#bus.deleteGroup(group).catch((error: unknown) => {
-          if (!(error instanceof LanebusError && error.code === "UNKNOWN_GROUP")) throw error;
-        });
-      }
-    } finally {
-      await this.#bus.stop();
-    }
+    await Promise.all([...this.#copies.values()].map((copy) => copy.stop()));
+    // With no copy, the broker was never reached.
+    await (this.#copies.size > 0 ? this.#bus.deleteNamespace() : this.#bus.stop());
   }
 
   #startCopies(): void {

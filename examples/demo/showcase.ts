@@ -25,16 +25,17 @@ export async function showcase(url: string, port: number | undefined, stop: Abor
   });
 
   const server = await serveDashboard(shop, { port, title: "ticket shop" });
+  let created = false;
   try {
     await shop.setup();
+    created = true;
     await Promise.all(instances.map((instance) => instance.start()));
     console.log(
       `Namespace ${namespace}: a ticket shop on ${transport.name}\nDashboard: ${server.url}\nCtrl-C stops it.`,
     );
     await keepSelling(shop, stop);
-    await Promise.all(instances.map((instance) => instance.stop()));
-    for (const { name } of (await shop.stats()).groups) await shop.deleteGroup(name);
   } finally {
     await Promise.all([server.close(), ...[shop, ...instances].map((bus) => bus.stop())]);
+    if (created) await shop.deleteNamespace();
   }
 }

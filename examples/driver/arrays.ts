@@ -24,11 +24,11 @@ export function arrays(): Transport {
   const namespaces = new Map<string, LogDriver>();
   return logTransport("arrays", ({ namespace, mustExist }) => {
     if (mustExist && !namespaces.has(namespace)) throw unknownNamespace(namespace);
-    return getOrAdd(namespaces, namespace, arrayDriver);
+    return getOrAdd(namespaces, namespace, () => arrayDriver(() => namespaces.delete(namespace)));
   });
 }
 
-export function arrayDriver(): LogDriver {
+export function arrayDriver(forget?: () => void): LogDriver {
   const routes = new Map<number, Route>();
   const tables = new Map<string, DeadLetterTable>();
   const routeAt = (route: number) => getOrAdd(routes, route, () => ({ head: 0, entries: [] }));
@@ -57,6 +57,7 @@ export function arrayDriver(): LogDriver {
       }
     },
     deadLetters: (group) => getOrAdd(tables, group, deadLetterTable),
+    deleteNamespace: async () => forget?.(),
   };
 }
 

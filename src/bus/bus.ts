@@ -15,6 +15,7 @@ import { checkOptions, checkValue, durationFrom } from "../support/options.ts";
 import { newToken } from "../support/token.ts";
 import { BrokerClient } from "./broker-client.ts";
 import { type DeadLetters, deadLettersOf } from "./dead-letters.ts";
+import { checkDeleteOptions, type DeleteNamespaceOptions, deleteNamespace } from "./delete-namespace.ts";
 import type { BusDescription } from "./description.ts";
 import { DEFAULT_DRAIN_TIME, type Group, LocalGroup } from "./group.ts";
 import { checkGroupOptions, type GroupOptions } from "./group-options.ts";
@@ -54,6 +55,8 @@ export interface Bus extends Publishing, AsyncDisposable {
   unbind(group: GroupRef, type: EventDefinition | string): Promise<void>;
   /** Removes a group, with its backlog and its dead letters. */
   deleteGroup(group: GroupRef): Promise<void>;
+  /** Stops this bus, and removes all that its brokers and its store keep for the namespace. Refused while others run. */
+  deleteNamespace(options?: DeleteNamespaceOptions): Promise<void>;
   /** The age in milliseconds at which the namespace's settled events are deleted, or `Infinity`. */
   retention(): Promise<number>;
   /** Sets that for every service in the namespace. Unlike the option it can shorten it, which deletes history. */
@@ -208,6 +211,21 @@ class LaneBus implements Bus {
     const running = this.#starting && this.#groups.get(name);
     await (running ? running.delete(remove) : remove());
     await this.#storage?.forgetGroup(name);
+  }
+
+  async deleteNamespace(options: DeleteNamespaceOptions = {}): Promise<void> {
+    checkDeleteOptions(options);
+    const { namespace = "default", transport: home, store, createNamespace } = this.#options;
+    const report = (error: LanebusError): void => this.#reporter.report("error", error);
+    const parts = {
+      settings: { namespace, service: this.#service, report },
+      home,
+      others: [...this.#brokers.keys()].filter((transport) => transport !== home),
+      store: store ?? home.store,
+      storeMustExist: store !== undefined && createNamespace === false,
+    };
+    await this.stop();
+    await deleteNamespace(parts, options);
   }
 
   retention(): Promise<number> {

@@ -15,7 +15,7 @@ import { type RefusedEvents, refusedEventsOf } from "./refused.ts";
  * The target of rows for the bus's own transport. Any other transport goes by the names of the groups on it. A broker
  * that is also a database brings a store unasked, perhaps one that buses on another broker use, so it has its own.
  */
-function homeTarget({ transport }: BrokerClient): string {
+export function homeTarget({ transport }: Pick<BrokerClient, "transport">): string {
   return transport.store ? "(database)" : "";
 }
 

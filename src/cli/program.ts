@@ -159,6 +159,16 @@ export function createProgram(): Command {
     .addOption(yes())
     .action(run(() => import("./remove.ts"), "deleteGroup"));
   program
+    .command("delete-namespace")
+    .description("delete a namespace, with its events, groups, dead letters, outbox and inbox")
+    .argument("<namespace>", "never taken from --namespace, so that none is deleted by default")
+    .addOption(store())
+    .addOption(
+      new Option("--store-rows <what>", "what becomes of the outbox and inbox rows").choices(["delete", "keep"]),
+    )
+    .addOption(yes())
+    .action(run(() => import("./remove.ts"), "deleteNamespace"));
+  program
     .command("retention")
     .description("show how long settled events are kept, or set it")
     .argument("[age]", "such as 30d, 12h or forever")

@@ -1,3 +1,4 @@
+import { type Bus, type DeleteNamespaceOptions, LanebusError } from "../index.ts";
 import { findGroup, type GlobalOptions, withBus } from "./connect.ts";
 import { Failure } from "./failure.ts";
 import { confirm, printResult } from "./terminal.ts";
@@ -30,4 +31,33 @@ export function deleteGroup(group: string, options: GlobalOptions): Promise<void
     await bus.deleteGroup(group);
     await printResult(options, { deleted: group }, `Deleted group "${group}".`);
   });
+}
+
+export function deleteNamespace(namespace: string, options: GlobalOptions & DeleteNamespaceOptions): Promise<void> {
+  const { storeRows } = options;
+  return withBus({ ...options, namespace }, async (bus) => {
+    await confirm(
+      options,
+      async () => `Namespace "${namespace}" will be deleted for good${await contentsOf(bus, options)}`,
+    );
+    await bus.deleteNamespace({ storeRows });
+    await printResult(options, { deleted: namespace }, `Deleted namespace "${namespace}".`);
+  });
+}
+
+async function contentsOf(bus: Bus, { storeRows }: DeleteNamespaceOptions): Promise<string> {
+  const stats = await bus.stats().catch((error: unknown) => {
+    const isAbsent = error instanceof LanebusError && error.code === "UNKNOWN_NAMESPACE";
+    if (!isAbsent || storeRows !== "delete") throw error;
+  });
+  if (!stats) return ", with whatever the broker and the store still have of it.";
+  const { groups, outbox } = stats;
+  const total = (field: "backlog" | "dead" | "instances"): number =>
+    groups.reduce((sum, group) => sum + group[field], 0);
+  const held = `${counted(groups.length, "group")}, ${counted(total("backlog"), "unhandled event")} and ${counted(total("dead"), "dead letter")}`;
+  const unsent = outbox && counted(outbox.depth + outbox.delayed + outbox.refused, "unsent event");
+  const rows = unsent && storeRows !== "keep" ? ` So will its inbox, and its outbox with ${unsent}.` : "";
+  const running =
+    total("instances") > 0 ? ` Its ${counted(total("instances"), "running instance")} must stop first.` : "";
+  return `, with its history, its delayed events, ${held}.${rows}${running}`;
 }

@@ -27,6 +27,11 @@ export interface LogDriver
   trim(policy: TrimPolicy): Promise<void>;
   /** Needs no check that the group exists. */
   deadLetters(group: string): DeadLetterTable;
+  /**
+   * Deletes all that the namespace holds, once its groups are deleted. The state store goes last, so that it can be run
+   * again if it is cut short. It takes as long as it needs, and only `close` follows it.
+   */
+  deleteNamespace(): Promise<void>;
 }
 
 /** Route 0 is the shared one, and route `n + 1` is partition `n`. */

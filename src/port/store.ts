@@ -13,6 +13,10 @@ export interface StoreSession {
   readonly inbox: InboxTable;
   /** Creates or upgrades what the store needs. The other calls do that too, if it has not been done. */
   ready(): Promise<void>;
+  /** The outbox's targets and the inbox's groups that the namespace has any row of. */
+  users(): Promise<{ targets: string[]; groups: string[] }>;
+  /** Deletes every row of the namespace. It takes as long as it needs. */
+  clear(): Promise<void>;
   close(): Promise<void>;
 }
 

@@ -32,6 +32,8 @@ export interface OpenSettings {
   readonly secondary?: boolean;
   /** A namespace that is not there is `UNKNOWN_NAMESPACE`, and nothing is created for it. */
   readonly mustExist?: boolean;
+  /** Comes with `mustExist`: what is left of a namespace whose deletion was cut short must open too. */
+  readonly deleting?: boolean;
   /** For faults that no call is waiting to hear about. */
   report(error: LanebusError): void;
 }
@@ -142,6 +144,8 @@ export interface ConnectionAbilities {
   stall(): string | undefined;
   /** Once it resolves, no append under these terms is stored any more, whichever connection has sent it. */
   revoke(terms: readonly string[]): Promise<void>;
+  /** Whether any other bus is at work in the namespace. It may wait for the lease of a dead one to run out. */
+  isInUse(): Promise<boolean>;
   /** Rebuilds the `raw` of a message that was stored elsewhere, from its `origin()`. */
   revive(origin: string, body: Body): unknown;
   /** For a broker whose claims have a `store`: the journal of each of the group's routes that has parked events. */
@@ -180,6 +184,8 @@ export interface Connection extends Partial<ConnectionAbilities> {
   /** Stops the group collecting a pattern. What it has collected stays. */
   unbind(group: string, pattern: string): Promise<void>;
   deleteGroup(group: string): Promise<void>;
+  /** Takes as long as it needs, and can be run again if it is cut short. Only `close` follows it. */
+  deleteNamespace(): Promise<void>;
   stats(): Promise<GroupStats[]>;
   deadLetters(group: string): DeadLetterStore;
   starts(group: string): StartCounter;

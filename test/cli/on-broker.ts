@@ -152,6 +152,24 @@ export function itServesOperators(url: () => string, contents: () => Promise<unk
     expect(await ui.ended).toMatchObject({ code: 0, stderr: "" });
   });
 
+  it.concurrent("deletes a namespace that is named, confirmed and not in use", async () => {
+    await using s = scene();
+    const bus = await s.instance((bus) => bus.group("g").on(Keyed, () => {}), small);
+    const remove = ["delete-namespace", s.namespace];
+    const [unnamed, unasked, inUse] = await Promise.all([
+      s.run("delete-namespace", "--yes"),
+      s.run(...remove),
+      s.run(...remove, "--yes"),
+    ]);
+    expect(unnamed).toMatchObject({ code: 2, stderr: expect.stringContaining("missing required argument") });
+    expect(unasked).toMatchObject({ code: 2, stderr: expect.stringMatching(/1 group.*1 running instance.*--yes/) });
+    expect(inUse).toMatchObject({ code: 1, stderr: expect.stringContaining('running instances of group "g"') });
+    await bus.stop();
+    const deleted = await s.run(...remove, "--yes", "--json", "--namespace", "another");
+    expect(deleted).toEqual({ code: 0, stdout: `{"deleted":"${s.namespace}"}\n`, stderr: "" });
+    expect((await s.run(...remove, "--yes")).code).toBe(3);
+  });
+
   it.concurrent("shows a group and its stuck key, unbinds it and deletes it", async () => {
     await using s = scene();
     const fail = () => Promise.reject(new Error("the database is down"));

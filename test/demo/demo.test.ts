@@ -3,7 +3,7 @@ import { until } from "../../src/testing/conformance/rig.ts";
 import { NatsServer, natsServerPath } from "../support/nats-server.ts";
 import { freePort } from "../support/programs.ts";
 import { describeWith } from "../support/requires.ts";
-import { expectDemoPasses, groupsLeft, startDemo } from "./run-demo.ts";
+import { expectDemoPasses, expectNamespaceGone, startDemo } from "./run-demo.ts";
 
 describe("the demo", () => {
   it("runs on memory with no repeat, and prints plain text to a pipe", async () => {
@@ -43,14 +43,14 @@ describeWith("nats-server", natsServerPath, "the demo on NATS", () => {
 
   it("keeps every ticket in order through a SIGKILL", () => expectDemoPasses(server.url));
 
-  it("ends its copies and deletes its groups when it is interrupted", async () => {
+  it("ends its copies and deletes its namespace when it is interrupted", async () => {
     const demo = startDemo("--url", server.url);
     await until(() => demo.output().includes("Published"), demo.output);
     demo.child.kill("SIGINT");
     const { code, output } = await demo.ended;
     expect(code).toBe(1);
     expect(output).toContain("Stopped by SIGINT");
-    expect(await groupsLeft(server.url, output)).toEqual([]);
+    await expectNamespaceGone(server.url, output);
   });
 
   it("leaves no copy behind when it is killed", async () => {

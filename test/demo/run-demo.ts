@@ -17,11 +17,11 @@ export function startDemo(...args: string[]) {
   return { child, ended, output: () => output };
 }
 
-export async function groupsLeft(url: string, output: string) {
+export async function expectNamespaceGone(url: string, output: string) {
   const namespace = /Namespace (demo-\w+)/.exec(output)?.[1];
   expect(namespace).toBeDefined();
-  const bus = createBus({ transport: fromUrl(url), namespace });
-  return (await bus.stats().finally(() => bus.stop())).groups;
+  const bus = createBus({ transport: fromUrl(url), namespace, createNamespace: false });
+  await expect(bus.stats().finally(() => bus.stop())).rejects.toMatchObject({ code: "UNKNOWN_NAMESPACE" });
 }
 
 /** The demo's test for any broker. Call it inside a test. */
@@ -32,6 +32,6 @@ export async function expectDemoPasses(url: string) {
   expect(output).toMatch(/orders-\d takes over from/);
   expect(output).toContain("orders: 1200/1200 saved");
   expect(output).toContain("audit: 1200/1200 saved");
-  expect(await groupsLeft(url, output)).toEqual([]);
+  await expectNamespaceGone(url, output);
   return output;
 }

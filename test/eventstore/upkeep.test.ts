@@ -2,6 +2,7 @@ import { randomBytes } from "node:crypto";
 import { describe, expect, it } from "vitest";
 import { PermanentError } from "../../src/index.ts";
 import { statsOf, until, untilSettled } from "../../src/testing/conformance/rig.ts";
+import { eventStore } from "../../src/transports/eventstore/index.ts";
 import { byKey, GROUP, MODES, onRealServer, Scene } from "./scene.ts";
 
 /** What the streams that lanebus has written, and not emptied, are for. */
@@ -49,8 +50,49 @@ describe.skipIf(onRealServer).concurrent.each(MODES)("a group that consumes %s",
     const [first] = await tool.deadLetters(GROUP).list();
     await tool.deadLetters(GROUP).replay([first?.id as string]);
     await tool.deleteGroup(GROUP);
-    expect(ownStreams(scene)).toEqual(["namespace", "roster.g"]);
+    expect(ownStreams(scene)).toEqual(["catalog", "namespace", "roster.g"]);
   });
+
+  it("leaves nothing when its namespace is deleted, and takes nothing of another's", async () => {
+    await using scene = await Scene.set();
+    const namespace = `${scene.rig.namespace}.g`;
+    await scene.write([0]);
+    await (await scene.start(mode, undefined, {}, { namespace })).stop();
+    const before = scene.standIn?.store.readable().sort();
+    const subscriptions = scene.standIn?.subscriptions();
+    const bus = await failOnLargeEvents(scene, { ...mode, filter: ({ data }) => data.n > 0 });
+    const settings = { namespace: scene.rig.namespace, service: "test", partitions: undefined, retention: undefined };
+    const connection = await eventStore(scene.url).open({ ...settings, report() {} });
+    await connection
+      .starts(GROUP)
+      .write("0".repeat(32), 1)
+      .finally(() => connection.close());
+    await expect(scene.rig.bus().deleteNamespace()).rejects.toMatchObject({ code: "CONFLICT" });
+    await bus.deleteNamespace();
+    expect(scene.standIn?.store.readable().sort()).toEqual(before);
+    expect(scene.standIn?.subscriptions()).toEqual(subscriptions);
+    await expect(scene.rig.bus({ createNamespace: false }).stats()).rejects.toMatchObject({
+      code: "UNKNOWN_NAMESPACE",
+    });
+    await scene.start(mode);
+    await scene.untilSeen(3);
+  });
+});
+
+it("leaves a subscription that was there before its group, when the namespace is deleted", async () => {
+  await using scene = await Scene.set();
+  await scene.subscribe();
+  await (await scene.start()).deleteNamespace();
+  expect(await scene.info()).toMatchObject({ groupName: scene.subscription });
+});
+
+it.skipIf(onRealServer)("deletes a namespace that 0.1.0 wrote, which has no catalog", async () => {
+  await using scene = await Scene.set();
+  const bus = await failOnLargeEvents(scene, {});
+  await bus.stop();
+  await scene.writer.deleteStream(`lanebus-${scene.rig.namespace}.catalog`, "soft");
+  await bus.deleteNamespace();
+  expect(ownStreams(scene)).toEqual([]);
 });
 
 describe.concurrent("a source that changes under a group with a key", () => {

@@ -12,6 +12,7 @@ import { startCounter } from "../state/starts.ts";
 import { checkedAppend } from "./append.ts";
 import type { Checkpoint } from "./consume/checkpoint.ts";
 import { readParked } from "./consume/route-store.ts";
+import { namespaceDeletion } from "./groups/deletion.ts";
 import { LogMembership } from "./groups/membership.ts";
 import { Namespace, retentionOf } from "./groups/namespace.ts";
 import { Registry } from "./groups/registry.ts";
@@ -67,6 +68,7 @@ export async function connectLog(driver: LogDriver, settings: OpenSettings, name
     unbind: (group, pattern) => registry.unbind(group, pattern),
     starts: (group) => startCounter(stateStore, group),
     revive: (origin, body) => driver.revive?.(origin, body),
+    ...namespaceDeletion(driver, namespace, registry),
 
     append(batch) {
       runForLeader();

@@ -1,10 +1,12 @@
 import assert from "node:assert/strict";
 import type { Transport } from "../../index.ts";
+import { ignore } from "../../support/async.ts";
 import { administration, noRetention, retention } from "./administration.ts";
 import { deadLetters } from "./dead-letters.ts";
 import { delivery } from "./delivery.ts";
 import { flow } from "./flow.ts";
 import { isolation } from "./isolation.ts";
+import { namespaces } from "./namespaces.ts";
 import { operations } from "./operations.ts";
 import { order } from "./order.ts";
 import { parking } from "./parking.ts";
@@ -12,7 +14,7 @@ import { type Cases, Keyed, Rig } from "./rig.ts";
 
 export interface ConformanceCase {
   readonly name: string;
-  /** Rejects if the transport fails the case. Each run has a namespace of its own; allow it two minutes. */
+  /** Rejects if the transport fails the case. Each run has a namespace of its own, and deletes it; allow it two minutes. */
   run(transport: Transport): Promise<void>;
 }
 
@@ -65,6 +67,7 @@ export function conformanceCases({ retains, queues = true, delays = true }: Abil
     ...isolation,
     ...administration,
     ...operations,
+    ...namespaces,
     ...(retains ? retention : noRetention),
     ...(queues ? {} : noQueues),
     ...(delays ? {} : noDelays),
@@ -74,7 +77,12 @@ export function conformanceCases({ retains, queues = true, delays = true }: Abil
     name,
     async run(transport: Transport): Promise<void> {
       const rig = new Rig(transport);
-      await check(rig).finally(() => rig[Symbol.asyncDispose]());
+      await check(rig).catch(async (error: unknown) => {
+        // The case's own failure says more than one of the cleaning.
+        await rig.deleteNamespaces().catch(ignore);
+        throw error;
+      });
+      await rig.deleteNamespaces();
     },
   }));
 }

@@ -8,6 +8,7 @@ import {
   defineEvent,
   type EventDefinition,
   type GroupOptions,
+  type LanebusError,
   type Transport,
 } from "../../index.ts";
 import { sleep } from "../../support/time.ts";
@@ -75,6 +76,7 @@ export class Rig implements AsyncDisposable {
   readonly errors: Error[] = [];
   readonly #transport: Transport;
   readonly #buses: Bus[] = [];
+  readonly #namespaces = new Set<string>();
 
   constructor(transport: Transport) {
     this.#transport = transport;
@@ -89,6 +91,7 @@ export class Rig implements AsyncDisposable {
       hooks: { onError: (error) => this.errors.push(error), ...options.hooks },
     });
     this.#buses.push(bus);
+    this.#namespaces.add(options.namespace ?? this.namespace);
     return bus;
   }
 
@@ -107,6 +110,18 @@ export class Rig implements AsyncDisposable {
     handler: (data: Data, ctx: Context) => unknown,
   ): Promise<Bus> {
     return this.instance((bus) => bus.group("g", options).on(event as EventDefinition<Data, Data>, handler));
+  }
+
+  /** Stops the buses, and deletes every namespace that they have used. */
+  async deleteNamespaces(): Promise<void> {
+    await this[Symbol.asyncDispose]();
+    for (const namespace of this.#namespaces) {
+      await this.bus({ namespace })
+        .deleteNamespace({ storeRows: "delete" })
+        .catch((error: LanebusError) => {
+          if (error.code !== "UNKNOWN_NAMESPACE") throw error;
+        });
+    }
   }
 
   async [Symbol.asyncDispose](): Promise<void> {

@@ -30,6 +30,7 @@ import type { Member } from "./membership/member.ts";
 import { StreamMember } from "./membership/stream-member.ts";
 import { SubscriptionMember } from "./membership/subscription-member.ts";
 import type { ResolvedOptions } from "./options.ts";
+import { deleteNamespace } from "./state/deletion.ts";
 import { GroupAdmin } from "./state/group-admin.ts";
 import type { GroupRecord } from "./state/registry.ts";
 
@@ -121,6 +122,10 @@ export class EventStoreConnection implements Connection {
 
   deleteGroup(group: string): Promise<void> {
     return this.#groups.delete(group);
+  }
+
+  deleteNamespace(): Promise<void> {
+    return deleteNamespace(this.#session, this.#groups);
   }
 
   async stats(): Promise<GroupStats[]> {

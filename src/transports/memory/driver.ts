@@ -14,7 +14,7 @@ import {
   type TrimPolicy,
 } from "../../port/driver.ts";
 import type { Assignment, Batching, Body, Outgoing } from "../../port/transport.ts";
-import { Condition, onAbort } from "../../support/async.ts";
+import { Condition, ignore, onAbort } from "../../support/async.ts";
 import { type Clock, steadyClock } from "../../support/clock.ts";
 import { DueQueue } from "../../support/due-queue.ts";
 import { MemoryRouteLog } from "./consume/partition.ts";
@@ -30,6 +30,7 @@ export class MemoryLog implements LogDriver, CompetingQueues, Delays, Counting {
   readonly pageStore: PageStore = new MemoryPageStore();
   readonly maxEventSize: number = Infinity;
   readonly batching: Batching = { size: 1024, parallel: 1, atomic: true };
+  readonly deleteNamespace: () => Promise<void>;
   readonly #logs: MemoryRouteLog[] = [];
   readonly #queues = new Map<string, MemoryQueue>();
   readonly #deadLetters = new Map<string, MemoryDeadLetters>();
@@ -38,7 +39,9 @@ export class MemoryLog implements LogDriver, CompetingQueues, Delays, Counting {
   readonly #delayedSooner = new Condition();
   readonly #clock: Clock;
 
-  constructor(clock: Clock = steadyClock()) {
+  /** `forget` drops the broker's reference to this log. */
+  constructor(clock: Clock = steadyClock(), forget: () => unknown = ignore) {
+    this.deleteNamespace = async () => void forget();
     this.#clock = clock;
     this.stateStore = new MemoryStateStore(clock);
   }

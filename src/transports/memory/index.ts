@@ -16,7 +16,7 @@ export function memory(options: MemoryOptions = {}): Transport {
   const namespaces = new Map<string, MemoryLog>();
   return logTransport("memory", ({ namespace, mustExist }) => {
     if (mustExist && !namespaces.has(namespace)) throw unknownNamespace(namespace);
-    const log = namespaces.get(namespace) ?? new MemoryLog(options.clock);
+    const log = namespaces.get(namespace) ?? new MemoryLog(options.clock, () => namespaces.delete(namespace));
     namespaces.set(namespace, log);
     return log;
   });

@@ -42,6 +42,7 @@ import { headersOf, type Message } from "./publish/writer.ts";
 import { readCounts, subjectsOf, total } from "./state/counts.ts";
 import { NatsPageStore } from "./state/page-store.ts";
 import { NatsStateStore } from "./state/state-store.ts";
+import { deleteStreams } from "./storage/deletion.ts";
 import { Header } from "./storage/names.ts";
 import { Reserve } from "./storage/reserve.ts";
 import { type Bounds, boundsOf, Streams } from "./storage/streams.ts";
@@ -151,6 +152,10 @@ export class NatsLog implements LogDriver, Delays, Counting, ExternalSources {
       forwarder.run(controller),
       this.#reserve.maintain(controller.draining),
     ]);
+  }
+
+  deleteNamespace(): Promise<void> {
+    return deleteStreams(this.#streams);
   }
 
   async close(): Promise<void> {

@@ -15,6 +15,7 @@ import { Appender } from "./publish/appender.ts";
 import { countsBy, countsOf } from "./state/counts.ts";
 import { postgresPageStore } from "./state/page-store.ts";
 import { postgresStateStore } from "./state/state-store.ts";
+import { deleteRows } from "./storage/deletion.ts";
 
 const TRIM_ROWS = 10_000;
 /** The forwarder's timer runs by this machine's clock, so it checks the server's this often. */
@@ -42,7 +43,7 @@ export async function openDriver(options: ResolvedOptions, settings: OpenSetting
     throw error;
   }
 
-  return {
+  const driver: PostgresDriver = {
     maxEventSize: 16 * 1024 * 1024,
     // Appends take turns on the server, so a second one is there only to be ready when the first commits.
     batching: { size: 128, parallel: 2, atomic: true },
@@ -76,6 +77,8 @@ export async function openDriver(options: ResolvedOptions, settings: OpenSetting
       while ((await database.query(text, [floors, olderThan / 1000])).length > 0);
     },
 
+    deleteNamespace: () => deleteRows(database, driver.trim),
+
     async dropDelayed(group) {
       await database.query(`DELETE FROM ${schema}.delayed WHERE namespace = $1 AND recipient = $2`, [group]);
     },
@@ -95,4 +98,5 @@ export async function openDriver(options: ResolvedOptions, settings: OpenSetting
       }
     },
   };
+  return driver;
 }

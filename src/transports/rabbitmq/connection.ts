@@ -37,6 +37,7 @@ import { CounterStore } from "./state/counters.ts";
 import { findGroup } from "./state/layout.ts";
 import { RabbitRegistry } from "./state/registry.ts";
 import { type InstanceStats, readStats } from "./state/stats.ts";
+import { deleteNamespace } from "./storage/deletion.ts";
 import { Names } from "./storage/names.ts";
 
 const KEEPS_NO_HISTORY = "The broker keeps only what groups have not settled. Leave the option out.";
@@ -154,6 +155,10 @@ export class RabbitConnection implements Connection {
 
   deleteGroup(group: string): Promise<void> {
     return this.#services.registry.delete(group);
+  }
+
+  deleteNamespace(): Promise<void> {
+    return deleteNamespace(this.#services, this.#appender.delays);
   }
 
   stats(): Promise<GroupStats[]> {

@@ -74,6 +74,11 @@ export class StandIn implements AsyncDisposable {
     await closed;
   }
 
+  /** Each is "stream::group". */
+  subscriptions() {
+    return [...this.#subscriptions.all.keys()].sort();
+  }
+
   connections() {
     return new Promise<number>((resolve) => this.#server.getConnections((_, count) => resolve(count)));
   }

@@ -74,10 +74,10 @@ export class Store {
     return stream;
   }
 
-  /** The names of the streams that still give an event. */
+  /** The names of the streams that still give an event. A deleted stream keeps its metadata, so those are left out. */
   readable() {
     return [...this.#streams]
-      .filter(([, stream]) => stream.exists && stream.first <= stream.last)
+      .filter(([name, stream]) => !name.startsWith("$$") && stream.exists && stream.first <= stream.last)
       .map(([name]) => name);
   }
 

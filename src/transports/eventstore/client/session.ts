@@ -11,6 +11,7 @@ import { Packer } from "../publish/packer.ts";
 import { StreamPageStore } from "../state/page-store.ts";
 import { EventStoreRegistry, type GroupRecord } from "../state/registry.ts";
 import { StreamStateStore } from "../state/state-store.ts";
+import { Catalog } from "../storage/catalog.ts";
 import { ownStream } from "../storage/names.ts";
 import { Streams } from "../storage/streams.ts";
 import type { HttpClient } from "./http.ts";
@@ -28,6 +29,7 @@ export class Session {
   /** If not, the state store is in memory, and knows this connection alone. */
   readonly keepsRecords: boolean;
   readonly streams: Streams;
+  readonly catalog: Catalog;
   readonly packer: Packer;
   readonly stateStore: StateStore;
   readonly pageStore: PageStore;
@@ -42,7 +44,8 @@ export class Session {
     this.namespace = namespace;
     this.readsStreams = readsStreams;
     this.keepsRecords = readsStreams && options.records !== false;
-    this.streams = new Streams(client);
+    this.streams = new Streams(client, (stream) => this.catalog.add(stream));
+    this.catalog = new Catalog(this.streams, namespace);
     this.packer = new Packer(this.streams, namespace);
     const stateStore = (leaseTime: number): StateStore =>
       this.keepsRecords ? new StreamStateStore(client, this.streams, namespace, leaseTime) : new MemoryStateStore();

@@ -11,7 +11,7 @@ import type { Session } from "../client/session.ts";
 import { checkNotDeleted, floorOf, Subscription, type SubscriptionInfo } from "../consume/subscription.ts";
 import type { EventStoreDeadLetters } from "../dead-letters/table.ts";
 import { LARGEST_SETTING } from "../options.ts";
-import { checkStream, checkSubscription } from "../storage/names.ts";
+import { checkStream, checkSubscription, defaultSubscription } from "../storage/names.ts";
 import type { GroupRecord } from "./registry.ts";
 
 const MESSAGE_TIMEOUT = 60_000;
@@ -41,7 +41,8 @@ export class GroupAdmin {
     const start =
       (info && floorOf(info)) ?? (from === "now" || info ? end : await this.#beginning(name, external, end));
     const bindings = [...spec.bindings].sort();
-    const record = await registry.declare(spec, { name, mode, external, subscription, start, bindings });
+    const adopted = info !== undefined;
+    const record = await registry.declare(spec, { name, mode, external, subscription, adopted, start, bindings });
     const { source, replays } = this.#session.subscriptionsOf(record);
     if (source) await this.subscribe(source, record.start, spec);
     if (replays) await this.subscribe(replays, 0, spec);
@@ -61,11 +62,11 @@ export class GroupAdmin {
     throw new LanebusError("UNAVAILABLE", `The subscription of group "${spec.name}" is not there yet. Try again.`);
   }
 
-  async delete(name: string): Promise<void> {
+  async delete(name: string, { keepSource = false } = {}): Promise<void> {
     const session = this.#session;
     const record = await session.registry.markDeleted(name);
     const { source, replays } = session.subscriptionsOf(record);
-    await Promise.all([source?.delete(), replays?.delete()]);
+    await Promise.all([keepSource || source?.delete(), replays?.delete()]);
     if (!session.keepsRecords) return;
     for (const what of ["dead", "replays"] as const) {
       await session.packer.discardIn(session.streamOf(what, record));
@@ -110,7 +111,7 @@ export class GroupAdmin {
     const { namespace, options } = this.#session;
     const { subscriptions = {} } = options;
     if (Object.hasOwn(subscriptions, group)) return subscriptions[group] as string;
-    return namespace === "default" ? group : `${group}@${namespace}`;
+    return defaultSubscription(namespace, group);
   }
 
   /** The server's buffers hold the whole backlog only once it has caught up. Until then this errs high. */

@@ -11,7 +11,7 @@ import { keys } from "../../../kit/state/keys.ts";
 import { inFormat, type RecordKind, readRecord, updateRecord } from "../../../kit/state/state-store.ts";
 import type { StateStore } from "../../../port/driver.ts";
 import type { GroupSpec } from "../../../port/transport.ts";
-import { aCount, among, aNumber, aString, listOf, objectWith, optional, or } from "../../../support/shapes.ts";
+import { aCount, aFlag, among, aNumber, aString, listOf, objectWith, optional, or } from "../../../support/shapes.ts";
 import { sleep } from "../../../support/time.ts";
 import { TOMBSTONE } from "../consume/entry.ts";
 
@@ -24,6 +24,8 @@ export interface GroupRecord extends StoredGroup {
   external: string;
   /** Undefined with a key. */
   subscription: string | undefined;
+  /** Whether the subscription was there before the group. 0.1.0 does not say. */
+  adopted?: boolean | undefined;
   /** Every event of the source below this number is settled, or was never wanted. */
   start: number;
   bindings: string[];
@@ -38,6 +40,7 @@ const aGroup = objectWith<GroupRecord>({
   ...storedGroupFields,
   external: aString,
   subscription: optional(aString),
+  adopted: optional(aFlag),
   // -1 is the end of a stream that cannot be read.
   start: or(aCount, among(-1)),
   bindings: listOf(aString),

@@ -32,6 +32,10 @@ export function ownStream(namespace: string, key: string): string {
   return `lanebus-${escapeName(namespace)}.${key}`;
 }
 
+export function defaultSubscription(namespace: string, group: string): string {
+  return namespace === "default" ? group : `${group}@${namespace}`;
+}
+
 export function parkedStream(stream: string, subscription: string): string {
   return `$persistentsubscription-${stream}::${subscription}-parked`;
 }

@@ -66,9 +66,12 @@ function pageOf(answer: HttpResponse, from: number): Page {
 /** The server's `/streams`. A missing stream reads as empty, and links are resolved. */
 export class Streams {
   readonly #client: HttpClient;
+  readonly #beforeCreating: (stream: string) => Promise<void>;
 
-  constructor(client: HttpClient) {
+  /** `beforeCreating` is awaited before each append that may be a stream's first. */
+  constructor(client: HttpClient, beforeCreating: (stream: string) => Promise<void>) {
     this.#client = client;
+    this.#beforeCreating = beforeCreating;
   }
 
   async page(stream: string, from: number, count: number, { bare, wait, signal }: PageOptions = {}): Promise<Page> {
@@ -116,12 +119,14 @@ export class Streams {
   }
 
   async append(stream: string, events: readonly NewEvent[]): Promise<void> {
+    await this.#beforeCreating(stream);
     await this.#post(pathOf(stream), events, {}, []);
   }
 
   /** Gives the event's number; or undefined, storing nothing, unless the stream's last is `last`. -1 means none. */
   async appendAfter(stream: string, last: number, event: NewEvent): Promise<number | undefined> {
     const path = pathOf(stream);
+    if (last < 0) await this.#beforeCreating(stream);
     const answer = await this.#post(path, [event], { "ES-ExpectedVersion": String(last) }, [400]);
     if (answer.status !== 400) return Number(/\d+$/.exec(answer.headers.location ?? "")?.[0] ?? last + 1);
     if (answer.headers["es-currentversion"] ?? answer.headers["kurrent-currentversion"]) return undefined;

@@ -129,7 +129,10 @@ export class Streams {
     const { streams } = this.session.jsm;
     const name = this.names.stream(kind);
     const info = await streams.info(name).catch(tolerate(...(mayCreate ? [ApiCode.streamNotFound] : [])));
-    if (!info && this.#settings.mustExist) throw unknownNamespace(this.#settings.namespace);
+    const { namespace, mustExist, deleting } = this.#settings;
+    // A deletion that was cut short has left the state, and needs the rest in order to begin again.
+    const isLeftover = deleting && kind !== "state" && !this.#opened;
+    if (!info && mustExist && !isLeftover) throw unknownNamespace(namespace);
     if (!info) return this.#create(kind);
     if (this.#opened) return;
     if (info.cluster && !info.cluster.leader) throw unavailable(`Stream ${name} has no leader`);

@@ -15,6 +15,7 @@ import type { PostgresPool } from "../client/pool.ts";
 import { aSchemaName, DEFAULT_SCHEMA } from "../storage/migrate.ts";
 import { borrow, type PoolHandle, StoreDatabase } from "./database.ts";
 import { PostgresInbox } from "./inbox.ts";
+import { namespaceRows } from "./namespace.ts";
 import { PostgresOutbox } from "./outbox.ts";
 
 export interface PostgresStoreOptions {
@@ -55,6 +56,7 @@ export function storeOn(lend: () => Awaitable<PoolHandle>, options: PostgresStor
       return {
         outbox: new PostgresOutbox(database),
         inbox: new PostgresInbox(database, inboxRetention),
+        ...namespaceRows(database),
         ready: () => database.ready().then(ignore),
         close: () => database.close(),
       };

@@ -34,6 +34,14 @@ export class InstanceCounter {
     return (await channel.answerOf(queue, ANSWER_TIME, channel.amqp.assertQueue(queue, COUNTING_QUEUE))).consumerCount;
   }
 
+  delete(): Promise<void> {
+    return this.#session.connection.use(async ({ amqp }) => {
+      for (let spare = 0; spare <= SPARES; spare++) {
+        for (const tier of ["current", "outdated"] as const) await amqp.deleteQueue(this.queueOf(tier, spare));
+      }
+    });
+  }
+
   /** Finds the first pair of queues that is in reach, and counts both. */
   async total(): Promise<number> {
     for (let spare = 0; ; spare++) {

@@ -14,7 +14,7 @@ import {
 } from "./topology.ts";
 
 /** Names an exchange that is absent while the namespace is being declared, so that half of it is not taken for all. */
-const WHOLE = "whole";
+export const WHOLE = "whole";
 
 type HoldLayout = (work: (held: Held<Layout>) => Promise<void>) => Promise<void>;
 
