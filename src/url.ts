@@ -1,9 +1,11 @@
 import { createRequire } from "node:module";
 import { LanebusError } from "./errors.ts";
+import { serverAt } from "./kit/server-address.ts";
 import type { Store } from "./port/store.ts";
-import type { Transport } from "./port/transport.ts";
+import type { ServerAddress, Transport } from "./port/transport.ts";
 import { invalidOption } from "./support/options.ts";
 import { memory } from "./transports/memory/index.ts";
+import { serverOf } from "./transports/postgres/client/server.ts";
 import { resolveOptions } from "./transports/postgres/options.ts";
 import { storeOn } from "./transports/postgres/store/index.ts";
 
@@ -52,6 +54,18 @@ const SCHEMES = new Map<string, Scheme>([
   ["https", EVENT_STORE],
 ]);
 
+const PORTS: Record<string, number> = { nats: 4222, tls: 4222, amqp: 5672, amqps: 5671, http: 80, https: 443 };
+
+/** The transport would say, but it is not loaded before the first publish has been measured. */
+function serverIn(scheme: string, urls: string): ServerAddress | undefined {
+  const port = PORTS[scheme];
+  if (port === undefined) return serverOf(resolveOptions(urls));
+  const [first = ""] = urls.split(/,(?=[^@]*$|\s*\w+:\/\/)/);
+  const url = URL.canParse(first) ? new URL(first) : undefined;
+  // An unescaped symbol in a password makes part of the login pass for the host.
+  return url && !`${url.pathname}${url.search}${url.hash}`.includes("@") ? serverAt(url.host, port) : undefined;
+}
+
 function checkInstalled(scheme: string, { peers }: Scheme): void {
   try {
     for (const peer of peers) createRequire(import.meta.url).resolve(peer.slice(0, peer.lastIndexOf("@")));
@@ -72,5 +86,10 @@ export function fromUrl(url: string): Transport {
     throw invalidOption(`The URL for fromUrl() ${found}. Give one that begins with one of: ${known}`);
   }
   checkInstalled(name, scheme);
-  return { name, store: scheme.store?.(url), open: async (settings) => (await scheme.load(url)).open(settings) };
+  return {
+    name,
+    server: serverIn(name, url),
+    store: scheme.store?.(url),
+    open: async (settings) => (await scheme.load(url)).open(settings),
+  };
 }

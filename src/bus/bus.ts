@@ -19,6 +19,7 @@ import { checkDeleteOptions, type DeleteNamespaceOptions, deleteNamespace } from
 import type { BusDescription } from "./description.ts";
 import { DEFAULT_DRAIN_TIME, type Group, LocalGroup } from "./group.ts";
 import { checkGroupOptions, type GroupOptions } from "./group-options.ts";
+import { placed } from "./middleware.ts";
 import {
   aRetention,
   type BusOptions,
@@ -108,7 +109,8 @@ class LaneBus implements Bus {
       clock: options.clock ?? systemClock,
       maxEventSize: options.maxEventSize ?? DEFAULT_MAX_EVENT_SIZE,
       timeout: options.publishTimeout ?? DEFAULT_PUBLISH_TIMEOUT,
-      middleware: this.#middleware.flatMap((each) => each.publish ?? []),
+      escapeAttributes: options.escapeAttributes ?? false,
+      middleware: placed(this.#middleware, options.transport).flatMap((each) => each.publish ?? []),
     });
   }
 
@@ -128,14 +130,15 @@ class LaneBus implements Bus {
     if (options.external === undefined && !batchers.includes(broker.batcher)) {
       this.#everywhere = { batchers: [...batchers, broker.batcher], group: undefined };
     }
-    const group = new LocalGroup(name, options, broker, {
-      reporter: this.#reporter.forGroup(name, [options.hooks, ...this.#middleware.map((each) => each.watch?.(name))]),
+    const middleware = placed(this.#middleware, broker.transport, () => group.describe());
+    const group: LocalGroup = new LocalGroup(name, options, broker, {
+      reporter: this.#reporter.forGroup(name, [options.hooks, ...middleware.map((each) => each.watch?.(name))]),
       clock: this.#options.clock ?? systemClock,
       identity: { id: this.#id, service: this.#service },
       readAllowance: this.#readBudget.addGroup(),
       publish: this.#dispatch,
       openInbox: storage && (() => storage.inbox(name, this.#dispatch)),
-      middleware: this.#middleware,
+      middleware,
     });
     this.#groups.set(name, group);
     return group;

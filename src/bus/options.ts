@@ -52,6 +52,8 @@ export interface BusOptions {
   publishTimeout?: number;
   /** In bytes, with the envelope. Default 1,000,000, or the broker's limit if that is lower. */
   maxEventSize?: number;
+  /** Escapes what CloudEvents forbids in a key or an id, such as a newline. 0.1.0 cannot undo that. Default false. */
+  escapeAttributes?: boolean;
   /** Default: the console. */
   logger?: Logger;
   hooks?: Hooks;
@@ -104,6 +106,7 @@ const RULES: Rules<BusOptions> = {
   retention: aRetention,
   publishTimeout: durationFrom(1),
   maxEventSize: integerFrom(256),
+  escapeAttributes: aBoolean,
   logger: rule(
     "an object with warn and error functions",
     (value) => typeof (value as Logger | null)?.warn === "function" && typeof (value as Logger).error === "function",

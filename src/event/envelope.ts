@@ -2,6 +2,7 @@ import { LanebusError } from "../errors.ts";
 import { messageOf } from "../support/describe.ts";
 import { readJson } from "../support/exact-json.ts";
 import { isRecord } from "../support/options.ts";
+import { ESCAPED, escapeAttribute, escapeInJson, isAllowed, unescapeAttribute } from "./attributes.ts";
 import { toJson } from "./json.ts";
 
 export type Metadata = Record<string, unknown>;
@@ -33,8 +34,29 @@ function member(name: string, value: string | number | undefined): string {
 }
 
 function metadataText({ metadata, type }: BusEvent): string | undefined {
-  for (const _ in metadata) return toJson(metadata, "metadata", type);
+  for (const _ in metadata) return escapeInJson(toJson(metadata, "metadata", type) ?? "{}");
   return undefined;
+}
+
+/** The fields that hold users' text, by their attributes' names. */
+const FREE_TEXT = {
+  id: "id",
+  partitionkey: "key",
+  correlationid: "correlationId",
+  causationid: "causationId",
+  traceparent: "traceparent",
+} as const;
+
+/** As `writeEnvelope`, but valid CloudEvents whatever the key and the ids hold. 0.1.0 would read those as escaped. */
+export function writeEscapedEnvelope(event: BusEvent, dataJson: string | undefined): string {
+  const unfit = Object.entries(FREE_TEXT).filter(([, field]) => !isAllowed(String(event[field])));
+  if (unfit.length === 0) return writeEnvelope(event, dataJson);
+  const escaped = { ...event };
+  for (const [, field] of unfit) escaped[field] = escapeAttribute(String(event[field]));
+  const names = unfit
+    .flatMap(([name]) => (name === "correlationid" && event.correlationId === event.id ? [] : name))
+    .join();
+  return `${writeEnvelope(escaped, dataJson).slice(0, -1)}${member(ESCAPED, names)}}`;
 }
 
 /**
@@ -96,11 +118,19 @@ function readMetadata(json: string | undefined): Metadata {
   return metadata;
 }
 
+function unescapeIn(wire: Record<string, unknown>): void {
+  for (const name of new Set(text(wire[ESCAPED], ESCAPED)?.split(","))) {
+    const value = Object.hasOwn(FREE_TEXT, name) ? wire[name] : undefined;
+    if (typeof value === "string") wire[name] = unescapeAttribute(value);
+  }
+}
+
 export function readEnvelope(body: string | Uint8Array): BusEvent {
   try {
     const wire = readJson(body);
     if (!isRecord(wire)) throw new Error("it is not a JSON object");
     if (wire.specversion !== "1.0") throw new Error(`"specversion" is not "1.0"`);
+    if (wire[ESCAPED] !== undefined) unescapeIn(wire);
     const id = required(wire.id, "id");
     const base64 = text(wire.data_base64, "data_base64");
     return {

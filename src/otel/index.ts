@@ -11,11 +11,13 @@ import {
   type TracerProvider,
   trace,
 } from "@opentelemetry/api";
-import type { Context, Middleware, OutgoingEvent } from "../index.ts";
+import type { BatchContext, Context, Middleware, OutgoingEvent } from "../index.ts";
 import { type Abortable, watchAbort } from "../support/abort-watch.ts";
+import type { Layer } from "../support/compose.ts";
 import { explain, redact } from "../support/describe.ts";
+import { bySite, deliveryOf } from "../support/instrumenting.ts";
 import { aBoolean, anObject, checkOptions } from "../support/options.ts";
-import { attributesOf, deadLetterAttributes } from "./attributes.ts";
+import { attributesOf, DESTINATION, deadLetterAttributes, spanName } from "./attributes.ts";
 import { createInstruments, type Instruments } from "./instruments.ts";
 import { readTraceparent, writeTraceparent } from "./traceparent.ts";
 
@@ -78,6 +80,7 @@ function within(
 export function telemetry(options: TelemetryOptions = {}): Middleware {
   checkOptions("telemetry()", options, { tracerProvider: anObject, meterProvider: anObject, recordKeys: aBoolean });
   const tracer = (options.tracerProvider ?? trace).getTracer(SCOPE);
+  const counted = new WeakSet<object>();
   let made: { provider: MeterProvider; instruments: Instruments } | undefined;
 
   /** Unlike a tracer, a meter that was made before the SDK started stays dead. */
@@ -94,11 +97,15 @@ export function telemetry(options: TelemetryOptions = {}): Middleware {
     return attributes;
   }
 
-  function countAttempt({ attempt, lag }: Context, attributes: Attributes): void {
+  function countAttempt(ctx: Context, attributes: Attributes): void {
     const meters = instruments();
+    if (ctx.attempt > 1) meters.retries.add(1, attributes);
+    // The events of a batch that failed come again in smaller ones, still on their first attempt.
+    if (ctx.attempt > 1 || counted.has(deliveryOf(ctx))) return;
+    counted.add(deliveryOf(ctx));
     meters.consumed.add(1, attributes);
-    if (attempt > 1) meters.retries.add(1, attributes);
-    else if (lag !== undefined) meters.lag.record(lag / 1000, attributes);
+    const { lag } = ctx;
+    if (lag !== undefined) meters.lag.record(lag / 1000, attributes);
   }
 
   function recordSend(seconds: number, attributes: Attributes): void {
@@ -112,51 +119,55 @@ export function telemetry(options: TelemetryOptions = {}): Middleware {
   }
 
   return {
-    publish(event, next) {
+    publish: bySite<Layer<OutgoingEvent>>((site) => (event, next) => {
       const active = context.active();
       const cause = trace.getSpanContext(active) ? undefined : readTraceparent(event.traceparent);
       const parent = cause ? trace.setSpanContext(active, cause) : active;
-      const details = { kind: SpanKind.PRODUCER, attributes: identify(attributesOf("publish", event.type), event) };
+      const details = {
+        kind: SpanKind.PRODUCER,
+        attributes: identify(attributesOf(site, "publish", event.type), event),
+      };
       const span = tracer.startSpan(`publish ${event.type}`, details, parent);
       event.traceparent = writeTraceparent(span.spanContext()) ?? event.traceparent;
-      return within(span, parent, next, attributesOf("publish", event.type), recordSend);
-    },
+      return within(span, parent, next, attributesOf(site, "publish", event.type), recordSend);
+    }),
 
-    handle(ctx, next) {
+    handle: bySite<Layer<Context>>((site) => (ctx, next) => {
       const origin = readTraceparent(ctx.traceparent);
       // Never the active context, which is that of whatever happened to wake the consumer.
       const parent = origin ? trace.setSpanContext(ROOT_CONTEXT, origin) : ROOT_CONTEXT;
       const operation = ctx.failure ? "fallback" : "process";
-      const measured = attributesOf(operation, ctx.type, ctx.group);
-      const attributes = identify(attributesOf(operation, ctx.type, ctx.group), ctx);
+      const measured = attributesOf(site, operation, ctx.type, ctx.group);
+      const attributes = identify(attributesOf(site, operation, ctx.type, ctx.group), ctx);
+      attributes[DESTINATION] = ctx.type;
       attributes["lanebus.attempt"] = ctx.attempt;
       if (!ctx.failure) countAttempt(ctx, measured);
       const details = { kind: SpanKind.CONSUMER, attributes, links: origin ? [{ context: origin }] : [] };
-      const span = tracer.startSpan(`${operation} ${ctx.type}`, details, parent);
+      const span = tracer.startSpan(spanName(operation, measured), details, parent);
       return within(span, parent, next, measured, recordProcess, ctx);
-    },
+    }),
 
-    handleBatch(batch, next) {
+    handleBatch: bySite<Layer<BatchContext>>((site) => (batch, next) => {
       const { group, events } = batch;
       const type = events.every((each) => each.type === events[0]?.type) ? events[0]?.type : undefined;
-      const measured = attributesOf("process", type, group);
+      const measured = attributesOf(site, "process", type, group);
       const details = {
         kind: SpanKind.CONSUMER,
-        attributes: { ...measured, "messaging.batch.message_count": events.length },
+        attributes: { ...measured, [DESTINATION]: type, "messaging.batch.message_count": events.length },
         links: events.flatMap((ctx) => {
           const origin = readTraceparent(ctx.traceparent);
           return origin ? { context: origin, attributes: identify({}, ctx) } : [];
         }),
       };
-      for (const ctx of events) countAttempt(ctx, attributesOf("process", ctx.type, group));
-      const span = tracer.startSpan(type ? `process ${type}` : "process", details, ROOT_CONTEXT);
+      for (const ctx of events) countAttempt(ctx, attributesOf(site, "process", ctx.type, group));
+      const span = tracer.startSpan(spanName("process", measured), details, ROOT_CONTEXT);
       return within(span, ROOT_CONTEXT, next, measured, recordProcess, batch);
-    },
-
-    watch: (group) => ({
-      onDeadLetter({ type }, { reason }) {
-        instruments().deadLetters.add(1, deadLetterAttributes(type, group, reason));
-      },
     }),
+
+    watch: bySite<NonNullable<Middleware["watch"]>>((site) => (group) => ({
+      onDeadLetter({ type }, { reason }) {
+        instruments().deadLetters.add(1, deadLetterAttributes(site, type, group, reason));
+      },
+    })),
   };
 }

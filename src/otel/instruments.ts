@@ -23,7 +23,10 @@ export function createInstruments(meter: Meter): Instruments {
   return {
     sent: counter("messaging.client.sent.messages", "Events that publish or send tried to store."),
     sendDuration: seconds("messaging.client.operation.duration", "How long publish or send took."),
-    consumed: counter("messaging.client.consumed.messages", "Events given to a handler, on each attempt."),
+    consumed: counter(
+      "messaging.client.consumed.messages",
+      "Events given to a handler, however many attempts they took.",
+    ),
     processDuration: seconds("messaging.process.duration", "How long a handler or a fallback ran."),
     lag: seconds("lanebus.lag", "How long an event had been due at its first attempt.", LAGS),
     retries: counter("lanebus.retries", "Attempts after an event's first."),

@@ -13,9 +13,17 @@ import type { Store } from "./store.ts";
 /** A string stands for its UTF-8 bytes. */
 export type Body = string | Uint8Array;
 
+export interface ServerAddress {
+  /** A host's name or IP address, or a Unix socket's path. */
+  readonly address: string;
+  readonly port: number;
+}
+
 export interface Transport {
   /** For messages: "NATS". */
   readonly name: string;
+  /** For telemetry: the broker's address as it was given; of several, the first. */
+  readonly server?: ServerAddress | undefined;
   /** For a broker that is also a database: the store of a bus that names none. Its outbox rows are kept apart. */
   readonly store?: Store | undefined;
   /** Tries once. From then on the connection heals by itself, until it is closed. */

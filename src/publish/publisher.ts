@@ -1,6 +1,6 @@
 import { AsyncLocalStorage } from "node:async_hooks";
 import { LanebusError } from "../errors.ts";
-import { type BusEvent, writeEnvelope } from "../event/envelope.ts";
+import { type BusEvent, writeEnvelope, writeEscapedEnvelope } from "../event/envelope.ts";
 import { type EncodedData, encodeData } from "../event/schema.ts";
 import { type Awaitable, ignore, isThenable, Mutex } from "../support/async.ts";
 import type { Clock } from "../support/clock.ts";
@@ -32,6 +32,7 @@ interface PublisherSettings {
   readonly source: string;
   readonly clock: Clock;
   readonly maxEventSize: number;
+  readonly escapeAttributes: boolean;
   readonly timeout: number;
   readonly middleware: readonly Layer<OutgoingEvent>[];
 }
@@ -87,7 +88,7 @@ export class Publisher {
   }
 
   #seal({ event, json }: Draft): string {
-    const body = writeEnvelope(event, json);
+    const body = (this.#settings.escapeAttributes ? writeEscapedEnvelope : writeEnvelope)(event, json);
     const oversize = findOversize(event.type, body, this.#settings.maxEventSize, "maxEventSize");
     if (oversize) throw oversize;
     return body;

@@ -74,7 +74,7 @@ it("measures duration, lag, retries and dead letters, and keeps passwords out of
 
   expect(await points(names.METRIC_MESSAGING_CLIENT_SENT_MESSAGES)).toMatchObject([{ value: 1 }]);
   expect(await points(names.METRIC_MESSAGING_CLIENT_OPERATION_DURATION)).toMatchObject([{ value: { count: 1 } }]);
-  expect(await points(names.METRIC_MESSAGING_CLIENT_CONSUMED_MESSAGES)).toMatchObject([{ value: 3 }]);
+  expect(await points(names.METRIC_MESSAGING_CLIENT_CONSUMED_MESSAGES)).toMatchObject([{ value: 1 }]);
   expect(await points(names.METRIC_MESSAGING_PROCESS_DURATION)).toMatchObject([
     { attributes: { "error.type": "Error" }, value: { count: 3 } },
   ]);
@@ -116,6 +116,39 @@ it("gives a batch one span, with a link to each publish", async () => {
   expect(span?.links.map((link) => link.context.spanId)).toEqual(
     spans("publish").map((each) => each.spanContext().spanId),
   );
+});
+
+it("counts the events of a batch that is split once each", async () => {
+  const { middleware, points } = sdk();
+  const bus = testBus(middleware);
+  let calls = 0;
+  bus.group("g").onBatch(Keyed, () => (calls++ === 0 ? Promise.reject(new Error("no")) : undefined), { size: 4 });
+  await bus.start();
+  await publishSteps(bus, ["a", "b"], 2);
+  await bus.settled();
+  expect(calls).toBeGreaterThan(1);
+  expect(await points(names.METRIC_MESSAGING_CLIENT_CONSUMED_MESSAGES)).toMatchObject([{ value: 4 }]);
+  expect(await points("lanebus.lag")).toMatchObject([{ value: { count: 4 } }]);
+});
+
+it("names each bus's own server, though they share the middleware", async () => {
+  const { middleware, spans, points } = sdk();
+  for (const address of ["one", "two"]) {
+    await using rig = new Rig({ ...memory(), server: { address, port: 1 } });
+    const bus = await rig.instance((bus) => bus.group("g").on(Keyed, () => {}), { middleware });
+    await bus.publish(Keyed, step);
+    await until(() => bus.health().groups[0]?.handled === 1);
+  }
+  const at = (address: string) => ({
+    attributes: { [names.ATTR_SERVER_ADDRESS]: address, [names.ATTR_SERVER_PORT]: 1 },
+  });
+  for (const found of [
+    spans("publish"),
+    spans("process"),
+    await points(names.METRIC_MESSAGING_CLIENT_SENT_MESSAGES),
+    await points(names.METRIC_MESSAGING_PROCESS_DURATION),
+  ])
+    expect(found).toMatchObject([at("one"), at("two")]);
 });
 
 it("passes a trace on with no SDK, and finds one that starts later", async () => {

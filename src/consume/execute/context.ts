@@ -2,6 +2,7 @@ import type { Metadata } from "../../event/envelope.ts";
 import type { HandlerTransaction } from "../../port/store.ts";
 import { type AbortListener, WATCH_ABORT } from "../../support/abort-watch.ts";
 import type { Awaitable } from "../../support/async.ts";
+import { DELIVERY } from "../../support/instrumenting.ts";
 import type { Context, Failure } from "../handler.ts";
 import type { Job } from "../schedule/job.ts";
 import type { PublishFn } from "../settings.ts";
@@ -65,6 +66,10 @@ export class JobContext implements Context {
 
   [WATCH_ABORT](listener: AbortListener): void {
     this.#attempt.watchAbort(listener);
+  }
+
+  get [DELIVERY](): object {
+    return this.#job;
   }
 
   get tx(): HandlerTransaction | undefined {

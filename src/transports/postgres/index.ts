@@ -1,6 +1,7 @@
 import { logTransport } from "../../kit/log/connection.ts";
 import type { Transport } from "../../port/transport.ts";
 import { guard } from "./client/pool.ts";
+import { serverOf } from "./client/server.ts";
 import { openDriver } from "./driver.ts";
 import { type PostgresOptions, resolveOptions } from "./options.ts";
 import { poolFor } from "./store/default-pool.ts";
@@ -18,6 +19,7 @@ export function postgres(urlOrOptions?: string | PostgresOptions): Transport {
   if (options.pool) guard(options.pool);
   return {
     ...logTransport("PostgreSQL", (settings) => openDriver(options, settings)),
+    server: serverOf(options),
     store: storeOn(() => poolFor(options), { schema: options.schema }),
   };
 }
