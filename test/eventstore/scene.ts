@@ -17,7 +17,8 @@ export const byKey: GroupOptions = { key: (event) => (event.data as Step | null)
 /** Both ways to consume, for `describe.each`. */
 export const MODES: [string, GroupOptions][] = [
   ["through a subscription", {}],
-  ["with a key", byKey],
+  // These tests give one key many dead letters.
+  ["with a key", { ...byKey, parkKeys: false }],
 ];
 
 /** A server, a stream and a namespace for one test. The server is the stand-in, unless EVENT_STORE_URL names one. */
