@@ -1,5 +1,12 @@
 export { type Bus, createBus } from "./bus/bus.ts";
-export type { DeadLetters, LetterChoice, ListOptions, TakeOptions } from "./bus/dead-letters.ts";
+export type {
+  DeadLetters,
+  LetterChoice,
+  LetterSnapshot,
+  ListOptions,
+  ParkedCounts,
+  TakeOptions,
+} from "./bus/dead-letters.ts";
 export type { DeleteNamespaceOptions } from "./bus/delete-namespace.ts";
 export type { BusDescription, GroupDescription, HandlerDescription } from "./bus/description.ts";
 export type { Group, GroupStatus } from "./bus/group.ts";

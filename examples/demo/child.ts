@@ -5,10 +5,10 @@ import { createService } from "./service.ts";
 const { url, namespace, group } = JSON.parse(process.env.DEMO_COPY as string) as CopySettings & { url: string };
 
 /** The parent answers each message, in order. */
-const unanswered: (() => void)[] = [];
-process.on("message", () => unanswered.shift()?.());
+const unanswered: ((accepted: boolean) => void)[] = [];
+process.on("message", (accepted: boolean) => unanswered.shift()?.(accepted));
 
-function tell(message: ChildMessage): Promise<void> {
+function tell(message: ChildMessage): Promise<boolean> {
   return new Promise((resolve) => {
     unanswered.push(resolve);
     if (process.connected) process.send?.(message, () => {});

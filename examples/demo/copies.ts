@@ -20,7 +20,8 @@ export interface Copy {
 }
 
 export interface Observer {
-  report(report: Report): void;
+  /** False refuses it. */
+  report(report: Report): boolean;
   died(error: Error): void;
 }
 
@@ -48,8 +49,8 @@ export function copyAsProcess(url: string, settings: CopySettings, observer: Obs
   const ready = new Promise<void>((resolve) => {
     child.on("message", (message: ChildMessage) => {
       if (message.kind === "ready") resolve();
-      else observer.report(message);
-      if (!dismissed) child.send("recorded", () => {});
+      const accepted = message.kind === "ready" || observer.report(message);
+      if (!dismissed) child.send(accepted, () => {});
     });
   });
 

@@ -5,7 +5,8 @@ import { showcase } from "./showcase.ts";
 const USAGE = `Usage: npm run demo [-- --url <broker URL>] [--ui [--port <port>]]
 
 Three copies of an orders service and one audit service consume ticket events, while handlers fail at random and one
-copy goes midway. Exits with 1 on any disorder, loss or stall.
+copy goes midway. One ticket is parked behind a dead letter, and freed by a replay.
+Exits with 1 on any disorder, loss or stall.
 
   --url   A broker, such as nats://localhost:4222. Each copy is then a process, and one is killed. Default: memory://
   --ui    Runs a small shop instead, in one process, and serves its dashboard until Ctrl-C.

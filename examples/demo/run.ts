@@ -16,6 +16,8 @@ const COPIES: Record<string, GroupName> = {
   "orders-3": "orders",
   audit: "audit",
 };
+/** Orders cannot save this price until the ticket's row is repaired, so the key is parked with its last price behind it. */
+const DAMAGED = { id: "ticket-7", price: 10, behind: 1 };
 const STALL_TIME = 45_000;
 
 function seconds(since: number): string {
@@ -34,6 +36,7 @@ export class Run {
   readonly #progress = new Progress(EVENTS);
   #activeAt = performance.now();
   #removed: { name: string; at: number; orphans: Set<string> } | undefined;
+  #isRepaired = false;
   #failure: unknown;
 
   constructor(url: string) {
@@ -56,7 +59,7 @@ export class Run {
     const startedAt = performance.now();
     await this.#watch(this.#publish());
     this.#progress.say(`Published ${EVENTS} events in ${Math.round(performance.now() - startedAt)} ms`);
-    const settled = await this.#until(() => this.#isSettled());
+    const settled = (await this.#freeParkedKey()) && (await this.#until(() => this.#isSettled()));
     this.#summarize(startedAt);
 
     const found = GROUPS.flatMap((group) => this.#histories[group].violations().map((text) => `${group}: ${text}`));
@@ -78,7 +81,11 @@ export class Run {
     for (const [name, group] of Object.entries(COPIES)) {
       const settings = { namespace: this.#namespace, group };
       const observer: Observer = {
-        report: (report) => this.#observe(name, group, report),
+        report: (report) => {
+          if (this.#refuses(group, report)) return false;
+          this.#observe(name, group, report);
+          return true;
+        },
         died: (error) => this.abort(error),
       };
       const copy = this.#inProcess
@@ -94,6 +101,26 @@ export class Run {
       PRICES.map((price, step) => this.#bus.publish(step === 0 ? TicketCreated : TicketUpdated, { id, price })),
     );
     return Promise.all(publishes);
+  }
+
+  #refuses(group: GroupName, report: Report): boolean {
+    if (this.#isRepaired || group !== "orders" || report.kind !== "began") return false;
+    return report.ticket.id === DAMAGED.id && report.ticket.price === DAMAGED.price;
+  }
+
+  /** Does as an operator would, once every other ticket is done. False after a stall. */
+  async #freeParkedKey(): Promise<boolean> {
+    const letters = this.#bus.deadLetters("orders");
+    if (!(await this.#until(() => this.#isSettled(1 + DAMAGED.behind)))) return false;
+    for (const { event, error, behind } of await letters.list({ parked: true })) {
+      this.#progress.say(`${event.key} is parked in orders, with ${behind} behind its dead letter: ${error.message}`);
+    }
+    this.#isRepaired = true;
+    const count = await letters.replay({ key: DAMAGED.id });
+    this.#progress.say(
+      `Every other ticket is done. Repaired the row and replayed ${count} letter, which frees the key`,
+    );
+    return true;
   }
 
   #observe(name: string, group: GroupName, report: Report): void {
@@ -129,10 +156,10 @@ export class Run {
   }
 
   /** Repeats can still be on their way when every event has been saved once, so the broker has the last word. */
-  async #isSettled(): Promise<boolean> {
+  async #isSettled(leftInOrders = 0): Promise<boolean> {
     const counts = GROUPS.map((group) => [group, this.#histories[group].saved] as const);
     this.#progress.show(counts);
-    if (counts.some(([, saved]) => saved < EVENTS)) return false;
+    if (counts.some(([group, saved]) => saved < EVENTS - (group === "orders" ? leftInOrders : 0))) return false;
     return (await this.#bus.stats()).groups.every(({ backlog }) => backlog === 0);
   }
 

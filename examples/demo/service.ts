@@ -1,5 +1,5 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import { type Bus, createBus, type ErrorCode, type Transport } from "lanebus";
+import { type Bus, createBus, type ErrorCode, PermanentError, type Transport } from "lanebus";
 import { type GroupName, type Ticket, TicketCreated, TicketUpdated } from "./events.ts";
 
 const FAILURE_RATE = 0.1;
@@ -7,8 +7,8 @@ const FAILURE_RATE = 0.1;
 export type Report =
   { kind: "began" | "failed" | "saved"; ticket: Ticket } | { kind: "fault"; code: ErrorCode; message: string };
 
-/** Stands in for the service's database: it resolves once the report is on record. */
-export type Reporter = (report: Report) => Promise<void>;
+/** Stands in for the service's database: it resolves once the report is on record, to false if it is refused. */
+export type Reporter = (report: Report) => Promise<boolean>;
 
 /** One copy of a service. It has no locks and no version checks, so any order in its writes is the bus's doing. */
 export function createService(transport: Transport, namespace: string, group: GroupName, report: Reporter): Bus {
@@ -20,7 +20,7 @@ export function createService(transport: Transport, namespace: string, group: Gr
   });
 
   async function savePrice(ticket: Ticket): Promise<void> {
-    await report({ kind: "began", ticket });
+    if (!(await report({ kind: "began", ticket }))) throw new PermanentError("its row is damaged");
     await sleep(10 + Math.random() * 80);
     const fails = Math.random() < FAILURE_RATE;
     await report({ kind: fails ? "failed" : "saved", ticket });

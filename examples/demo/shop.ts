@@ -31,9 +31,13 @@ const work = (ms: number): Promise<void> => sleep(ms * (0.5 + Math.random()));
 /** Goes from 0 to 1 and back in `period` ms. */
 const wave = (period: number): number => (1 - Math.cos((performance.now() / period) * 2 * Math.PI)) / 2;
 
+/** Each fails once, for good, which parks it. So a replay succeeds, and lets its later prices through. */
+const damaged = new Set(["ticket-13", "ticket-42"]);
+
 /** Two tickets' rows are locked at any time, each for half a minute. */
 async function savePrice({ id }: Ticket): Promise<void> {
   await work(30);
+  if (damaged.delete(id)) throw new PermanentError(`new row for relation "tickets" violates a check constraint`);
   const turn = Math.floor(performance.now() / 15_000);
   const locked = [turn, turn + 1].map((each) => `ticket-${(each * 7) % TICKETS}`);
   if (locked.includes(id)) throw new Error(`could not obtain lock on row in relation "tickets"`);

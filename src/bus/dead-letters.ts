@@ -8,7 +8,7 @@ import {
   replayOf,
 } from "../consume/settle/dead-letter.ts";
 import { unknownGroup } from "../errors.ts";
-import type { DeadLetterStore, LetterQuery, Snapshot, StoredLetter } from "../port/transport.ts";
+import type { DeadLetterStore, GroupStats, LetterQuery, Snapshot, StoredLetter } from "../port/transport.ts";
 import {
   aFunction,
   aSignal,
@@ -36,9 +36,17 @@ export interface ListOptions {
 /** "all" and a filter choose among the letters that are there at the call, so an event that fails again stays. */
 export type LetterChoice = readonly string[] | "all" | LetterFilter;
 
+/** The keys that some letters have parked, and the events that wait behind those letters. */
+export type ParkedCounts = GroupStats["parked"];
+
+export interface LetterSnapshot extends Snapshot {
+  /** What a replay or drop of these letters would free. */
+  readonly parked: ParkedCounts;
+}
+
 export interface TakeOptions {
-  /** Called after each page, with the count so far. */
-  onProgress?(done: number): void;
+  /** Called after each page, with the count so far and what those letters had parked. */
+  onProgress?(done: number, freed: ParkedCounts): void;
   /** Stops the wait for another replay or drop, or the work before its next page. The call then gives the count so far. */
   signal?: AbortSignal;
 }
@@ -50,7 +58,7 @@ export interface DeadLetters {
   /** With a filter, it reads every letter. */
   count(filter?: LetterFilter): Promise<number>;
   /** Counts for a question. With its `asOf` in their filter, `replay` and `drop` take no letter that came later. */
-  snapshot(filter?: LetterFilter): Promise<Snapshot>;
+  snapshot(filter?: LetterFilter): Promise<LetterSnapshot>;
   /**
    * Sends letters to this group alone, oldest first, with fresh attempts and no ttl. One that parked its key runs before
    * the events behind it. Gives the count.
@@ -79,17 +87,32 @@ function resolveChoice(choice: LetterChoice): LetterQuery {
   throw invalidOption(`The filter of dead letters has no condition. Give one, or pass "all".`);
 }
 
+/** By the token of each letter that has any. */
+type BehindCounts = Map<string | undefined, number>;
+
 function dropIfParked(stored: StoredLetter): Release | undefined {
   const token = parkTokenOf(stored);
   return token === undefined ? undefined : dropOf(readLetter(stored).letter.event.key, token);
+}
+
+const NOTHING_PARKED: ParkedCounts = { keys: 0, events: 0 };
+
+function plusParked(counts: ParkedCounts, tokens: readonly string[], behind: BehindCounts | undefined): ParkedCounts {
+  const events = tokens.reduce((sum, token) => sum + (behind?.get(token) ?? 0), counts.events);
+  return { keys: counts.keys + tokens.length, events };
 }
 
 export function deadLettersOf(broker: BrokerClient, group: string): DeadLetters {
   const withStore = <T>(action: (store: DeadLetterStore) => Promise<T>): Promise<T> =>
     broker.use((connection) => action(connection.deadLetters(group)));
 
-  /** By the token of each letter that has any. */
-  const countBehind = async (): Promise<Map<string | undefined, number>> => {
+  const readStats = async (): Promise<GroupStats> => {
+    const stats = (await broker.use((connection) => connection.stats())).find(({ name }) => name === group);
+    if (!stats) throw unknownGroup(group);
+    return stats;
+  };
+
+  const countBehind = async (): Promise<BehindCounts> => {
     const journals = await broker.use(async (connection) => (await connection.journals?.(group)) ?? []);
     const queues = journals.flatMap((text) => [...readJournal(text).values()].filter(({ size }) => size > 0));
     return new Map(queues.map(({ parkedBy, size }) => [parkedBy, size]));
@@ -110,10 +133,16 @@ export function deadLettersOf(broker: BrokerClient, group: string): DeadLetters 
     checkOptions("replay() or drop()", options, TAKE_RULES);
     const { onProgress, signal } = options;
     let done = 0;
+    let freed = NOTHING_PARKED;
+    let behind: BehindCounts | undefined;
     const usePage = async (page: StoredLetter[]): Promise<void> => {
+      const tokens = onProgress ? page.flatMap((stored) => parkTokenOf(stored) ?? []) : [];
+      // Before any key is freed, and its queue runs.
+      if (tokens.length > 0) behind ??= await countBehind();
       await Promise.all(page.flatMap((stored) => releaseOf(stored) ?? []).map(send));
       done += page.length;
-      onProgress?.(done);
+      freed = plusParked(freed, tokens, behind);
+      onProgress?.(done, freed);
     };
     return withStore((store) => store.take(query, usePage, signal));
   };
@@ -135,14 +164,23 @@ export function deadLettersOf(broker: BrokerClient, group: string): DeadLetters 
       const query = queryOf(filter);
       if (query.only || query.asOf) return (await withStore((store) => store.snapshot(query))).count;
       // A snapshot may have to read every letter.
-      const stats = (await broker.use((connection) => connection.stats())).find(({ name }) => name === group);
-      if (!stats) throw unknownGroup(group);
-      return stats.dead;
+      return (await readStats()).dead;
     },
-    async snapshot(filter: LetterFilter = {}): Promise<Snapshot> {
+    async snapshot(filter: LetterFilter = {}): Promise<LetterSnapshot> {
       checkOptions("snapshot()", filter, FILTER_RULES);
       const query = queryOf(filter);
-      return withStore((store) => store.snapshot(query));
+      const tokens: string[] = [];
+      const only = (stored: StoredLetter): boolean => {
+        if (query.only?.(stored) === false) return false;
+        const token = parkTokenOf(stored);
+        if (token !== undefined) tokens.push(token);
+        return true;
+      };
+      // With no filter and no parked key, most brokers can count without reading the letters.
+      const mustRead = query.only || query.asOf || (await readStats()).parked.keys > 0;
+      const snapshot = await withStore((store) => store.snapshot(mustRead ? { ...query, only } : query));
+      const behind = tokens.length > 0 ? await countBehind() : undefined;
+      return { ...snapshot, parked: plusParked(NOTHING_PARKED, tokens, behind) };
     },
     replay: (choice, options = {}) => take(choice, options, replayOf),
     drop: (choice, options = {}) => take(choice, options, dropIfParked),

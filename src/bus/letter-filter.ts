@@ -1,9 +1,9 @@
-import { readLetter } from "../consume/settle/dead-letter.ts";
+import { parkTokenOf, readLetter } from "../consume/settle/dead-letter.ts";
 import { checkPattern } from "../event/names.ts";
 import { matcherOf } from "../event/patterns.ts";
 import type { LetterQuery } from "../port/transport.ts";
 import { causesOf } from "../support/describe.ts";
-import { anInteger, either, type Rules, someText } from "../support/options.ts";
+import { aBoolean, anInteger, either, type Rules, someText } from "../support/options.ts";
 
 /** A letter must meet every condition that is set. */
 export interface LetterFilter {
@@ -12,6 +12,8 @@ export interface LetterFilter {
   key?: string | number;
   /** Text in the letter's reason, or in the name, code or message of its error or that error's causes. Case is ignored. */
   error?: string;
+  /** Whether the letter parked its key. */
+  parked?: boolean;
   /** From `snapshot()`: the letter was there then. */
   asOf?: string;
 }
@@ -20,11 +22,15 @@ export const FILTER_RULES: Rules<LetterFilter> = {
   type: someText,
   key: either(someText, anInteger),
   error: someText,
+  parked: aBoolean,
   asOf: someText,
 };
 
 export function queryOf(filter: LetterFilter): LetterQuery {
-  return { asOf: filter.asOf, only: testOf(filter) };
+  const { asOf, parked } = filter;
+  const test = testOf(filter);
+  if (parked === undefined) return { asOf, only: test };
+  return { asOf, only: (stored) => (parkTokenOf(stored) !== undefined) === parked && (test?.(stored) ?? true) };
 }
 
 function testOf({ type, key, error }: LetterFilter): LetterQuery["only"] {

@@ -1,27 +1,28 @@
-import type { DeadLetter, LetterChoice, LetterFilter } from "../index.ts";
+import type { DeadLetter, DeadLetters, LetterChoice, LetterFilter, ParkedCounts } from "../index.ts";
 import { explain } from "../support/describe.ts";
 import { showable } from "../support/showable.ts";
 import { type GlobalOptions, withBus } from "./connect.ts";
-import { dataAsText, eventAsJson } from "./event.ts";
+import { dataAsText, eventAsJson, whyDead } from "./event.ts";
 import { checkAllFound, Failure, failureOf } from "./failure.ts";
 import { type ListingOptions, printListing } from "./listing.ts";
 import { withProgress } from "./progress.ts";
 import { confirm, interruptibly, printResult } from "./terminal.ts";
-import { clip, counted, fields, toSeconds } from "./text.ts";
+import { clip, counted, fields, parkedKeys, toSeconds } from "./text.ts";
 
 type DeadOptions = GlobalOptions & LetterFilter;
 
-function filterOf({ type, key, error }: LetterFilter): LetterFilter | undefined {
-  return (type ?? key ?? error) === undefined ? undefined : { type, key, error };
+function filterOf({ type, key, error, parked }: LetterFilter): LetterFilter | undefined {
+  return (type ?? key ?? error ?? parked) === undefined ? undefined : { type, key, error, parked };
 }
 
 function letterAsJson({ body: _, ...letter }: DeadLetter): object {
   return { ...letter, event: eventAsJson(letter.event) };
 }
 
-function rowOf({ id, failedAt, event, attempts, reason, error }: DeadLetter): (string | number)[] {
-  const why = reason === "failed" ? explain(error) : `(${reason}) ${explain(error)}`;
-  return [id, toSeconds(failedAt), event.type, clip(event.key ?? "-", 40), attempts, why];
+function rowOf(letter: DeadLetter): (string | number)[] {
+  const { id, failedAt, event, attempts, parked, behind } = letter;
+  const key = clip(event.key ?? "-", 40);
+  return [id, toSeconds(failedAt), event.type, key, parked ? "yes" : "no", behind, attempts, whyDead(letter)];
 }
 
 export function list(group: string, options: DeadOptions & ListingOptions): Promise<void> {
@@ -29,7 +30,7 @@ export function list(group: string, options: DeadOptions & ListingOptions): Prom
   return withBus(options, (bus) =>
     printListing(options, {
       read: (page) => bus.deadLetters(group).list({ ...filter, ...page }),
-      head: ["ID", "FAILED AT", "TYPE", "KEY", "ATTEMPTS", "ERROR"],
+      head: ["ID", "FAILED AT", "TYPE", "KEY", "PARKED", "BEHIND", "ATTEMPTS", "ERROR"],
       rowOf,
       asJson: letterAsJson,
       none: `No dead letters${filter ? " match" : ""}.`,
@@ -37,7 +38,7 @@ export function list(group: string, options: DeadOptions & ListingOptions): Prom
   );
 }
 
-function describeLetter({ id, event, reason, error, attempts, failedAt }: DeadLetter): string[] {
+function describeLetter({ id, event, reason, error, attempts, failedAt, parked, behind }: DeadLetter): string[] {
   const section = (title: string, text: string): string[] => [
     "",
     title,
@@ -55,6 +56,9 @@ function describeLetter({ id, event, reason, error, attempts, failedAt }: DeadLe
       Event: event.id,
       Type: event.type,
       Key: event.key,
+      Parked: parked
+        ? `yes, with ${counted(behind, "event")} behind it. Replay or drop this letter to free the key.`
+        : "no",
       Version: event.version,
       Source: event.source,
       Published: event.time,
@@ -82,7 +86,20 @@ function choiceOf(ids: readonly string[], options: DeadOptions): LetterChoice {
     throw new Failure("USAGE", "Give ids, or --all or a filter; not both.");
   if (ids.length > 0) return [...new Set(ids)];
   if (filter || options.all) return filter ?? "all";
-  throw new Failure("USAGE", "Choose the letters: give their ids, --all, or any of --type, --key and --error.");
+  throw new Failure(
+    "USAGE",
+    "Choose the letters: give their ids, --all, or any of --type, --key, --error and --parked.",
+  );
+}
+
+async function parkedBy(letters: DeadLetters, ids: readonly string[]): Promise<ParkedCounts> {
+  const counts = { keys: 0, events: 0 };
+  for (const id of ids) {
+    const letter = await letters.get(id);
+    if (letter?.parked) counts.keys++;
+    counts.events += letter?.behind ?? 0;
+  }
+  return counts;
 }
 
 const WORDS = { replay: ["Replaying", "Replayed"], drop: ["Dropping", "Dropped"] } as const;
@@ -90,27 +107,37 @@ const WORDS = { replay: ["Replaying", "Replayed"], drop: ["Dropping", "Dropped"]
 function take(action: keyof typeof WORDS, group: string, ids: readonly string[], options: DeadOptions): Promise<void> {
   const choice = choiceOf(ids, options);
   const [doing, did] = WORDS[action];
-  const outcome = (count: number): string => `${did} ${counted(count, "dead letter")} of group "${group}".`;
+  let freed: ParkedCounts = { keys: 0, events: 0 };
+  const outcome = (count: number): string => {
+    const frees = freed.keys > 0 ? ` That frees ${parkedKeys(freed)}, once an instance of the group reads it.` : "";
+    return `${did} ${counted(count, "dead letter")} of group "${group}".${frees}`;
+  };
   return withBus(options, async (bus) => {
     const letters = bus.deadLetters(group);
     let chosen = choice;
     let size = Array.isArray(choice) ? choice.length : undefined;
+    let parked: ParkedCounts | undefined;
     /** Fixes the choice to the letters that it counts. Only for a question or a bar, since it may read every letter. */
     const total = async (): Promise<number> => {
       if (size !== undefined) return size;
       const filter = filterOf(options);
-      const { count, asOf } = await letters.snapshot(filter);
-      [size, chosen] = [count, { ...filter, asOf }];
-      return count;
+      const snapshot = await letters.snapshot(filter);
+      [size, parked, chosen] = [snapshot.count, snapshot.parked, { ...filter, asOf: snapshot.asOf }];
+      return size;
     };
     if (action === "drop") {
       const whose = `of group "${group}" in namespace "${options.namespace}"`;
-      await confirm(options, async () => `${counted(await total(), "dead letter")} ${whose} will be deleted for good.`);
+      await confirm(options, async () => {
+        const deletion = `${counted(await total(), "dead letter")} ${whose} will be deleted for good.`;
+        parked ??= await parkedBy(letters, [...new Set(ids)]);
+        if (parked.keys === 0) return deletion;
+        return `${deletion} That frees ${parkedKeys(parked)}. A key then goes on without its dropped event.`;
+      });
     }
     let done = 0;
     const run = async (advance: (done: number) => void, signal: AbortSignal): Promise<number> => {
-      const onProgress = (count: number): void => {
-        done = count;
+      const onProgress = (count: number, freedSoFar: ParkedCounts): void => {
+        [done, freed] = [count, freedSoFar];
         advance(count);
       };
       const count = await letters[action](chosen, { onProgress, signal });
@@ -123,7 +150,7 @@ function take(action: keyof typeof WORDS, group: string, ids: readonly string[],
         throw done > 0 ? new Failure(code, `${message} ${outcome(done)} The rest are still there.`) : error;
       },
     );
-    await printResult(options, { group, [did.toLowerCase()]: count }, outcome(count));
+    await printResult(options, { group, [did.toLowerCase()]: count, freed }, outcome(count));
     checkAllFound("dead letter", choice, count);
   });
 }

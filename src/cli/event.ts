@@ -1,4 +1,5 @@
-import type { BusEvent } from "../index.ts";
+import type { BusEvent, DeadLetter } from "../index.ts";
+import { explain } from "../support/describe.ts";
 import { showable } from "../support/showable.ts";
 
 /** JSON has no bytes. */
@@ -11,4 +12,8 @@ export function eventAsJson(event: BusEvent): object {
 export function dataAsText({ data }: BusEvent, indent = 0): string {
   if (data instanceof Uint8Array) return `${data.length} bytes: ${JSON.stringify(Buffer.from(data).toString())}`;
   return JSON.stringify(showable(data), undefined, indent) ?? "-";
+}
+
+export function whyDead({ reason, error }: DeadLetter): string {
+  return reason === "failed" ? explain(error) : `(${reason}) ${explain(error)}`;
 }

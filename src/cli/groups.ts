@@ -1,7 +1,10 @@
-import type { GroupSummary, InstanceReport, Stats, StuckKey } from "../index.ts";
+import type { DeadLetter, GroupSummary, InstanceReport, Stats, StuckKey } from "../index.ts";
 import { findGroup, type GlobalOptions, withBus } from "./connect.ts";
+import { whyDead } from "./event.ts";
 import { printResult, screenWidth } from "./terminal.ts";
 import { clip, counted, digits, duration, fields, table } from "./text.ts";
+
+const PARKED_SHOWN = 20;
 
 function stuckIn({ reports }: GroupSummary): number {
   return reports.reduce((sum, { stuckCount }) => sum + stuckCount, 0);
@@ -9,10 +12,10 @@ function stuckIn({ reports }: GroupSummary): number {
 
 function overview({ groups, outbox }: Stats, namespace: string): string[] {
   const rows = groups.map((group) => {
-    const { name, backlog, dead, instances, bindings } = group;
-    return [name, backlog, dead, stuckIn(group), instances, bindings.join(", ") || "-"];
+    const { name, backlog, dead, parked, instances, bindings } = group;
+    return [name, backlog, dead, parked.keys, parked.events, stuckIn(group), instances, bindings.join(", ") || "-"];
   });
-  const head = ["GROUP", "BACKLOG", "DEAD", "STUCK", "INSTANCES", "BINDINGS"];
+  const head = ["GROUP", "BACKLOG", "DEAD", "PARKED", "BEHIND", "STUCK", "INSTANCES", "BINDINGS"];
   const lines = rows.length > 0 ? table(head, rows, screenWidth()) : [`Namespace "${namespace}" has no groups.`];
   if (!outbox || outbox.depth + outbox.refused === 0) return lines;
   const waiting = `${counted(outbox.depth, "event")} waiting, the oldest for ${duration(outbox.age)}`;
@@ -43,14 +46,37 @@ function stuckRow(stuck: StuckKey): (string | number)[] {
   return [clip(key, 40), type, duration(Date.now() - Date.parse(since)), behind, whyStuck(stuck)];
 }
 
+function parkedRow(letter: DeadLetter): (string | number)[] {
+  const { id, event, failedAt, behind } = letter;
+  const age = duration(Date.now() - Date.parse(failedAt));
+  return [clip(event.key ?? "-", 40), event.type, age, behind, id, whyDead(letter)];
+}
+
+/** `letters` has one more than is shown, if there are more. */
+function parkedSection({ name, parked }: GroupSummary, letters: readonly DeadLetter[]): string[] {
+  const rows = letters.slice(0, PARKED_SHOWN).map(parkedRow);
+  const head = ["PARKED KEY", "TYPE", "FOR", "BEHIND", "LETTER", "WHY"];
+  const howTo = `To free a key: lanebus dead replay ${name} <letter>, or lanebus dead drop ${name} <letter>.`;
+  const lines = rows.length > 0 ? ["", ...table(head, rows, screenWidth()), "", howTo] : [];
+  if (letters.length > PARKED_SHOWN) return [...lines, `For the rest: lanebus dead list ${name} --parked --all`];
+  const freed = parked.keys - letters.length;
+  if (freed <= 0) return lines;
+  return [
+    ...lines,
+    "",
+    `${counted(freed, "parked key")} with no letter left will go on when an instance reads the replay or drop.`,
+  ];
+}
+
 function details(group: GroupSummary): string[] {
-  const { name, backlog, dead, instances, bindings, reports } = group;
+  const { name, backlog, dead, parked, instances, bindings, reports } = group;
   const stuck = reports.flatMap((report) => report.stuck).sort((a, b) => Date.parse(a.since) - Date.parse(b.since));
   const lines = fields({
     Group: name,
     Bindings: bindings.join(", ") || "none",
     Backlog: digits(backlog),
     "Dead letters": digits(dead),
+    "Parked keys": digits(parked.keys) + (parked.keys > 0 ? `, with ${counted(parked.events, "event")} behind` : ""),
     Instances: instances,
     "Stuck keys":
       digits(stuckIn(group)) + (stuck.length < stuckIn(group) ? `, of which ${stuck.length} are shown` : ""),
@@ -68,6 +94,8 @@ export function groups(name: string | undefined, options: GlobalOptions): Promis
       return printResult(options, stats, ...overview(stats, options.namespace));
     }
     const group = await findGroup(bus, name);
-    return printResult(options, group, ...details(group));
+    const showsKeys = group.parked.keys > 0 && !options.json;
+    const letters = showsKeys ? await bus.deadLetters(name).list({ parked: true, limit: PARKED_SHOWN + 1 }) : [];
+    return printResult(options, group, ...details(group), ...parkedSection(group, letters));
   });
 }

@@ -6,8 +6,9 @@ const AFTER_HELP = `
 Examples:
   export LANEBUS_URL=nats://localhost:4222
   lanebus groups                              which group is behind
-  lanebus groups orders                       which key is stuck, and why
+  lanebus groups orders                       which key is stuck or parked, and why
   lanebus dead list orders --error timeout
+  lanebus dead replay orders --key t7         free a parked key
   lanebus dead replay orders --all
 
 Exit codes:
@@ -60,7 +61,8 @@ function withFilters(command: Command): Command {
   return command
     .option("--type <pattern>", "only this type, or a pattern such as 'ticket.*'")
     .option("--key <key>", "only this key")
-    .option("--error <text>", "only letters with this in their reason or error");
+    .option("--error <text>", "only letters with this in their reason or error")
+    .option("--parked", "only letters that have parked their keys");
 }
 
 function addDeadCommands(dead: Command): void {
@@ -80,8 +82,8 @@ function addDeadCommands(dead: Command): void {
     .argument("<group>")
     .argument("<id>")
     .action(run(load, "show"));
-  withChoice("replay", "send dead letters to their group again").action(run(load, "replay"));
-  withChoice("drop", "delete dead letters for good").addOption(yes()).action(run(load, "drop"));
+  withChoice("replay", "send dead letters to their group again, and free their keys").action(run(load, "replay"));
+  withChoice("drop", "delete dead letters for good, and free their keys").addOption(yes()).action(run(load, "drop"));
 }
 
 function addRefusedCommands(refused: Command): void {
@@ -114,7 +116,7 @@ export function createProgram(): Command {
 
   program
     .command("groups")
-    .description("list the groups, or show one with its instances and stuck keys")
+    .description("list the groups, or show one with its instances and its stuck and parked keys")
     .argument("[group]")
     .addOption(store())
     .action(run(() => import("./groups.ts"), "groups"));

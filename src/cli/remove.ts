@@ -23,8 +23,8 @@ export function unbind(group: string, pattern: string, options: GlobalOptions): 
 export function deleteGroup(group: string, options: GlobalOptions): Promise<void> {
   return withBus(options, async (bus) => {
     await confirm(options, async () => {
-      const { backlog, dead, instances } = await findGroup(bus, group);
-      const held = `${counted(backlog, "unhandled event")} and ${counted(dead, "dead letter")}`;
+      const { backlog, parked, dead, instances } = await findGroup(bus, group);
+      const held = `${counted(backlog + parked.events, "unhandled event")} and ${counted(dead, "dead letter")}`;
       const running = instances > 0 ? ` Its ${counted(instances, "running instance")} will stop consuming.` : "";
       return `Group "${group}" in namespace "${options.namespace}" will be deleted, with ${held}.${running}`;
     });

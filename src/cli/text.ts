@@ -1,3 +1,4 @@
+import type { ParkedCounts } from "../index.ts";
 import { printable } from "../support/describe.ts";
 
 export function clip(text: string, width: number): string {
@@ -11,6 +12,10 @@ export function digits(count: number): string {
 
 export function counted(count: number, noun: string): string {
   return `${digits(count)} ${noun}${count === 1 ? "" : "s"}`;
+}
+
+export function parkedKeys({ keys, events }: ParkedCounts): string {
+  return `${counted(keys, "parked key")}, with ${counted(events, "event")} behind ${keys === 1 ? "it" : "them"}`;
 }
 
 /** An ISO 8601 time without its fraction. */
@@ -32,8 +37,9 @@ export function table(head: readonly string[], rows: readonly (string | number)[
   );
   const widths = head.map((_, column) => cells.reduce((most, row) => Math.max(most, row[column]?.length ?? 0), 0));
   const before = widths.slice(0, -1).reduce((sum, each) => sum + each + 2, 0);
+  const isNumeric = head.map((_, column) => rows.some((row) => typeof row[column] === "number"));
   const pad = (cell: string, column: number): string => {
-    if (typeof rows[0]?.[column] === "number") return cell.padStart(widths[column] ?? 0);
+    if (isNumeric[column]) return cell.padStart(widths[column] ?? 0);
     return column < head.length - 1 ? cell.padEnd(widths[column] ?? 0) : clip(cell, Math.max(24, width - before));
   };
   return cells.map((row) => row.map(pad).join("  ").trimEnd());

@@ -1,4 +1,4 @@
-import type { Bus, LetterChoice, LetterFilter } from "../index.ts";
+import type { Bus, LetterChoice, LetterFilter, ParkedCounts } from "../index.ts";
 import { invalidOption } from "../support/options.ts";
 import { presentLetter } from "./present.ts";
 import type { Counted, LetterPage, Matches, Snapshot, State } from "./protocol.ts";
@@ -19,7 +19,9 @@ function required(query: URLSearchParams, name: string): string {
 
 function filterOf(query: URLSearchParams): LetterFilter {
   const [type, key, error] = ["type", "key", "error"].map((name) => query.get(name) ?? undefined);
-  return { type, key, error };
+  const parked = query.get("parked") ?? undefined;
+  if (parked !== undefined && parked !== "true") throw invalidOption(`"parked" must be "true", or be left out.`);
+  return { type, key, error, parked: parked ? true : undefined };
 }
 
 /** An action takes only what the page has shown or counted. */
@@ -70,8 +72,13 @@ export function endpointsOf(bus: Bus, title: string | undefined): Endpoints {
   }
 
   async function take(action: "replay" | "drop", { query }: Call): Promise<Response> {
-    const taking = lettersOf(query)[action](choiceOf(query));
-    return json({ count: await taking.finally(() => reads.forget()) } satisfies Counted);
+    let parked: ParkedCounts = { keys: 0, events: 0 };
+    const onProgress = (_: number, freed: ParkedCounts): void => {
+      parked = freed;
+    };
+    const taking = lettersOf(query)[action](choiceOf(query), { onProgress });
+    const count = await taking.finally(() => reads.forget());
+    return json({ count, parked } satisfies Counted);
   }
 
   return {

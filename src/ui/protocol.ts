@@ -1,6 +1,6 @@
 // What the handler sends and the page reads.
 
-import type { BusEvent, DeadLetter, GroupSummary } from "../index.ts";
+import type { BusEvent, DeadLetter, GroupSummary, ParkedCounts } from "../index.ts";
 
 export interface Snapshot {
   /** When the broker was read, by the server's clock, in epoch milliseconds. */
@@ -34,9 +34,10 @@ export interface LetterPage {
   more: boolean;
 }
 
-/** How many letters were replayed or dropped. */
+/** How many letters were replayed or dropped, and what they had parked. */
 export interface Counted {
   count: number;
+  parked: ParkedCounts;
 }
 
 /** The letters that a question is about. */

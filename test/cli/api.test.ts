@@ -1,5 +1,5 @@
 import { afterEach, beforeEach, expect, it, onTestFinished, vi } from "vitest";
-import { type Connection, memory, type Transport } from "../../src/index.ts";
+import { type Bus, type Connection, memory, type Transport } from "../../src/index.ts";
 import { connectLog } from "../../src/kit/log/connection.ts";
 import { REPORT_INTERVAL } from "../../src/port/transport.ts";
 import { Keyed, keysNamed, publishSteps, Rig, until } from "../../src/testing/conformance/rig.ts";
@@ -75,6 +75,25 @@ it("reads only a window ahead of a slow tail, which still misses nothing", async
   let seen = 1;
   for await (const _ of tail) if (++seen === 20_000) break;
   expect(read).toBe(20_000);
+});
+
+it("counts the events behind a stuck key in memory, in its queue and on their way there", async () => {
+  await using rig = new Rig(memory());
+  const define = (bus: Bus) =>
+    bus.group("g", { retry: { delay: 3_600_000 } }).on(Keyed, () => Promise.reject(new Error("no")));
+  const bus = await rig.instance(define);
+  const untilBehind = async (count: number) => {
+    const behind = async () => (await bus.stats()).groups[0]?.reports[0]?.stuck[0]?.behind;
+    for (let seconds = 0; seconds < 10 && (await behind()) !== count; seconds++)
+      await vi.advanceTimersByTimeAsync(1000);
+    expect(await behind()).toBe(count);
+  };
+  await publishSteps(bus, ["a"], 3);
+  await untilBehind(2);
+  await publishSteps(bus, ["a"], 5000);
+  await untilBehind(5002);
+  await publishSteps(bus, ["a"], 1);
+  await untilBehind(5003);
 });
 
 it("reports a handler that does not end, and the longest stuck of many keys", async () => {

@@ -2,7 +2,7 @@ import { mkdtempSync, readdirSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { afterAll, beforeAll, describe, expect, it } from "vitest";
-import { type BusEvent, defineEvent, PermanentError } from "../../src/index.ts";
+import { type BusEvent, defineEvent, type GroupOptions, PermanentError } from "../../src/index.ts";
 import { routeOf } from "../../src/port/driver.ts";
 import { Keyed, keysNamed, publishSteps, Rig, range, statsOf, until } from "../../src/testing/conformance/rig.ts";
 import { nats } from "../../src/transports/nats/index.ts";
@@ -66,12 +66,12 @@ describeWith("nats-server", natsServerPath, "the command", () => {
   });
 
   /** Group "g" hears everything. It records what it gets, or fails on it with `error`. */
-  async function scene(error?: string) {
+  async function scene(error?: string, options: GroupOptions = {}) {
     const rig = new Rig(nats(server.url));
     const seen: BusEvent[] = [];
     const hooks = { onAck: (event: BusEvent) => seen.push(event) };
     const service = await rig.instance(
-      (bus) => bus.group("g", { hooks }).on("*", () => error && Promise.reject(new PermanentError(error))),
+      (bus) => bus.group("g", { ...options, hooks }).on("*", () => error && Promise.reject(new PermanentError(error))),
       { partitions: 2 },
     );
     const untilDead = (count: number) => until(async () => (await statsOf(service, "g")).dead === count);
@@ -179,14 +179,17 @@ describeWith("nats-server", natsServerPath, "the command", () => {
     const tails = await Promise.all([s.tail("--limit", "1"), s.tail("--limit", "1", "--json")]);
     await s.service.publish(defineEvent("a"), { [NASTY]: NASTY }, { key: NASTY, id: NASTY, metadata: { NASTY } });
     await s.untilDead(1);
+    await until(async () => (await s.service.stats()).groups[0]?.parked.keys === 1);
+    const [{ id }] = await s.service.deadLetters("g").list();
     const results = await Promise.all([
-      s.run("dead", "show", "g", "1", "--json"),
-      s.run("dead", "show", "g", "1"),
+      s.run("dead", "show", "g", id, "--json"),
+      s.run("dead", "show", "g", id),
       s.run("dead", "list", "g"),
+      s.run("groups", "g"),
       ...tails.map((tail) => tail.ended),
     ]);
-    for (const { stdout } of results) {
-      expect(stdout).toContain("\\u009b2J\\u202eevil");
+    for (const { stdout, stderr } of results) {
+      expect(stdout, stderr).toContain("\\u009b2J\\u202eevil");
       expect(stdout).not.toMatch(UNSAFE);
       expect(stdout).not.toMatch(/^forged/m);
     }
@@ -227,7 +230,7 @@ describeWith("nats-server", natsServerPath, "the command", () => {
   });
 
   it.concurrent("pages dead letters, and says what it did not find", async () => {
-    await using s = await scene("no");
+    await using s = await scene("no", { parkKeys: false });
     await publishSteps(s.service, keysNamed(60), 10);
     await s.untilDead(600);
     const [page, rest, shown, dropped, unbound] = await Promise.all([
@@ -247,8 +250,34 @@ describeWith("nats-server", natsServerPath, "the command", () => {
     expect(partly).toMatchObject({ code: 3, stdout: 'Dropped 1 dead letter of group "g".\n' });
   });
 
-  it.concurrent("destroys nothing without --yes, or a yes on a terminal", async () => {
+  it.concurrent("says in its questions what is parked, and that a freed key waits for an instance", async () => {
     await using s = await scene("no");
+    await Promise.all([publishSteps(s.service, keysNamed(21), 3), s.service.publish(defineEvent("unkeyed"), {})]);
+    await s.untilDead(22);
+    await until(async () => (await s.service.stats()).groups[0]?.parked.events === 42);
+    const [letter] = await s.service.deadLetters("g").list({ key: "k3" });
+    await s.service.stop();
+    const [all, one, unkeyed, deletion, group, listed] = await Promise.all([
+      s.run("dead", "drop", "g", "--all"),
+      s.run("dead", "drop", "g", letter.id),
+      s.run("dead", "drop", "g", "--type", "unkeyed"),
+      s.run("delete-group", "g"),
+      s.run("groups", "g"),
+      s.run("dead", "list", "g"),
+    ]);
+    expect(all.stderr).toMatch(/22 dead letters .* frees 21 parked keys, with 42 events behind them\./);
+    expect(one.stderr).toContain("frees 1 parked key, with 2 events behind it.");
+    expect(unkeyed.stderr).toContain("for good. To go ahead");
+    expect(deletion.stderr).toContain("42 unhandled events and 22 dead letters");
+    expect(group.stdout.match(/^k\d+ /gm)).toHaveLength(20);
+    expect(group.stdout).toContain("For the rest: lanebus dead list g --parked --all");
+    expect(listed.stdout).toMatch(/ unkeyed +- +no +0 +1 /);
+    expect((await s.run("dead", "replay", "g", "--parked")).stdout).toMatch(/^Replayed 21 .* frees 21 parked keys/);
+    expect((await s.run("groups", "g")).stdout).toContain("21 parked keys with no letter left will go on when");
+  });
+
+  it.concurrent("destroys nothing without --yes, or a yes on a terminal", async () => {
+    await using s = await scene("no", { parkKeys: false });
     await publishSteps(s.service, ["k"], 2);
     await s.untilDead(2);
     const dropAll = ["dead", "drop", "g", "--all"];

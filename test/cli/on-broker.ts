@@ -98,7 +98,7 @@ export function itServesOperators(url: () => string, contents: () => Promise<unk
     const seen: string[] = [];
     let broken = true;
     const handle = ({ key, n }: Step) => (broken ? Promise.reject(new PermanentError(`no ${n}`)) : seen.push(key + n));
-    const bus = await s.instance((bus) => bus.group("g").on(Keyed, handle), small);
+    const bus = await s.instance((bus) => bus.group("g", { parkKeys: false }).on(Keyed, handle), small);
     await publishSteps(bus, ["a", "b"], 3);
     await until(async () => (await statsOf(bus, "g")).dead === 6);
     broken = false;
@@ -110,12 +110,47 @@ export function itServesOperators(url: () => string, contents: () => Promise<unk
       /Key +b\n.*PermanentError: no 2\n.*"n": 2/s,
     );
     expect((await s.run("dead", "drop", "g", "--error", "no 2", "--yes", "--json")).stdout).toBe(
-      '{"group":"g","dropped":2}\n',
+      '{"group":"g","dropped":2,"freed":{"keys":0,"events":0}}\n',
     );
     expect((await s.run("dead", "replay", "g", letters[2].id)).stdout).toBe('Replayed 1 dead letter of group "g".\n');
     expect((await s.run("dead", "replay", "g", "--all")).stdout).toBe('Replayed 3 dead letters of group "g".\n');
     await until(() => seen.length === 4);
     expect([seen.sort(), (await statsOf(bus, "g")).dead]).toEqual([["a1", "a3", "b1", "b3"], 0]);
+  });
+
+  it.concurrent("shows parked keys and what waits behind them, and frees them", async () => {
+    await using s = scene();
+    const seen: Record<string, number[]> = { a: [], b: [] };
+    let broken = true;
+    const handle = ({ key, n }: Step) =>
+      broken && n === 2 ? Promise.reject(new PermanentError("no stock")) : seen[key].push(n);
+    const bus = await s.instance((bus) => bus.group("g").on(Keyed, handle), small);
+    const parked = async () => (await bus.stats()).groups[0]?.parked;
+    await Promise.all([publishSteps(bus, ["a"], 5), publishSteps(bus, ["b"], 3)]);
+    await until(async () => (await parked())?.events === 4);
+    broken = false;
+    const [all, one, table, json, question] = await Promise.all([
+      s.run("groups"),
+      s.run("groups", "g"),
+      s.run("dead", "list", "g"),
+      s.run("dead", "list", "g", "--parked", "--key", "a", "--json"),
+      s.run("dead", "drop", "g", "--all"),
+    ]);
+    expect(all.stdout).toMatch(/DEAD +PARKED +BEHIND .*\ng +\d+ +2 +2 +4 /);
+    expect(one.stdout).toMatch(/^Parked keys +2, with 4 events behind$/m);
+    expect(one.stdout).toMatch(/^a +step\.keyed +\d+s +3 +\S+ +.*no stock$/m);
+    expect(table.stdout).toMatch(/ step\.keyed +b +yes +1 +1 +.*no stock$/m);
+    expect(question.stderr).toContain("frees 2 parked keys, with 4 events behind them.");
+    const letters = jsonLines(json.stdout);
+    expect(letters).toMatchObject([{ event: { key: "a" }, parked: true, behind: 3 }]);
+    expect((await s.run("dead", "show", "g", letters[0].id)).stdout).toMatch(/^Parked +yes, with 3 events behind it/m);
+    expect((await s.run("dead", "replay", "g", letters[0].id)).stdout).toContain(
+      'Replayed 1 dead letter of group "g". That frees 1 parked key, with 3 events behind it',
+    );
+    const dropped = await s.run("dead", "drop", "g", "--key", "b", "--yes", "--json");
+    expect(JSON.parse(dropped.stdout)).toEqual({ group: "g", dropped: 1, freed: { keys: 1, events: 1 } });
+    await until(async () => seen.a.length + seen.b.length === 7 && (await parked())?.keys === 0);
+    expect(seen).toEqual({ a: [1, 2, 3, 4, 5], b: [1, 3] });
   });
 
   it.concurrent("serves the dashboard behind a token, which tails, lists and replays", async ({ onTestFinished }) => {
@@ -146,7 +181,7 @@ export function itServesOperators(url: () => string, contents: () => Promise<unk
     const letter = new URLSearchParams({ group: "g", id });
     expect((await read(`letter&${letter}`)).event.key).toBe("t1");
     broken = false;
-    expect(await read(`replay&${letter}`, "POST")).toEqual({ count: 1 });
+    expect(await read(`replay&${letter}`, "POST")).toEqual({ count: 1, parked: { keys: 1, events: 0 } });
     await until(() => seen.length === 1);
     ui.process.kill("SIGINT");
     expect(await ui.ended).toMatchObject({ code: 0, stderr: "" });
@@ -189,7 +224,7 @@ export function itServesOperators(url: () => string, contents: () => Promise<unk
     });
     const [all, one] = await Promise.all([s.run("groups"), s.run("groups", "g")]);
     expect(all.stdout).toBe(
-      "GROUP  BACKLOG  DEAD  STUCK  INSTANCES  BINDINGS\ng            3     0      1          1  other.*, step.keyed\n",
+      "GROUP  BACKLOG  DEAD  PARKED  BEHIND  STUCK  INSTANCES  BINDINGS\ng            3     0       0       0      1          1  other.*, step.keyed\n",
     );
     expect(one.stdout).toMatch(new RegExp(`^orders +\\S+ +${process.pid} +0 +0 +1 +closed +0-1$`, "m"));
     expect(one.stdout).toMatch(/^t1 +step\.keyed +\d+s +2 +1 failed, next in \d+m: the database is down$/m);

@@ -10,6 +10,7 @@ describe("the demo", () => {
     const { code, output } = await startDemo().ended;
     expect(code, output).toBe(0);
     expect(output).toMatch(/orders-\d stops gracefully at \d{3}\/1200/);
+    expect(output).toMatch(/ticket-7 is parked in orders, with 1 behind.*replayed 1 letter/s);
     expect(output).toMatch(/orders: 1200\/1200 saved, 0 repeated, [1-9]\d* failed/);
     expect(output).toMatch(/audit: 1200\/1200 saved, 0 repeated, [1-9]\d* failed/);
     expect(output).toMatch(/^[ -~\n]+$/);

@@ -30,6 +30,7 @@ export async function expectDemoPasses(url: string) {
   expect(code, output).toBe(0);
   expect(output).toMatch(/orders-\d is killed with SIGKILL at \d{3}\/1200, with [1-9]\d* in hand/);
   expect(output).toMatch(/orders-\d takes over from/);
+  expect(output).toContain("ticket-7 is parked in orders, with 1 behind");
   expect(output).toContain("orders: 1200/1200 saved");
   expect(output).toContain("audit: 1200/1200 saved");
   await expectNamespaceGone(url, output);

@@ -158,7 +158,7 @@ describeWith("chromium", chromiumPath, "the dashboard in a browser", () => {
 
   it("drops only the matches that it asked about", async () => {
     const bus = newBus();
-    bus.group("orders").on(Ticket, ({ note }) => Promise.reject(new PermanentError(String(note))));
+    bus.group("orders", { parkKeys: false }).on(Ticket, ({ note }) => Promise.reject(new PermanentError(String(note))));
     await bus.start();
     const dead = () => bus.deadLetters("orders").count();
     const add = async (note: string, total: number) => {
@@ -205,6 +205,76 @@ describeWith("chromium", chromiumPath, "the dashboard in a browser", () => {
     await page.goBack();
     await see(page, "sold out");
     expect(await page.getByLabel("Error contains").inputValue()).toBe("");
+  });
+
+  /** Tickets t1 and t2 are parked at their first events, with 3 and 1 behind. One more letter has no key. */
+  async function withParkedKeys(bus = newBus()) {
+    const handled: string[] = [];
+    let broken = true;
+    bus.group("idle").on("other", () => {});
+    bus
+      .group("orders")
+      .on(Ticket, ({ id, note }) =>
+        broken ? Promise.reject(new PermanentError("sold out")) : handled.push(`${id}${note}`),
+      )
+      .on("unkeyed", () => Promise.reject(new PermanentError("no key")));
+    await bus.start();
+    for (const [id, notes] of Object.entries({ t1: "abcd", t2: "ab" }))
+      for (const note of notes) await bus.publish(Ticket, { id, note });
+    await bus.publish(defineEvent("unkeyed"), {});
+    await until(async () => (await bus.stats()).groups.some(({ dead, parked }) => dead === 3 && parked.events === 4));
+    broken = false;
+    return { bus, handled };
+  }
+
+  it("shows parked keys at once, leads to their letters, and frees them", async () => {
+    const { bus, handled } = await withParkedKeys();
+    const page = await show(bus, "overview");
+    const row = (text: string) => page.getByRole("row").filter({ hasText: text });
+    expect(await row("orders").innerText()).toMatch(/Parked keys.*2 · 4 behind$/s);
+    expect(await row("idle").innerText()).toContain("Consuming");
+    await page.getByRole("link", { name: "Parked keys 2 4 events behind" }).click();
+    await see(row("t1"), "Parked · 3 behind");
+    await rows(page, 2);
+    await page.getByLabel("Parked keys only").uncheck();
+    await see(row("unkeyed"), "Not parked");
+    await page.getByLabel("Parked keys only").check();
+    await rows(page, 2);
+    await bus.publish(Ticket, { id: "t1", note: "e" });
+    await see(row("t1"), "Parked · 4 behind");
+
+    await click(page, "Replay matches");
+    await see(page.getByRole("dialog"), "This frees 2 parked keys, with 5 events behind them.");
+    await click(page, "Cancel");
+    await row("t2").getByRole("checkbox").check();
+    await click(page, "Drop selected");
+    await see(page.getByRole("dialog"), "This frees 1 parked key, with 1 event behind it.");
+    await click(page, "Drop from orders");
+    await see(page, "Dropped 1 dead letter. That frees 1 parked key, with 1 event behind it.");
+    await until(() => handled.length === 1);
+    await click(row("t1"), "ticket.updated");
+    await see(page.getByRole("dialog"), "Its key is parked, with 4 events behind it.");
+    await click(page.getByRole("dialog"), "Replay");
+    await see(page, "Replayed 1 dead letter. That frees 1 parked key, with 4 events behind it.");
+    await see(page, "No key is parked");
+    await until(() => handled.length === 6);
+    expect(handled).toEqual(["t2b", "t1a", "t1b", "t1c", "t1d", "t1e"]);
+  });
+
+  it("does not call a group with parked keys clear, even when their letters have been replayed", async () => {
+    const transport = memory();
+    const { bus } = await withParkedKeys(newBus(transport));
+    const page = await show(newBus(transport), "group?name=orders");
+    await see(page, "2 parked keys, with 4 events behind them.");
+    await follow(page, "Stuck keys");
+    await see(page, "No other key is stuck");
+    await page.getByRole("link", { name: "orders" }).click();
+    await rows(page, 2);
+    await bus.stop();
+    await click(page, "Replay matches");
+    await click(page, "Replay from orders");
+    await see(page, "Still 2 parked keys, with 4 events behind them");
+    await see(page, "No instance is running.");
   });
 
   it("does not offer another group's letters for a group that is not there", async () => {
@@ -343,6 +413,7 @@ describeWith("chromium", chromiumPath, "the dashboard in a browser", () => {
       "group?name=orders": "pid",
       stuck: "failed attempt",
       dead: "Error contains",
+      "dead?group=orders&parked=true": "Parked ·",
       tail: "ticket.updated",
       routing: "payment.captured",
     };

@@ -115,7 +115,10 @@ describe("dead letters", () => {
     const { bus, handled } = await withDeadLetters(20);
     const { post } = mount(bus);
     const responses = await Promise.all([0, 1].map(() => post("api=replay&group=orders&asOf=20")));
-    expect(await Promise.all(responses.map((each) => each.json()))).toEqual([{ count: 20 }, { count: 0 }]);
+    expect(await Promise.all(responses.map((each) => each.json()))).toEqual([
+      { count: 20, parked: { keys: 20, events: 0 } },
+      { count: 0, parked: { keys: 0, events: 0 } },
+    ]);
     await until(async () => (await bus.stats()).groups[0]?.backlog === 0);
     expect(handled).toHaveLength(20);
   });
@@ -150,7 +153,10 @@ describe("dead letters", () => {
     await letters.drop({ key: "gone" });
     await add("late", 2);
     const [, late] = await letters.list();
-    expect([count, await (await post(`api=${action}&group=orders&asOf=${asOf}`)).json()]).toEqual([2, { count: 1 }]);
+    expect([count, await (await post(`api=${action}&group=orders&asOf=${asOf}`)).json()]).toEqual([
+      2,
+      { count: 1, parked: { keys: 1, events: 0 } },
+    ]);
     expect((await letters.list())[0]).toEqual(late);
   });
 

@@ -1,5 +1,6 @@
 import { explain } from "../../support/describe.ts";
 import type { Attempt } from "../execute/attempt.ts";
+import type { Parking } from "../park/parking.ts";
 import type { Job } from "../schedule/job.ts";
 
 const SLOW_TIME = 10_000;
@@ -17,7 +18,7 @@ export interface StuckKey {
   since: string;
   /** Failed attempts so far. */
   attempts: number;
-  /** The key's other events that this instance holds. */
+  /** The key's other events that have been read, in memory or in the key's queue on the broker. */
   behind: number;
   /** The last one, unless the key waits for a version. */
   error?: string;
@@ -55,8 +56,12 @@ function examineRunning(attempt: Attempt, now: number): Finding[] {
   return attempt.jobs.map((job) => ({ job, state: "running", since }));
 }
 
+function countBehind({ lane, route }: Job): number {
+  return lane ? lane.size - 1 + ((route.parking as Parking | undefined)?.countOutside(lane) ?? 0) : 0;
+}
+
 function describeFinding({ job, state, since }: Finding): StuckKey {
-  const { event, lane, retry } = job;
+  const { event, retry } = job;
   const waits = state === "waiting-for-version";
   return {
     key: event.key,
@@ -66,7 +71,7 @@ function describeFinding({ job, state, since }: Finding): StuckKey {
     state,
     since: new Date(since).toISOString(),
     attempts: job.attempts,
-    behind: (lane?.size ?? 1) - 1,
+    behind: countBehind(job),
     ...(waits && { missingVersion: job.gap?.missing }),
     ...(retry && !waits && { error: explain(retry.error).slice(0, MAX_ERROR_LENGTH) }),
     ...(retry && state === "retrying" && { nextTry: new Date(retry.at).toISOString() }),

@@ -1,7 +1,7 @@
 import { partitionOf } from "../../event/partition.ts";
 import type { Connection, StoredLetter } from "../../port/transport.ts";
 import { ignore } from "../../support/async.ts";
-import type { Cancel } from "../../support/time.ts";
+import { afterUnref, type Cancel } from "../../support/time.ts";
 import { newToken } from "../../support/token.ts";
 import type { ConsumerSettings } from "../settings.ts";
 import { dropOf, parkTokenOf, type Release, replayOf } from "../settle/dead-letter.ts";
@@ -33,7 +33,8 @@ export class LetterKeeper {
 
   /** Call when a key is parked, or found so. */
   watch(pause: number = CHECK_INTERVAL): void {
-    this.#cancelCheck ??= this.#settings.clock.after(pause, async () => {
+    // In real time, as other upkeep is: a test clock that advances by a month would make every check on the way.
+    this.#cancelCheck ??= afterUnref(pause, async () => {
       const startedAt = performance.now();
       await this.#freeOrphans().catch(ignore);
       this.#cancelCheck = undefined;

@@ -207,6 +207,13 @@ export class Parking {
     return route.parking === this;
   }
 
+  /** The events of a lane's key that are not in the lane: those in its queue, and on their way there. */
+  countOutside(lane: Lane<Job>): number {
+    const inHand = lane.all.filter((job) => job.route === this.catchUp && !job.acked).length;
+    const queued = this.journal.queues.get(lane.key)?.size ?? 0;
+    return Math.max(0, queued - inHand) + (this.#diverted.get(lane.key)?.length ?? 0);
+  }
+
   isPreparing(key: string): boolean {
     return this.#preparing.has(key);
   }

@@ -1,3 +1,5 @@
+import type { ParkedCounts } from "../../index.ts";
+
 const whole = new Intl.NumberFormat("en", { maximumFractionDigits: 0 });
 const short = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 });
 
@@ -17,6 +19,10 @@ export function compact(value: number): string {
 
 export function plural(amount: number, noun: string): string {
   return `${count(amount)} ${noun}${amount === 1 ? "" : "s"}`;
+}
+
+export function parkedKeys({ keys, events }: ParkedCounts): string {
+  return `${plural(keys, "parked key")}, with ${plural(events, "event")} behind ${keys === 1 ? "it" : "them"}`;
 }
 
 export function duration(ms: number): string {

@@ -46,8 +46,9 @@ export function StuckTable({ groups, now }: { groups: GroupSummary[]; now: numbe
     .slice(0, MOST_ROWS);
   const total = sum(groups, stuckCountOf);
   if (rows.length === 0) {
+    const isParked = groups.some(({ parked }) => parked.keys > 0);
     return (
-      <Empty icon="check" tone="good" title="No key is stuck">
+      <Empty icon="check" tone={isParked ? "plain" : "good"} title={`No ${isParked ? "other " : ""}key is stuck`}>
         A key is listed while it retries, waits for a missing version, or has a handler running for over ten seconds.
       </Empty>
     );

@@ -4,6 +4,7 @@ import { stuckCountOf, type Tone } from "../condition.ts";
 import { count, duration, plural, rate, sum } from "../format.ts";
 import { latest, type Sample } from "../history.ts";
 import { linkTo } from "../route.ts";
+import { linkToParked, parkedIn } from "./parked.tsx";
 
 function Tile(props: { label: string; value: string; note: string; tone?: Tone | false; href?: string }): VNode {
   const Tag = props.href ? "a" : "div";
@@ -40,6 +41,7 @@ export function Tiles({
     now,
     ...reports.flatMap((report) => report.stuck.slice(0, 1)).map(({ since }) => Date.parse(since)),
   );
+  const parked = parkedIn(groups);
   const withDead = groups.filter(({ dead }) => dead > 0);
   return (
     <div class="tiles">
@@ -70,6 +72,13 @@ export function Tiles({
         }
         tone={withDead.length > 0 && "bad"}
         href={linkTo("dead", { group: only })}
+      />
+      <Tile
+        label="Parked keys"
+        value={count(parked.keys)}
+        note={parked.keys > 0 ? `${plural(parked.events, "event")} behind` : "No key waits for a replay"}
+        tone={parked.keys > 0 && "bad"}
+        href={linkToParked(groups)}
       />
     </div>
   );

@@ -23,6 +23,16 @@ function Search({ group, filter, onRepeat }: { group: string; filter: Filter; on
       {Object.entries(FIELDS).map(([name, label]) => (
         <Field key={name} name={name} label={label} applied={filter[name as keyof Filter] ?? ""} />
       ))}
+      <label class="toggle">
+        <input
+          type="checkbox"
+          name="parked"
+          value="true"
+          checked={filter.parked !== undefined}
+          onChange={(event) => event.currentTarget.form?.requestSubmit()}
+        />
+        Parked keys only
+      </label>
       <button type="submit">
         <Icon name="search" /> Search
       </button>
@@ -42,12 +52,12 @@ export function DeadLetters({ state, params, refresh }: ViewProps): VNode {
   const wanted = params.group ?? usual ?? groups[0]?.name;
   const group = groups.find(({ name }) => name === wanted);
   if (!group) return wanted ? <NoSuchGroup name={wanted} /> : <NoGroups />;
-  const filter = { error: params.error, type: params.type, key: params.key };
+  const filter = { error: params.error, type: params.type, key: params.key, parked: params.parked };
   return (
     <>
       <Heading
         title="Dead letters"
-        about="Events that a group gave up on, oldest first. A replay reaches that group alone."
+        about="Events that a group gave up on, oldest first. A replay reaches that group alone. A replay or a drop frees a parked key."
       >
         <select
           aria-label="Group"

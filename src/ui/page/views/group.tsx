@@ -4,6 +4,7 @@ import { conditionOf } from "../condition.ts";
 import { count, rate } from "../format.ts";
 import { seriesOf } from "../history.ts";
 import { Card, Empty, Heading, NoSuchGroup, Pill } from "../parts/basics.tsx";
+import { ParkedNotice } from "../parts/parked.tsx";
 import { COLOURS, Plot } from "../parts/plot.tsx";
 import { StuckTable } from "../parts/stuck-table.tsx";
 import { Tiles } from "../parts/tiles.tsx";
@@ -96,6 +97,7 @@ export function Group({ state, samples, params: { name = "" } }: ViewProps): VNo
       <Heading title={name} about={bindings.length > 0 ? <>Hears {bindings}</> : "Bound to no type."}>
         <Pill {...conditionOf(group)} />
       </Heading>
+      <ParkedNotice groups={[group]} />
       <Tiles groups={[group]} samples={samples} now={state.at} />
       <div class="plots">
         <Plot title="Backlog" unit="events" samples={samples} lines={backlog} format={count} />

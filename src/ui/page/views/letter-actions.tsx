@@ -1,9 +1,10 @@
 import type { VNode } from "preact";
 import { useState } from "preact/hooks";
-import type { Counted, Matches } from "../../protocol.ts";
+import type { ParkedCounts } from "../../../index.ts";
+import type { Counted, LetterView, Matches } from "../../protocol.ts";
 import { call, explain, type Query, Refused } from "../client.ts";
 import type { Tone } from "../condition.ts";
-import { plural } from "../format.ts";
+import { parkedKeys, plural, sum } from "../format.ts";
 import { Notice } from "../parts/basics.tsx";
 import { Dialog } from "../parts/dialog.tsx";
 import { Icon } from "../parts/icon.tsx";
@@ -14,6 +15,8 @@ export interface Choice {
   query: Query;
   /** Such as "12 dead letters". Undefined for a search or for all, which have yet to be counted. */
   description: string | undefined;
+  /** What the letters have parked, once they are counted. */
+  parked?: ParkedCounts | undefined;
 }
 
 interface Order extends Choice {
@@ -26,13 +29,24 @@ const WORDS = {
     verb: "Replay",
     doing: "Replaying",
     done: "Replayed",
-    effect: "The group handles each again, with fresh attempts, behind the newer events of its key.",
+    effect: "The group handles each again, with fresh attempts.",
+    effectOnKey: "Each letter runs before the events behind it. If it fails again, its key stays parked.",
   },
-  drop: { verb: "Drop", doing: "Dropping", done: "Dropped", effect: "A dropped event is deleted for good, unhandled." },
+  drop: {
+    verb: "Drop",
+    doing: "Dropping",
+    done: "Dropped",
+    effect: "A dropped event is deleted for good, unhandled.",
+    effectOnKey: "A key then goes on without its dropped event.",
+  },
 };
 
-export function choiceOfIds(ids: string[]): Choice {
-  return { query: { id: ids }, description: plural(ids.length, "dead letter") };
+export function choiceOf(letters: LetterView[]): Choice {
+  const parked = {
+    keys: letters.filter((letter) => letter.parked).length,
+    events: sum(letters, ({ behind }) => behind),
+  };
+  return { query: { id: letters.map(({ id }) => id) }, description: plural(letters.length, "dead letter"), parked };
 }
 
 interface LetterActions {
@@ -50,8 +64,9 @@ export function useLetterActions(group: string, onChanged: () => void): LetterAc
     setQuestion(undefined);
     setOutcome({ tone: "plain", text: `${WORDS[action].doing} ${description}…` });
     try {
-      const { count } = await call<Counted>(action, { group, ...query }, { method: "POST" });
-      setOutcome({ tone: "good", text: `${WORDS[action].done} ${plural(count, "dead letter")}.` });
+      const { count, parked } = await call<Counted>(action, { group, ...query }, { method: "POST" });
+      const frees = parked.keys > 0 ? ` That frees ${parkedKeys(parked)}.` : "";
+      setOutcome({ tone: "good", text: `${WORDS[action].done} ${plural(count, "dead letter")}.${frees}` });
     } catch (error) {
       const untouched = error instanceof Refused && error.status < 500;
       setOutcome({ tone: "bad", text: `${explain(error)}${untouched ? "" : " Some of it may have been done."}` });
@@ -63,20 +78,20 @@ export function useLetterActions(group: string, onChanged: () => void): LetterAc
     const searching = Object.values(filter).some(Boolean);
     setOutcome({ tone: "plain", text: `Counting the ${searching ? "matches" : "dead letters"}…` });
     try {
-      const { count, asOf } = await call<Matches>("count", { group, ...filter }, {});
+      const { count, asOf, parked } = await call<Matches>("count", { group, ...filter }, {});
       const description = searching ? plural(count, "matching dead letter") : `all ${plural(count, "dead letter")}`;
       setOutcome(undefined);
       if (count === 0) onChanged();
-      else setQuestion({ action, query: { ...filter, asOf }, description });
+      else setQuestion({ action, query: { ...filter, asOf }, description, parked });
     } catch (error) {
       setOutcome({ tone: "bad", text: explain(error) });
     }
   };
 
-  const order = (action: Action, { query, description }: Choice): unknown => {
+  const order = (action: Action, { query, description, parked }: Choice): unknown => {
     if (description === undefined) return askAboutMatches(action, query);
     // Only a replay of letters that were picked one by one goes without a question.
-    return (action === "replay" && query.id ? perform : setQuestion)({ action, query, description });
+    return (action === "replay" && query.id ? perform : setQuestion)({ action, query, description, parked });
   };
 
   const buttons = (choice: Choice, suffix = ""): VNode => (
@@ -117,6 +132,11 @@ export function useLetterActions(group: string, onChanged: () => void): LetterAc
           }
         >
           <p>{WORDS[question.action].effect}</p>
+          {question.parked && question.parked.keys > 0 && (
+            <p>
+              <strong>This frees {parkedKeys(question.parked)}.</strong> {WORDS[question.action].effectOnKey}
+            </p>
+          )}
         </Dialog>
       )}
     </>

@@ -1,5 +1,6 @@
 import type { VNode } from "preact";
 import type { LetterView } from "../../protocol.ts";
+import { plural } from "../format.ts";
 import { Notice } from "../parts/basics.tsx";
 import { Dialog } from "../parts/dialog.tsx";
 import { EventDetails, Facts } from "../parts/event-details.tsx";
@@ -15,7 +16,7 @@ interface LetterDrawerProps {
 
 export function LetterDrawer({ group, listed, actions, onClose }: LetterDrawerProps): VNode {
   const { value, problem } = useAnswer<LetterView>("letter", { group, id: listed.id });
-  const { id, event, error, reason, attempts, failedAt } = value ?? listed;
+  const { id, event, error, reason, attempts, failedAt, parked, behind } = value ?? listed;
   const facts = { Group: group, Reason: reason, Code: error.code, Attempts: attempts, Failed: failedAt };
   return (
     <Dialog kind="drawer" title="Dead letter" actions={actions} onClose={onClose}>
@@ -29,6 +30,12 @@ export function LetterDrawer({ group, listed, actions, onClose }: LetterDrawerPr
           <strong>{error.name}:</strong> {error.message}
         </span>
       </p>
+      {parked && (
+        <Notice tone="warn">
+          <strong>Its key is parked, with {plural(behind, "event")} behind it.</strong> A replay runs this event first,
+          and then the later ones. A drop runs them without it.
+        </Notice>
+      )}
       <Facts facts={{ ...facts, "Letter id": id }} />
       <EventDetails event={event} />
       {error.stack && (

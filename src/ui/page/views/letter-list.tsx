@@ -2,14 +2,17 @@ import type { VNode } from "preact";
 import { useEffect, useRef, useState } from "preact/hooks";
 import type { GroupSummary } from "../../../index.ts";
 import type { LetterPage, LetterView } from "../../protocol.ts";
-import { count, duration, plural } from "../format.ts";
-import { Empty, NumberCell } from "../parts/basics.tsx";
+import { count, duration, parkedKeys, plural } from "../format.ts";
+import { Empty, NumberCell, Pill } from "../parts/basics.tsx";
 import { Key } from "../parts/event-details.tsx";
 import { useAnswer } from "../use-answer.ts";
-import { choiceOfIds, useLetterActions } from "./letter-actions.tsx";
+import { choiceOf, useLetterActions } from "./letter-actions.tsx";
 import { LetterDrawer } from "./letter-drawer.tsx";
 
-export type Filter = Partial<Record<"error" | "type" | "key", string>>;
+export type Filter = Partial<Record<"error" | "type" | "key" | "parked", string>>;
+
+/** A list with parked keys is read again at this age, since the events behind its letters change. */
+const PARKED_REFRESH_TIME = 5000;
 
 interface TableProps {
   letters: LetterView[];
@@ -35,6 +38,7 @@ function LetterTable({ letters, selected, onSelect, onOpen }: TableProps): VNode
           <th class="type">Type</th>
           <th class="key">Key</th>
           <th>Error</th>
+          <th class="number behind">Key state</th>
           <th class="number slim">Attempts</th>
           <th class="number slim">Failed</th>
         </tr>
@@ -53,6 +57,13 @@ function LetterTable({ letters, selected, onSelect, onOpen }: TableProps): VNode
             </td>
             <td class="lead clips wide">
               {letter.reason !== "failed" && <span class="chip">{letter.reason}</span>} {letter.error.message}
+            </td>
+            <td class="number">
+              {letter.parked ? (
+                <Pill tone="bad" label={`Parked · ${count(letter.behind)} behind`} />
+              ) : (
+                <span class="muted">Not parked</span>
+              )}
             </td>
             <NumberCell label="Attempts">{count(letter.attempts)}</NumberCell>
             <NumberCell label="Failed">{duration(Date.now() - Date.parse(letter.failedAt))} ago</NumberCell>
@@ -76,11 +87,12 @@ export function LetterList({ group, filter, readOnly, refresh }: ListProps): VNo
   const [opened, setOpened] = useState<LetterView | undefined>(undefined);
   const [round, setRound] = useState(0);
   const searching = Object.values(filter).some(Boolean);
+  const hasTerms = Boolean(filter.error || filter.type || filter.key);
 
   // The list follows the group's count, but not in a search, which may read every letter.
   const [followed, setFollowed] = useState(group.dead);
   const lastCount = useRef(group.dead);
-  const known = searching ? undefined : String(followed);
+  const known = hasTerms ? undefined : String(followed);
   const query = { group: group.name, ...filter, after: cursors.at(-1) };
   const { value: page, problem } = useAnswer<LetterPage>("letters", query, known, round);
   useEffect(() => {
@@ -92,6 +104,15 @@ export function LetterList({ group, filter, readOnly, refresh }: ListProps): VNo
   const selected = picked.filter((id) => letters.some((letter) => letter.id === id));
 
   const reload = (): void => setRound((was) => was + 1);
+  const answeredAt = useRef(Infinity);
+  useEffect(() => {
+    answeredAt.current = page ? performance.now() : Infinity;
+  }, [page]);
+  useEffect(() => {
+    if (hasTerms || group.parked.keys === 0 || performance.now() - answeredAt.current < PARKED_REFRESH_TIME) return;
+    answeredAt.current = Infinity;
+    reload();
+  }, [group]);
   const { buttons, feedback } = useLetterActions(group.name, () => {
     setPicked([]);
     setOpened(undefined);
@@ -123,7 +144,16 @@ export function LetterList({ group, filter, readOnly, refresh }: ListProps): VNo
       );
     }
     if (cursors.length > 0) return <Empty icon="check" title="Nothing is left on this page" />;
-    if (searching) return <Empty icon="search" title="No dead letter matches" />;
+    if (hasTerms) return <Empty icon="search" title="No dead letter matches" />;
+    if (group.parked.keys > 0) {
+      return (
+        <Empty icon="pulse" tone="warn" title={`Still ${parkedKeys(group.parked)}`}>
+          No letter is left to replay or drop. A key goes on when an instance of the group reads its replay or drop.
+          {group.instances === 0 && " No instance is running."}
+        </Empty>
+      );
+    }
+    if (searching) return <Empty icon="check" tone="good" title="No key is parked" />;
     return (
       <Empty icon="check" tone="good" title="No dead letters">
         An event lands here when it runs out of attempts, fails for good, or cannot be read.
@@ -139,11 +169,12 @@ export function LetterList({ group, filter, readOnly, refresh }: ListProps): VNo
           <h2>
             {group.name}{" "}
             <span class="muted">{selected.length > 0 ? `${count(selected.length)} selected` : page && found}</span>
+            {group.parked.keys > 0 && <span class="trouble bad">{parkedKeys(group.parked)}</span>}
           </h2>
           {!readOnly &&
             letters.length > 0 &&
             (selected.length > 0
-              ? buttons(choiceOfIds(selected), "selected")
+              ? buttons(choiceOf(letters.filter(({ id }) => selected.includes(id))), "selected")
               : buttons({ query: filter, description: undefined }, searching ? "matches" : "all"))}
           {problem && (
             <button type="button" onClick={reload}>
@@ -174,7 +205,7 @@ export function LetterList({ group, filter, readOnly, refresh }: ListProps): VNo
         <LetterDrawer
           group={group.name}
           listed={opened}
-          actions={!readOnly && buttons(choiceOfIds([opened.id]))}
+          actions={!readOnly && buttons(choiceOf([letters.find(({ id }) => id === opened.id) ?? opened]))}
           onClose={() => setOpened(undefined)}
         />
       )}

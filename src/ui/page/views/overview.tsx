@@ -2,9 +2,10 @@ import type { VNode } from "preact";
 import { useState } from "preact/hooks";
 import type { GroupSummary } from "../../../index.ts";
 import { conditionOf, stuckCountOf } from "../condition.ts";
-import { count, rate } from "../format.ts";
+import { compact, count, rate } from "../format.ts";
 import { latest, type Reading, type Sample, seriesOf } from "../history.ts";
 import { Card, Empty, GroupLink, NoGroups, NumberCell, Pill, SearchBox, Trouble } from "../parts/basics.tsx";
+import { linkToParked } from "../parts/parked.tsx";
 import { COLOURS, type Line, Plot, Sparkline } from "../parts/plot.tsx";
 import { Tiles } from "../parts/tiles.tsx";
 import { linkTo } from "../route.ts";
@@ -49,6 +50,10 @@ function GroupRow({ group, samples }: { group: GroupSummary; samples: readonly S
       <NumberCell label="Dead letters">
         <Trouble amount={group.dead} tone="bad" href={linkTo("dead", { group: name })} />
       </NumberCell>
+      <NumberCell label="Parked keys">
+        <Trouble amount={group.parked.keys} tone="bad" href={linkToParked([group])} />
+        {group.parked.keys > 0 && <span class="muted"> · {compact(group.parked.events)} behind</span>}
+      </NumberCell>
     </tr>
   );
 }
@@ -61,6 +66,7 @@ function GroupTable({ groups, samples }: { groups: GroupSummary[]; samples: read
     Instances: (group) => group.instances,
     "Stuck keys": stuckCountOf,
     "Dead letters": (group) => group.dead,
+    "Parked keys": (group) => group.parked.keys,
   };
   const measure = measures[order];
   const column = (label: string, direction: "ascending" | "descending"): VNode => (

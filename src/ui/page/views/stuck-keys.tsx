@@ -1,11 +1,13 @@
 import type { VNode } from "preact";
 import { Heading } from "../parts/basics.tsx";
+import { ParkedNotice } from "../parts/parked.tsx";
 import { StuckTable } from "../parts/stuck-table.tsx";
 import { goTo } from "../route.ts";
 import type { ViewProps } from "../use-live.ts";
 
 export function StuckKeys({ state, params }: ViewProps): VNode {
   const chosen = state.groups.find(({ name }) => name === params.group);
+  const groups = chosen ? [chosen] : state.groups;
   return (
     <>
       <Heading
@@ -23,8 +25,9 @@ export function StuckKeys({ state, params }: ViewProps): VNode {
           ))}
         </select>
       </Heading>
+      <ParkedNotice groups={groups} />
       <section class="card">
-        <StuckTable groups={chosen ? [chosen] : state.groups} now={state.at} />
+        <StuckTable groups={groups} now={state.at} />
       </section>
     </>
   );
