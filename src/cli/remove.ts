@@ -52,9 +52,9 @@ async function contentsOf(bus: Bus, { storeRows }: DeleteNamespaceOptions): Prom
   });
   if (!stats) return ", with whatever the broker and the store still have of it.";
   const { groups, outbox } = stats;
-  const total = (field: "backlog" | "dead" | "instances"): number =>
-    groups.reduce((sum, group) => sum + group[field], 0);
-  const held = `${counted(groups.length, "group")}, ${counted(total("backlog"), "unhandled event")} and ${counted(total("dead"), "dead letter")}`;
+  const total = (field: "dead" | "instances"): number => groups.reduce((sum, group) => sum + group[field], 0);
+  const unhandled = groups.reduce((sum, { backlog, parked }) => sum + backlog + parked.events, 0);
+  const held = `${counted(groups.length, "group")}, ${counted(unhandled, "unhandled event")} and ${counted(total("dead"), "dead letter")}`;
   const unsent = outbox && counted(outbox.depth + outbox.delayed + outbox.refused, "unsent event");
   const rows = unsent && storeRows !== "keep" ? ` So will its inbox, and its outbox with ${unsent}.` : "";
   const running =

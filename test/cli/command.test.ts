@@ -257,18 +257,19 @@ describeWith("nats-server", natsServerPath, "the command", () => {
     await until(async () => (await s.service.stats()).groups[0]?.parked.events === 42);
     const [letter] = await s.service.deadLetters("g").list({ key: "k3" });
     await s.service.stop();
-    const [all, one, unkeyed, deletion, group, listed] = await Promise.all([
+    const [all, one, unkeyed, deletion, wipe, group, listed] = await Promise.all([
       s.run("dead", "drop", "g", "--all"),
       s.run("dead", "drop", "g", letter.id),
       s.run("dead", "drop", "g", "--type", "unkeyed"),
       s.run("delete-group", "g"),
+      s.run("delete-namespace", s.namespace),
       s.run("groups", "g"),
       s.run("dead", "list", "g"),
     ]);
     expect(all.stderr).toMatch(/22 dead letters .* frees 21 parked keys, with 42 events behind them\./);
     expect(one.stderr).toContain("frees 1 parked key, with 2 events behind it.");
     expect(unkeyed.stderr).toContain("for good. To go ahead");
-    expect(deletion.stderr).toContain("42 unhandled events and 22 dead letters");
+    for (const { stderr } of [deletion, wipe]) expect(stderr).toContain("42 unhandled events and 22 dead letters");
     expect(group.stdout.match(/^k\d+ /gm)).toHaveLength(20);
     expect(group.stdout).toContain("For the rest: lanebus dead list g --parked --all");
     expect(listed.stdout).toMatch(/ unkeyed +- +no +0 +1 /);
