@@ -23,6 +23,13 @@ export const MUTANTS = {
     find: "this.#attempts.add(attempt);",
     replace: "for (const job of jobs) job.route.claim.ack(job.delivery); this.#attempts.add(attempt);",
   },
+  "parking-off": {
+    file: "consume/park/parking.ts",
+    find: "if (!lane || !settings.parkKeys) return false;",
+    replace: "return false;",
+  },
+  // A jammed key fills its partition's window.
+  "spill-off": { file: "consume/park/spill.ts", find: "parking.spill(lane);", replace: "" },
 } as const satisfies Record<string, Patch>;
 
 function patching({ file, find, replace }: Patch): Plugin {

@@ -2,7 +2,7 @@ import { sleep } from "../src/support/time.ts";
 import type { Checker } from "./checker/checker.ts";
 import { PUBLISH_TIMEOUT, TAKEOVER_TIME } from "./checker/healing.ts";
 import type { Saboteur, Scene } from "./faults.ts";
-import { CONSUMERS, PUBLISHERS, stormOf } from "./schedule.ts";
+import { CONSUMERS, jamsOf, PUBLISHERS, stormOf } from "./schedule.ts";
 
 /** The run goes on, in whole rounds, until it has had all three. */
 export interface Minimums {
@@ -15,6 +15,8 @@ const LONGEST_STORM = 30_000;
 const POLL_INTERVAL = 250;
 /** How long a run may get no nearer to being whole before it is judged as it stands. */
 const PATIENCE = PUBLISH_TIMEOUT + TAKEOVER_TIME;
+/** Time to fill a window, and then for a key that is held up to count as stalled. */
+const CALM_JAM_TIME = TAKEOVER_TIME + 4000;
 
 /** Plays rounds: a storm of faults, a wait for them to heal, a rolling deploy in the calm, and one kill that is timed. */
 export class Conductor {
@@ -76,11 +78,17 @@ export class Conductor {
       await sleep(fault.at, this.#scene.over);
       await this.#saboteur.inflict(fault);
     });
-    await Promise.all(faults);
+    const jams = jamsOf(seed, round, length).map(async ({ at, slot, ...jam }) => {
+      await sleep(at, this.#scene.over);
+      this.#scene.fleet.at(slot)?.tell({ jam });
+    });
+    await Promise.all([...faults, ...jams]);
   }
 
   async #deploy(round: number): Promise<void> {
-    const { over } = this.#scene;
+    const { fleet, over } = this.#scene;
+    const staying = fleet.at((round + 1) % PUBLISHERS);
+    for (const how of ["fails", "hangs"] as const) staying?.tell({ jam: { how, lasts: CALM_JAM_TIME } });
     const change = (kind: "add" | "stop", slot: number, lasts: number): Promise<void> =>
       this.#saboteur.inflict({ kind, slot, lasts, lot: 0 });
     await Promise.all([

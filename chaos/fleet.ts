@@ -14,7 +14,7 @@ export interface FleetSetup {
   readonly nodes: readonly Server[];
   readonly database: Server | undefined;
   readonly history: HistoryWriter;
-  readonly plan: Pick<Plan, "transport" | "history" | "log" | "seed">;
+  readonly plan: Pick<Plan, "transport" | "history" | "log" | "fixes" | "seed">;
   log(text: string): void;
 }
 

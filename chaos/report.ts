@@ -11,12 +11,13 @@ const LOOK_BACK = 15_000;
 const count = (n: number): string => n.toLocaleString("en-US");
 
 export function summaryOf({ checker, saboteur, duration }: Result): string {
-  const { confirmed, rejected, calls, repeats, aborted, callsInCalm } = checker.counts;
+  const { confirmed, rejected, calls, repeats, aborted, callsInCalm, replays, drops } = checker.counts;
   return [
     `${Math.round(duration / 1000)} s`,
     `${count(confirmed)} events (${count(rejected)} more rejected)`,
     `${saboteur.faults} faults`,
     `${count(calls)} calls (${count(repeats)} repeats, ${count(aborted)} aborted, ${count(callsInCalm)} in calms)`,
+    `${count(replays)} replays, ${count(drops)} drops`,
     `slowest takeover ${count(Math.max(0, ...checker.progress.takeovers))} ms`,
     `${checker.findings.length} findings`,
   ].join(", ");

@@ -62,7 +62,7 @@ async function runOn(brokers: Broker[], program: URL, ...rest: Parameters<typeof
   const history = new HistoryWriter(place);
   const reader = new HistoryReader(place.path);
   const log = (text: string): void => appendFileSync(logIn(folder), `${history.now()} ${text}\n`);
-  const plan = { transport, seed, history: place, log: logIn(folder) };
+  const plan = { transport, seed, history: place, log: logIn(folder), fixes: join(folder, "fixes") };
   const fleet = new Fleet({ program, nodes, database: outbox?.nodes[0], history, plan, log });
   const failed = new AbortController();
   const scene = { fleet, brokers, history, log, over: AbortSignal.any([failed.signal, interrupted]) };

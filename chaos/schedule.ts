@@ -1,5 +1,6 @@
 /** The faults of a storm. They depend on the seed alone; what they interrupt depends on the machine. */
 import { Random } from "./random.ts";
+import type { Jam } from "./traffic.ts";
 
 export const PUBLISHERS = 2;
 export const CONSUMERS = 3;
@@ -51,4 +52,15 @@ export function stormOf(seed: number, round: number, length: number): Fault[] {
     faults.push(draw(at, random.pick([...OF_PROCESSES, ...OF_LINKS])));
   }
   return faults.sort((a, b) => a.at - b.at);
+}
+
+/** The keys that jam during a storm: one every few seconds. */
+export function jamsOf(seed: number, round: number, length: number): (Jam & Pick<Fault, "at" | "slot">)[] {
+  const random = new Random(seed, "jams", round);
+  const jams = [];
+  for (let at = 0; at < length; at += random.between(1000, 4000)) {
+    const how = random.pick(["fails", "hangs", "crawls"] as const);
+    jams.push({ at, slot: random.between(0, PUBLISHERS), how, lasts: random.between(2000, 8000) });
+  }
+  return jams;
 }

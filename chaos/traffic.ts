@@ -13,12 +13,35 @@ export const GROUPS = [
   { name: "accounts", patterns: ["account.*"] },
 ] as const;
 
-type Definition = EventDefinition<Step, Step>;
+/** A key that stands still, or nearly, while more of its events come than a window holds. */
+export interface Jam {
+  /** Its first event fails again and again, or takes all the time, or each of them takes a share. */
+  readonly how: "fails" | "hangs" | "crawls";
+  /** Milliseconds. */
+  readonly lasts: number;
+}
+
+/** Together they are half as large again as a partition's window. */
+export const JAM_EVENTS = 96;
+const JAM_PADDING = "x".repeat(32 * 1024);
+
+export interface Payload extends Step {
+  /** By the history's clock, so that a repeat does not start the jam over. */
+  readonly jam?: { readonly how: Jam["how"]; readonly until: number; readonly share: number };
+  readonly padding?: string;
+}
+
+export function jammed(step: Step, index: number, { how, lasts }: Jam, since: number): Payload {
+  const jam = { how, until: since + lasts, share: lasts / JAM_EVENTS };
+  return { ...step, ...((index === 0 || how === "crawls") && { jam }), padding: JAM_PADDING };
+}
+
+type Definition = EventDefinition<Payload, Payload>;
 
 function family(name: string): { keyed: Definition[]; unkeyed: Definition } {
   const key = (step: Step): number => step.key;
-  const keyed = ["created", "updated", "noted"].map((verb) => defineEvent<Step>(`${name}.${verb}`, { key }));
-  return { keyed, unkeyed: defineEvent<Step>(`${name}.viewed`) };
+  const keyed = ["created", "updated", "noted"].map((verb) => defineEvent<Payload>(`${name}.${verb}`, { key }));
+  return { keyed, unkeyed: defineEvent<Payload>(`${name}.viewed`) };
 }
 
 const TICKETS = family("ticket");
@@ -55,12 +78,22 @@ export interface Conduct {
   /** Milliseconds. */
   readonly takes: number;
   readonly ends: "done" | "fail" | "give-up";
+  /** The wait that a failure asks for. */
+  readonly retryIn?: number;
 }
 
-/** A function of the event, so that it is the same in every process. */
-export function conductOf(step: Step, attempt: number): Conduct {
+/** It depends only on what every process knows alike. */
+export function conductOf(step: Payload, attempt: number, now: number, isFixed: () => boolean): Conduct {
+  const { jam } = step;
+  if (jam && now < jam.until) {
+    // Seldom enough to leave it attempts.
+    if (jam.how === "fails") return { takes: 1, ends: "fail", retryIn: 1500 };
+    return { takes: jam.how === "hangs" ? jam.until - now : jam.share, ends: "done" };
+  }
   const lot = lotOf(step) % 2000;
-  if (lot < 1) return { takes: 1, ends: "give-up" };
+  if (lot < 2) return { takes: 1, ends: isFixed() ? "done" : "give-up" };
+  // Long enough to outlast a handover.
+  if (lot < 3) return { takes: 2000, ends: "done" };
   if (lot < 20) return { takes: 1, ends: attempt <= 1 + (lot % 2) ? "fail" : "done" };
   // Long enough for an ack that was made too soon to be stored, and for a fault to find a handler at work.
   if (lot < 40) return { takes: 500, ends: "done" };

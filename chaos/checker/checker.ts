@@ -8,7 +8,7 @@ import { Progress } from "./progress.ts";
 import { Publishes } from "./publishes.ts";
 
 /**
- * Judges a history against guarantees 1, 2 and 5, in one pass. It keeps a record for each key and for each event that is
+ * Judges a history against guarantees 1, 2, 3 and 5, in one pass. It keeps a record for each key and for each event that is
  * still owed, and none for an event that is handled.
  */
 export class Checker {
@@ -18,7 +18,7 @@ export class Checker {
   readonly #ledger = new Ledger(this.#findings, this.#healing);
   readonly #publishes = new Publishes(this.#findings, this.#healing, this.#processes);
   readonly #lanes = new Lanes(this.#findings, this.#processes, this.#ledger);
-  readonly progress: Progress = new Progress(this.#findings, this.#healing, this.#ledger);
+  readonly progress: Progress = new Progress(this.#findings, this.#healing, this.#ledger, this.#processes);
   readonly findings: Finding[] = this.#findings.all;
   readonly counts: Ledger["counts"] = this.#ledger.counts;
 
@@ -36,6 +36,7 @@ export class Checker {
     else if (kind === "confirm" || kind === "reject" || kind === "undo" || kind === "rollback") this.#answered(entry);
     else if (kind === "begin") this.#began(entry);
     else if (kind === "done" || kind === "fail" || kind === "give-up" || kind === "abort") this.#ended(entry);
+    else if (kind === "replay" || kind === "drop") this.#released(entry);
     else if (kind === "dead-letter") this.#ledger.buried(entry);
     else if (kind === "tick") this.#tick(entry.at);
     else if (kind === "end") this.#finish(entry.at);
@@ -61,11 +62,24 @@ export class Checker {
   }
 
   #ended(entry: Entry): void {
-    const settles = entry.kind === "done" || entry.kind === "give-up";
     this.#processes.of(entry.process).waking = false;
-    if (entry.flow !== "unkeyed") this.#lanes.ended(entry, settles);
+    if (entry.flow !== "unkeyed") this.#lanes.ended(entry);
+    this.progress.ended(entry);
     if (entry.kind === "abort") this.#ledger.aborted(entry);
-    const debt = settles && this.#ledger.settled(entry);
+    if (entry.kind === "give-up") this.#ledger.gaveUp(entry);
+    if (entry.kind === "done") this.#settle(entry);
+  }
+
+  #released(entry: Entry): void {
+    if (!this.#ledger.released(entry)) return;
+    this.progress.released(entry);
+    if (entry.kind === "replay") return;
+    if (entry.flow !== "unkeyed") this.#lanes.dropped(entry);
+    this.#settle(entry);
+  }
+
+  #settle(entry: Entry): void {
+    const debt = this.#ledger.settled(entry);
     if (debt) this.progress.paid(entry, debt);
   }
 

@@ -1,4 +1,4 @@
-import type { Entry } from "../history.ts";
+import type { Entry, Step } from "../history.ts";
 import { type Findings, nameOf } from "./findings.ts";
 import type { Ledger, Series } from "./ledger.ts";
 import type { Processes } from "./processes.ts";
@@ -6,20 +6,27 @@ import { Table } from "./table.ts";
 
 interface Place {
   readonly call: Entry;
-  /** It has succeeded or failed for good, so the key may go on. */
+  /** It has succeeded, or failed for good and then been dropped, so the key may go on. */
   passed: boolean;
+  gaveUp?: boolean;
 }
 
 /** One key in one group. */
 interface Lane {
   /** The latest call for an ordered event. While it is unknown whether a call straddled a freeze, both readings. */
   places: Place[];
-  /** The call that has taken the key furthest, of those that succeeded or failed for good. */
+  /** The call that has taken the key furthest, of those that it may go on from. */
   peak?: Entry;
   /** The latest call of any kind. */
   begun?: Entry;
+  /** A delayed event that failed for good. It has no number in the key's order, but parks the key all the same. */
+  parkedBy?: Entry | undefined;
   /** Calls that have neither ended nor been aborted. */
   running: Entry[];
+}
+
+function isOf(call: Entry, { flow, n }: Step): boolean {
+  return call.flow === flow && call.n === n;
 }
 
 function firstInOrder(from: number, { rejected }: Series): number {
@@ -61,19 +68,31 @@ export class Lanes {
     if (this.#isInOrder(entry)) this.#checkOrder(entry, lane, mayBeOld);
   }
 
-  ended(entry: Entry, passed: boolean): void {
-    const { process, flow, n } = entry;
+  ended(entry: Entry): void {
+    const { kind, process, flow } = entry;
     const lane = this.#lanes.of(entry.key, entry.group);
-    const isSame = (call: Entry): boolean => call.process === process && call.flow === flow && call.n === n;
+    const isSame = (call: Entry): boolean => call.process === process && isOf(call, entry);
     lane.running = lane.running.filter((call) => !isSame(call));
-    if (!passed) return;
-    for (const place of lane.places) place.passed ||= isSame(place.call);
-    if (n > (lane.peak?.n ?? 0) && this.#isInOrder(entry)) lane.peak = entry;
+    if (kind === "done") this.#pass(entry, lane, ({ call }) => isSame(call));
+    if (kind !== "give-up") return;
+    for (const place of lane.places) place.gaveUp ||= isSame(place.call);
+    if (flow === "delayed" && lane.begun && isSame(lane.begun)) lane.parkedBy = entry;
+  }
+
+  dropped(entry: Entry): void {
+    const isLetter = ({ call, gaveUp }: Place): boolean => gaveUp === true && isOf(call, entry);
+    this.#pass(entry, this.#lanes.of(entry.key, entry.group), isLetter);
   }
 
   finish(at: number): void {
     for (const peak of this.peaksLeftBehind)
       this.#findings.about({ ...peak, at }, "skip", "never ran again after its key had stepped back");
+  }
+
+  #pass(entry: Entry, lane: Lane, isPassed: (place: Place) => boolean): void {
+    for (const place of lane.places) place.passed ||= isPassed(place);
+    if (lane.parkedBy && isOf(lane.parkedBy, entry)) lane.parkedBy = undefined;
+    if (entry.n > (lane.peak?.n ?? 0) && this.#isInOrder(entry)) lane.peak = entry;
   }
 
   #isInOrder(entry: Entry): boolean {
@@ -100,6 +119,8 @@ export class Lanes {
       return;
     }
     if (entry.n > furthest) this.#findings.about(entry, "skip", `began when the key's next was ${furthest}`);
+    else if (lane.parkedBy && entry.n > (lane.peak?.n ?? 0))
+      this.#findings.about(entry, "skip", `began while the ${nameOf(lane.parkedBy)} was a dead letter`);
     lane.places = [place];
   }
 }

@@ -21,20 +21,32 @@ export interface Series {
 export interface Debt {
   readonly publish: Entry;
   answer?: Entry;
-  /** The groups that have not handled it. */
+  /** The groups that have neither handled nor dropped it. */
   owed: readonly number[];
 }
 
 const newSeries = (flow: Flow): Table<Series> =>
   new Table((key) => ({ route: routeOf({ key, flow, n: 0 }), issued: 0, debts: new Map() }));
 
+const idOf = (entry: Entry): string => `${entry.group} ${nameOf(entry)}`;
+
 /** Sets what was handled against what was published, and finds `lost`, `phantom`, `early` and `repeat`. */
 export class Ledger {
-  readonly counts = { confirmed: 0, rejected: 0, calls: 0, repeats: 0, aborted: 0, callsInCalm: 0 };
+  readonly counts = {
+    confirmed: 0,
+    rejected: 0,
+    calls: 0,
+    repeats: 0,
+    aborted: 0,
+    callsInCalm: 0,
+    replays: 0,
+    drops: 0,
+  };
   /** The events that are unanswered, or confirmed and not handled. */
   readonly open = new Set<Debt>();
   readonly #series = { ordered: newSeries("ordered"), delayed: newSeries("delayed"), unkeyed: newSeries("unkeyed") };
-  readonly #givenUp = new Map<string, { readonly call: Entry; buried: boolean }>();
+  /** The events that have failed for good, and whether a replay has been asked for since they last ran. */
+  readonly #givenUp = new Map<string, { mayRerun: boolean }>();
   readonly #findings: Findings;
   readonly #healing: Healing;
 
@@ -90,10 +102,12 @@ export class Ledger {
     const inCalm = this.#isOfThisCalm(entry);
     const debt = series.debts.get(n);
     if (inCalm) this.counts.callsInCalm++;
-    if (!debt?.owed.includes(group)) {
+    const letter = this.#givenUp.get(idOf(entry));
+    if (letter ? !letter.mayRerun : !debt?.owed.includes(group)) {
       this.counts.repeats++;
       if (inCalm) this.#findings.about(entry, "repeat", "ran again, with no fault since it was published");
     }
+    if (letter) letter.mayRerun = false;
     const lead = debt ? debt.publish.at + (delayOf(entry) ?? -Infinity) - at : 0;
     if (lead > CLOCK_ERROR) this.#findings.about(entry, "early", `began ${lead} ms before it was due`);
     return true;
@@ -105,10 +119,21 @@ export class Ledger {
     this.#findings.about(entry, "repeat", "was aborted, with no fault since it was published");
   }
 
-  /** For a call that succeeded or failed for good. Gives the debt, if the group still owed it. */
+  gaveUp(entry: Entry): void {
+    this.#givenUp.set(idOf(entry), { mayRerun: false });
+  }
+
+  /** For a replay or a drop. False for a letter that should not exist. */
+  released(entry: Entry): boolean {
+    const letter = this.#letterOf(entry);
+    if (letter && entry.kind === "replay") letter.mayRerun = true;
+    this.counts[entry.kind === "replay" ? "replays" : "drops"]++;
+    return letter !== undefined;
+  }
+
+  /** For an event that succeeded or was dropped. Gives the debt, if the group still owed it. */
   settled(entry: Entry): Debt | undefined {
-    const { kind, group } = entry;
-    if (kind === "give-up") this.#givenUp.set(`${group} ${nameOf(entry)}`, { call: entry, buried: false });
+    const { group } = entry;
     const debt = this.debtOf(entry);
     if (!debt?.owed.includes(group)) return undefined;
     debt.owed = debt.owed.filter((each) => each !== group);
@@ -117,18 +142,24 @@ export class Ledger {
   }
 
   buried(letter: Entry): void {
-    const givenUp = this.#givenUp.get(`${letter.group} ${nameOf(letter)}`);
-    if (givenUp) givenUp.buried = true;
-    else this.#findings.about(letter, "phantom", "never failed for good, yet is a dead letter");
+    if (this.#letterOf(letter)) this.settled(letter);
   }
 
   finish(at: number): void {
     for (const { publish, answer, owed } of this.open) {
-      for (const group of answer ? owed : [])
-        this.#findings.about({ ...publish, at, group }, "lost", "was confirmed, and never handled");
+      for (const group of owed) {
+        const entry = { ...publish, at, group };
+        if (this.#givenUp.has(idOf(entry)))
+          this.#findings.about(entry, "lost", "failed for good, and is no dead letter");
+        else if (answer) this.#findings.about(entry, "lost", "was confirmed, and never handled");
+      }
     }
-    for (const { call, buried } of this.#givenUp.values())
-      if (!buried) this.#findings.about(call, "lost", "failed for good, and is no dead letter");
+  }
+
+  #letterOf(entry: Entry): { mayRerun: boolean } | undefined {
+    const letter = this.#givenUp.get(idOf(entry));
+    if (!letter) this.#findings.about(entry, "phantom", "never failed for good, yet is a dead letter");
+    return letter;
   }
 
   #isOfThisCalm(step: Step): boolean {

@@ -1,12 +1,14 @@
-/** A publisher or a consumer, with lanebus's default settings. */
+/** A publisher with its operator, or a consumer, with lanebus's default settings. */
 import { appendFileSync } from "node:fs";
 import { createInterface } from "node:readline";
 import type pg from "pg";
 import { type Bus, createBus } from "../../src/index.ts";
 import { sleep } from "../../src/support/time.ts";
+import { Fixes } from "../fixes.ts";
 import { HistoryWriter } from "../history.ts";
 import { transportTo } from "./connect.ts";
 import { defineGroups } from "./consumer.ts";
+import { Operator } from "./operator.ts";
 import type { Command, Plan } from "./plan.ts";
 import { Publisher } from "./publisher.ts";
 
@@ -14,9 +16,11 @@ const HEALTH_INTERVAL = 200;
 
 const plan = JSON.parse(process.argv[2] as string) as Plan;
 const history = new HistoryWriter(plan.history);
+const fixes = new Fixes(plan.fixes);
 const stopping = new AbortController();
 let rate = 0;
 let publisher: Publisher | undefined;
+let operating: Promise<void> | undefined;
 
 function log(text: string): void {
   appendFileSync(plan.log, `${history.now()} process ${plan.id}: ${text}\n`);
@@ -35,7 +39,7 @@ async function startBus(outbox: pg.Pool | undefined): Promise<Bus | undefined> {
       store: outbox && (await import("../../src/transports/postgres/index.ts")).postgresStore(outbox),
       hooks: { onError: ({ message }) => message.includes("Planned failure") || log(message) },
     });
-    if (plan.role === "consumer") defineGroups(bus, history, plan.id);
+    if (plan.role === "consumer") defineGroups(bus, history, fixes, plan.id);
     try {
       await bus.start();
       return bus;
@@ -65,6 +69,7 @@ createInterface(process.stdin)
       history.write("stop", plan.id);
       return stopping.abort();
     }
+    if ("jam" in command) return publisher?.jam(command.jam);
     rate = command.rate;
     if (publisher) publisher.rate = rate;
   })
@@ -77,8 +82,9 @@ const bus = await startBus(outbox);
 if (bus && plan.role === "publisher") {
   publisher = new Publisher(bus, history, plan, outbox);
   publisher.rate = rate;
+  operating = new Operator(bus, history, fixes, plan).run(stopping.signal, (error) => log(`operator: ${error}`));
 }
 if (bus) await Promise.all([watchHealth(bus), publisher?.run(stopping.signal)]);
-await bus?.stop();
+await Promise.all([bus?.stop(), operating]);
 // The pool is not lanebus's, and a dead link would keep its sockets open for ever.
 if (outbox) process.exit();

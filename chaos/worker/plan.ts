@@ -1,4 +1,5 @@
 import type { HistoryPlace } from "../history.ts";
+import type { Jam } from "../traffic.ts";
 
 export type TransportName = "nats" | "rabbitmq" | "postgres";
 
@@ -13,8 +14,10 @@ export interface Plan {
   readonly history: HistoryPlace;
   /** The file that errors go to. */
   readonly log: string;
+  /** The folder of `Fixes`. */
+  readonly fixes: string;
   readonly seed: number;
 }
 
 /** A publisher sends `rate` events a second, and none before it is told one. */
-export type Command = { rate: number } | "stop";
+export type Command = { rate: number } | { jam: Jam } | "stop";

@@ -1,9 +1,9 @@
 import type pg from "pg";
 import type { Bus, PublishOptions } from "../../src/index.ts";
 import { sleep } from "../../src/support/time.ts";
-import type { Flow, HistoryWriter, Step } from "../history.ts";
+import type { Flow, HistoryWriter } from "../history.ts";
 import { Random } from "../random.ts";
-import { definitionOf, delayOf, KEYS_PER_PUBLISHER } from "../traffic.ts";
+import { definitionOf, delayOf, JAM_EVENTS, type Jam, jammed, KEYS_PER_PUBLISHER, type Payload } from "../traffic.ts";
 import type { Plan } from "./plan.ts";
 
 const INTERVAL = 50;
@@ -25,6 +25,7 @@ export class Publisher {
   readonly #random: Random;
   readonly #issued = new Map<string, number>();
   readonly #unanswered = new Map<number, number>();
+  readonly #jams = new Set<{ jam: Jam; since: number; key: number; sent: number }>();
 
   constructor(bus: Bus, history: HistoryWriter, { id, seed }: Plan, outbox: pg.Pool | undefined) {
     this.#bus = bus;
@@ -32,6 +33,11 @@ export class Publisher {
     this.#id = id;
     this.#outbox = outbox;
     this.#random = new Random(seed, id);
+  }
+
+  jam(jam: Jam): void {
+    const key = this.#id * KEYS_PER_PUBLISHER + this.#random.between(0, KEYS_PER_PUBLISHER);
+    this.#jams.add({ jam, since: this.#history.now(), key, sent: 0 });
   }
 
   async run(stop: AbortSignal): Promise<void> {
@@ -52,33 +58,50 @@ export class Publisher {
     }
   }
 
-  #sendAll(steps: Step[]): void {
+  #sendAll(steps: Payload[]): void {
     this.#history.write("publish", this.#id, steps);
     for (const step of steps) this.#send(step);
   }
 
   /** Short runs of one key, so that neighbours are often in flight together. */
-  #draw(count: number, firstKey = 0, keys = KEYS_PER_PUBLISHER): Step[] {
-    const steps: Step[] = [];
+  #draw(count: number, firstKey = 0, keys = KEYS_PER_PUBLISHER): Payload[] {
+    const from = this.#id * KEYS_PER_PUBLISHER + firstKey;
+    const steps: Payload[] = [];
     for (let tries = 0; steps.length < count && tries < count; tries++) {
-      const key = this.#id * KEYS_PER_PUBLISHER + firstKey + this.#random.between(0, keys);
+      const key = from + this.#random.between(0, keys);
       if ((this.#unanswered.get(key) ?? 0) >= MAX_UNANSWERED_OF_KEY) continue;
       for (let run = this.#random.between(1, 5); run > 0; run--) {
         const lot = this.#random.between(0, 100);
         const flow: Flow = lot < 1 ? "delayed" : lot < 11 ? "unkeyed" : "ordered";
-        const n = (this.#issued.get(flow + key) ?? 0) + 1;
-        this.#issued.set(flow + key, n);
-        steps.push({ key, flow, n });
+        steps.push(this.#next(key, flow));
       }
+    }
+    return [...steps, ...this.#drawJammed(from, from + keys)];
+  }
+
+  #drawJammed(from: number, to: number): Payload[] {
+    const steps: Payload[] = [];
+    for (const each of this.#jams) {
+      const { jam, since, key } = each;
+      if (key < from || key >= to) continue;
+      for (let room = MAX_UNANSWERED_OF_KEY - (this.#unanswered.get(key) ?? 0); room > 0; room--)
+        steps.push(jammed(this.#next(key, "ordered"), each.sent++, jam, since));
+      if (each.sent >= JAM_EVENTS) this.#jams.delete(each);
     }
     return steps;
   }
 
-  #publish(step: Step, tx?: PublishOptions["tx"]): Promise<unknown> {
+  #next(key: number, flow: Flow): Payload {
+    const n = (this.#issued.get(flow + key) ?? 0) + 1;
+    this.#issued.set(flow + key, n);
+    return { key, flow, n };
+  }
+
+  #publish(step: Payload, tx?: PublishOptions["tx"]): Promise<unknown> {
     return this.#bus.publish(definitionOf(step), step, { delay: delayOf(step), tx });
   }
 
-  #send(step: Step): void {
+  #send(step: Payload): void {
     const count = (change: number): unknown =>
       this.#unanswered.set(step.key, (this.#unanswered.get(step.key) ?? 0) + change);
     const answer = (kind: "confirm" | "reject"): void => {
@@ -95,7 +118,7 @@ export class Publisher {
   async #commit(pool: pg.Pool, count: number, writer: number): Promise<void> {
     const keys = KEYS_PER_PUBLISHER / WRITERS;
     let tx: pg.PoolClient | undefined;
-    let steps: Step[] = [];
+    let steps: Payload[] = [];
     try {
       tx = await pool.connect();
       await tx.query("BEGIN");

@@ -53,7 +53,11 @@ cases("nothing is lost", [
   ["a handler was aborted", "P send 1, A begin 1, A abort 1, end", ["lost"]],
   ["it is handled before its confirm", "P publish 1, A run 1, P confirm 1, end", []],
   ["it was never confirmed", "P publish 1, P kill, end", []],
-  ["it is a dead letter", "P send 1 2, A begin 1, A give-up 1, A run 2, dead-letter 1, end", []],
+  ["it is a dead letter", "P send 1, A begin 1, A give-up 1, dead-letter 1, end", []],
+  ["it is dropped", "P send 1, A begin 1, A give-up 1, P drop 1, end", []],
+  ["its replay never comes", "P send 1, A begin 1, A give-up 1, P replay 1, end", ["lost"]],
+  ["it waited behind a letter", "P send 1 2, A begin 1, A give-up 1, P drop 1, end", ["lost"]],
+  ["an operator finds a letter that never failed", "P send 1, P drop 1, end", ["phantom", "lost"]],
   ["its dead letter is missing", "P send 1, A begin 1, A give-up 1, end", ["lost"]],
   ["it was never published", "P send 1, A run 1 2", ["phantom"]],
   ["it was handled, and is a dead letter too", "P send 1, A run 1, dead-letter 1, end", ["phantom"]],
@@ -86,6 +90,28 @@ cases("order", [
   ["a late call after a short freeze", "P send 1 2 3 4, A freeze, B run 1 2 3, A thaw, A run 2, B run 4", ["skip"]],
   ["a call long after a thaw", "P send 1 2 3, A doze, B run 1 2, A thaw, wait 3000, A run 1, B run 3", ["skip"]],
   ["a skip straight after a thaw", "P send 1 2 3, A run 1, A doze, A thaw, A run 3", ["skip"]],
+]);
+
+const PARKED = "P send 1 2 3, A begin 1, A give-up 1";
+
+cases("parking", [
+  ["going past a dead letter", `${PARKED}, A run 2`, ["skip"]],
+  ["a replay in its place", `${PARKED}, P replay 1, A run 1 2 3, end`, []],
+  ["going past a replay", `${PARKED}, P replay 1, A run 2`, ["skip"]],
+  ["going past a replay that failed", `${PARKED}, P replay 1, A begin 1, A give-up 1, A run 2`, ["skip"]],
+  ["a replay that comes again later", `${PARKED}, P replay 1 1, A run 1 2 1 3`, ["skip"]],
+  ["going on after a drop", `${PARKED}, P drop 1, A run 2 3, end`, []],
+  ["going on before the drop", `${PARKED}, A run 2, P drop 1`, ["skip"]],
+  ["a drop does not free a later letter", `${PARKED}, P drop 1, A kill, B begin 1, B give-up 1, B run 2`, ["skip"]],
+  ["going past a delayed letter", "P send d1 1, wait 1000, A begin d1, A give-up d1, A run 1", ["skip"]],
+  ["a delayed letter is dropped", "P send d1 1, wait 1000, A begin d1, A give-up d1, P drop d1, A run 1, end", []],
+  ["a replay is no repeat", `calm, ${PARKED}, P replay 1, A run 1`, []],
+  ["a replay runs twice", `calm, ${PARKED}, P replay 1, A run 1 1`, ["repeat"]],
+  ["a letter runs with no replay", `calm, ${PARKED}, A run 1`, ["repeat"]],
+  ["a parked key waits for its operator", `${PARKED}, ${passedBy("o")}`, []],
+  ["so does an unkeyed letter", "P send u1, A begin u1, A give-up u1, wait 11000", []],
+  ["a key is not freed", `${PARKED}, P replay 1, wait 6000, P replay 1, wait 6000`, ["stall"]],
+  ["a parked key holds up another", `${PARKED}, P send o1, wait 11000`, ["stall"]],
 ]);
 
 cases("overlap", [
@@ -124,7 +150,12 @@ cases("healing", [
   ["a key is never retried", `P send 1, A begin 1, A fail 1, ${passedBy("o")}`, ["stall"]],
   ["an unkeyed event is stuck", `P send u1, ${passedBy("u", 2)}`, ["stall"]],
   ["a delayed event is stuck", `P send d1, ${passedBy("")}`, ["stall"]],
-  ["a key waits in a backlog", "P send o1 o2 1, wait 6000, A run o1, wait 6000, A run o2, wait 6000", []],
+  ["a key waits in a backlog", "P send o1 1 o2, wait 6000, A run o1, wait 6000, A run 1, wait 6000", []],
+  ["a key waits behind a busy one", "P send o1 o2 1, A run o1, wait 6000, A run o2, wait 6000", ["stall"]],
+  ["a key waits behind a failing one", `P send o1 1${", A begin o1, A fail o1, wait 6000".repeat(2)}`, ["stall"]],
+  ["a key waits for its own long handler", `P send 1 2, A begin 1, ${passedBy("o")}`, []],
+  ["a key waits for another's long handler", "P send o1 1, A begin o1, wait 11000", ["stall"]],
+  ["a key waits for a dead handler", "P send 1, A begin 1, A kill, wait 11000", ["stall"]],
   ["a busy key falls behind", "P send 1 2, wait 6000, A run 1, wait 6000, P send o1, A run o1, wait 1", []],
   ["a key is stuck in a storm", `P send 1, harm, ${passedBy("o")}`, []],
   ["a publish hangs", "harm, P publish 1, wait 41000", ["publish"]],

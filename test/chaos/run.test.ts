@@ -29,7 +29,7 @@ describeWith("nats-server", natsServerPath, "a short campaign", () => {
     const { code, output } = await chaos("--transport nats --seed 1 --minutes 0.15 --rate 400");
     expect(code, output).toBe(0);
     expect(output).toMatch(
-      /^PASSED with seed 1: .* [\d,]{5,} events.* \d+ faults.* [1-9][\d,]+ in calms.* takeover [1-9]/m,
+      /^PASSED with seed 1: .* [\d,]{5,} events.* \d+ faults.* [1-9][\d,]+ in calms.* [1-9]\d* replays, [1-9]\d* drops.* takeover [1-9]/m,
     );
   });
 
@@ -39,6 +39,13 @@ describeWith("nats-server", natsServerPath, "a short campaign", () => {
     expect(output).toMatch(/^overlap at .* of key \d+ began while/m);
     expect(output).toMatch(/process \d+: begin ordered \d+/);
     expect(output).toContain("FAILED with seed 2");
+  });
+
+  it("catches a build with parking off", options, async ({ expect }) => {
+    const { code, output } = await chaos("--transport nats --seed 2 --minutes 0.15 --rate 600 --mutant parking-off");
+    expect(code, output).toBe(1);
+    expect(output).toMatch(/^skip at /m);
+    expect(output).toMatch(/process \d+: give-up (ordered|delayed) \d+/);
   });
 
   it("catches a build that acks first", options, async ({ expect }) => {
