@@ -12,6 +12,7 @@ import { HistoryReader, HistoryWriter, machineTime, type Step } from "./history.
 import { alone, type Broker, launchBroker } from "./servers.ts";
 import { GROUPS } from "./traffic.ts";
 import { transportTo } from "./worker/connect.ts";
+import { isFailure } from "./worker/operator.ts";
 import type { TransportName } from "./worker/plan.ts";
 
 export interface Settings extends Minimums {
@@ -104,7 +105,7 @@ async function recordDeadLetters(name: TransportName, nodes: Broker["nodes"], hi
   for (const [index, group] of GROUPS.entries()) {
     const page = (after?: string) => bus.deadLetters(group.name).list({ limit: 1000, after });
     for (let letters = await page(); letters.length > 0; letters = await page(letters.at(-1)?.id)) {
-      const steps = letters.map(({ event }) => event.data as Step);
+      const steps = letters.filter(isFailure).map(({ event }) => event.data as Step);
       history.write("dead-letter", 0, steps, index);
     }
   }

@@ -32,6 +32,7 @@ export type ErrorCode =
   | "VERSION_GAP"
   | "NO_HANDLER"
   | "CRASHED"
+  | "LATE_REPLAY"
   // Thrown by handlers.
   | "PERMANENT"
   | "RETRYABLE";

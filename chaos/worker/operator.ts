@@ -33,7 +33,8 @@ export class Operator {
   async #clear(group: number, signal: AbortSignal): Promise<void> {
     const store = this.#bus.deadLetters(GROUPS[group]?.name as string);
     const chosen = { replay: [] as DeadLetter[], drop: [] as DeadLetter[] };
-    for (const letter of await store.list({ limit: 1000 })) {
+    const listed = await store.list({ limit: 1000 });
+    for (const letter of listed.filter(isFailure)) {
       const lot = this.#random.between(0, 8);
       // One in eight is replayed with its cause still there, and fails again.
       if (lot > 2) this.#fixes.add(stepOf(letter), group);
@@ -45,8 +46,12 @@ export class Operator {
       this.#history.write(call, this.#id, letters.map(stepOf), group);
       await store[call](letters.map(idOf), { signal });
     }
+    const late = listed.filter((letter) => !isFailure(letter));
+    if (late.length > 0) await store.drop(late.map(idOf), { signal });
   }
 }
 
+/** A late replay is left out of the history. Its drop excuses nothing, so its event must still run in its place. */
+export const isFailure = ({ reason }: DeadLetter): boolean => reason !== "late-replay";
 const stepOf = ({ event }: DeadLetter): Step => event.data as Step;
 const idOf = ({ id }: DeadLetter): string => id;

@@ -23,7 +23,15 @@ export interface Decoded {
 
 /** Why an event was given up on. */
 export type FailureReason =
-  "failed" | "expired" | "unreadable" | "invalid" | "version-gap" | "no-handler" | "crashed" | "fallback-failed";
+  | "failed"
+  | "expired"
+  | "unreadable"
+  | "invalid"
+  | "version-gap"
+  | "no-handler"
+  | "crashed"
+  | "late-replay"
+  | "fallback-failed";
 
 export interface Failure {
   readonly reason: FailureReason;

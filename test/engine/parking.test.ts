@@ -206,6 +206,52 @@ it("runs a replay once, though it is sent twice", async () => {
   expect(seen).toEqual([1, 2, 3, 4]);
 });
 
+it("keeps a replay as a letter, and does not run it, if it comes again after its key's next owner has gone on", async () => {
+  const log = new MemoryLog();
+  const seen: number[] = [];
+  let isBroken = true;
+  const line = new Line(log);
+  const define = (bus: Bus) => bus.group("g").on(Keyed, ({ n }) => (isBroken ? refuse() : seen.push(n)));
+  const first = await started(define, { transport: line });
+  await publishSteps(first, ["k"], 3);
+  await tick(100);
+  isBroken = false;
+  await ticking(first.deadLetters("g").replay("all"));
+  await tick(1000);
+  await ticking(first.stop());
+  const second = await started(define, { transport: new Line(log) });
+  await log.append(line.appends.at(-1) ?? []);
+  await second.publish(Keyed, { key: "k", n: 4 });
+  await tick(1000);
+  expect(seen).toEqual([1, 2, 3, 4]);
+  expect(await lettersOf(second)).toMatchObject([{ reason: "late-replay", parked: false, event: { data: { n: 1 } } }]);
+  await ticking(second.deadLetters("g").replay("all"));
+  await tick(1000);
+  expect(seen).toEqual([1, 2, 3, 4, 1]);
+});
+
+it("runs a replay in its place after a crash, though nothing waited behind its letter", async () => {
+  const log = new MemoryLog();
+  const line = new Line(log);
+  const seen: number[] = [];
+  let calls = 0;
+  const first = await started((bus) => bus.group("g").on(Keyed, () => (++calls === 1 ? refuse() : forever())), {
+    transport: line,
+  });
+  await publishSteps(first, ["k"], 1);
+  await tick(100);
+  await ticking(first.deadLetters("g").replay("all"));
+  await tick(500);
+  expect(calls).toBe(2);
+  line.cut();
+  const second = await started((bus) => bus.group("g").on(Keyed, ({ n }) => seen.push(n)), {
+    transport: new Line(log),
+  });
+  await second.publish(Keyed, { key: "k", n: 2 });
+  await tick(10_000);
+  expect([seen, await lettersOf(second)]).toEqual([[1, 2], []]);
+});
+
 it("finds an event in a key's queue that keeps killing its instance", async () => {
   const log = new MemoryLog();
   const seen = new Set<number>();

@@ -1,4 +1,4 @@
-import type { LanebusError } from "../../errors.ts";
+import { LanebusError } from "../../errors.ts";
 import { partitionOf } from "../../event/partition.ts";
 import type { RouteStore } from "../../port/route-store.ts";
 import type { Connection } from "../../port/transport.ts";
@@ -12,7 +12,7 @@ import type { Scheduler } from "../schedule/scheduler.ts";
 import type { ConsumerSettings } from "../settings.ts";
 import { CatchUpClaim } from "./catch-up.ts";
 import { Journal, type Persist } from "./journal.ts";
-import { addPage, isFinished, type KeyQueue, type Slot } from "./key-queue.ts";
+import { addPage, isFinished, type Slot } from "./key-queue.ts";
 import { paginate, writePage } from "./pages.ts";
 
 /** The events that are in hand from a route's key queues may take this many of its windows. */
@@ -57,10 +57,8 @@ export class Parking {
   /** The keys whose dead letter is being stored. */
   readonly #preparing = new Map<string, { job: Job; token: string }>();
   readonly #keysByToken = new Map<string, string>();
-  /** A replay that comes twice would run its event again behind later ones. */
+  /** The tokens whose replays are known to be repeats. */
   readonly #released = new Set<string>();
-  /** The replays that have freed their keys, and are now only events. */
-  readonly #replays = new WeakSet<Job>();
   readonly #letterWriters = Array.from({ length: LETTER_WRITERS }, () => new Mutex());
   #letters = 0;
   #cancelPatience: Cancel | undefined;
@@ -238,26 +236,23 @@ export class Parking {
 
   /** False if the job is no more than an event. */
   #release(job: Job, token: string): boolean {
-    if (this.#replays.has(job)) return false;
     const key = this.#keysByToken.get(token);
     const isSpent = job.note?.drops || this.#released.has(token);
     if (key === undefined) {
       if (isSpent) this.#ackAfterCommit(job);
-      return isSpent;
+      else if (this.#setup.settings.parkKeys) this.#refuseLate(job);
+      else return false;
+      return true;
     }
     if (this.#preparing.has(key)) {
       this.#divert(key, job);
       return true;
     }
     this.#keysByToken.delete(token);
-    const { size } = this.#unpark(key);
-    const isAlone = size === 0 && !this.#diverted.has(key) && job.route === this.#setup.route;
+    this.#unpark(key);
     if (isSpent) this.#ackAfterCommit(job);
-    // With nothing behind it, it runs from the route like any event, as soon as the queue is finished.
-    else if (isAlone) {
-      this.#replays.add(job);
-      this.#divert(key, job);
-    } else {
+    else {
+      // Even with nothing behind it: left on the route, it would look late to the next owner.
       this.write(key, [job], "front");
       this.journal.edit(key, (queue) => Object.assign(queue, { releasedBy: token }));
       this.open(key);
@@ -268,11 +263,20 @@ export class Parking {
     return true;
   }
 
-  #unpark(key: string): KeyQueue {
+  /**
+   * The key has gone on, so the replay would run behind later events. Most likely it is a repeat, but that is not known:
+   * the key may have been freed without it. So it is neither run nor thrown away.
+   */
+  #refuseLate(job: Job): void {
+    const message = `Key "${job.event.key}" had gone on when this replay came. If a replay was interrupted, the event has probably run: drop this letter. Replay it to run it behind the later events.`;
+    job.giveUp("dead-letter", "late-replay", new LanebusError("LATE_REPLAY", message));
+    this.#setup.scheduler.add(job);
+  }
+
+  #unpark(key: string): void {
     const unparked = { parkedBy: undefined, missing: undefined, replayDue: undefined };
-    const queue = this.journal.edit(key, (each) => Object.assign(each, unparked));
+    this.journal.edit(key, (queue) => Object.assign(queue, unparked));
     this.open(key);
-    return queue;
   }
 
   #divert(key: string, job: Job): void {

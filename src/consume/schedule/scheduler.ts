@@ -205,7 +205,8 @@ export class Scheduler {
 
   #enqueue(job: Job): void {
     const key = this.#settings.ordered ? job.event.key : undefined;
-    if (key === undefined) {
+    // A late replay has no place in its key's order, so it parks nothing either.
+    if (key === undefined || job.failure?.reason === "late-replay") {
       this.#offer(job);
       return;
     }
