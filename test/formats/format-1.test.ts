@@ -21,7 +21,7 @@ const byId = <T extends { id: string }>(events: T[]) => events.toSorted((a, b) =
 /** With no `url`, the store's database is the broker. */
 async function expectOpensWhole(name: set.BrokerName, server: PostgresServer, url?: string) {
   const database = await server.createDatabase();
-  await restorePostgres(database, read("postgres.sql"));
+  await restorePostgres(database, read("postgres.sql"), "SELECT max(due_at) FROM lanebus.outbox WHERE NOT delayed");
   const pool = new pg.Pool({ connectionString: database });
   await using _ = { [Symbol.asyncDispose]: () => pool.end() };
   const errors: LanebusError[] = [];

@@ -10,10 +10,10 @@ export async function dumpPostgres(url: string) {
   return `SET check_function_bodies = false;${String(stdout).replace(noise, "")}`.replace(/\n{3,}/g, "\n\n");
 }
 
-/** Moves every time forward or back, as though the dump had been taken just now. */
-const MAKE_RECENT = `DO $$
+/** Moves every time forward or back, as though the dump had been taken just now. `latest` selects when it was. */
+const makeRecent = (latest: string) => `DO $$
 DECLARE
-  shift interval := (SELECT now() - max(due_at) FROM lanebus.outbox WHERE NOT delayed);
+  shift interval := now() - (${latest});
   found record;
 BEGIN
   FOR found IN
@@ -24,7 +24,7 @@ BEGIN
   END LOOP;
 END $$`;
 
-export async function restorePostgres(url: string, dump: string) {
+export async function restorePostgres(url: string, dump: string, latest: string) {
   await sql(url, dump);
-  await sql(url, `SET timezone = 'UTC'; ${MAKE_RECENT}`);
+  await sql(url, `SET timezone = 'UTC'; ${makeRecent(latest)}`);
 }

@@ -28,9 +28,9 @@ async function drain(channel: Channel, queue: string) {
 }
 
 /** `first` is a queue whose messages would expire while rabbitmqctl starts. */
-export function dumpRabbit(server: RabbitServer, first: string) {
+export function dumpRabbit(server: RabbitServer, first?: string) {
   return server.withChannel(async (channel): Promise<RabbitDump> => {
-    const early = await drain(channel, first);
+    const early = first === undefined ? [] : await drain(channel, first);
     const all: RabbitDump = JSON.parse(await server.ctl("export_definitions", "-"));
     const sorted = <T>(items: T[]) => items.sort((a, b) => (JSON.stringify(a) < JSON.stringify(b) ? -1 : 1));
     const queues: RabbitDump["queues"] = [];
