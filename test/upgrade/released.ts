@@ -2,7 +2,7 @@ import { execFileSync, spawnSync } from "node:child_process";
 import { mkdirSync, mkdtempSync, rmSync } from "node:fs";
 import { join } from "node:path";
 import { fileURLToPath } from "node:url";
-import { afterAll, beforeAll, describe, it } from "vitest";
+import { afterAll, beforeAll, describe, it, onTestFinished } from "vitest";
 import { until } from "../../src/testing/conformance/rig.ts";
 import { Child } from "../support/child.ts";
 import type { Plan, Report } from "./instance.ts";
@@ -30,6 +30,12 @@ export function describeRelease(name: string, suite: (released: () => string) =>
     afterAll(() => rmSync(folder, { recursive: true, force: true }));
     suite(() => folder);
   });
+}
+
+export async function urlOf(launching: Promise<{ url: string; dispose(): Promise<void> }>) {
+  const server = await launching;
+  onTestFinished(() => server.dispose());
+  return server.url;
 }
 
 export class Instance extends Child<Report> {

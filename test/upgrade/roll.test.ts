@@ -7,16 +7,10 @@ import { PostgresServer, postgresPath, sql } from "../support/postgres-server.ts
 import { RabbitServer, rabbitServerPath } from "../support/rabbitmq-server.ts";
 import { describeWith } from "../support/requires.ts";
 import type { Step } from "./instance.ts";
-import { CURRENT, describeRelease, Instance } from "./released.ts";
+import { CURRENT, describeRelease, Instance, urlOf } from "./released.ts";
 
 const namespace = "roll";
 const nameOf = ({ from, key, n }: Step) => `${from}/${key}/${n}`;
-
-async function urlOf(launching: Promise<{ url: string; dispose(): Promise<void> }>) {
-  const server = await launching;
-  onTestFinished(() => server.dispose());
-  return server.url;
-}
 
 /** Waits until each has handled new events of every kind, and has done so for keyed ones from each publisher. */
 async function untilAllWork(...instances: Instance[]) {
