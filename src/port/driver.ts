@@ -17,7 +17,7 @@ import type {
 /** One connection to one namespace. Each ability is optional, and a driver has all of its methods or none. */
 export interface LogDriver
   extends Pick<Connection, "maxEventSize" | "batching" | "problem" | "append" | "revive" | "close">,
-    Partial<CompetingQueues & Delays & Counting & ExternalSources> {
+    Partial<CompetingQueues & Delays & Counting & ExternalSources & ReaderLimits> {
   readonly stateStore: StateStore;
   readonly pageStore: PageStore;
   /** For each of the first `routes` routes: no entry so far is past this position, and every later one will be. */
@@ -178,6 +178,12 @@ export type EntryFilter = (type: string, to: string | undefined) => boolean;
 export interface Counts {
   entries(route: number, after: number, matches: EntryFilter): Promise<number>;
   dead(group: string): Promise<number>;
+}
+
+/** An ability, for a broker that limits readers. A group's start then waits for its own, and fails if one is refused. */
+export interface ReaderLimits {
+  /** Called once they are open. Rejects with `BROKER_REFUSED` for a limit that opening them did not show. */
+  checkReaders(): Promise<void>;
 }
 
 /** An ability. Without it, a group with `external` is refused. Such a group's replays come through its own queue. */

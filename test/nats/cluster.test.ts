@@ -36,7 +36,7 @@ describeWith("nats-server", natsServerPath, "a NATS cluster of three", () => {
         refusal = error;
         return sleep(200);
       });
-    await until(isReady, () => refusal);
+    await until(isReady, () => [refusal, ...nodes.map(({ log }) => log)]);
   });
   afterAll(() => Promise.all(nodes.map((node) => node.dispose())));
 

@@ -4,7 +4,8 @@ import { expect } from "vitest";
 import { connectLog } from "../../src/kit/log/connection.ts";
 import type { OpenSettings } from "../../src/port/transport.ts";
 import { sleep } from "../../src/support/time.ts";
-import { Keyed, range, statsOf, until } from "../../src/testing/conformance/rig.ts";
+import { Keyed, Loose, range, statsOf, until } from "../../src/testing/conformance/rig.ts";
+import { stampOf } from "../../src/transports/nats/consume/entry.ts";
 import { NatsLog } from "../../src/transports/nats/driver.ts";
 import { type NatsMessage, nats } from "../../src/transports/nats/index.ts";
 import { resolveOptions } from "../../src/transports/nats/options.ts";
@@ -224,4 +225,41 @@ describeWith("nats-server", natsServerPath, "delayed events on NATS", () => {
     expect(seen).toEqual([1, 2]);
     await untilNoneWaits(stage);
   });
+
+  onOwnServer(
+    "a short delay waits neither behind a burst of long ones, nor for room among them",
+    {},
+    async (stage, server) => {
+      const seen: number[] = [];
+      const bus = await stage.consumer(Keyed, {}, ({ n }) => void seen.push(n));
+      const stream = `LANEBUS_DELAYED_${stage.namespace}`;
+      const unread = () =>
+        withClient(server.url, async (jsm) => (await jsm.consumers.info(stream, "LANEBUS_FORWARDER")).num_pending);
+      await until(() =>
+        unread().then(
+          () => true,
+          () => false,
+        ),
+      );
+      for (const _ of range(70)) {
+        await Promise.all(range(2000).map(() => bus.publish(Loose, { key: "", n: 0 }, { delay: 3_600_000 })));
+      }
+      // The forwarder shares this process with the publisher, so this compares their round trips, and not their speed.
+      expect(await unread()).toBeLessThan(70_000);
+
+      const nc = await connect({ servers: server.url });
+      const putOff = new Promise<Msg>((resolve) => {
+        const isOfShort = ({ subject }: Msg) => stampOf(subject).sequence > 140_000;
+        nc.subscribe(`$JS.ACK.${stream}.>`, {
+          callback: (_, message) => void (isOfShort(message) && resolve(message)),
+        });
+      });
+      await until(async () => (await unread()) === 0);
+      await nc.flush();
+      await bus.publish(Keyed, { key: "k", n: 1 }, { delay: 3000 });
+      nc.publish((await putOff).subject, `-NAK {"delay":${nanos(3_600_000)}}`);
+      await nc.drain();
+      await until(() => seen.includes(1));
+    },
+  );
 });

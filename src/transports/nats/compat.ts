@@ -25,6 +25,11 @@ export function checkVersion(session: Session): void {
   throw unsupported("NATS", `server ${session.nc.info?.version}`, "Upgrade to 2.9 or later.");
 }
 
+/** From 2.15, a stream with no `max_consumers` gets the server's default, unless its account has a limit. */
+export function hasDefaultConsumerLimit(session: Session): boolean {
+  return !isBefore(session, 15);
+}
+
 /**
  * Before 2.10.25, a server's index can lose a subject's one remaining message in a storage block, if its neighbours
  * were deleted out of order. The subject's count stays right, and a read with the filter ">" still finds it.

@@ -10,6 +10,7 @@ import {
   type LogDriver,
   type Positions,
   type Queue,
+  type ReaderLimits,
   type RouteLog,
   routeOf,
   SHARED_ROUTE,
@@ -50,7 +51,7 @@ import { trimEvents } from "./storage/trim.ts";
 
 const CLOCK_CHECK_INTERVAL = 60_000;
 
-export class NatsLog implements LogDriver, Delays, Counting, ExternalSources {
+export class NatsLog implements LogDriver, Delays, Counting, ExternalSources, ReaderLimits {
   readonly stateStore: NatsStateStore;
   readonly pageStore: NatsPageStore;
   readonly maxEventSize: number;
@@ -123,6 +124,10 @@ export class NatsLog implements LogDriver, Delays, Counting, ExternalSources {
 
   source(group: string, subject: string, ordered: boolean): Promise<ExternalSource> {
     return findSource(this.#streams.session, subject, this.#streams.names.consumer(group), ordered);
+  }
+
+  checkReaders(): Promise<void> {
+    return this.#streams.session.checkSubscriptions();
   }
 
   deadLetters(group: string): DeadLetterTable {

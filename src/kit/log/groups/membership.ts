@@ -18,6 +18,7 @@ import { keys } from "../../state/keys.ts";
 import type { ClaimSetup } from "../consume/base-claim.ts";
 import type { Checkpoint } from "../consume/checkpoint.ts";
 import { ExclusiveClaim } from "../consume/exclusive-claim.ts";
+import { FirstOpens } from "../consume/first-opens.ts";
 import { consumeOwned } from "../consume/owned-partition.ts";
 import { floorOf, Progress, startingAt } from "../consume/progress.ts";
 import { QueueClaim } from "../consume/queue-claim.ts";
@@ -45,6 +46,7 @@ export class LogMembership implements Joinable {
   readonly #handles: (pattern: string) => boolean;
   readonly #binds: (type: string) => boolean;
   readonly #faults: FaultSet;
+  readonly #firstOpens: FirstOpens | undefined;
   readonly #broadcast: Progress[];
   #definition: GroupDefinition;
   #deleted = false;
@@ -54,6 +56,7 @@ export class LogMembership implements Joinable {
     const readsSourceAlone = source && spec.mode === "ordered";
     this.#setup = setup;
     this.#faults = new FaultSet(setup.report);
+    this.#firstOpens = driver.checkReaders && new FirstOpens();
     this.#definition = definition;
     this.#handles = matcherOf(spec.handles);
     this.#binds = matcherOf(spec.bindings);
@@ -78,6 +81,8 @@ export class LogMembership implements Joinable {
   async start(): Promise<void> {
     const fault = await this.#member.join();
     if (fault) throw fault;
+    await this.#firstOpens?.check();
+    await this.#setup.driver.checkReaders?.();
   }
 
   leave(): Promise<void> {
@@ -127,7 +132,7 @@ export class LogMembership implements Joinable {
     const matchesStored = (entry: Entry): boolean => this.#definition.matches(entry);
     return {
       assignment,
-      faults: this.#faults,
+      faults: this.#firstOpens?.watch(this.#faults) ?? this.#faults,
       matches: source ? () => true : spec.mode === "broadcast" ? matchesOwn : matchesStored,
       mustKeep: (type) => !source || source.isWorkQueue || this.#definition.binds(type),
     };

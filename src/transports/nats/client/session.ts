@@ -1,3 +1,4 @@
+import { setImmediate } from "node:timers/promises";
 import { type JetStreamManager, jetstreamManager } from "@nats-io/jetstream";
 import { createInbox, type NatsConnection, PermissionViolationError, type Status } from "@nats-io/transport-node";
 import { hasCode, LanebusError } from "../../../errors.ts";
@@ -55,7 +56,7 @@ export class Session {
     return new Session(nc, jsm, options, settings);
   }
 
-  /** A permission that was lately found missing. */
+  /** A permission that was lately found missing, or a limit that was lately met. */
   get refusal(): LanebusError | undefined {
     return this.#refusal && performance.now() < this.#refusal.until ? this.#refusal.error : undefined;
   }
@@ -93,6 +94,14 @@ export class Session {
         await sleep(ELECTION_POLL_INTERVAL);
       }
     }
+  }
+
+  /** Rejects if the server has refused a subscription for lack of room, which it tells only in passing. */
+  async checkSubscriptions(): Promise<void> {
+    if (!this.outage) await endsWithin(REQUEST_TIMEOUT, this.nc.flush());
+    // The client's statuses come through an iterator, a little after the answer to the flush.
+    await setImmediate();
+    if (this.refusal?.code === "BROKER_REFUSED") throw this.refusal;
   }
 
   /** For messages whose loss the protocol gets over, such as acks. */
@@ -139,14 +148,20 @@ export class Session {
     const error = translate(cause);
     if (cause instanceof PermissionViolationError) {
       for (const listener of [...this.faultListeners]) listener(error, cause.subject);
-      if (!UNCONFIRMED_SUBJECT.test(cause.subject)) return;
-      if (!this.refusal) this.#report(error);
-      this.#refusal = { error, until: performance.now() + REFUSAL_TIME };
+      if (UNCONFIRMED_SUBJECT.test(cause.subject)) this.#noteRefusal(error);
+    } else if (error.code === "BROKER_REFUSED") {
+      // A subscription too many. The server does not say which, and its reader just hears nothing.
+      this.#noteRefusal(error);
     } else if (error.code === "ACCESS_DENIED") {
       // New credentials may yet come, so publishes go on waiting.
       if (this.outage?.cause === undefined) this.#report(error);
       this.#fail(new LanebusError("UNAVAILABLE", error.message, { cause }));
     }
+  }
+
+  #noteRefusal(error: LanebusError): void {
+    if (!this.refusal) this.#report(error);
+    this.#refusal = { error, until: performance.now() + REFUSAL_TIME };
   }
 
   #fail(error: LanebusError): LanebusError {

@@ -7,6 +7,7 @@ import { endsWithin } from "../../../support/time.ts";
 import { newToken } from "../../../support/token.ts";
 import type { Session } from "../client/session.ts";
 import type { Bounds } from "../storage/streams.ts";
+import { addConsumer } from "./add-consumer.ts";
 import { type NatsEntry, type Received, type Stamp, stampOf } from "./entry.ts";
 import { Fetcher } from "./fetcher.ts";
 
@@ -38,9 +39,7 @@ export function startingAfter(position: number, { base, last }: Bounds): Partial
 async function addReader(session: Session, stream: string, config: Partial<ConsumerConfig>): Promise<ConsumerInfo> {
   const defaults = { ack_policy: AckPolicy.None, mem_storage: true, num_replicas: 1 };
   const add = (name: string): Promise<ConsumerInfo> =>
-    session.call(() =>
-      session.jsm.consumers.add(stream, { name, ...defaults, inactive_threshold: nanos(READER_IDLE_LIMIT), ...config }),
-    );
+    addConsumer(session, stream, { name, ...defaults, inactive_threshold: nanos(READER_IDLE_LIMIT), ...config });
   const requests = new Map<string, Promise<ConsumerInfo>>();
   let kept: ConsumerInfo | undefined;
   try {

@@ -28,6 +28,7 @@ export class Fetcher {
   readonly #onMessage: (message: Msg) => void;
   readonly #changed = new Condition();
   #arrived: Msg[] = [];
+  #largestBatch = Infinity;
   #eventsDue = 0;
   #bytesDue = 0;
   #pulledAt = 0;
@@ -79,7 +80,7 @@ export class Fetcher {
 
   #request(limit: FetchLimit): void {
     const { nc, maxPayload } = this.#session;
-    this.#eventsDue = limit.events;
+    this.#eventsDue = Math.min(limit.events, this.#largestBatch);
     this.#bytesDue = Math.ceil(Math.max(limit.bytes, maxPayload + SUBJECT_ALLOWANCE));
     this.#pulledAt = performance.now();
     this.#cancelWatch ??= afterUnref(PULL_EXPIRY + PULL_GRACE, this.#checkPull);
@@ -99,7 +100,11 @@ export class Fetcher {
       if (/batch completed/i.test(description)) return;
       this.#eventsDue = 0;
       const ranOut = code === 404 || code === 408 || /size exceeds/i.test(description);
-      if (!ranOut) this.#fault = unavailable(`NATS answered a pull with "${code} ${description || "no consumer"}"`);
+      // The server's max_request_batch, which only a refusal tells.
+      const largestBatch = Number(/MaxRequestBatch of (\d+)/.exec(description)?.[1]);
+      if (largestBatch > 0) this.#largestBatch = largestBatch;
+      else if (!ranOut)
+        this.#fault = unavailable(`NATS answered a pull with "${code} ${description || "no consumer"}"`);
     }
     this.#changed.notify();
   }

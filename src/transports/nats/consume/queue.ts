@@ -7,6 +7,7 @@ import { afterUnref } from "../../../support/time.ts";
 import { ApiCode, tolerate } from "../client/errors.ts";
 import type { Session } from "../client/session.ts";
 import type { Bounds } from "../storage/streams.ts";
+import { addConsumer } from "./add-consumer.ts";
 import { type NatsEntry, type Received, stampOf } from "./entry.ts";
 import { type StreamView, startingAfter } from "./ephemeral.ts";
 import { Fetcher } from "./fetcher.ts";
@@ -37,7 +38,7 @@ export async function ensureDurable(
     max_waiting: 10_000,
   };
   try {
-    return await session.call(() => session.jsm.consumers.add(stream, { durable_name: name, ...defaults, ...config }));
+    return await addConsumer(session, stream, { durable_name: name, ...defaults, ...config });
   } catch (error) {
     // Servers refuse the loser of a race in several ways.
     const winner = await findConsumer(session, stream, name);

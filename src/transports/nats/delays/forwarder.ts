@@ -21,10 +21,13 @@ import { dueOf, steadyNow } from "./due-times.ts";
 /** An event waits this long, at the end, in memory, where events due close together can be put in order. */
 const LOOKAHEAD = 1000;
 const MAX_HELD: FetchLimit = { events: 4096, bytes: 16 * 1024 * 1024 };
-const MAX_PULL = 512;
+const MAX_LOOKUPS = 512;
 const MAX_WRITE = 512;
 /** About 30 MB of them. */
 const MAX_EXPECTED = 128 * 1024;
+/** Events that are due within `SOON` have this much more room, so that far-off ones cannot crowd them out. */
+const ROOM_FOR_SOON = 32 * 1024;
+const SOON = 60_000;
 const CLEANUP_INTERVAL = 5000;
 const OUTAGE_PAUSE = 100;
 const REFUSAL_PAUSE = 1000;
@@ -108,10 +111,8 @@ export class Forwarder {
       return fetcher.close(true);
     });
     while (!stop.aborted) {
-      const limit = {
-        events: Math.min(MAX_PULL, MAX_HELD.events - this.#heldIds.size),
-        bytes: MAX_HELD.bytes - this.#heldBytes,
-      };
+      // A pull must take more than a bus publishes in one round trip, or a short delay waits behind a burst of long ones.
+      const limit = { events: MAX_HELD.events - this.#heldIds.size, bytes: MAX_HELD.bytes - this.#heldBytes };
       if (limit.events > 0 && limit.bytes > 0) await fetchers.use((fetcher) => fetcher.fetch(limit));
       else await this.#changed.wait();
     }
@@ -141,7 +142,8 @@ export class Forwarder {
 
   readonly #expect = ({ reply, due, size }: Expected): void => {
     const { sequence } = stampOf(reply);
-    if (this.#expected.size >= MAX_EXPECTED || this.#expected.has(sequence)) return;
+    const room = MAX_EXPECTED + (due - this.#now() <= SOON ? ROOM_FOR_SOON : 0);
+    if (this.#expected.size >= room || this.#expected.has(sequence)) return;
     this.#expected.set(sequence, { reply, due });
     this.#expectedByDue.add(due, sequence);
     this.#largestExpected = Math.max(this.#largestExpected, size);
@@ -180,7 +182,7 @@ export class Forwarder {
   async #fetchLate(stop: AbortSignal): Promise<void> {
     const expected = this.#expectedByDue;
     const { nextDue } = expected;
-    const late = expected.takeDue(this.#now(), Math.min(MAX_PULL, MAX_HELD.bytes / this.#largestExpected));
+    const late = expected.takeDue(this.#now(), Math.min(MAX_LOOKUPS, MAX_HELD.bytes / this.#largestExpected));
     const fetch = async (sequence: number): Promise<void> => {
       const known = this.#expected.get(sequence);
       const message = known && (await this.#lookUp(stampOf(known.reply)));

@@ -78,6 +78,10 @@ export class Names {
   }
 }
 
+export function isEventStream(name: string): boolean {
+  return name.startsWith("LANEBUS_EVENTS_");
+}
+
 function routeWord(route: number): string {
   return route === SHARED_ROUTE ? SHARED_WORD : String(route - 1);
 }

@@ -11,7 +11,7 @@ import { LanebusError } from "../../../errors.ts";
 import { notLowered, unavailable, unknownNamespace } from "../../../port/errors.ts";
 import type { OpenSettings } from "../../../port/transport.ts";
 import { singleFlight } from "../../../support/async.ts";
-import { ApiCode, hasApiCode, tolerate } from "../client/errors.ts";
+import { ApiCode, hasApiCode, isOutOfStorage, tolerate } from "../client/errors.ts";
 import type { Session } from "../client/session.ts";
 import type { ResolvedOptions } from "../options.ts";
 import { StreamWriter } from "../publish/writer.ts";
@@ -27,6 +27,23 @@ const CONFIGS: Record<StreamKind, Partial<StreamConfig> & { subjects: [string] }
   delayed: { subjects: ["*.*.>"], discard: DiscardPolicy.New, retention: RetentionPolicy.Workqueue },
   dead: { subjects: [">"], discard: DiscardPolicy.New },
 };
+
+type SideStream = Exclude<StreamKind, "events">;
+
+/** For an account that wants a limit on every stream: the part of `maxBytes` that each gets. */
+const SHARES: Record<SideStream, number> = { dead: 1 / 2, delayed: 1 / 4, state: 1 / 4 };
+const SMALLEST_SHARE = 4 * 1024 * 1024;
+/** Marks a limit as such a share, and not the user's own. */
+const SHARE_MARK = "lanebus share of maxBytes";
+
+function shareOf(kind: SideStream, maxBytes: number): number {
+  return Math.max(Math.ceil(maxBytes * SHARES[kind]), SMALLEST_SHARE);
+}
+
+function noRoomFor(stream: string, cause: unknown): LanebusError {
+  const message = `NATS has too little storage left to reserve for stream ${stream}. Lower "maxBytes", and delete the namespace's streams if they are new. Where the account wants a limit on every stream, they reserve twice maxBytes.`;
+  return new LanebusError("BROKER_FULL", message, { cause });
+}
 
 /** How a stream's sequences map to positions. */
 export interface Bounds {
@@ -147,10 +164,31 @@ export class Streams {
     };
     const wanted = {
       num_replicas: raised("replicas", num_replicas),
-      max_bytes: kind === "events" ? raised("maxBytes", max_bytes) : max_bytes,
+      max_bytes: kind === "events" ? raised("maxBytes", max_bytes) : this.#raisedShare(kind, info.config),
     };
     if (wanted.num_replicas !== num_replicas || wanted.max_bytes !== max_bytes) await streams.update(name, wanted);
     this.#adopted[kind] = { replicas: wanted.num_replicas, maxBytes: wanted.max_bytes };
+  }
+
+  #raisedShare(kind: SideStream, { max_bytes, description }: StreamConfig): number {
+    const { maxBytes } = this.#options;
+    const isShare = max_bytes > 0 && description?.includes(SHARE_MARK);
+    return isShare && maxBytes !== undefined ? Math.max(max_bytes, shareOf(kind, maxBytes)) : max_bytes;
+  }
+
+  /** Adds the stream, with a limit if its account insists on one. */
+  async #add(kind: StreamKind, config: Partial<StreamConfig> & { name: string }): Promise<unknown> {
+    const { streams } = this.session.jsm;
+    try {
+      return await streams.add(config);
+    } catch (error) {
+      if (kind === "events" || !hasApiCode(error, ApiCode.maxBytesRequired)) throw error;
+      const { maxBytes } = this.#options;
+      const max_bytes = this.#adopted[kind]?.maxBytes ?? (maxBytes && shareOf(kind, maxBytes));
+      if (!max_bytes) throw error;
+      // By default, a full state stream would delete its oldest records.
+      return streams.add({ ...config, max_bytes, discard: DiscardPolicy.New, description: SHARE_MARK });
+    }
   }
 
   async #create(kind: StreamKind): Promise<void> {
@@ -169,9 +207,10 @@ export class Streams {
     };
     const { streams } = this.session.jsm;
     const add = (num_replicas: number): Promise<unknown> =>
-      streams.add({ ...config, num_replicas }).catch(async (error: unknown) => {
+      this.#add(kind, { ...config, num_replicas }).catch(async (error: unknown) => {
         // The loser of a race is told that the name is in use, or that its subjects overlap the winner's.
         if (hasApiCode(error, ApiCode.streamNameInUse)) return;
+        if (isOutOfStorage(error) && this.#options.maxBytes) throw noRoomFor(name, error);
         if (!hasApiCode(error, ApiCode.subjectsOverlap)) throw error;
         if (!(await streams.info(name).catch(tolerate(ApiCode.streamNotFound)))) throw error;
       });
