@@ -2,7 +2,15 @@ import { execFileSync } from "node:child_process";
 import { DiscardPolicy } from "@nats-io/jetstream";
 import { describe, expect } from "vitest";
 import type { Bus, BusOptions, GroupOptions } from "../../src/index.ts";
-import { Keyed, keysNamed, Loose, publishSteps, until, untilBalanced } from "../../src/testing/conformance/rig.ts";
+import {
+  Keyed,
+  keysNamed,
+  Loose,
+  publishSteps,
+  until,
+  untilBalanced,
+  untilSettled,
+} from "../../src/testing/conformance/rig.ts";
 import { nats } from "../../src/transports/nats/index.ts";
 import type { Stage } from "../scenarios/stage.ts";
 import { withClient } from "../support/nats-broker.ts";
@@ -57,6 +65,13 @@ describeWith("nats-server", natsServerPath, "the limits of NATS servers and acco
 
     onOwnServer("groups run past the default limit on consumers", small, async (stage) => {
       await expectAllServed(stage, ["a", "b", "c"]);
+      expect(stage.errors).toEqual([]);
+    });
+
+    const nextAcks = { config: "feature_flags { js_ack_fc_v2: true }" };
+
+    onOwnServer("events are settled in the ack format that is to become the default", nextAcks, async (stage) => {
+      await untilSettled(await expectAllServed(stage, ["a"]), "a");
       expect(stage.errors).toEqual([]);
     });
 
