@@ -10,11 +10,11 @@ import { itConforms } from "../support/conformance.ts";
 describe("a driver with only the required methods", () => {
   itConforms(arrays, { retains: true, queues: false, delays: false });
 
-  it("has 20 of them, and imports only lanebus/driver", async () => {
+  it("has 24 of them, and imports only lanebus/driver", async () => {
     const driver = arrayDriver();
     const reader = await driver.route(0).open(0, AbortSignal.abort());
-    const parts = [driver, driver.stateStore, driver.route(0), reader, driver.deadLetters("g")];
-    expect(parts.flatMap(Object.values).filter((member) => typeof member === "function")).toHaveLength(20);
+    const parts = [driver, driver.stateStore, driver.pageStore, driver.route(0), reader, driver.deadLetters("g")];
+    expect(parts.flatMap(Object.values).filter((member) => typeof member === "function")).toHaveLength(24);
     const source = readFileSync(new URL("../../examples/driver/arrays.ts", import.meta.url), "utf8");
     expect(source.match(/from ".*"/g)).toEqual([`from "lanebus/driver"`]);
   });

@@ -1,8 +1,10 @@
 import { randomBytes } from "node:crypto";
 import { describe, expect, it } from "vitest";
 import { PermanentError } from "../../src/index.ts";
+import type { Step } from "../../src/testing/conformance/rig.ts";
 import { statsOf, until, untilSettled } from "../../src/testing/conformance/rig.ts";
 import { eventStore } from "../../src/transports/eventstore/index.ts";
+import { expectParkingOnSource } from "../scenarios/source-parking.ts";
 import { byKey, GROUP, MODES, onRealServer, Scene } from "./scene.ts";
 
 /** What the streams that lanebus has written, and not emptied, are for. */
@@ -93,6 +95,20 @@ it.skipIf(onRealServer)("deletes a namespace that 0.1.0 wrote, which has no cata
   await scene.writer.deleteStream(`lanebus-${scene.rig.namespace}.catalog`, "soft");
   await bus.deleteNamespace();
   expect(ownStreams(scene)).toEqual([]);
+});
+
+it("parks a key, lets a failing one hold up no other, and leaves no page behind", async () => {
+  await using scene = await Scene.set();
+  const write = (steps: Step[]) =>
+    scene.writer.append(
+      scene.stream,
+      steps.map((data) => ({ eventType: "Stepped", data })),
+    );
+  const options = { external: scene.stream, from: "beginning" } as const;
+  const raw = await expectParkingOnSource((define) => scene.rig.instance(define), options, write);
+  expect(raw).toMatchObject({ eventType: "Stepped", eventNumber: 2 });
+  const pages = () => ownStreams(scene).filter((name) => name.startsWith("page"));
+  if (!onRealServer) await until(() => pages().length === 0, pages);
 });
 
 describe.concurrent("a source that changes under a group with a key", () => {

@@ -1,10 +1,10 @@
 import fc from "fast-check";
 import { afterEach, beforeAll, expect, it, vi } from "vitest";
-import { type Bus, type Context, createBus, defineEvent, PermanentError } from "../../src/index.ts";
+import { type Bus, type Context, createBus, type DeadLetter, defineEvent, PermanentError } from "../../src/index.ts";
 import { sleep } from "../../src/support/time.ts";
 import { MemoryLog } from "../../src/transports/memory/driver.ts";
 import { Line } from "../engine/faulty-broker.ts";
-import { range, statsOf, tick } from "../engine/rig.ts";
+import { range, tick } from "../engine/rig.ts";
 
 // To search further: PROPERTY_SEED=7 PROPERTY_RUNS=2000 npx vitest run test/fuzz/guarantees
 const seed = Number(process.env.PROPERTY_SEED ?? 20_260_101);
@@ -85,11 +85,16 @@ class World {
     await this.#join();
     // A delayed event is no backlog yet, and a crash may hold it up for a lease.
     await tick(12_000);
-    for (let waited = 0; (await statsOf(this.#publisher, "g")).backlog > 0; waited++) {
+    const dead = this.#publisher.deadLetters("g");
+    const letters: DeadLetter[] = [];
+    for (let waited = 0; ; waited++) {
+      const { backlog, parked } = (await this.#publisher.stats()).groups[0];
+      const found = await dead.list({ limit: 10_000 });
+      if (backlog + parked.keys + found.length === 0) break;
       if (waited > 600) throw new Error("The group never worked off its backlog.");
-      await tick(1000);
+      letters.push(...found);
+      await Promise.all([dead.drop(found.map(({ id }) => id)), tick(1000)]);
     }
-    const letters = await this.#publisher.deadLetters("g").list({ limit: 10_000 });
     this.#pending.push(this.#publisher.stop(), ...this.#live.map(({ bus }) => bus.stop()));
     await tick(30_000);
     await Promise.all(this.#pending);

@@ -55,7 +55,9 @@ it("makes one dead letter of any delivery to a failing group, and can replay any
     const transport = memory();
     await using bus = createBus({ transport, partitions: 1, hooks: { onError() {} } });
     const gate = { currentVersion: () => undefined, firstVersion: 1, gapTimeout: 5 };
-    bus.group("g", { retry: { attempts: 2, delay: 1 }, breaker: false }).on("*", () => assert.fail("no"), gate);
+    bus
+      .group("g", { retry: { attempts: 2, delay: 1 }, breaker: false, parkKeys: false })
+      .on("*", () => assert.fail("no"), gate);
     await bus.start();
     const other = await openBeside(transport);
     await using _ = { [Symbol.asyncDispose]: () => other.close() };

@@ -7,6 +7,7 @@ import { History } from "../../src/testing/conformance/history.ts";
 import { keysNamed, range, type Step, statsOf, until, untilSettled } from "../../src/testing/conformance/rig.ts";
 import type { NatsMessage } from "../../src/transports/nats/index.ts";
 import { BODIES, DATA, expectSameReadings } from "../scenarios/readings.ts";
+import { expectParkingOnSource } from "../scenarios/source-parking.ts";
 import { expectNoSkips, type Stage, scenariosOn } from "../scenarios/stage.ts";
 import { launchNats, withClient } from "../support/nats-broker.ts";
 import { natsServerPath } from "../support/nats-server.ts";
@@ -36,6 +37,17 @@ const byKey: GroupOptions = { key: ({ data }) => (data as Step).key };
 
 describeWith("nats-server", natsServerPath, "external groups on NATS", () => {
   const scenario = scenariosOn(launchNats, "concurrent");
+
+  scenario("a key is parked, and a failing one holds up no other", async (stage) => {
+    const { name, external, write } = await foreignStream(stage);
+    const writeSteps = (steps: Step[]) =>
+      write(
+        "step",
+        steps.map((step) => JSON.stringify(step)),
+      );
+    const raw = await expectParkingOnSource((define) => stage.instance(define), { external }, writeSteps);
+    expect(raw).toMatchObject({ subject: `${name}.step`, seq: 3 });
+  });
 
   scenario("JSON is the data, other bodies are bytes, and the subject is the type", async (stage) => {
     const { name, external, write } = await foreignStream(stage);

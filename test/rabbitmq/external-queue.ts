@@ -6,6 +6,7 @@ import { History } from "../../src/testing/conformance/history.ts";
 import { keysNamed, latch, range, type Step, statsOf, until, untilSettled } from "../../src/testing/conformance/rig.ts";
 import { type RabbitMQMessage, rabbitmq } from "../../src/transports/rabbitmq/index.ts";
 import { BODIES, expectSameReadings } from "../scenarios/readings.ts";
+import { expectParkingOnSource } from "../scenarios/source-parking.ts";
 import type { Stage } from "../scenarios/stage.ts";
 import { connectWith, type OnRabbit } from "./rig.ts";
 
@@ -50,6 +51,13 @@ export function describeExternalQueue({ scenario, server }: OnRabbit) {
       await bus.deleteGroup("g");
       // Declaring it as its owner does would fail if lanebus had changed it.
       await fill(stage, "classic", []);
+    });
+
+    scenario("parks a key, and lets a failing one hold up no other", async (stage) => {
+      const external = await fill(stage, "quorum", []);
+      const write = (steps: Step[]) => fill(stage, "quorum", steps);
+      const raw = await expectParkingOnSource((define) => stage.instance(define), { external }, write);
+      expect(raw).toMatchObject({ fields: { routingKey: external }, content: Buffer.from(`{"key":"parked","n":3}`) });
     });
 
     scenario("gives a 64-bit header that a number would round as its digits, also on a replay", async (stage) => {
