@@ -1,8 +1,14 @@
 import { expect, it, onTestFinished } from "vitest";
 import type { Bus } from "../../src/index.ts";
+import { sleep } from "../../src/support/time.ts";
 import { History } from "../../src/testing/conformance/history.ts";
 import { Keyed, keysNamed, Rig, range, statsOf, until, untilBalanced } from "../../src/testing/conformance/rig.ts";
+import { tryLock, withLock } from "../../src/transports/rabbitmq/client/lock.ts";
+import { ManagedConnection } from "../../src/transports/rabbitmq/client/managed-connection.ts";
 import { rabbitmq } from "../../src/transports/rabbitmq/index.ts";
+import { resolveOptions } from "../../src/transports/rabbitmq/options.ts";
+import { Names } from "../../src/transports/rabbitmq/storage/names.ts";
+import { quorum } from "../../src/transports/rabbitmq/storage/topology.ts";
 import { expectNoSkips } from "../scenarios/stage.ts";
 import { launchRabbitCluster, rabbitServerPath } from "../support/rabbitmq-server.ts";
 import { describeWith } from "../support/requires.ts";
@@ -26,17 +32,35 @@ describeWith("rabbitmq-server", rabbitServerPath, "a RabbitMQ cluster", () => {
       await rig.instance(define, { transport: rabbitmq({ url: urls.toReversed() }) }),
     ] as const;
     await untilBalanced(buses, 4);
+    // The first node holds the lock of this reader, and the deliveries that it has in hand.
+    const external = "legacy";
+    const read: number[] = [];
+    let isStuck = true;
+    await first.withChannel(async (channel) => {
+      await channel.assertQueue(external, quorum());
+      for (const n of range(10, 1)) channel.sendToQueue(external, Buffer.from(String(n)), { persistent: true });
+    });
+    const reader = await rig.instance((bus) =>
+      bus
+        .group("reader", { external, key: () => "k" })
+        .on("*", (n, { signal }) => (isStuck ? sleep(600_000, signal) : read.push(n as number))),
+    );
+    await until(() => reader.health().groups[0]?.running === 1);
     const publish = (from: number) =>
       Promise.all(range(30, from).flatMap((n) => keys.map((key) => buses[0].publish(Keyed, { key, n }))));
     const reached = (n: number) => keys.every((key) => history.steps.get(key)?.includes(n));
     const published = publish(1);
     await until(() => history.count >= 100);
     await first.stop("kill");
+    isStuck = false;
     await published;
     await until(
       () => reached(30) && buses.every((bus) => bus.health().ok),
       () => [history.count, buses.map((bus) => bus.health())],
     );
+
+    await until(() => read.length >= 10);
+    expect(read).toEqual(range(10, 1));
 
     const third = await rig.instance(define);
     await untilBalanced([...buses, third], 4);
@@ -44,5 +68,16 @@ describeWith("rabbitmq-server", rabbitServerPath, "a RabbitMQ cluster", () => {
     await until(() => reached(60));
     for (const key of keys) expectNoSkips(history.steps.get(key), 60);
     expect(await statsOf(third, "g")).toMatchObject({ instances: 3, dead: 0 });
+
+    // The lock's first queue is free again now, but its spare is still held.
+    await first.start();
+    const lock = new Names(rig.namespace).ofGroup("reader", "reader");
+    const rival = new ManagedConnection(resolveOptions(first.url), "rival", () => {});
+    onTestFinished(() => rival.close());
+    await rival.connect();
+    await until(async () => (await rival.exclusiveQueues.check(lock)) !== "stranded");
+    expect(await tryLock(rival, lock)).toBeUndefined();
+    await reader.stop();
+    await withLock(rival, lock, async () => {});
   });
 });

@@ -66,7 +66,7 @@ export function describeInternals({ scenario, server }: OnRabbit) {
       expect(nack.message).toMatch(internals.NACKED);
       await channel.consume(queue, () => {}, { exclusive: true });
       const refusal = await channel.consume(queue, () => {}).then(String, ({ message }) => message);
-      expect(internals.REPLY_TEXT.exec(refusal)?.[1]).toMatch(internals.IN_EXCLUSIVE_USE);
+      expect(internals.REPLY_TEXT.exec(refusal)?.[1]).toMatch(internals.IN_USE);
     });
 
     scenario("word a refused login and a refused vhost as expected", async () => {

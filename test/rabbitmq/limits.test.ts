@@ -71,7 +71,7 @@ describeWith("rabbitmq-server", rabbitServerPath, "a RabbitMQ with tight limits"
     scenario("fails the start of more groups than the connection has channels for", async (stage) => {
       await expect(withGroups(stage, 3).bus.start()).rejects.toMatchObject({
         code: "BROKER_REFUSED",
-        message: expect.stringMatching(/needs 4 channels.*allows 16.*channel_max/),
+        message: expect.stringMatching(/needs 3 channels.*allows 16.*channel_max/),
       });
     });
 

@@ -49,6 +49,8 @@ describe("the options of rabbitmq()", () => {
     [{ url: "amqp://host", password: "hunter2" }, /needs a user/],
     [{ url: "amqp://host", prefetch: 1 }, /no option "prefetch"/],
     [{ url: "amqp://host", consumerTimeout: 30 }, /"consumerTimeout"/],
+    [{ url: "amqp://host", maxUnacked: 10 }, /"maxUnacked"/],
+    [{ url: "amqp://host", queueExpiry: 28 }, /"queueExpiry"/],
     [{ connection: Promise.resolve() }, /an amqplib connection/],
     [{ connection: { createChannel() {} }, vhost: "shop" }, /not both/],
   ])("refuse %j", (options, message) => {

@@ -117,6 +117,10 @@ export class RabbitServer {
     return (await promisify(execFile)(program, ["-q", "-n", this.name, ...args], { env: this.#env })).stdout;
   }
 
+  isVersion3() {
+    return this.withChannel(async ({ connection }) => connection.serverProperties.version.startsWith("3."));
+  }
+
   /** Acts as other software would, on a connection of its own. */
   async withChannel<T>(work: (channel: Channel & { waitForConfirms(): Promise<void> }) => Promise<T>, url = this.url) {
     const connection = await connect(url, { noDelay: true });

@@ -22,6 +22,7 @@ import { RabbitClock } from "./client/clock.ts";
 import { ConfirmPublisher } from "./client/confirm-publisher.ts";
 import { ManagedConnection } from "./client/managed-connection.ts";
 import { openTap } from "./consume/tap.ts";
+import { UnackedBudget } from "./consume/unacked.ts";
 import { RabbitDeadLetters } from "./dead-letters/dead-letters.ts";
 import { Probes } from "./delays/probes.ts";
 import { reviveMessage } from "./external/message.ts";
@@ -39,6 +40,7 @@ import { RabbitRegistry } from "./state/registry.ts";
 import { type InstanceStats, readStats } from "./state/stats.ts";
 import { deleteNamespace } from "./storage/deletion.ts";
 import { Names } from "./storage/names.ts";
+import { keepRenewing } from "./storage/renewal.ts";
 
 const KEEPS_NO_HISTORY = "The broker keeps only what groups have not settled. Leave the option out.";
 
@@ -69,7 +71,8 @@ export class RabbitConnection implements Connection {
     const counters = new CounterStore(session, registry, clock);
     this.maxHandlerTime = options.holdTime;
     this.#connections = [...new Set([connection, publishing])];
-    this.#services = { ...session, registry, clock, counters, lease: new HeartbeatLease(connection, names) };
+    const unacked = new UnackedBudget(() => registry.latest.maxUnacked);
+    this.#services = { ...session, registry, clock, counters, unacked, lease: new HeartbeatLease(connection, names) };
     this.#appender = new RabbitAppender(this.#services);
     this.#probes = new Probes(this.#services, this.#appender.delays);
   }
@@ -79,9 +82,10 @@ export class RabbitConnection implements Connection {
       throw unsupported("RabbitMQ", "retention", KEEPS_NO_HISTORY);
     const opening = new RabbitConnection(options, settings);
     try {
-      await opening.#open();
+      await opening.#open().catch(opening.#blameLimit);
       // A bus that only inspects declares nothing.
       if (!settings.mustExist) void opening.#services.registry.keep();
+      if (options.queueExpiry !== undefined) void keepRenewing(opening.#services, options.queueExpiry);
       return opening;
     } catch (error) {
       await opening.close();
@@ -124,7 +128,7 @@ export class RabbitConnection implements Connection {
   async declare(spec: GroupSpec): Promise<void> {
     if (spec.from === "beginning") throw unsupported("RabbitMQ", `from: "beginning"`, KEEPS_NO_HISTORY);
     if (spec.external !== undefined) await checkSource(this.#services.connection, spec.external);
-    await this.#services.registry.declare(spec);
+    await this.#services.registry.declare(spec).catch(this.#blameLimit);
   }
 
   async join(
@@ -138,11 +142,11 @@ export class RabbitConnection implements Connection {
       this.#listening = undefined;
       throw error;
     });
-    await this.#listening;
+    await this.#listening.catch(this.#blameLimit);
     const group = existing(spec.name, findGroup(services.registry.latest, spec.name));
     this.#watchingDelays ??= Promise.all([this.#appender.delays.keep(), this.#probes.keep()]);
     const setup = { services, spec, group, consume, compose: report };
-    return this.#members.join(group, prepare, () => new RabbitMembership(setup));
+    return this.#members.join(group, prepare, () => new RabbitMembership(setup)).catch(this.#blameLimit);
   }
 
   tap(pattern: string, onGap?: () => void): Promise<Tap> {
@@ -197,6 +201,11 @@ export class RabbitConnection implements Connection {
     await clock.read();
     void clock.follow();
   }
+
+  /** A call that is cut short hears only that its channel has closed. */
+  readonly #blameLimit = (error: unknown): never => {
+    throw this.#connections.find(({ limit }) => limit)?.limit ?? error;
+  };
 
   readonly #rebalance = (group: string): void => {
     for (const member of this.#members.all) if (member.name === group) member.assignor.rebalanceNow();

@@ -2,7 +2,16 @@ import type { ConnectionOptions } from "node:tls";
 import type { ChannelModel, Options, RecoveringChannelModel, SocketOptions } from "amqplib";
 import { aPassword, aTlsSetting, readOptions, readUrl, refuseBeside, someUrls } from "../../kit/options.ts";
 import { LEASE_TIME } from "../../port/transport.ts";
-import { durationFrom, invalidOption, isRecord, type Rules, rule, secret, someText } from "../../support/options.ts";
+import {
+  durationFrom,
+  integerFrom,
+  invalidOption,
+  isRecord,
+  type Rules,
+  rule,
+  secret,
+  someText,
+} from "../../support/options.ts";
 
 /** What amqplib's `connect` resolves to, with or without its `recovery` option. */
 export type AmqpConnection = ChannelModel | RecoveringChannelModel;
@@ -21,6 +30,10 @@ export interface RabbitMQOptions {
   connection?: AmqpConnection;
   /** The broker's `consumer_timeout`, if you changed it. A handler may take a third of it. Default 1,800,000. */
   consumerTimeout?: number;
+  /** For a broker that closes a connection which holds more unacked messages. Permanent, as `partitions` is. */
+  maxUnacked?: number;
+  /** For a broker whose policy deletes queues that are unused for this long. The bus then keeps its own in use. */
+  queueExpiry?: number;
 }
 
 export interface BrokerNode {
@@ -37,6 +50,8 @@ export interface ResolvedOptions {
   readonly holdTime: number;
   /** How often each level of the delays is probed, and a group's queues are looked for. */
   readonly checkInterval: number;
+  readonly maxUnacked: number | undefined;
+  readonly queueExpiry: number | undefined;
 }
 
 /** In seconds. The broker drops a silent client after two or three of them. */
@@ -53,6 +68,8 @@ const RULES: Rules<RabbitMQOptions> = {
   credentials: secret(rule("amqplib credentials", (value) => isRecord(value) && typeof value.response === "function")),
   connection: rule("an amqplib connection", (value) => isRecord(value) && typeof value.createChannel === "function"),
   consumerTimeout: durationFrom(1000),
+  maxUnacked: integerFrom(100),
+  queueExpiry: durationFrom(1000),
 };
 
 const DIALLING_OPTIONS = ["url", "user", "password", "vhost", "tls", "credentials"] as const;
@@ -106,9 +123,10 @@ function nodesOf(options: RabbitMQOptions): BrokerNode[] {
 
 export function resolveOptions(urlOrOptions: string | RabbitMQOptions = {}): ResolvedOptions {
   const options = readOptions("rabbitmq()", urlOrOptions, RULES);
-  const { connection, consumerTimeout = CONSUMER_TIMEOUT } = options;
+  const { connection, maxUnacked, queueExpiry, consumerTimeout = CONSUMER_TIMEOUT } = options;
   refuseBeside("rabbitmq()", options, "connection", DIALLING_OPTIONS);
   if (options.password && !options.user) throw invalidOption(`"password" of rabbitmq() needs a user.`);
   const nodes = connection ? [] : nodesOf(options);
-  return { connection, nodes, holdTime: Math.floor(consumerTimeout / 3), checkInterval: CHECK_INTERVAL };
+  const holdTime = Math.floor(consumerTimeout / 3);
+  return { connection, nodes, holdTime, checkInterval: CHECK_INTERVAL, maxUnacked, queueExpiry };
 }

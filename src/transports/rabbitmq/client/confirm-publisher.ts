@@ -9,12 +9,11 @@ import type { Names } from "../storage/names.ts";
 import { PRIVATE } from "../storage/topology.ts";
 import { hasReply, inTime, Reply, translate } from "./errors.ts";
 import { NACKED, SIZE_LIMIT } from "./internals.ts";
-import { awaitAbsence } from "./lock.ts";
 import type { ManagedChannel } from "./managed-channel.ts";
 import type { ManagedConnection } from "./managed-connection.ts";
 
 const CONFIRM_TIME = 5000;
-/** The broker drops a silent connection within three heartbeats, but a cluster takes a minute over a silent node. */
+/** The broker drops a silent connection within three heartbeats. */
 const STRAGGLER_TIME = 20_000;
 const LATE_CONFIRM_MEMORY = 60_000;
 /** Each resend of a refused event gives the other groups another copy, so they are kept few. */
@@ -118,7 +117,7 @@ export class ConfirmPublisher {
     await this.#lastGone;
     const straggler = this.#straggler;
     // A connection that has closed at this end can still be open at the broker's, with messages on their way.
-    if (straggler) await awaitAbsence(this.#connection, (amqp) => amqp.checkQueue(straggler), STRAGGLER_TIME);
+    if (straggler) await this.#connection.exclusiveQueues.awaitRelease(straggler, STRAGGLER_TIME);
     this.#straggler = undefined;
     const channel = await this.#connection.openConfirming();
     const marker = this.#names.own(`publisher/${newToken()}`);

@@ -2,7 +2,15 @@ import { LanebusError } from "../../../errors.ts";
 import { unavailable } from "../../../port/errors.ts";
 import { messageOf, redact } from "../../../support/describe.ts";
 import { endsWithin } from "../../../support/time.ts";
-import { ACK_TIMED_OUT, LOGIN_REFUSED, REPLY_TEXT, VHOST_REFUSED } from "./internals.ts";
+import {
+  ACK_TIMED_OUT,
+  CHANNEL_LIMIT,
+  CONSUMER_LIMIT,
+  LOGIN_REFUSED,
+  REPLY_TEXT,
+  UNACKED_LIMIT,
+  VHOST_REFUSED,
+} from "./internals.ts";
 
 /** AMQP's reply codes. */
 export const Reply = { accessRefused: 403, notFound: 404, locked: 405, preconditionFailed: 406 } as const;
@@ -36,6 +44,25 @@ export function translate(cause: unknown): LanebusError {
     return new LanebusError("OWNERSHIP_LOST", message, { cause });
   }
   return new LanebusError("BROKER_REFUSED", `${said}. Check the broker's configuration and limits.`, { cause });
+}
+
+const REMEDIES: readonly [RegExp, string][] = [
+  [
+    CHANNEL_LIMIT,
+    "An ordered group takes a channel for each partition, and two more for each instance. Raise channel_max_per_node or the user's max-channels, or use fewer groups or partitions.",
+  ],
+  [CONSUMER_LIMIT, "Raise consumer_max_per_channel to 10 or more."],
+  [UNACKED_LIMIT, "Pass that limit as rabbitmq({ maxUnacked }), in a new namespace."],
+];
+
+/** For the cause of a connection's close. Undefined unless that was one of the broker's limits. */
+export function limitOf(cause: Error | undefined): LanebusError | undefined {
+  const said = REPLY_TEXT.exec(redact(messageOf(cause)))?.[1] ?? "";
+  const remedy = REMEDIES.find(([pattern]) => pattern.test(said))?.[1];
+  if (!remedy) return undefined;
+  return new LanebusError("BROKER_REFUSED", `RabbitMQ closed the connection at a limit: "${said}". ${remedy}`, {
+    cause,
+  });
 }
 
 export function translateDialling(cause: unknown, node: string): LanebusError {

@@ -2,16 +2,21 @@
 import { Socket } from "node:net";
 import type { Channel, ChannelModel, Message } from "amqplib";
 
-// Failures that have no code of their own. The last four are the broker's words, which amqplib quotes.
+// Failures that have no code of their own. From `LOGIN_REFUSED` on they are the broker's words, which amqplib quotes.
 export const NO_CHANNEL_LEFT: RegExp = /No channels left/;
 export const NACKED: RegExp = /^message nacked$/;
 /** amqplib drops the text of this refusal. */
 export const VHOST_REFUSED: RegExp = /Expected ConnectionOpenOk/;
+export const DIAL_TIMED_OUT: RegExp = /^connect ETIMEDOUT$/;
 export const REPLY_TEXT: RegExp = /with message "(.*)"$/s;
 export const LOGIN_REFUSED: RegExp = /ACCESS.REFUSED|SASL mechanism/;
-export const IN_EXCLUSIVE_USE: RegExp = /in exclusive use/;
+export const IN_USE: RegExp = /' in (?:exclusive )?use/;
 export const ACK_TIMED_OUT: RegExp = /acknowledgement.*timed out/;
 export const SIZE_LIMIT: RegExp = /larger than (?:configured )?max size (\d+)/;
+export const CHANNEL_LIMIT: RegExp = /number of channels opened .*maximum allowed/;
+export const CONSUMER_LIMIT: RegExp = /maximum \(\d+\) of consumers per channel/;
+export const UNACKED_LIMIT: RegExp = /Too many unacked messages/;
+export const OTHER_DISCONNECTED_TIMEOUT: RegExp = /inequivalent arg 'x-consumer-disconnected-timeout'/;
 
 interface PrivateConnection {
   readonly heartbeat?: number;

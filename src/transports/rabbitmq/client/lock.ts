@@ -5,7 +5,7 @@ import { Backoff } from "../../../support/backoff.ts";
 import { sleep } from "../../../support/time.ts";
 import { PRIVATE } from "../storage/topology.ts";
 import { hasReply, Reply, translate } from "./errors.ts";
-import { IN_EXCLUSIVE_USE } from "./internals.ts";
+import { IN_USE } from "./internals.ts";
 import type { ManagedChannel } from "./managed-channel.ts";
 import type { ManagedConnection } from "./managed-connection.ts";
 
@@ -13,28 +13,85 @@ import type { ManagedConnection } from "./managed-connection.ts";
 export const LOCK_WAIT = 60_000;
 const ABSENCE_POLL_INTERVAL = 250;
 const VACANCY_WAIT = 3000;
+/** A lock moves to a spare queue while its own is stranded. Five nodes can do without two. */
+const SPARES = ["@1", "@2"];
+/** The broker looks at a stranded queue again several times in this. */
+const RECHECK_TIME = 250;
+
+/** A channel that holds a lock until it closes, as the consumer of `queue`. */
+export type Lock = ManagedChannel & { readonly queue: string };
+
+/** Undefined if another has the lock. */
+export async function tryLock(connection: ManagedConnection, name: string): Promise<Lock | undefined> {
+  const channel = await connection.open();
+  const queue = await takeLock(connection, name, channel, channel).catch(async (error: unknown) => {
+    await channel.close();
+    throw error;
+  });
+  if (queue !== undefined) return Object.assign(channel, { queue });
+  await channel.close();
+  return undefined;
+}
 
 /**
- * Undefined if another has the lock; else a channel that holds it until it closes. An exclusive queue shuts out other
- * connections, and an exclusive consumer other buses on the same one.
+ * As `tryLock`, but a channel that is open already holds it. Gives the tag of the consumer to cancel. Only a race with
+ * another bus on the same connection can close that channel.
  */
-export async function tryLock(connection: ManagedConnection, name: string): Promise<ManagedChannel | undefined> {
-  const channel = await connection.open();
+export async function tryLockOn(
+  connection: ManagedConnection,
+  name: string,
+  holder: ManagedChannel,
+): Promise<string | undefined> {
+  const asker = await connection.open();
+  return takeLock(connection, name, asker, holder).finally(() => asker.close());
+}
+
+/**
+ * An exclusive queue shuts out other connections, and an exclusive consumer other buses on the same one. Gives the
+ * queue's name, which is the consumer's tag too. A refusal closes the channel `asker`.
+ */
+async function takeLock(
+  { exclusiveQueues }: ManagedConnection,
+  name: string,
+  asker: ManagedChannel,
+  holder: ManagedChannel,
+): Promise<string | undefined> {
+  const queues = [name, ...SPARES.map((spare) => name + spare)];
+  const stranded = queues.filter((queue) => exclusiveQueues.isStranded(queue));
+  const [own, ...others] = queues.filter((queue) => !stranded.includes(queue));
+  if (own === undefined) return undefined;
+  let asked = own;
+  let consuming = false;
   try {
-    await channel.amqp.assertQueue(name, PRIVATE);
-    await channel.amqp.consume(name, ignore, { exclusive: true });
-    return channel;
+    if ((await asker.amqp.assertQueue(own, PRIVATE)).consumerCount > 0) return undefined;
+    await holder.amqp.consume(own, ignore, { exclusive: true, consumerTag: own });
+    consuming = true;
+    // Each taker holds its own queue before it looks at the others, so two cannot miss each other.
+    // Unlike a check, this closes no channel over a queue that is absent.
+    for (asked of others) await asker.amqp.deleteQueue(asked, { ifUnused: true });
+    if (stranded.length > 0) await sleep(RECHECK_TIME);
+    if (stranded.every((queue) => exclusiveQueues.isStranded(queue))) return own;
   } catch (error) {
-    await channel.close();
-    // It is not found if its last holder let go between the two steps.
-    if (hasReply(error, Reply.locked, Reply.notFound) || IN_EXCLUSIVE_USE.test(String(error))) return undefined;
-    throw translate(error);
+    if (hasReply(error, Reply.locked)) exclusiveQueues.check(asked).catch(ignore);
+    // A queue that never had a consumer would stay, and be locked, for as long as the connection.
+    if (!consuming && !asker.ended.aborted) await asker.amqp.deleteQueue(own, { ifUnused: true }).catch(ignore);
+    if (!isLockTaken(error)) {
+      await holder.close(translate(error));
+      throw translate(error);
+    }
   }
+  if (consuming && holder !== asker) await holder.race(holder.amqp.cancel(own));
+  return undefined;
+}
+
+/** Its queue is not found if the last holder let go between two steps. */
+export function isLockTaken(error: unknown): boolean {
+  return hasReply(error, Reply.locked, Reply.notFound) || IN_USE.test(String(error));
 }
 
 /** Unlike a bare close, this leaves the lock free by the time that it resolves. */
-export async function unlock(lock: ManagedChannel, name: string): Promise<void> {
-  await lock.race(lock.amqp.deleteQueue(name)).catch(ignore);
+export async function unlock(lock: Lock): Promise<void> {
+  await lock.race(lock.amqp.deleteQueue(lock.queue)).catch(ignore);
   await lock.close();
 }
 
@@ -44,7 +101,7 @@ export async function awaitLock(
   name: string,
   patience: number,
   stop?: AbortSignal,
-): Promise<{ lock: ManagedChannel; waited: boolean } | undefined> {
+): Promise<{ lock: Lock; waited: boolean } | undefined> {
   const deadline = performance.now() + patience;
   const backoff = new Backoff(20, 500);
   for (let tries = 0; performance.now() < deadline && !stop?.aborted; tries++) {
@@ -58,12 +115,12 @@ export async function awaitLock(
 export async function withLock<T>(
   connection: ManagedConnection,
   name: string,
-  work: (lock: ManagedChannel) => Promise<T>,
+  work: (lock: Lock) => Promise<T>,
   stop?: AbortSignal,
 ): Promise<T> {
   const lock = (await awaitLock(connection, name, LOCK_WAIT, stop))?.lock;
   if (!lock) throw unavailable(`Another client has held "${name}" for a minute`);
-  return work(lock).finally(() => unlock(lock, name));
+  return work(lock).finally(() => unlock(lock));
 }
 
 /**
@@ -86,10 +143,10 @@ export async function awaitAbsence(
 ): Promise<boolean> {
   for (const deadline = performance.now() + patience; performance.now() < deadline && !stop?.aborted; ) {
     try {
-      await connection.use(({ amqp }) => check(amqp));
+      await connection.useInTurn(({ amqp }) => check(amqp));
     } catch (error) {
       if (hasReply(error, Reply.notFound)) return true;
-      if (!hasReply(error, Reply.locked)) throw error;
+      throw error;
     }
     await sleep(ABSENCE_POLL_INTERVAL, stop);
   }

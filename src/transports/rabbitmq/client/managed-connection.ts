@@ -7,8 +7,9 @@ import { Backoff } from "../../../support/backoff.ts";
 import { messageOf } from "../../../support/describe.ts";
 import { endsWithin, sleep } from "../../../support/time.ts";
 import type { AmqpConnection, ResolvedOptions } from "../options.ts";
-import { type Dialled, dial } from "./dial.ts";
-import { hasReply, Reply, translate } from "./errors.ts";
+import { checkAccepting, type Dialled, dial, hangUp, isSilence } from "./dial.ts";
+import { hasReply, limitOf, Reply, translate } from "./errors.ts";
+import { ExclusiveQueues } from "./exclusive-queues.ts";
 import { NO_CHANNEL_LEFT, tuningOf } from "./internals.ts";
 import { ManagedChannel } from "./managed-channel.ts";
 
@@ -17,6 +18,10 @@ const CLOSE_TIME = 500;
 const ELECTION_TIME = 2000;
 /** For the lease, control messages and passing requests. */
 const SPARE_CHANNELS = 8;
+/** As many of the spare channels as are asked of the broker at a start, or used at once by `useInTurn`. */
+const PASSING_CHANNELS = 4;
+/** Coming back at once would only run into the limit again, and repeat the events in hand. */
+const LIMIT_PAUSE = 3000;
 /** Shorter than the time after which a queue is taken to be out of reach. */
 const CHANNEL_WAIT = 3000;
 /** Nothing tells when other users of the caller's connection close a channel. */
@@ -32,6 +37,9 @@ export class ManagedConnection {
   onBlocked: () => void = ignore;
   /** The seconds that the two ends agreed on. Known once a channel has opened. */
   heartbeat: number | undefined;
+  /** The limit for which the broker has closed the connection, until it is open again. */
+  limit: LanebusError | undefined;
+  readonly exclusiveQueues: ExclusiveQueues = new ExclusiveQueues(this);
   readonly #options: ResolvedOptions;
   readonly #name: string;
   readonly #report: (error: LanebusError) => void;
@@ -39,6 +47,10 @@ export class ManagedConnection {
   readonly #closed = new AbortController();
   readonly #channelFreed = new Condition();
   readonly #channelTurns = new Mutex();
+  readonly #turns = Array.from({ length: PASSING_CHANNELS }, () => new Mutex());
+  readonly #roomChecks = new Mutex();
+  #nextTurn = 0;
+  #roomCheckedAt = -Infinity;
   #channelMax = Infinity;
   #reserved = 0;
   #model: AmqpConnection | undefined;
@@ -84,6 +96,27 @@ export class ManagedConnection {
     };
   }
 
+  /**
+   * A broker's limits on the channels of a node or a user are not negotiated: it closes the connection that passes one.
+   * So this opens a few more than are in use, to meet such a limit now rather than at the first handover.
+   */
+  async checkRoom(): Promise<void> {
+    const calledAt = performance.now();
+    // One by one, since the broker counts a channel a moment after it has opened it.
+    const open = (count: number): Promise<void> => this.use(async () => (count > 1 ? open(count - 1) : undefined));
+    await this.#roomChecks.run(async () => {
+      if (this.#roomCheckedAt > calledAt) return;
+      this.#roomCheckedAt = performance.now();
+      await open(PASSING_CHANNELS).catch(ignore);
+    });
+    if (this.limit) throw this.limit;
+  }
+
+  /** Rejects if our node has run out of file handles, and so answers no new connection, whoever makes it. */
+  async checkAccepting(): Promise<void> {
+    if (this.#dialled) await checkAccepting(this.#dialled, this.#name, this.#closed.signal);
+  }
+
   /** Runs `work` on a channel of its own, since any refusal closes the channel. */
   async use<T>(work: (channel: ManagedChannel) => Promise<T>): Promise<T> {
     const channel = await this.open();
@@ -92,6 +125,11 @@ export class ManagedConnection {
     } finally {
       await channel.close();
     }
+  }
+
+  /** As `use`, for a quick request that every partition may make at the same moment. */
+  useInTurn<T>(work: (channel: ManagedChannel) => Promise<T>): Promise<T> {
+    return (this.#turns[this.#nextTurn++ % PASSING_CHANNELS] as Mutex).run(() => this.use(work));
   }
 
   /** As `use`, but undefined if a queue or an exchange is not there. */
@@ -175,16 +213,21 @@ export class ManagedConnection {
   }
 
   #adopt(model: AmqpConnection): void {
-    const lost = (cause?: Error): void => this.#lost(this.#outageOf(cause));
+    const lost = (cause?: Error): void => {
+      this.limit = limitOf(cause);
+      this.#lost(this.limit ?? this.#outageOf(cause));
+    };
+    const opened = (): void => {
+      this.#outage = undefined;
+      this.limit = undefined;
+    };
     this.#model = model;
-    this.#outage = undefined;
+    opened();
     this.#stopListening = listen(model, {
       close: lost,
       // These two come from a caller's connection that has amqplib's `recovery`.
       disconnect: lost,
-      connect: () => {
-        this.#outage = undefined;
-      },
+      connect: opened,
       blocked: (reason: string) => this.#blocked(reason),
       unblocked: () => {
         this.#alarm = undefined;
@@ -230,17 +273,18 @@ export class ManagedConnection {
     let refused = false;
     let wasDown = false;
     const backoff = new Backoff(50, 500);
+    if (this.limit) await sleep(LIMIT_PAUSE, signal);
     while (!signal.aborted) {
       await sleep(backoff.nextWithJitter(), signal);
       try {
         const dialled = await dial(nodes, this.#name, signal);
         if (!wasDown) return this.#adoptOwn(dialled);
         wasDown = false;
-        await endsWithin(CLOSE_TIME, dialled.model.close());
-        dialled.destroy();
+        await hangUp(dialled);
         await sleep(ELECTION_TIME, signal);
       } catch (error) {
         wasDown = hasCode(error, "UNAVAILABLE");
+        if (!signal.aborted && isSilence(error)) this.#outage = error;
         if (signal.aborted || refused || !hasCode(error, "ACCESS_DENIED")) continue;
         refused = true;
         this.#report(error);

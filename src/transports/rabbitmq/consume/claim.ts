@@ -43,6 +43,8 @@ export interface QueueSpec {
   readonly prefetch: number | undefined;
   /** Read for as long as each claim of this one lasts. */
   readonly beside?: QueueSpec;
+  /** Without `prefetch`: the most that this instance may ask for. */
+  readonly maxCredit?: number;
 }
 
 /** What all the claims of one instance of a group share. */

@@ -13,6 +13,8 @@ import { type Handle, QueueScanner } from "./queue-scanner.ts";
 
 /** The most letters that one reading of the queue puts in order. Each costs about 150 bytes meanwhile. */
 const ROUND_SIZE = 200_000;
+const TOO_MANY_LETTERS =
+  "A bus that runs no group has the most room. If that is not enough, move or purge the letters on the broker.";
 
 function byAge(a: { id: string }, b: { id: string }): number {
   return a.id < b.id ? -1 : a.id > b.id ? 1 : 0;
@@ -138,7 +140,7 @@ export class RabbitDeadLetters implements DeadLetterStore {
       while (!(await this.#alone(round)));
       return count;
     } finally {
-      await unlock(turn.lock, name);
+      await unlock(turn.lock);
     }
   }
 
@@ -148,13 +150,15 @@ export class RabbitDeadLetters implements DeadLetterStore {
 
   /** What one reading holds is hidden from another, so they take turns. It is hidden from `stats` too, which asks. */
   async #alone<T>(work: (scanner: QueueScanner) => Promise<T>): Promise<T> {
-    const { connection, registry, report } = this.#services;
+    const { connection, registry, unacked, report } = this.#services;
     const name = `${this.#queue}/reader`;
     const read = (): Promise<T> =>
       withLock(connection, name, (lock) =>
         QueueScanner.use(connection, this.#queue, async (scanner) => {
-          await answer(this.#services, lock, name, this.#queue, () => scanner.count());
-          return work(scanner);
+          await answer(this.#services, lock, lock.queue, this.#queue, () => scanner.count());
+          const letters = unacked.isLimited ? await scanner.count() : 0;
+          const free = unacked.reserve(`Reading "${this.#queue}"`, letters, TOO_MANY_LETTERS);
+          return work(scanner).finally(free);
         }),
       );
     const { unfinished } = await registry.get(this.#group);

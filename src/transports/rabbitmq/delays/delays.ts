@@ -2,7 +2,7 @@ import { singleFlight } from "../../../support/async.ts";
 import { every } from "../../../support/time.ts";
 import { resourceLost } from "../client/errors.ts";
 import type { Services } from "../services.ts";
-import { declareDueExchange, declareDueQueue, quorum } from "../storage/topology.ts";
+import { declareDueExchange, declareDueQueue, plainQuorum } from "../storage/topology.ts";
 import { headerOf, levelsTo, STEP } from "./levels.ts";
 
 /** Nothing tells of a deleted level that only the level above it sends to. */
@@ -73,7 +73,7 @@ export class DelayQueues {
         await amqp.assertExchange(level, "headers", { alternateExchange: below });
         // This leads nowhere, but counts as a match. Without it, a level that lost its queue would pass all down, early.
         await amqp.bindExchange(level, level, "", asksForIt);
-        await amqp.assertQueue(level, quorum(expiry));
+        await amqp.assertQueue(level, plainQuorum(expiry));
         await amqp.bindQueue(level, level, "", asksForIt);
         this.#declared = wait;
       }

@@ -2,9 +2,10 @@ import type { LanebusError } from "../../../errors.ts";
 import type { Faults } from "../../../kit/faults.ts";
 import { Condition, onAbort } from "../../../support/async.ts";
 import { Backoff } from "../../../support/backoff.ts";
+import { messageOf } from "../../../support/describe.ts";
 import { sleep } from "../../../support/time.ts";
 import { translate } from "../client/errors.ts";
-import { tryLock, unlock } from "../client/lock.ts";
+import { isLockTaken, tryLockOn } from "../client/lock.ts";
 import type { ManagedChannel } from "../client/managed-channel.ts";
 import type { Session } from "../client/session.ts";
 import { REBALANCE_KEY, tell } from "../state/control.ts";
@@ -14,8 +15,8 @@ import { shareOf } from "./shares.ts";
 const RETRY_PAUSE = 200;
 const RANK_WAIT = 5000;
 const SPARE_QUEUE_TIME = 10_000;
-/** Beside one for each partition: to be counted, to hold a rank, and to read the shared queue. */
-const CHANNELS_PER_GROUP = 3;
+/** Beside one for each partition: one to be counted and hold a rank, and one to read the shared queue. */
+const CHANNELS_PER_GROUP = 2;
 
 interface AssignorSetup {
   readonly session: Session;
@@ -30,8 +31,13 @@ interface AssignorSetup {
 
 interface Rank {
   readonly number: number;
-  readonly name: string;
-  readonly lock: ManagedChannel;
+  /** Of the consumer that holds its lock. */
+  readonly tag: string;
+}
+
+/** With another bus on the same connection, for a rank. That closes the channel, but is no fault. */
+function lostRace(error: unknown): boolean {
+  return isLockTaken(error) && /\/(?:current|outdated)-\d\/seat\/\d/.test(messageOf(error));
 }
 
 /**
@@ -67,11 +73,12 @@ export class PartitionAssignor {
         await this.#counter.total();
         await session.connection.use((channel) => this.#participate(channel, stop, onFirst));
       } catch (error) {
-        onFirst(translate(error));
-        faults.set(this, translate(error));
+        if (!lostRace(error)) {
+          onFirst(translate(error));
+          faults.set(this, translate(error));
+        }
         await sleep(RETRY_PAUSE, stop);
       }
-      await this.#releaseRank();
     }
     faults.clear(this);
     await this.#announce().finally(free);
@@ -90,6 +97,7 @@ export class PartitionAssignor {
     await channel.subscribe(this.#counter.queueOf(tier), 1);
     void this.#announce();
     onAbort(channel.ended, this.#changed.notify);
+    this.#rank = undefined;
     this.#rankedAt = performance.now();
     while (!stop.aborted && tierNow() === tier && this.#counter.spare === spare) {
       channel.ended.throwIfAborted();
@@ -112,7 +120,6 @@ export class PartitionAssignor {
     }
     if (partitions === 0) return assign([]);
     const instances = await this.#counter.count(channel, tier);
-    if (this.#rank?.lock.ended.aborted) this.#rank = undefined;
     if (!this.#rank || this.#rank.number >= instances) await this.#move(channel, tier, instances);
     if (this.#rank && this.#rank.number < instances) {
       this.#rankedAt = performance.now();
@@ -126,18 +133,12 @@ export class PartitionAssignor {
   async #move(channel: ManagedChannel, tier: Tier, instances: number): Promise<void> {
     for (let number = instances - 1; number >= 0; number--) {
       const name = `${this.#counter.queueOf(tier)}/seat/${number}`;
-      const lock = await tryLock(this.#setup.session.connection, name);
-      if (!lock) continue;
-      await this.#releaseRank();
-      if (channel.ended.aborted) await unlock(lock, name);
-      else this.#rank = { number, name, lock };
+      const tag = await tryLockOn(this.#setup.session.connection, name, channel);
+      channel.ended.throwIfAborted();
+      if (tag === undefined) continue;
+      if (this.#rank) await channel.race(channel.amqp.cancel(this.#rank.tag));
+      this.#rank = { number, tag };
       return;
     }
-  }
-
-  async #releaseRank(): Promise<void> {
-    const rank = this.#rank;
-    this.#rank = undefined;
-    if (rank) await unlock(rank.lock, rank.name);
   }
 }

@@ -19,6 +19,8 @@ import { PartitionAssignor } from "./assignor.ts";
 
 /** How long a broadcast instance's queue waits for it to reconnect. */
 const COPY_LIFETIME = 5 * 60_000;
+/** The source, what was rescued from it, and replays. */
+const EXTERNAL_QUEUES = 3;
 
 interface MemberSetup {
   readonly services: Services;
@@ -43,6 +45,9 @@ export class RabbitMembership implements Joinable {
   readonly #leaving = new AbortController();
   /** A broadcast instance's own queue. */
   readonly #copy: string | undefined;
+  /** The most queues that it reads at once. */
+  readonly #queues: number;
+  #freeUnacked: () => void = ignore;
   #group: GroupRecord;
   #layoutId: string;
   #assigning: Promise<void> | undefined;
@@ -60,6 +65,7 @@ export class RabbitMembership implements Joinable {
     this.#group = setup.group;
     this.#layoutId = registry.latest.id;
     this.#copy = spec.mode === "broadcast" ? services.names.ofGroup(spec.name, `copy/${newToken()}`) : undefined;
+    this.#queues = spec.external !== undefined ? EXTERNAL_QUEUES : ownsPartitions(spec) ? registry.partitions + 1 : 1;
     const repair = (queue: string): Promise<void> => this.#repair(queue);
     const wasDeleted = (incarnation: string): boolean => isEarlier(incarnation, this.#group.incarnation);
     const journal = new GroupJournal(services, () => this.#group);
@@ -87,7 +93,8 @@ export class RabbitMembership implements Joinable {
   }
 
   async start(): Promise<void> {
-    const { registry } = this.#setup.services;
+    const { connection, registry, unacked } = this.#setup.services;
+    this.#freeUnacked = unacked.reserveGroup(this.name, this.#queues);
     await this.#declareCopy();
     registry.watchers.add(this.#follow);
     this.#follow(registry.latest);
@@ -95,6 +102,7 @@ export class RabbitMembership implements Joinable {
       this.#assigning = this.assignor.run(this.#leaving.signal, onFirst).then(() => onFirst(undefined), onFirst);
     });
     if (fault) throw fault;
+    await connection.checkRoom();
   }
 
   problem(): string | undefined {
@@ -117,23 +125,28 @@ export class RabbitMembership implements Joinable {
     this.#leaving.abort();
     this.#read([]);
     await Promise.all([this.#assigning, ...this.#readings.values()]);
-    if (copy) await connection.use(({ amqp }) => amqp.deleteQueue(copy)).catch(ignore);
+    this.#freeUnacked();
+    const { spec } = this.#setup;
+    if (copy)
+      await connection.use(({ amqp }) => registry.topologyOf(spec).deleteCopy(amqp, copy, spec.bindings)).catch(ignore);
   }
 
   #sourcesOf(partitions: readonly number[]): QueueSpec[] {
     const { services, spec } = this.#setup;
-    const plain = { partition: undefined, external: false, prefetch: undefined };
+    const maxCredit = services.unacked.prefetchFor(this.#queues);
+    const whole = Math.min(MAX_WINDOW, maxCredit);
+    const plain = { partition: undefined, external: false, prefetch: undefined, maxCredit };
     const shared = { ...plain, queue: services.names.ofGroup(spec.name, undefined) };
-    if (this.#copy) return [{ ...plain, queue: this.#copy, prefetch: MAX_WINDOW }];
+    if (this.#copy) return [{ ...plain, queue: this.#copy, prefetch: whole }];
     if (spec.external === undefined) {
-      const prefetch = partitionWindow(services.registry.partitions);
+      const prefetch = Math.min(partitionWindow(services.registry.partitions), maxCredit);
       const queueOf = (partition: number): string => services.names.ofGroup(spec.name, partition);
       return [shared, ...partitions.map((partition) => ({ ...plain, queue: queueOf(partition), partition, prefetch }))];
     }
     const source = { ...plain, queue: spec.external, external: true };
     if (spec.mode === "unordered") return [shared, source];
     // The source's one reader also takes the replays, so that they share its lanes.
-    return partitions.length === 0 ? [] : [{ ...source, prefetch: MAX_WINDOW, beside: shared }];
+    return partitions.length === 0 ? [] : [{ ...source, prefetch: whole, beside: shared }];
   }
 
   /** Reads these queues, and drains the others. */

@@ -16,6 +16,7 @@ export class OwnershipFence {
   readonly #services: Services;
   readonly #exchange: string;
   #boundTo: string | undefined;
+  #channel: ManagedChannel | undefined;
 
   constructor(services: Services, exchange: string) {
     this.#services = services;
@@ -23,9 +24,11 @@ export class OwnershipFence {
   }
 
   /** Before the first handler. `inherited` says that an earlier reader had some of these messages. */
-  async enter({ amqp }: ManagedChannel, inherited: boolean, stop: AbortSignal): Promise<void> {
+  async enter(channel: ManagedChannel, inherited: boolean, stop: AbortSignal): Promise<void> {
     const { connection, lease } = this.#services;
+    const { amqp } = channel;
     const exchange = this.#exchange;
+    this.#channel = channel;
     const isFree =
       !inherited || (await awaitAbsence(connection, (probe) => probe.checkExchange(exchange), LEASE_TIME, stop));
     if (stop.aborted) return;
@@ -40,7 +43,10 @@ export class OwnershipFence {
   async leave(): Promise<void> {
     const queue = this.#boundTo;
     if (queue === undefined) return;
-    const unbinding = this.#services.connection.use(({ amqp }) => amqp.unbindQueue(queue, this.#exchange, ""));
+    const unbind = ({ amqp }: ManagedChannel): Promise<unknown> => amqp.unbindQueue(queue, this.#exchange, "");
+    // On the reader's own channel if it can, or a handover would double the channels of a group.
+    const own = this.#channel as ManagedChannel;
+    const unbinding = own.ended.aborted ? this.#services.connection.useInTurn(unbind) : own.race(unbind(own));
     await endsWithin(LEAVING_TIME, unbinding.catch(ignore));
   }
 }

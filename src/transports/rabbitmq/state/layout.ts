@@ -23,6 +23,9 @@ export interface Layout extends Versioned {
   readonly deletedNames?: readonly string[];
   /** That of the highest delay level. */
   readonly longestWait?: number;
+  readonly maxUnacked?: number | undefined;
+  /** Whether groups' queues get `x-consumer-disconnected-timeout`. Not in a namespace of 0.1.0, which could not declare them again. */
+  readonly quickFailover?: boolean;
 }
 
 const aGroup = objectWith<GroupRecord>({
@@ -39,6 +42,8 @@ export const aLayout = objectWith<Layout>({
   groups: listOf(aGroup),
   deletedNames: optional(listOf(aString)),
   longestWait: optional(aNumber),
+  maxUnacked: optional(aCount),
+  quickFailover: optional(aFlag),
 });
 
 export function findGroup({ groups }: Layout, name: string): GroupRecord | undefined {

@@ -53,7 +53,7 @@ export class RecordQueue<Value extends Versioned> {
   }
 
   declare({ amqp }: ManagedChannel): Promise<void> {
-    return declareRecordQueue(amqp, this.#session.names, this.#key);
+    return declareRecordQueue(this.#session, amqp, this.#key);
   }
 
   hold<T>(work: (held: Held<Value>) => Promise<T>): Promise<T> {

@@ -1,9 +1,10 @@
-import { unknownGroup } from "../../../errors.ts";
+import { LanebusError, unknownGroup } from "../../../errors.ts";
 import { existing, mergeBindings, withoutBinding } from "../../../kit/group-rules.ts";
 import { inFormat } from "../../../kit/state/state-store.ts";
 import { partitionsConflict } from "../../../port/errors.ts";
 import { DEFAULT_PARTITIONS, type GroupSpec, type OpenSettings } from "../../../port/transport.ts";
 import { ignore, singleFlight } from "../../../support/async.ts";
+import { messageOf } from "../../../support/describe.ts";
 import { every, sleep } from "../../../support/time.ts";
 import { newToken } from "../../../support/token.ts";
 import { hasReply, Reply, resourceLost } from "../client/errors.ts";
@@ -25,6 +26,13 @@ function storeGroup(held: Held<Layout>, name: string, group: GroupRecord | undef
   return held.write({ ...held.value, groups: group ? [...others, group] : others, deletedNames });
 }
 
+function unackedConflict(namespace: string, stored: number | undefined, wanted: number | undefined): LanebusError {
+  return new LanebusError(
+    "CONFLICT",
+    `Namespace "${namespace}" has ${stored === undefined ? "no maxUnacked" : `maxUnacked: ${stored}`}, but this bus asks for ${wanted}. Instances that differ in it would break the order of keys. Leave the option out, or use a new namespace.`,
+  );
+}
+
 /** Creates, changes and deletes the groups of a namespace. */
 export class RabbitRegistry {
   /** Told of every newer layout. */
@@ -33,17 +41,21 @@ export class RabbitRegistry {
   readonly #record: RecordQueue<Layout>;
   readonly #mustExist: boolean;
   #partitions: number | undefined;
+  #maxUnacked: number | undefined;
   #latest: Layout | undefined;
 
   constructor(session: Session, { partitions, mustExist = false }: OpenSettings) {
     this.#session = session;
     this.#partitions = partitions;
+    this.#maxUnacked = session.options.maxUnacked;
     this.#record = new RecordQueue(session, LAYOUT_KEY, inFormat(session.names.namespace, FORMAT, aLayout), () => ({
       version: 0,
       format: FORMAT,
       id: newToken(),
       partitions: this.partitions,
       groups: [],
+      maxUnacked: this.#maxUnacked,
+      quickFailover: true,
     }));
     this.#mustExist = mustExist;
   }
@@ -58,7 +70,7 @@ export class RabbitRegistry {
   }
 
   topologyOf(shape: GroupShape): GroupTopology {
-    return new GroupTopology(this.#session.names, this.partitions, shape);
+    return new GroupTopology(this.#session, this.partitions, shape);
   }
 
   /** Declares whatever the namespace itself lacks. */
@@ -88,9 +100,11 @@ export class RabbitRegistry {
   #hold<T>(work: (held: Held<Layout>) => Promise<T>): Promise<T> {
     return this.#record.hold(async (held) => {
       const { namespace } = this.#session.names;
-      const { partitions } = held.value;
+      const { partitions, maxUnacked } = held.value;
       this.#partitions ??= partitions;
       if (partitions !== this.#partitions) throw partitionsConflict(namespace, partitions, this.#partitions);
+      this.#maxUnacked ??= maxUnacked;
+      if (maxUnacked !== this.#maxUnacked) throw unackedConflict(namespace, maxUnacked, this.#maxUnacked);
       try {
         return await work(held);
       } finally {
@@ -129,9 +143,26 @@ export class RabbitRegistry {
   }
 
   async #build(held: Held<Layout>, { unfinished, ...group }: GroupRecord): Promise<GroupRecord> {
-    await this.topologyOf(group).declare(held.channel.amqp, group.bindings);
+    const topology = this.topologyOf(group);
+    // A group whose record was lost is unfinished too, but its queues may hold events.
+    const isNew = unfinished && !(await topology.exists());
+    await topology.declare(held.value.quickFailover);
+    if (isNew) await this.#checkAccepting(held, topology, group.name);
+    await topology.rebind(held.channel.amqp, group.bindings);
     if (unfinished) await storeGroup(held, group.name, group);
     return group;
+  }
+
+  /** Takes a new group away again if its queues have shut every client out of the broker. */
+  async #checkAccepting(held: Held<Layout>, topology: GroupTopology, name: string): Promise<void> {
+    try {
+      await this.#session.connection.checkAccepting();
+    } catch (cause) {
+      await topology.delete(held.channel.amqp);
+      await held.write({ ...held.value, groups: held.value.groups.filter((other) => other.name !== name) });
+      const message = `Group "${name}" was not created, since its queues left the broker unable to take connections. ${messageOf(cause)}`;
+      throw new LanebusError("BROKER_REFUSED", message, { cause });
+    }
   }
 
   /** False, and reported, if a queue is missing. */
@@ -196,7 +227,10 @@ export class RabbitRegistry {
     const group = held.value.groups.find((other) => other.name === name);
     if (!group) throw unknownGroup(name);
     await storeGroup(held, name, { ...group, deleted: true });
-    await Promise.all([this.topologyOf(group).delete(held.channel.amqp), sleep(SHORTEST_DELETION)]);
+    await this.topologyOf(group).unbindAll(held.channel.amqp, group.bindings);
+    // This also lets the events that were routed just before arrive.
+    await sleep(SHORTEST_DELETION);
+    await this.topologyOf(group).delete(held.channel.amqp);
     await storeGroup(held, name, undefined);
   }
 

@@ -41,7 +41,7 @@ async function declareNamespace(session: Session, hold: HoldLayout): Promise<voi
   await connection.use(async ({ amqp }) => {
     await amqp.deleteExchange(names.own(WHOLE));
     await amqp.assertExchange(names.control, "direct");
-    for (const key of [STARTS_KEY, LAYOUT_KEY]) await declareRecordQueue(amqp, names, key);
+    for (const key of [STARTS_KEY, LAYOUT_KEY]) await declareRecordQueue(session, amqp, key);
   });
   await hold(async (held) => {
     const { amqp } = held.channel;
@@ -65,16 +65,19 @@ async function declareNamespace(session: Session, hold: HoldLayout): Promise<voi
 async function declareExchange(
   { connection, names }: Session,
   amqp: Channel,
-  { groups, partitions }: Layout,
+  { groups, partitions, quickFailover }: Layout,
 ): Promise<void> {
-  const topologyOf = (group: GroupRecord): GroupTopology => new GroupTopology(names, partitions, group);
+  const topologyOf = (group: GroupRecord): GroupTopology => new GroupTopology({ connection, names }, partitions, group);
   const standIn = names.own("stand-in");
   const restoring = groups.length > 0;
   const copies = groups.some(({ mode }) => mode === "broadcast") && (await declareCopiesExchange(amqp, names));
   if (restoring) {
     await amqp.assertExchange(standIn, "topic");
     if (copies) await amqp.bindExchange(copies, standIn, "#");
-    for (const group of groups) await topologyOf(group).declare(amqp, group.bindings, standIn);
+    for (const group of groups) {
+      await topologyOf(group).declare(quickFailover);
+      await topologyOf(group).rebind(amqp, group.bindings, standIn);
+    }
     await declareDueExchange(amqp, names, standIn);
   }
   if (!(await connection.tryUse((other) => other.checkExchange(names.events))))

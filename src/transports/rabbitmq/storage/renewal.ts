@@ -1,0 +1,36 @@
+import { ignore } from "../../../support/async.ts";
+import { every } from "../../../support/time.ts";
+import { tryLock, unlock } from "../client/lock.ts";
+import { levelsTo } from "../delays/levels.ts";
+import type { Services } from "../services.ts";
+
+/** Several may fail in a row. */
+const RENEWALS_PER_EXPIRY = 8;
+
+/**
+ * For a broker whose policy deletes unused queues. A quorum queue counts only reading as use, so it would delete even
+ * a full one of those that no instance consumes: dead letters, delay levels and counts.
+ */
+export async function keepRenewing(services: Services, expiry: number): Promise<void> {
+  // At once too, since a process may never live for a whole interval.
+  await renew(services).catch(ignore);
+  await every(expiry / RENEWALS_PER_EXPIRY, services.closed, () => renew(services));
+}
+
+async function renew({ connection, names, registry, counters }: Services): Promise<void> {
+  // The message goes back to the head when the channel closes.
+  const touch = (queue: string): Promise<unknown> => connection.tryUse((amqp) => amqp.get(queue));
+  // Under the layout's lock, since two buses that each took a message could put them back the other way round.
+  const { groups } = await registry.hold(async ({ value }) => {
+    const levels = levelsTo(value.longestWait ?? 0).map((wait) => names.own(`wait/${wait}`));
+    if (levels.length > 0) for (const queue of [names.own("due"), ...levels]) await touch(queue);
+    return value;
+  });
+  for (const group of groups) {
+    const { dead } = registry.topologyOf(group);
+    // Whoever has the lock is reading the queue already.
+    const lock = await tryLock(connection, `${dead}/reader`);
+    if (lock) await touch(dead).finally(() => unlock(lock));
+  }
+  await counters.under("");
+}
