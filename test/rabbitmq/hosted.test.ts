@@ -210,6 +210,7 @@ describeWith("rabbitmq-server", rabbitServerPath, "a hosted RabbitMQ", () => {
     expect((await statsOf(bus, "g")).dead).toBe(1);
     await server().withChannel(async (channel) => {
       for (const part of ["starts", "due", "wait/16"]) await channel.checkQueue(names.own(part));
+      await channel.checkQueue(names.ofGroup("g", "journal"));
     });
     expect([seen, stage.codes()]).toEqual([[1], ["HANDLER_FAILED"]]);
   });

@@ -2,14 +2,16 @@ import { ignore } from "../../../support/async.ts";
 import { every } from "../../../support/time.ts";
 import { tryLock, unlock } from "../client/lock.ts";
 import { levelsTo } from "../delays/levels.ts";
+import { GroupJournal } from "../route-store/journal.ts";
 import type { Services } from "../services.ts";
+import { storeNames } from "./topology.ts";
 
 /** Several may fail in a row. */
 const RENEWALS_PER_EXPIRY = 8;
 
 /**
  * For a broker whose policy deletes unused queues. A quorum queue counts only reading as use, so it would delete even
- * a full one of those that no instance consumes: dead letters, delay levels and counts.
+ * a full one of those that no instance consumes: dead letters, parked keys, delay levels and counts.
  */
 export async function keepRenewing(services: Services, expiry: number): Promise<void> {
   // At once too, since a process may never live for a whole interval.
@@ -17,7 +19,8 @@ export async function keepRenewing(services: Services, expiry: number): Promise<
   await every(expiry / RENEWALS_PER_EXPIRY, services.closed, () => renew(services));
 }
 
-async function renew({ connection, names, registry, counters }: Services): Promise<void> {
+async function renew(services: Services): Promise<void> {
+  const { connection, names, registry, counters } = services;
   // The message goes back to the head when the channel closes.
   const touch = (queue: string): Promise<unknown> => connection.tryUse((amqp) => amqp.get(queue));
   // Under the layout's lock, since two buses that each took a message could put them back the other way round.
@@ -27,10 +30,12 @@ async function renew({ connection, names, registry, counters }: Services): Promi
     return value;
   });
   for (const group of groups) {
-    const { dead } = registry.topologyOf(group);
+    const { dead, journal } = registry.topologyOf(group);
     // Whoever has the lock is reading the queue already.
     const lock = await tryLock(connection, `${dead}/reader`);
     if (lock) await touch(dead).finally(() => unlock(lock));
+    const routes = journal ? await new GroupJournal(services, () => group).read().catch(ignore) : undefined;
+    for (const route of routes?.keys() ?? []) await touch(storeNames(names, group.name, route).pages);
   }
   await counters.under("");
 }
