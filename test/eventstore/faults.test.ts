@@ -10,15 +10,6 @@ import { Front } from "./front.ts";
 import { ascending, byKey, GROUP, MODES, PULL, Scene, Stepped } from "./scene.ts";
 import { json, NOT_FOUND } from "./stand-in/reply.ts";
 
-/** A feed as KurrentDB 26 writes it, going by its source. */
-function withNulls(body: string) {
-  if (!body.includes('"entries":')) return body;
-  const feed = JSON.parse(body);
-  const unset = { eventId: "00000000-0000-0000-0000-000000000000", eventType: null, eventNumber: 0, streamId: null };
-  const entries = feed.entries.map((entry: object) => ({ ...unset, data: null, metaData: null, ...entry }));
-  return JSON.stringify({ ...feed, entries });
-}
-
 describe.concurrent("a subscribed stream that is deleted for good", () => {
   const startOther = (scene: Scene) =>
     scene.rig.instance((bus) =>
@@ -155,20 +146,6 @@ describe.concurrent.each(MODES)("consuming %s", (_, mode) => {
     await scene.untilError("RESOURCE_LOST", /Skipped 3 of the events/);
   });
 
-  it("reads the nulls of later versions: a binary event, and a link whose target is gone", async () => {
-    await using scene = await Scene.set();
-    const front = await scene.front();
-    front.rewrite = withNulls;
-    const target = `${scene.stream}-a`;
-    await scene.writer.appendRaw(target, "Stepped", '{"key":"k","n":1}');
-    await scene.write([2], "k", target);
-    await scene.writer.link(scene.stream, [`9@${target}`, `0@${target}`, `1@${target}`]);
-    await scene.start(mode, undefined, front.options);
-    await scene.untilSeen(2);
-    expect(scene.seen).toEqual([1, 2]);
-    await scene.untilError("RESOURCE_LOST", new RegExp(`Skipped 1 .*"9@${target}"`));
-  });
-
   it("gets past a link whose target is gone, though it hangs a subscription's read", async () => {
     await using scene = await Scene.set();
     const target = `${scene.stream}-a`;
@@ -242,16 +219,15 @@ describe.concurrent("start()", () => {
 describe.concurrent("a server with AtomPub off", () => {
   async function withoutAtomPub(scene: Scene) {
     const front = await scene.front();
-    front.rewrite = withNulls;
     front.intercept = (request) => {
-      if (request === "GET /info") return json({ esVersion: "23.10.0", features: { atomPub: false } });
+      if (request === "GET /info") return json({ esVersion: "21.10.1", features: { atomPub: false } });
       return request.includes(" /streams/") ? NOT_FOUND : undefined;
     };
     return front;
   }
 
   it("feeds a subscription, and parks what fails or cannot be read", async () => {
-    await using scene = await Scene.set();
+    await using scene = await Scene.set("21.10");
     const front = await withoutAtomPub(scene);
     await scene.write([1, 2]);
     await scene.writer.appendRaw(scene.stream, "Stepped", "binary");
@@ -269,7 +245,7 @@ describe.concurrent("a server with AtomPub off", () => {
   });
 
   it("starts a group from now, though it cannot tell where the stream ends", async () => {
-    await using scene = await Scene.set();
+    await using scene = await Scene.set("21.10");
     await scene.write([1]);
     await scene.start({ from: "now" }, undefined, (await withoutAtomPub(scene)).options);
     await scene.write([2]);
@@ -278,7 +254,7 @@ describe.concurrent("a server with AtomPub off", () => {
   });
 
   it("says that the stream was deleted for good, and gives no handler its tombstone", async () => {
-    await using scene = await Scene.set();
+    await using scene = await Scene.set("21.10");
     const transport = eventStore((await withoutAtomPub(scene)).options);
     const start = () =>
       scene.rig.instance((bus) => bus.group(GROUP, { external: scene.stream }).on("*", () => scene.seen.push(0)), {
@@ -292,7 +268,7 @@ describe.concurrent("a server with AtomPub off", () => {
   });
 
   it("refuses a key, and names the flag", async () => {
-    await using scene = await Scene.set();
+    await using scene = await Scene.set("21.10");
     const started = scene.start(byKey, undefined, (await withoutAtomPub(scene)).options);
     await expect(started).rejects.toThrow(/"key".*--enable-atom-pub-over-http/);
   });

@@ -47,6 +47,7 @@ describe("start()", () => {
     [{ external: undefined }, {}, "UNSUPPORTED"],
     [{ external: undefined, broadcast: true }, {}, "UNSUPPORTED"],
     [{ external: "$all" }, {}, "UNSUPPORTED"],
+    [{ external: "$idx-ce-ticket" }, {}, "UNSUPPORTED"],
     [{}, { retention: 1000 }, "UNSUPPORTED"],
     [{}, { partitions: 4 }, "UNSUPPORTED"],
     ...["a/b", "a\\b", "a?b", "a#b", "a%41", "..", "a\nb", "\ud800", "x::y"].map(

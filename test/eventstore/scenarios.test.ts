@@ -1,3 +1,4 @@
+import { isUtf8 } from "node:buffer";
 import { setTimeout as sleep } from "node:timers/promises";
 import { describe, expect, it } from "vitest";
 import { type Context, memory, PermanentError } from "../../src/index.ts";
@@ -108,7 +109,9 @@ describe.concurrent.each(MODES)("consuming %s", (_, mode) => {
     const bodies = ["plain text", "", '{"key":"k","n"', [0x22, 0xff, 0xfe, 0x22], "null"].map((b) => Buffer.from(b));
     await scene.write([1]);
     for (const [index, body] of bodies.entries()) {
-      await scene.writer.appendRaw(scene.stream, "Stepped", body, index < 2 ? undefined : "application/json");
+      // The server would rewrite the bytes that are not UTF-8, if they came as JSON.
+      const isJson = index >= 2 && isUtf8(body);
+      await scene.writer.appendRaw(scene.stream, "Stepped", body, isJson ? "application/json" : undefined);
     }
     await scene.write([2]);
     const bus = await scene.start(mode);

@@ -3,6 +3,7 @@ import { type Bus, type BusOptions, defineEvent, type GroupOptions, type Handler
 import { Rig, statsOf, until } from "../../src/testing/conformance/rig.ts";
 import { type EventStoreOptions, eventStore } from "../../src/transports/eventstore/index.ts";
 import { Front } from "./front.ts";
+import { versionOf } from "./stand-in/later.ts";
 import { StandIn } from "./stand-in/server.ts";
 import { Writer } from "./writer.ts";
 
@@ -44,8 +45,8 @@ export class Scene implements AsyncDisposable {
     this.subscription = `${GROUP}@${this.rig.namespace}`;
   }
 
-  static async set() {
-    return new Scene(onRealServer ? undefined : await StandIn.launch());
+  static async set(version = versionOf(process.env.STAND_IN_VERSION)) {
+    return new Scene(onRealServer ? undefined : await StandIn.launch({ version }));
   }
 
   /** It is closed after the buses have stopped. */

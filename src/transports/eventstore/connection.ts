@@ -170,7 +170,9 @@ export class EventStoreConnection implements Connection {
 
   async #requeue(group: string, events: readonly Outgoing[]): Promise<void> {
     const session = this.#session;
-    const stream = session.streamOf("replays", await session.registry.get(group));
+    const record = await session.registry.get(group);
+    const stream = session.streamOf("replays", record);
+    await this.#groups.expectReplays(record);
     // The server has no delays. The original is not acked until this returns, so waiting here loses nothing.
     const delay = Math.max(...events.map((event) => event.delay ?? 0));
     if (delay > 0) await sleep(delay);

@@ -1,5 +1,8 @@
-import { encode } from "./reply.ts";
+import { laterEntry } from "./later.ts";
+import { encode, type Request } from "./reply.ts";
 import { originalOf, type Resolved, type StoredEvent, targetOf } from "./store.ts";
+
+const RICH = ["rich", "body", "tryharder"];
 
 export const author = { name: "EventStore" };
 
@@ -13,7 +16,7 @@ export function link(uri: string, relation: string) {
 
 function richFields(resolved: Resolved, embed: string) {
   const { event, link } = resolved;
-  if (!event || !["rich", "body", "tryharder"].includes(embed)) return {};
+  if (!event || !RICH.includes(embed)) return {};
   const withBody = embed !== "rich";
   const original = originalOf(resolved);
   return {
@@ -32,11 +35,12 @@ function richFields(resolved: Resolved, embed: string) {
   };
 }
 
-export function entryOf(resolved: Resolved, base: string, query: URLSearchParams) {
+export function entryOf(resolved: Resolved, { base, query, version }: Request) {
   const original = originalOf(resolved);
   const { stream, number } = resolved.event ?? targetOf(original);
   const id = `${base}/streams/${encode(stream)}/${number}`;
-  return Object.assign(richFields(resolved, query.get("embed")?.toLowerCase() ?? ""), {
+  const embed = query.get("embed")?.toLowerCase() ?? "";
+  const entry = Object.assign(richFields(resolved, embed), {
     title: `${number}@${stream}`,
     id,
     updated: updatedOf(resolved.event ?? original),
@@ -44,4 +48,5 @@ export function entryOf(resolved: Resolved, base: string, query: URLSearchParams
     summary: original.type,
     links: [link(id, "edit"), link(id, "alternate")],
   });
+  return laterEntry(version, entry, resolved, RICH.includes(embed));
 }

@@ -1,3 +1,5 @@
+import type { Version } from "./later.ts";
+
 export interface Reply {
   status: number;
   statusText: string;
@@ -22,6 +24,7 @@ export function encode(name: string) {
 }
 
 export interface Request {
+  version: Version;
   method: string;
   /** The path's segments after the first. */
   parts: string[];

@@ -2,6 +2,7 @@ import { once } from "node:events";
 import { createServer, type IncomingMessage, type ServerResponse } from "node:http";
 import { freePort } from "../../support/programs.ts";
 import { type Clock, realClock } from "./clock.ts";
+import { laterHeaders, serverInfo, type Version } from "./later.ts";
 import { bare, json, NOT_FOUND, type Reply, type Request } from "./reply.ts";
 import { Store } from "./store.ts";
 import { streamsApi } from "./streams-api.ts";
@@ -10,11 +11,16 @@ import { SubscriptionsApi } from "./subscriptions-api.ts";
 /** Event Store's well-known default. */
 const LOGIN = "admin:changeit";
 const ADMIN = `Basic ${Buffer.from(LOGIN).toString("base64")}`;
+/** A user who is no admin, and whom a real server does not have. */
+export const READER = { user: "reader", password: "changeit" };
+const NO_ADMIN = `Basic ${Buffer.from(`${READER.user}:${READER.password}`).toString("base64")}`;
 const TICK = 1000;
 
 export interface StandInOptions {
   port?: number;
   clock?: Clock;
+  /** Whose answers it gives. Default "5.0.11". */
+  version?: Version;
   /** Serves requests that have no credentials, which the recorded server refuses. */
   anonymous?: boolean;
 }
@@ -38,12 +44,15 @@ export class StandIn implements AsyncDisposable {
   readonly #origin: string;
   readonly #clock: Clock;
   readonly #anonymous: boolean;
+  readonly #version: Version;
   readonly store: Store;
   readonly #subscriptions: SubscriptionsApi;
   readonly #server = createServer((request, response) => this.#serve(request, response));
   #cancelTick = () => {};
 
-  private constructor({ port, clock = realClock, anonymous = false }: StandInOptions & { port: number }) {
+  private constructor(options: StandInOptions & { port: number }) {
+    const { port, clock = realClock, anonymous = false, version = "5.0.11" } = options;
+    this.#version = version;
     this.port = port;
     this.url = `http://${LOGIN}@127.0.0.1:${port}`;
     this.#origin = `http://127.0.0.1:${port}`;
@@ -103,7 +112,10 @@ export class StandIn implements AsyncDisposable {
       } catch (error) {
         reply = { ...bare(500, "Internal Server Error"), body: String(error) };
       }
-      const { status, statusText, headers, body = "" } = reply;
+      const { status, statusText, body = "" } = reply;
+      // An answer that a handler has worked out has a type, even if it is empty. The recordings leave that out.
+      const type = status !== 202 && status !== 401 && { "content-type": "text/plain; charset=utf-8" };
+      const headers = { ...type, ...laterHeaders(this.#version, reply.headers) };
       response.writeHead(status, statusText, { ...headers, "content-length": Buffer.byteLength(body) }).end(body);
     });
   }
@@ -117,11 +129,15 @@ export class StandIn implements AsyncDisposable {
     // The server decodes a path twice, and the first time before it looks for "/", "?" and "#".
     const [, path = "", query] = /^([^?#]*)\??([^#]*)/.exec(decode(incoming.url ?? "")) ?? [];
     const [, area, ...parts] = path.split(/[/\\]/).map(decode);
-    if (area === "info") return json({ esVersion: "5.0.11.0", state: "master", projectionsMode: "None" });
-    if (headers.authorization ? headers.authorization !== ADMIN : !this.#anonymous) {
+    if (area === "info") return json(serverInfo(this.#version));
+    const isChange = area === "subscriptions" && parts.length === 2 && incoming.method !== "GET";
+    const needsAdmin = isChange || /^\$(?!\$)/.test(parts[0] ?? "");
+    const allowed = needsAdmin ? [ADMIN] : [ADMIN, NO_ADMIN];
+    if (headers.authorization ? !allowed.includes(headers.authorization) : !this.#anonymous) {
       return bare(401, "Unauthorized", { "www-authenticate": 'BasicCustom realm="ES"' });
     }
     const request: Request = {
+      version: this.#version,
       method: incoming.method ?? "",
       parts,
       query: new URLSearchParams(query),

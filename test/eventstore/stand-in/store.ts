@@ -20,6 +20,8 @@ export interface StoredEvent extends NewEvent {
 export interface Resolved {
   event?: StoredEvent;
   link?: StoredEvent;
+  /** In a subscription's read: how often it was given out before. */
+  retries?: number;
 }
 
 export const ANY_VERSION = -2;

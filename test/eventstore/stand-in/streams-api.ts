@@ -49,7 +49,8 @@ function eventsOf({ headers, body, base }: Request, name: string, id: string | u
   }
   const type = headers["es-eventtype"];
   if (!type) return bare(400, "Must include an event type with the request either in body or as ES-EventType header.");
-  return [{ id, type, data: body, metadata: "", isJson }];
+  // JSON is read as text, which replaces the bytes that are not UTF-8.
+  return [{ id, type, data: isJson ? Buffer.from(body.toString()) : body, metadata: "", isJson }];
 }
 
 function append(store: Store, request: Request, name: string, id: string | undefined): Reply {
@@ -87,7 +88,7 @@ function single(store: Store, { headers }: Request, name: string, number: number
 }
 
 async function page(store: Store, request: Request, name: string, start: string, way: string, size: string) {
-  const { base, query, headers } = request;
+  const { base, headers } = request;
   const count = Number(size);
   const wait = Number(headers["es-longpoll"] ?? 0);
   if (!(Number.isInteger(count) && count > 0)) {
@@ -128,7 +129,7 @@ async function page(store: Store, request: Request, name: string, start: string,
       ...(forward && atEnd && events.length === 0 ? [] : [newer]),
       link(`${self}/metadata`, "metadata"),
     ],
-    entries: events.reverse().map((event) => entryOf(event, base, query)),
+    entries: events.reverse().map((event) => entryOf(event, request)),
   };
   return json(feed, FEED, atEnd ? uncached(last) : FOR_EVER);
 }

@@ -86,7 +86,7 @@ export class Subscription {
       this.#outstanding.set(originalOf(message.resolved).id, message);
     }
     this.#givenOut += messages.length;
-    const taken = messages.map(({ resolved }) => resolved);
+    const taken = messages.map(({ resolved, retries }) => ({ ...resolved, retries }));
     return collided || (taken[0]?.event && !taken.at(-1)?.event) ? undefined : taken;
   }
 

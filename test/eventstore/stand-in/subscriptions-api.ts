@@ -1,6 +1,7 @@
 import { randomUUID } from "node:crypto";
 import type { Clock } from "./clock.ts";
 import { author, entryOf, link, updatedOf } from "./feed.ts";
+import { laterCounters } from "./later.ts";
 import { bare, encode, json, NOT_FOUND, type Reply, type Request, UUID } from "./reply.ts";
 import { originalOf, type Store } from "./store.ts";
 import { type Config, DEFAULTS, Subscription } from "./subscription.ts";
@@ -84,7 +85,9 @@ export class SubscriptionsApi {
     if (verb !== "info") return this.#read(request, subscription, verb ?? "1");
     const summary = summaryOf(subscription, base);
     summary.links.push({ href: `${urlOf(subscription, base)}/replayParked`, rel: "replayParked" });
-    return json({ ...summary, config: subscription.config, ...subscription.counters(), connections: [] });
+    const parked = this.#store.read(subscription.parkedStream, 0, Infinity).length;
+    const later = laterCounters(request.version, subscription, parked);
+    return json({ ...summary, config: subscription.config, ...subscription.counters(), ...later, connections: [] });
   }
 
   #list(stream: string, base: string) {
@@ -99,8 +102,9 @@ export class SubscriptionsApi {
     return json(summaries);
   }
 
-  #configure({ method, parts: [stream = "", name = ""], body, base }: Request, key: string) {
+  #configure({ method, parts: [stream = "", name = ""], body, base, version }: Request, key: string) {
     const config = configOf(body);
+    if (version !== "5.0.11") config.startFrom = Number(JSON.parse(String(body)).startPosition ?? config.startFrom);
     const { bufferSize, readBatchSize, namedConsumerStrategy: strategy } = config;
     const headers = { location: encodeURI(`${base}/subscriptions/${stream}/${name}`) };
     const existing = this.all.get(key);
@@ -119,7 +123,8 @@ export class SubscriptionsApi {
     return outcome(200, "", headers);
   }
 
-  async #read({ headers, base, query, hold }: Request, subscription: Subscription, size: string): Promise<Reply> {
+  async #read(request: Request, subscription: Subscription, size: string): Promise<Reply> {
+    const { headers, base, hold } = request;
     const count = Number(size);
     const asJson = headers.accept === `${FEED}+json`;
     if (!asJson && headers.accept !== "*/*") return bare(406, "Requested URI is not available in requested format");
@@ -133,7 +138,7 @@ export class SubscriptionsApi {
     const forAll =
       ids.length > 0 ? ["ack", "nack"].map((verb) => link(`${self}/${verb}?ids=${ids}`, `${verb}All`)) : [];
     const entries = events.map((event, index) => {
-      const entry = entryOf(event, base, query);
+      const entry = entryOf(event, request);
       entry.links.push(link(`${self}/ack/${ids[index]}`, "ack"), link(`${self}/nack/${ids[index]}`, "nack"));
       return entry;
     });

@@ -14,6 +14,8 @@ export interface EventStoreEntry {
   positionEventNumber: number;
   positionStreamId: string;
   isJson: boolean;
+  /** In later versions: an operator has overwritten the data with bytes of 0xFF. */
+  isRedacted?: boolean;
   /** The event's text, if `isJson`. */
   data?: string;
   /** Added by lanebus when `data` is missing or is not the exact bytes. */

@@ -12,9 +12,14 @@ const FIRST_PAUSE = 4;
 const LONGEST_PAUSE_AFTER_FAILURE = 1000;
 const REPLAY_POLL_INTERVAL = 1000;
 
+type Feed = "source" | "replays";
+
 interface SubscriptionSetup extends ClaimSetup {
   readonly source: SubscriptionFetcher;
-  readonly replays: SubscriptionFetcher | undefined;
+  /** Undefined without records, or while the subscription is missing. */
+  replays: SubscriptionFetcher | undefined;
+  /** Asked in place of a read of the replays, for as long as there is no fetcher. */
+  readonly findReplays: (() => Promise<SubscriptionFetcher | undefined>) | undefined;
   readonly pollInterval: number;
   readonly handlerTime: number;
   report(error: LanebusError): void;
@@ -25,7 +30,7 @@ export class SubscriptionClaim extends BaseClaim implements Claim {
   readonly exclusive = false;
   readonly partition = undefined;
   readonly #setup: SubscriptionSetup;
-  readonly #failing = new Set<SubscriptionFetcher>();
+  readonly #failing = new Set<Feed>();
   /** The server does not say how often an event has failed, so this instance counts what it has seen itself. */
   readonly #attempts = new Map<string, number>();
   #replaysDueAt = 0;
@@ -36,18 +41,20 @@ export class SubscriptionClaim extends BaseClaim implements Claim {
   }
 
   async read(limit: FetchLimit): Promise<readonly Delivery[]> {
-    const { source, replays, pollInterval } = this.#setup;
+    const { findReplays, pollInterval } = this.#setup;
     // Handlers that end during the wait free more capacity.
     const capacity = limit.events + this.#inFlight;
     if (capacity > 1) await endOfTurn();
     const backoff = new Backoff(FIRST_PAUSE, pollInterval);
     while (this.mayRead) {
-      const replaying = replays !== undefined && performance.now() >= this.#replaysDueAt;
-      const deliveries = await this.#pull(replaying ? replays : source, () => Math.max(1, capacity - this.#inFlight));
+      const replaying = findReplays !== undefined && performance.now() >= this.#replaysDueAt;
+      const deliveries = await this.#pull(replaying ? "replays" : "source", () =>
+        Math.max(1, capacity - this.#inFlight),
+      );
       if (replaying && !deliveries) this.#replaysDueAt = performance.now() + REPLAY_POLL_INTERVAL;
       if (deliveries?.length) return deliveries;
       if (deliveries || replaying) continue;
-      const longest = this.#failing.has(source) ? Math.max(pollInterval, LONGEST_PAUSE_AFTER_FAILURE) : pollInterval;
+      const longest = this.#failing.has("source") ? Math.max(pollInterval, LONGEST_PAUSE_AFTER_FAILURE) : pollInterval;
       await sleep(backoff.next(longest), this.draining);
     }
     return [];
@@ -93,18 +100,21 @@ export class SubscriptionClaim extends BaseClaim implements Claim {
     return source.inFlight.size + (replays?.inFlight.size ?? 0);
   }
 
-  async #pull(fetcher: SubscriptionFetcher, count: () => number): Promise<Fetched[] | undefined> {
-    const { source, replays, faults } = this.#setup;
+  async #pull(feed: Feed, count: () => number): Promise<Fetched[] | undefined> {
+    const setup = this.#setup;
+    const { source, replays, faults } = setup;
+    const subject = feed === "source" ? source : this;
     try {
       // Acks go first, so that the server never counts more events with this instance than it has room for.
       if (source.inFlight.hasUnsent) await source.inFlight.send();
       if (replays?.inFlight.hasUnsent) await replays.inFlight.send();
-      const deliveries = this.mayRead ? await fetcher.pull(count()) : undefined;
-      if (this.#failing.delete(fetcher)) faults.clear(fetcher);
+      if (feed === "replays") setup.replays ??= await setup.findReplays?.();
+      const deliveries = this.mayRead ? await setup[feed]?.pull(count()) : undefined;
+      if (this.#failing.delete(feed)) faults.clear(subject);
       return deliveries;
     } catch (error) {
-      this.#failing.add(fetcher);
-      faults.set(fetcher, asBrokerError(error));
+      this.#failing.add(feed);
+      faults.set(subject, asBrokerError(error));
       return undefined;
     }
   }

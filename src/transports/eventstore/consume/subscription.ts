@@ -22,6 +22,8 @@ export interface SubscriptionInfo {
   config: SubscriptionConfig;
   status: string;
   lastProcessedEventNumber: number;
+  /** In later versions. Null for no checkpoint. */
+  lastCheckpointedEventPosition?: string | null;
   readBufferCount: number;
   retryBufferCount: number;
   outstandingMessagesCount: number;
@@ -35,10 +37,11 @@ export type AckAction = "ack" | "Retry" | "Park";
  * Every event below this number is settled. Undefined if it started at the end and has no checkpoint yet, or
  * if its stream was deleted for good.
  */
-export function floorOf({ config, lastProcessedEventNumber: checkpoint }: SubscriptionInfo): number | undefined {
+export function floorOf(info: SubscriptionInfo): number | undefined {
+  const { config, lastProcessedEventNumber: checkpoint } = info;
   if (checkpoint === TOMBSTONE) return undefined;
-  // Later versions say 0 for no checkpoint.
-  if (checkpoint > 0) return checkpoint + 1;
+  // Later versions say 0 for no checkpoint too.
+  if (checkpoint > 0 || info.lastCheckpointedEventPosition === "0") return checkpoint + 1;
   return config.startFrom < 0 ? undefined : config.startFrom;
 }
 

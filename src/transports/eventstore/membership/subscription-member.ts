@@ -6,7 +6,7 @@ import { withBodies } from "../consume/bodies.ts";
 import { deliveryOf, type FeedEntry, isEvent, LINK_TYPE } from "../consume/entry.ts";
 import { type FetcherSetup, SubscriptionFetcher, type Unpacked } from "../consume/fetcher.ts";
 import { Gaps } from "../consume/gaps.ts";
-import { floorOf, type Subscription } from "../consume/subscription.ts";
+import { floorOf, type Subscription, type SubscriptionInfo } from "../consume/subscription.ts";
 import { SubscriptionClaim } from "../consume/subscription-claim.ts";
 import { GroupAdmin } from "../state/group-admin.ts";
 import { parkedStream } from "../storage/names.ts";
@@ -19,17 +19,29 @@ export class SubscriptionMember extends Member {
 
   override async start(): Promise<void> {
     const { session, spec, consume } = this.setup;
-    const { packer, options, report } = session;
+    const { packer, options, report, streams } = session;
     const subscriptions = session.subscriptionsOf(this.record);
-    const unpackReplays: FetcherSetup["unpack"] = (entries) => Promise.all(entries.map((each) => packer.unpack(each)));
-    const [source, replays] = await Promise.all([
-      this.#fetcher(subscriptions.source as Subscription, this.record.start, (entries) => this.#unpack(entries)),
-      subscriptions.replays && this.#fetcher(subscriptions.replays, 0, unpackReplays),
-    ]);
+    const admin = new GroupAdmin(session);
+    const { start } = this.record;
+    const toSource = subscriptions.source as Subscription;
+    const info = await admin.subscribe(toSource, start, spec);
+    const source = this.#fetcher(toSource, info, start, (entries) => this.#unpack(entries));
+    const toReplays = subscriptions.replays;
+    const readReplays = (found: SubscriptionInfo | undefined): SubscriptionFetcher | undefined =>
+      toReplays &&
+      found &&
+      this.#fetcher(toReplays, found, 0, (entries) => Promise.all(entries.map((each) => packer.unpack(each))));
+    const replays = readReplays(toReplays && (await admin.subscribeIfAllowed(toReplays, spec)));
+    // Once there is a replay, a subscription that is missing and cannot be created is a fault.
+    const findReplays =
+      toReplays &&
+      (async (): Promise<SubscriptionFetcher | undefined> =>
+        (await streams.end(toReplays.stream)) > 0 ? readReplays(await admin.subscribe(toReplays, 0, spec)) : undefined);
     this.#source = source;
     await super.start();
     const timing = { pollInterval: options.pollInterval, handlerTime: spec.handlerTime ?? 0 };
-    const claim = new SubscriptionClaim({ ...this.claimSetup(this.controller), ...timing, source, replays, report });
+    const feeds = { source, replays, findReplays };
+    const claim = new SubscriptionClaim({ ...this.claimSetup(this.controller), ...timing, ...feeds, report });
     this.#consuming = consume(claim).finally(() => claim.close());
   }
 
@@ -59,19 +71,20 @@ export class SubscriptionMember extends Member {
     if (floor > this.record.start && !this.deleted) await this.setup.session.registry.advance(this.record, floor);
   }
 
-  async #fetcher(
+  #fetcher(
     subscription: Subscription,
+    info: SubscriptionInfo,
     start: number,
     unpack: FetcherSetup["unpack"],
-  ): Promise<SubscriptionFetcher> {
-    const { session, spec } = this.setup;
+  ): SubscriptionFetcher {
+    const { session } = this.setup;
     const isSource = subscription.stream === this.record.external;
     return new SubscriptionFetcher({
       subscription,
       start,
       unpack,
       gaps: session.readsStreams && isSource ? new Gaps(session.streams, subscription.stream) : undefined,
-      info: await new GroupAdmin(session).subscribe(subscription, start, spec),
+      info,
       // The subscription of a stream that was deleted for good just stays empty.
       explainSilence: async () => session.readsStreams && session.streams.end(subscription.stream),
       isWanted: () => this.reload().then(() => !this.deleted),

@@ -17,6 +17,8 @@ import type { GroupRecord } from "./registry.ts";
 const MESSAGE_TIMEOUT = 60_000;
 const MAX_RETRY_COUNT = 100;
 
+type Timing = Pick<GroupSpec, "name" | "handlerTime">;
+
 /** Creates, counts and deletes groups. */
 export class GroupAdmin {
   readonly #session: Session;
@@ -45,11 +47,31 @@ export class GroupAdmin {
     const record = await registry.declare(spec, { name, mode, external, subscription, adopted, start, bindings });
     const { source, replays } = this.#session.subscriptionsOf(record);
     if (source) await this.subscribe(source, record.start, spec);
-    if (replays) await this.subscribe(replays, 0, spec);
+    if (replays) await this.subscribeIfAllowed(replays, spec);
+  }
+
+  /** Only an admin can create a subscription, and a group can do without that of its replays until the first one. */
+  subscribeIfAllowed(replays: Subscription, spec: Timing): Promise<SubscriptionInfo | undefined> {
+    return this.subscribe(replays, 0, spec).catch((error: unknown) => {
+      if (!hasCode(error, "ACCESS_DENIED")) throw error;
+      return undefined;
+    });
+  }
+
+  /** Makes sure that what is appended to the group's replays will be read. */
+  async expectReplays(record: GroupRecord): Promise<void> {
+    const { source, replays } = this.#session.subscriptionsOf(record);
+    if (!replays || (await replays.info())) return;
+    // The group's own limits are not known here, but they fit its source's timeout, so the replays get as long.
+    const sourceTimeout = (await source?.info())?.config.messageTimeoutMilliseconds ?? 0;
+    const handlerTime = Math.min(sourceTimeout / 2, this.#session.options.messageTimeout ?? Infinity);
+    if (await this.subscribeIfAllowed(replays, { name: record.name, handlerTime })) return;
+    const message = `The first replay of group "${record.name}" needs a subscription, which only an admin can create. Replay as an admin, or have one run setup() once.`;
+    throw new LanebusError("ACCESS_DENIED", message);
   }
 
   /** Creates the subscription if it is missing. */
-  async subscribe(subscription: Subscription, startFrom: number, spec: GroupSpec): Promise<SubscriptionInfo> {
+  async subscribe(subscription: Subscription, startFrom: number, spec: Timing): Promise<SubscriptionInfo> {
     let info = await subscription.info();
     if (info) return info;
     const ample = Math.min(LARGEST_SETTING, Math.max(MESSAGE_TIMEOUT, Math.ceil(2 * (spec.handlerTime ?? 0))));
@@ -140,7 +162,7 @@ export class GroupAdmin {
   }
 }
 
-function checkHandlerTime({ name, handlerTime = 0 }: GroupSpec, messageTimeout: number): void {
+function checkHandlerTime({ name, handlerTime = 0 }: Timing, messageTimeout: number): void {
   if (messageTimeout <= 0 || handlerTime <= messageTimeout) return;
   const remedy = `Its subscription takes events back after ${messageTimeout} ms. Use that or less, or raise the subscription's message timeout.`;
   throw unsupported(NAME, `a timeout or ackWait of ${handlerTime} in group "${name}"`, remedy);

@@ -11,6 +11,11 @@ export function checkStream(stream: string): void {
   if (stream === "$all") {
     throw unsupported(NAME, `external: "$all"`, `Name one stream, such as the category stream "$ce-ticket".`);
   }
+  // KurrentDB serves these only as a gRPC filter on $all. Over HTTP they look like streams that stay empty.
+  if (/^\$idx-(all$|ce-|et-|user-)/.test(stream)) {
+    const remedy = `Secondary indexes cannot be read over HTTP. Use a projection's stream, such as "$ce-ticket".`;
+    throw unsupported(NAME, `external: ${describe(stream)}`, remedy);
+  }
   if (!UNADDRESSABLE.test(stream)) return;
   throw new LanebusError(
     "INVALID_NAME",
