@@ -124,14 +124,14 @@ describeWith("nats-server", natsServerPath, "external groups on NATS", () => {
             throw new PermanentError("No");
         }),
       );
-      await until(async () => seen.length === 2 && (await statsOf(bus, "g")).dead === 1);
+      await until(async () => seen.length === (options === byKey ? 1 : 2) && (await statsOf(bus, "g")).dead === 1);
       await bus.deadLetters("g").replay("all");
       await until(() => seen.length === 3);
-      expect(seen).toEqual([
+      const [first, second] = [
         [odd, "7"],
         [{}, undefined],
-        [odd, "7"],
-      ]);
+      ];
+      expect(seen).toEqual(options === byKey ? [first, first, second] : [first, second, first]);
     });
 
     scenario(`batches fill, and a bad message takes no other with it (${kind})`, async (stage) => {
@@ -144,7 +144,9 @@ describeWith("nats-server", natsServerPath, "external groups on NATS", () => {
         calls.push(numbers);
       };
       const bus = await stage.instance((bus) =>
-        bus.group("g", { external, from: "beginning", ...options }).onBatch("*", save, { size: 10, wait: 1000 }),
+        bus
+          .group("g", { external, from: "beginning", parkKeys: false, ...options })
+          .onBatch("*", save, { size: 10, wait: 1000 }),
       );
       await until(() => calls.flat().length >= 29);
       await untilSettled(bus, "g");
@@ -222,7 +224,7 @@ describeWith("nats-server", natsServerPath, "external groups on NATS", () => {
         return { type: "decoded", data: [subject, headers?.get("Tenant") || "", largest.equals(data) || data.length] };
       };
       const bus = await stage.instance((bus) => {
-        bus.group("g", { external, decode, ...options }).on("decoded", (data) => {
+        bus.group("g", { external, decode, parkKeys: false, ...options }).on("decoded", (data) => {
           if (broken) throw new PermanentError("Broken");
           seen.push(data);
         });

@@ -15,10 +15,13 @@ import { Names } from "../../src/transports/rabbitmq/storage/names.ts";
 import { expectNoSkips } from "../scenarios/stage.ts";
 import { connectWith, FEW, type OnRabbit } from "./rig.ts";
 
+/** So that one key can have many letters. */
+const UNPARKED = { parkKeys: false };
+
 export function describeDeadLetters({ scenario, server }: OnRabbit) {
   describe("dead letters", () => {
     scenario("listing dead letters 100 times, from two buses at once, changes nothing", async (stage) => {
-      const define = (bus: Bus) => bus.group("g").on(Keyed, () => Promise.reject(new PermanentError("No")));
+      const define = (bus: Bus) => bus.group("g", UNPARKED).on(Keyed, () => Promise.reject(new PermanentError("No")));
       const buses = [await stage.instance(define, FEW), stage.bus()] as const;
       await publishSteps(buses[0], ["k"], 30);
       await until(async () => (await statsOf(buses[0], "g")).dead === 30);
@@ -38,7 +41,7 @@ export function describeDeadLetters({ scenario, server }: OnRabbit) {
       const seen: number[] = [];
       let broken = true;
       const define = (bus: Bus) =>
-        bus.group("g").on(Keyed, ({ key, n }) => {
+        bus.group("g", UNPARKED).on(Keyed, ({ key, n }) => {
           if (broken) throw new PermanentError("No");
           if (key === "k0") seen.push(n);
         });
@@ -72,7 +75,7 @@ export function describeDeadLetters({ scenario, server }: OnRabbit) {
     });
 
     scenario("dead letters are counted while another bus holds them to read", async (stage) => {
-      const define = (bus: Bus) => bus.group("g").on(Keyed, () => Promise.reject(new PermanentError("No")));
+      const define = (bus: Bus) => bus.group("g", UNPARKED).on(Keyed, () => Promise.reject(new PermanentError("No")));
       const bus = await stage.instance(define, FEW);
       const letters = bus.deadLetters("g");
       await publishSteps(bus, ["a", "b", "c"], 100);
@@ -91,7 +94,7 @@ export function describeDeadLetters({ scenario, server }: OnRabbit) {
     });
 
     scenario("a snapshot leaves out a later dead letter from a host whose clock is behind", async (stage) => {
-      const define = (bus: Bus) => bus.group("g").on(Keyed, () => Promise.reject(new PermanentError("No")));
+      const define = (bus: Bus) => bus.group("g", UNPARKED).on(Keyed, () => Promise.reject(new PermanentError("No")));
       const bus = await stage.instance(define, FEW);
       await publishSteps(bus, ["k"], 3);
       await until(async () => (await statsOf(bus, "g")).dead === 3);
@@ -108,7 +111,7 @@ export function describeDeadLetters({ scenario, server }: OnRabbit) {
     });
 
     scenario("the layout and the dead letters are found though the broker counts them as none", async (stage) => {
-      const define = (bus: Bus) => bus.group("g").on(Keyed, () => Promise.reject(new PermanentError("No")));
+      const define = (bus: Bus) => bus.group("g", UNPARKED).on(Keyed, () => Promise.reject(new PermanentError("No")));
       const consumer = await stage.instance(define, FEW);
       await publishSteps(consumer, ["k"], 5);
       await until(async () => (await statsOf(consumer, "g")).dead === 5);

@@ -41,7 +41,8 @@ export function crashScenarios(launch: Launch) {
       await publishSteps(bus, keys, 3, event);
       const workers: Worker[] = [];
       const handled = () => new Set(workers.flatMap((worker) => worker.said("end") as Step[]).map(nameOf));
-      const done = async () => handled().size === keys.length * 3 - 1 && (await statsOf(bus, "g")).dead > 0;
+      const unhandled = event === Keyed ? 3 : 1;
+      const done = async () => handled().size === keys.length * 3 - unhandled && (await statsOf(bus, "g")).dead > 0;
       do {
         expect(workers.length).toBeLessThan(8);
         const worker = stage.spawn({
@@ -55,17 +56,20 @@ export function crashScenarios(launch: Launch) {
       await untilSettled(bus, "g");
       const letters = await bus.deadLetters("g").list();
       expect(letters.map(({ event, reason }) => [event.data, reason])).toEqual([[{ key: "poison", n: 1 }, "crashed"]]);
+      await until(async () => (await statsOf(bus, "g")).parked.events === unhandled - 1);
       expect(new Set(workers.slice(0, -1).map((worker) => worker.exit))).toEqual(new Set(["SIGKILL"]));
     });
   }
 
   scenario("a replay that is killed midway loses nothing, and the next one goes ahead", async (stage) => {
-    const seen = new Set<number>();
+    const seen = new Set<string>();
     let broken = true;
     const bus = await stage.instance((bus) =>
-      bus.group("failing").on(Keyed, ({ n }) => (broken ? Promise.reject(new PermanentError("No")) : seen.add(n))),
+      bus
+        .group("failing")
+        .on(Keyed, (step) => (broken ? Promise.reject(new PermanentError("No")) : seen.add(nameOf(step)))),
     );
-    await publishSteps(bus, ["k"], 300);
+    await publishSteps(bus, keysNamed(300), 2);
     await until(async () => (await statsOf(bus, "failing")).dead === 300);
     broken = false;
     const worker = await stage.worker();
@@ -73,7 +77,7 @@ export function crashScenarios(launch: Launch) {
     await worker.until(() => worker.exit === "SIGKILL");
     const signal = AbortSignal.timeout(TAKEOVER_TIME + SLACK);
     expect(await bus.deadLetters("failing").replay("all", { signal })).toBe(300);
-    await until(() => seen.size === 300);
+    await until(() => seen.size === 600);
   });
 
   for (const [when, pause] of Object.entries({ "at once": 0, "after the lease": TAKEOVER_TIME })) {

@@ -162,7 +162,7 @@ export function outageScenarios(launch: Launch) {
     let broken = true;
     const define = (bus: Bus) => {
       bus.group("healthy").on(Keyed, (step) => healthy.run(step));
-      bus.group("failing").on(Keyed, (step, { attempt }) => {
+      bus.group("failing", { parkKeys: false }).on(Keyed, (step, { attempt }) => {
         if (broken) throw new PermanentError("Broken");
         if (replayed.size === 0) proxy.swallow();
         replayed.add(nameOf(step));

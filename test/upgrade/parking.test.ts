@@ -1,7 +1,6 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import { expect, it, onTestFinished } from "vitest";
+import { expect, it, onTestFinished, vi } from "vitest";
 import * as lanebus from "../../src/index.ts";
-import { type Clock, systemClock } from "../../src/support/clock.ts";
 import { Keyed, range, until, untilDead, untilSettled } from "../../src/testing/conformance/rig.ts";
 import { fromUrl } from "../../src/url.ts";
 import { NatsServer, natsServerPath } from "../support/nats-server.ts";
@@ -25,7 +24,10 @@ const PARKED = [
 const KEYS = [...PARKED, "failed under old", "healthy"];
 
 /** A key whose letter has gone with no word to it is freed by two checks, which are a minute apart. */
-const clock: Clock = { ...systemClock, after: (ms, action) => systemClock.after(ms >= 60_000 ? 1000 : ms, action) };
+vi.mock(import("../../src/support/time.ts"), async (original) => {
+  const time = await original();
+  return { ...time, afterUnref: (ms: number, action: () => void) => time.afterUnref(ms >= 60_000 ? 1000 : ms, action) };
+});
 
 async function rollWithLetters(folder: string, url: string) {
   const current: Version = { ...lanebus, fromUrl };
@@ -34,7 +36,7 @@ async function rollWithLetters(folder: string, url: string) {
   const busOf = (version: Version) => {
     const hooks = { onError: (error: lanebus.LanebusError) => errors.push(error) };
     const transport = version.fromUrl(url);
-    const bus = version.createBus({ transport, partitions: 2, hooks, ...(version === current && { clock }) });
+    const bus = version.createBus({ transport, partitions: 2, hooks });
     onTestFinished(() => bus.stop());
     return bus;
   };
