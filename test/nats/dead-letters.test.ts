@@ -41,4 +41,18 @@ describeWith("nats-server", natsServerPath, "dead letters on NATS", () => {
       },
     );
   }
+
+  onOwnServer("later ones are found once the storage block of the first is gone", {}, async (_, { url }) => {
+    const settings = { namespace: "n", service: "test", partitions: undefined, retention: undefined, report() {} };
+    const log = await NatsLog.open(resolveOptions(url), settings);
+    const letters = log.deadLetters("g");
+    try {
+      for (const _ of range(12)) await letters.add("x".repeat(1_000_000), "{}");
+      await letters.remove((await read(letters)).slice(0, -1));
+      expect((await read(letters)).map(({ id }) => id)).toEqual(["12"]);
+      expect(await letters.snapshot()).toMatchObject({ count: 1 });
+    } finally {
+      await log.close();
+    }
+  });
 });

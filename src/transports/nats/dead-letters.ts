@@ -1,4 +1,4 @@
-import { DeliverPolicy, type StoredMsg } from "@nats-io/jetstream";
+import { DeliverPolicy, type StoredMsg, type StreamState } from "@nats-io/jetstream";
 import { lastNumber } from "../../kit/dead-letters.ts";
 import { escapeName } from "../../kit/names.ts";
 import type { DeadLetterTable } from "../../port/driver.ts";
@@ -79,13 +79,18 @@ export class NatsDeadLetters implements DeadLetterTable {
   }
 
   async snapshot(): Promise<Snapshot> {
-    const { subjects, last_seq } = (await this.#streams.info("dead", this.#subject)).state;
+    const { subjects, last_seq } = await this.#state();
     return { count: subjects?.[this.#subject] ?? 0, asOf: String(last_seq) };
+  }
+
+  /** With a wildcard: server 2.9 counts none on a literal subject once the storage block of its first message is gone. */
+  async #state(): Promise<StreamState> {
+    return (await this.#streams.info("dead", this.#streams.names.subject("dead", "*"))).state;
   }
 
   /** The group's letters after a sequence, as far as those that are there now. */
   async *#scan(after: number): AsyncGenerator<Sequenced> {
-    const { subjects, messages, last_seq: last } = (await this.#streams.info("dead", this.#subject)).state;
+    const { subjects, messages, last_seq: last } = await this.#state();
     const count = subjects?.[this.#subject] ?? 0;
     if (count === 0) return;
     if (!filtersCanMiss(this.#streams.session)) return yield* this.#walk(this.#subject, after, last);
