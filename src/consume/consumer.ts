@@ -56,6 +56,7 @@ export class Consumer {
     const crashGuard = new CrashGuard(connection.starts(group), attemptLimit(settings.retry), clock);
     const breakers = new Breakers(clock, settings.handlerCount, (pattern, news) => {
       reporter.log("warn", `The handler of "${pattern}" in group "${group}" ${news}.`);
+      for (const shelf of this.#owned.shelves) shelf.takeHeld();
       scheduler.recheck();
       scheduler.wakeRoutes();
     });
@@ -116,7 +117,7 @@ export class Consumer {
       running: this.running,
       waiting: routes.reduce(
         (sum, { counts }) => sum + counts.retry + counts.version + counts.crash + counts.breaker,
-        0,
+        this.#owned.shelves.reduce((sum, { size }) => sum + size, 0),
       ),
       breaker: this.#breakers.isAnyHolding ? "open" : "closed",
     };
@@ -124,7 +125,10 @@ export class Consumer {
 
   stuck(limit: number): StuckKeys {
     const waiting = this.#scheduler.waiting("retry", "version", "crash", "breaker");
-    return findStuck(this.#attempts, waiting, limit, this.#connection.now());
+    const { stuck, stuckCount } = findStuck(this.#attempts, waiting, limit, this.#connection.now());
+    const shelved = this.#owned.shelves.flatMap((shelf) => shelf.stuck);
+    const longest = [...stuck, ...shelved].sort((a, b) => Date.parse(a.since) - Date.parse(b.since)).slice(0, limit);
+    return { stuck: longest, stuckCount: stuckCount + shelved.length };
   }
 
   /** Resolves when a pause has taken full effect, or is over. */

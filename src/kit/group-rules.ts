@@ -39,7 +39,7 @@ export function mergeBindings(stored: GroupKind, bindings: readonly string[], sp
   // These settings decide where a group's backlog is kept, so they cannot change under it.
   throw new LanebusError(
     "CONFLICT",
-    `Group "${spec.name}" was created with ${describeKind(stored)}, but this bus asks for ${describeKind(spec)}. Use a new group name, or let its backlog drain and call deleteGroup().`,
+    `Group "${spec.name}" was created with ${describeKind(stored)}, but this bus asks for ${describeKind(spec)}. Use a new group name, or let its backlog drain, free its parked keys and call deleteGroup().`,
   );
 }
 

@@ -164,14 +164,14 @@ describe.each([
       retry: { attempts: 4, delay: () => 5000 },
     });
     await publishHealthy();
-    await publishBroken(1200);
+    await publishBroken(1500);
     await publishHealthy();
     const problems = new Set<string>();
     for (let left = 600; left > 0 && (statusOf(bus).handled < 2 || !bus.health().ok); left--) {
       await tick(250);
       for (const problem of bus.health().problems) problems.add(problem);
     }
-    expect([...problems]).toEqual([expect.stringMatching(/failing at once/)]);
+    expect([...problems]).toEqual([expect.stringMatching(/is full of events that fail/)]);
     expect([statusOf(bus).handled, bus.health().ok]).toEqual([2, true]);
     expect(rig.logs.at(-1)).toMatch(/holding up handlers that work/);
   });

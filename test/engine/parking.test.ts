@@ -1,8 +1,8 @@
 import { expect, it } from "vitest";
-import { partitionOf } from "../../src/event/partition.ts";
-import { type Bus, defineEvent, PermanentError } from "../../src/index.ts";
+import type { Bus } from "../../src/index.ts";
 import { MemoryLog } from "../../src/transports/memory/driver.ts";
 import { Line } from "./faulty-broker.ts";
+import { keysTogether, Padded, refuse, ticking } from "./parking-rig.ts";
 import {
   codes,
   fail,
@@ -24,20 +24,6 @@ import {
 useRig();
 
 const groupOf = async (bus: Bus) => (await bus.stats()).groups[0];
-const refuse = (): never => {
-  throw new PermanentError("no");
-};
-
-/** Resolves a call that may need timers. */
-async function ticking<T>(call: Promise<T>) {
-  let isDone = false;
-  const done = () => {
-    isDone = true;
-  };
-  call.then(done, done);
-  while (!isDone) await tick(20);
-  return call;
-}
 
 it.each(range(Number(process.env.FUZZ_SCALE ?? 1) * 8, 1))(
   "never skips through parks, replays, spills, handovers and crashes (seed %i)",
@@ -49,11 +35,7 @@ it.each(range(Number(process.env.FUZZ_SCALE ?? 1) * 8, 1))(
     };
     const hasCrashes = seed % 2 === 0;
     // With 256 partitions a window is 128 KiB, and these keys share one.
-    const keys = range(3000)
-      .map((n) => `k${n}`)
-      .filter((key) => partitionOf(key, 256) === 0)
-      .slice(0, 4);
-    const Padded = defineEvent<{ key: string; n: number; pad: string }>("padded", { key: ({ key }) => key });
+    const keys = keysTogether("k", 4, 256);
     const log = new MemoryLog();
     const [published, handled] = [0, 0].map(() => new Map(keys.map((key) => [key, 0])));
     const mood = new Map<string, string>();
@@ -167,7 +149,7 @@ it("frees a key whose letter was removed behind its back, and no other", async (
   const letters = log.deadLetters("g");
   await letters.remove([...letters.scan({})].filter(({ body }) => String(body).includes("gone")));
   await tick(180_000);
-  expect([seen, rig.logs]).toEqual([["gone"], [expect.stringMatching(/such as "gone", are gone/)]]);
+  expect([seen, rig.logs]).toEqual([["gone"], [expect.stringMatching(/key "gone" is gone/)]]);
 });
 
 it("removes a letter whose instance died before it had parked the key", async () => {
@@ -340,4 +322,26 @@ it("reports a page that is gone, and goes on with the rest", async () => {
   await tick(1000);
   expect([seen, codes(), statusOf(bus).waiting]).toEqual([[4], ["HANDLER_FAILED", "RESOURCE_LOST"], 0]);
   expect(await groupOf(bus)).toMatchObject({ backlog: 0 });
+});
+
+it("does not put a letter's event behind itself, when a crash loses its ack", async () => {
+  const log = new MemoryLog();
+  const line = new Line(log);
+  const operator = newBus({ transport: new Line(log), partitions: 1 });
+  const hooks = { onDeadLetter: () => void setTimeout(() => line.cut(), 50) };
+  await started((bus) => bus.group("g").on(Keyed, ({ n }) => n === 2 && refuse()), {
+    transport: line,
+    partitions: 1,
+    hooks,
+  });
+  await ticking(publishSteps(operator, ["k"], 3));
+  await tick(1000);
+  const seen = new Set<number>();
+  const second = newBus({ transport: new Line(log), partitions: 1 });
+  second.group("g").on(Keyed, ({ n }) => seen.add(n));
+  await ticking(second.start());
+  await tick(20_000);
+  expect(await ticking(operator.deadLetters("g").drop("all"))).toBe(1);
+  await tick(1000);
+  expect([...seen]).toEqual([3]);
 });

@@ -1,7 +1,7 @@
 import { explain } from "../../support/describe.ts";
 import type { Attempt } from "../execute/attempt.ts";
-import type { Parking } from "../park/parking.ts";
 import type { Job } from "../schedule/job.ts";
+import type { Lane } from "../schedule/lane.ts";
 
 const SLOW_TIME = 10_000;
 const MAX_ERROR_LENGTH = 500;
@@ -33,6 +33,10 @@ export interface StuckKeys {
   stuckCount: number;
 }
 
+interface KeyQueues {
+  countOutside(lane: Lane<Job>): number;
+}
+
 interface Finding {
   readonly job: Job;
   readonly state: StuckKey["state"];
@@ -57,7 +61,7 @@ function examineRunning(attempt: Attempt, now: number): Finding[] {
 }
 
 function countBehind({ lane, route }: Job): number {
-  return lane ? lane.size - 1 + ((route.parking as Parking | undefined)?.countOutside(lane) ?? 0) : 0;
+  return lane ? lane.size - 1 + ((route.parking as KeyQueues | undefined)?.countOutside(lane) ?? 0) : 0;
 }
 
 function describeFinding({ job, state, since }: Finding): StuckKey {

@@ -29,6 +29,9 @@ interface Hand {
   /** For each page that has been seen, its length. */
   readonly lengths: Map<string, number>;
   size: number;
+  bytes: number;
+  /** How many events it has been given. */
+  given: number;
   readonly crashes: number;
   /** Events were let go since the last read began, so what that read brings does not come next. */
   isRewound: boolean;
@@ -73,6 +76,22 @@ export class CatchUpClaim implements Claim {
     return true;
   }
 
+  /** Whether a key that has nothing in hand waits for a read. */
+  get isAwaited(): boolean {
+    for (const key of this.#wanted) if (!this.#hands.get(key)?.size && this.#hasUnread(key)) return true;
+    return false;
+  }
+
+  /** A count that goes up with each event that the key's queue gives. */
+  givenOf(key: string): number {
+    return this.#hands.get(key)?.given ?? 0;
+  }
+
+  #hasUnread(key: string): boolean {
+    const { journal, isOpen } = this.#setup;
+    return (journal.queues.get(key)?.size ?? 0) > (this.#hands.get(key)?.size ?? 0) && isOpen(key);
+  }
+
   want(key: string): void {
     this.#wanted.add(key);
     this.#changed.notify();
@@ -80,13 +99,12 @@ export class CatchUpClaim implements Claim {
 
   async read(limit: FetchLimit): Promise<readonly Delivery[]> {
     while (this.#wanted.size === 0 && !this.draining.aborted) await this.#changed.wait();
-    const { journal, isOpen } = this.#setup;
+    const { journal } = this.#setup;
     const most = Math.min(KEYS_PER_READ, limit.bytes / this.#largest);
     const keys: string[] = [];
     for (const key of this.#wanted) {
       this.#wanted.delete(key);
-      const unread = (journal.queues.get(key)?.size ?? 0) - (this.#hands.get(key)?.size ?? 0);
-      if (unread > 0 && isOpen(key) && keys.push(key) >= most) break;
+      if (this.#hasUnread(key) && keys.push(key) >= most) break;
     }
     if (keys.length === 0 || this.draining.aborted) return [];
     const queues = keys.map((key) => journal.queues.get(key) as KeyQueue);
@@ -109,6 +127,8 @@ export class CatchUpClaim implements Claim {
     hand.pages.set(name, (hand.pages.get(name) ?? new Set<number>()).add(slot.index));
     hand.lengths.set(name, length);
     hand.size++;
+    hand.given++;
+    hand.bytes += delivery.body.length;
     this.#taken.set(delivery, { ...slot, key, hand });
   }
 
@@ -130,6 +150,7 @@ export class CatchUpClaim implements Claim {
     this.#taken.delete(delivery);
     taken.hand.pages.get(taken.page.name)?.delete(taken.index);
     taken.hand.size--;
+    taken.hand.bytes -= delivery.body.length;
     return taken;
   }
 
@@ -141,7 +162,8 @@ export class CatchUpClaim implements Claim {
       hand.pages.delete(page.name);
       hand.lengths.delete(page.name);
     }
-    if (hand.size <= this.#share().events / 4) this.want(key);
+    const share = this.#share();
+    if (hand.size <= share.events / 4 && hand.bytes <= share.bytes / 4) this.want(key);
   }
 
   /** Stores an event's failed attempts, or that it is settled. True if that was the last of its page. */
@@ -192,7 +214,7 @@ export class CatchUpClaim implements Claim {
       queue.holders = Math.max(queue.holders ?? 0, leastCrashes) + 1;
       return queue.holders - 1;
     });
-    const hand = { pages: new Map(), lengths: new Map(), size: 0, crashes, isRewound: false };
+    const hand = { pages: new Map(), lengths: new Map(), size: 0, bytes: 0, given: 0, crashes, isRewound: false };
     this.#hands.set(key, hand);
     return hand;
   }
@@ -217,7 +239,8 @@ export class CatchUpClaim implements Claim {
 
   /** The first pages that have unread events: as many as should make the key's share. */
   #nextPages(queue: KeyQueue, { pages, lengths }: Hand, most: number): string[] {
-    const wanted = Math.min(most, (this.#share().events * pageCount(queue)) / queue.size);
+    const { events, bytes } = this.#share();
+    const wanted = Math.min(most, bytes / this.#largest, (events * pageCount(queue)) / queue.size);
     const names: string[] = [];
     for (const name of pageNames(queue)) {
       const settled = queue.marks?.[name]?.filter((mark) => mark === SETTLED).length ?? 0;

@@ -7,7 +7,7 @@ import { Route } from "../schedule/route.ts";
 import type { Scheduler } from "../schedule/scheduler.ts";
 import { SETTLED, type Slot } from "./key-queue.ts";
 import type { Parking } from "./parking.ts";
-import { awaitLeaseEnd, RunLease } from "./run-lease.ts";
+import { awaitLeaseEnd, RunLease, type RunResult } from "./run-lease.ts";
 
 export interface HandoverSetup {
   readonly clock: Clock;
@@ -39,14 +39,16 @@ export function leaveRunning(parking: Parking, setup: HandoverSetup): Straggler[
     for (const job of jobs) scheduler.transfer(job, route);
     onAbort(lease.lost, () => interrupt(lease.lost.reason as LanebusError, route));
     void route.until(() => route.jobs === 0).then(() => ended.abort());
-    return { lease, ended: lease.keep(ended.signal, () => markOf(jobs)) };
+    return { lease, ended: lease.keep(ended.signal, () => resultOf(jobs)) };
   });
 }
 
-function markOf(jobs: readonly Job[]): number {
-  if (jobs.every(({ acked }) => acked)) return SETTLED;
+/** A batch may end before an early version. */
+function resultOf(jobs: readonly Job[]): RunResult {
+  const unsettled = jobs.findIndex(({ acked }) => !acked);
+  if (unsettled !== 0) return { settled: unsettled === -1 ? jobs.length : unsettled };
   // A version gate runs an event again only if it has a failed attempt.
-  return Math.max(...jobs.map(({ attempts, listener }) => Math.max(attempts, listener?.gate ? 1 : 0)));
+  return { attempts: Math.max(...jobs.map(({ attempts, listener }) => Math.max(attempts, listener?.gate ? 1 : 0))) };
 }
 
 /** Lets each key that an earlier owner is still running go on, when that owner is done with it or gone. */
@@ -54,10 +56,11 @@ export function awaitRunning(parking: Parking, { clock, counter }: HandoverSetup
   const { journal, claim } = parking;
   for (const { key, running } of journal.queues.values()) {
     if (!running) continue;
-    void awaitLeaseEnd(counter, running.lease, clock, claim.draining).then((mark) => {
+    void awaitLeaseEnd(counter, running.lease, clock, claim.draining).then((result) => {
       if (claim.draining.aborted) return;
-      journal.edit(key, (queue) => Object.assign(queue, { running: undefined, holders: Number(mark === undefined) }));
-      if (mark !== undefined) for (const slot of running.slots) claim.mark(key, slot, mark);
+      journal.edit(key, (queue) => Object.assign(queue, { running: undefined, holders: Number(!result) }));
+      if (result && "attempts" in result) for (const slot of running.slots) claim.mark(key, slot, result.attempts);
+      else for (const slot of running.slots.slice(0, result?.settled ?? 0)) claim.mark(key, slot, SETTLED);
       journal.afterCommit(() => void counter.write(running.lease, 0).catch(ignore));
       parking.open(key);
     });

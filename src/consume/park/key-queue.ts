@@ -35,6 +35,8 @@ export interface KeyQueue {
   preparing?: string | undefined;
   /** The token of the dead letter that the events wait behind. */
   parkedBy?: string | undefined;
+  /** A digest of that letter's event, if it came from the route. Its ack may be lost in a crash. */
+  parkedEvent?: string | undefined;
   /** The version that that letter waited for. */
   missing?: number | undefined;
   /** That version has come, so the letter is to be replayed. */
@@ -63,6 +65,7 @@ const aKeyQueue = objectWith<KeyQueue>({
   ),
   preparing: optional(aString),
   parkedBy: optional(aString),
+  parkedEvent: optional(aString),
   missing: optional(aNumber),
   replayDue: optional(aFlag),
   releasedBy: optional(aString),

@@ -19,7 +19,7 @@ export class LetterKeeper {
   readonly #connection: Connection;
   readonly #parkings: ReadonlySet<Parking>;
   /** The tokens whose letters the last check did not find. */
-  #missed = new Set<string>();
+  #missed = new Set<string | undefined>();
   #cancelCheck: Cancel | undefined;
   #cancelRetry: Cancel | undefined;
   #taking: "no" | "yes" | "again" = "no";
@@ -90,20 +90,24 @@ export class LetterKeeper {
 
   /** A letter can go with no word to its key: by the broker's own tools, or by a release that knows no parking. */
   async #freeOrphans(): Promise<void> {
-    const { group, reporter } = this.#settings;
+    const { group } = this.#settings;
     const orphans = this.#parked();
+    for (const parking of this.#parkings) for (const token of parking.orphans) orphans.delete(token);
     if (orphans.size === 0) return;
     await this.#connection.deadLetters(group).snapshot({ only: (letter) => orphans.delete(parkTokenOf(letter)) });
-    const parked = this.#parked();
-    const missed = [...orphans.keys()].filter((token) => parked.has(token)) as string[];
     // The first time, its replay may be on its way.
-    const gone = missed.filter((token) => this.#missed.has(token));
-    this.#missed = new Set(missed);
-    if (gone.length === 0) return;
-    const drops = gone.map((token) => dropOf(orphans.get(token)?.key, token));
-    await this.#send(drops);
-    const message = `In group "${group}", the dead letters of ${gone.length} parked keys, such as "${drops[0]?.key}", are gone. Those keys go on.`;
-    reporter.log("warn", message);
+    const missedBefore = this.#missed;
+    this.#missed = new Set(orphans.keys());
+    for (const parking of this.#parkings) {
+      const gone = [...parking.journal.queues.values()].filter(
+        ({ parkedBy }) => orphans.has(parkedBy) && missedBefore.has(parkedBy),
+      );
+      const tokens = gone.map(({ parkedBy }) => parkedBy as string);
+      for (const token of tokens) parking.orphans.add(token);
+      await this.#send(gone.map(({ key }, at) => dropOf(key, tokens[at] as string))).catch(() => {
+        for (const token of tokens) parking.orphans.delete(token);
+      });
+    }
   }
 
   async #send(releases: readonly Release[]): Promise<void> {

@@ -13,6 +13,7 @@ import { type Persist, persisting } from "./journal.ts";
 import { LetterKeeper } from "./letter-keeper.ts";
 import { LocalStore } from "./local-store.ts";
 import { Parking } from "./parking.ts";
+import type { Shelf } from "./shelf.ts";
 import { Spill } from "./spill.ts";
 
 /** How long a handover waits for running handlers, before the route goes without their keys. */
@@ -58,7 +59,11 @@ export class OwnedRoutes {
   problem(): string | undefined {
     if (this.#faults.size > 0) return this.#faults.values().next().value?.message;
     if (![...this.#spills].some(({ isStalled }) => isStalled)) return undefined;
-    return "so many of a route's events are failing at once that the others wait. Fix their cause";
+    return "a route is full of events that fail, are slow or cannot be made dead letters, so its others wait. Fix their cause";
+  }
+
+  get shelves(): Shelf[] {
+    return [...this.#parkings].map(({ shelf }) => shelf);
   }
 
   /** Resolves once the route may be handed on. Undefined if the route is none of these. */

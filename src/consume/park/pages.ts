@@ -46,7 +46,8 @@ export function partNames({ name, parts }: Pick<PageRef, "name" | "parts">): str
 export function writePage(name: string, jobs: readonly Job[], now: number, pageSize: number): Page[] {
   const rows = jobs.map((job): Row => {
     const { delivery } = job;
-    const note = job.noteForCopy(now);
+    // The time that a key is parked is no wait for a version.
+    const note = { ...job.noteForCopy(now), gap: undefined };
     const origin = (!note.external && delivery.origin?.()) || "";
     return [delivery.type, writeNote(note), origin, Buffer.from(delivery.body).toString("base64")];
   });

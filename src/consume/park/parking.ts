@@ -1,10 +1,13 @@
+import { createHash } from "node:crypto";
 import { LanebusError } from "../../errors.ts";
+import { versionOf } from "../../event/define.ts";
 import { partitionOf } from "../../event/partition.ts";
 import type { RouteStore } from "../../port/route-store.ts";
 import type { Connection } from "../../port/transport.ts";
 import { Mutex } from "../../support/async.ts";
 import { type Cancel, endsWithin } from "../../support/time.ts";
 import { newToken } from "../../support/token.ts";
+import { findStuck } from "../observe/stuck.ts";
 import type { Job } from "../schedule/job.ts";
 import type { Lane } from "../schedule/lane.ts";
 import { Route } from "../schedule/route.ts";
@@ -14,6 +17,7 @@ import { CatchUpClaim } from "./catch-up.ts";
 import { Journal, type Persist } from "./journal.ts";
 import { addPage, isFinished, type Slot } from "./key-queue.ts";
 import { paginate, writePage } from "./pages.ts";
+import { Shelf } from "./shelf.ts";
 
 /** The events that are in hand from a route's key queues may take this many of its windows. */
 const CATCH_UP_WINDOWS = 4;
@@ -37,6 +41,19 @@ interface ParkingSetup {
   onLetterDue(): void;
 }
 
+/** Screening has not yet worked out a version that only the consumer defines. */
+function versionOfJob({ event, listener }: Job): number | undefined {
+  try {
+    return event.version ?? (listener?.definition && versionOf(listener.definition, event.data));
+  } catch {
+    return undefined;
+  }
+}
+
+function digestOf({ event, delivery }: Job): string {
+  return createHash("sha256").update(event.id).update(delivery.body).digest("base64url").slice(0, 11);
+}
+
 /**
  * Stands between an owned route and the scheduler. A key that has a queue gets its events through that queue, and the
  * route's copies are acked once the queue has them. The key takes them from the route again only when the broker knows
@@ -49,7 +66,12 @@ export class Parking {
   readonly catchUp: Route;
   /** The keys of letters that are to be removed, by their tokens. */
   readonly stray: Map<string, string> = new Map();
+  /** The tokens whose letters are gone, and for which a drop has been sent. */
+  readonly orphans: Set<string> = new Set();
+  readonly shelf: Shelf;
   readonly #setup: ParkingSetup;
+  /** For an early version whose time is up, the `givenOf` at which its queue has been read as far as it then went. */
+  readonly #readTargets = new WeakMap<Job, number>();
   /** By key, the jobs that were read for a queue and are not in it yet. */
   readonly #diverted = new Map<string, Job[]>();
   /** The keys whose diverted jobs go into the next commit. */
@@ -71,6 +93,7 @@ export class Parking {
     this.journal = new Journal(text, { ...setup, beforeCommit: this.#writeDue, onFinished: this.#finish });
     const { journal } = this;
     this.claim = new CatchUpClaim({ ...setup, claim: route.claim, journal, window, isOpen: this.#isOpen, report });
+    this.shelf = new Shelf(settings.clock, (key) => this.open(key));
     this.catchUp = new Route(this.claim, window);
     this.catchUp.parking = route.parking = this;
   }
@@ -89,12 +112,13 @@ export class Parking {
 
   /** Takes a job that was read from the route. */
   readonly admit = (job: Job): void => {
-    const { key, version } = job.event;
+    const { key } = job.event;
     if (job.note?.releases !== undefined && this.#release(job, job.note.releases)) return;
     const { queues } = this.journal;
     const queue = key === undefined || queues.size === 0 ? undefined : queues.get(key);
     if (!queue) this.#setup.scheduler.add(job);
-    else if (queue.missing === undefined || version !== queue.missing) this.#divert(queue.key, job);
+    else if (job.crashes > 0 && queue.parkedEvent === digestOf(job)) this.#ackAfterCommit(job);
+    else if (queue.missing === undefined || versionOfJob(job) !== queue.missing) this.#divert(queue.key, job);
     else {
       this.write(queue.key, [job], "front");
       this.journal.edit(queue.key, (each) => Object.assign(each, { missing: undefined, replayDue: true }));
@@ -123,7 +147,10 @@ export class Parking {
     if (!isStored || this.#preparing.get(key)?.job !== job) return false;
     const missing = job.failure?.reason === "version-gap" ? job.gap?.missing : undefined;
     this.#preparing.delete(key);
-    this.journal.edit(key, (queue) => Object.assign(queue, { preparing: undefined, parkedBy: token, missing }));
+    const parkedEvent = job.route === this.catchUp ? undefined : digestOf(job);
+    this.journal.edit(key, (queue) =>
+      Object.assign(queue, { preparing: undefined, parkedBy: token, parkedEvent, missing }),
+    );
     if (job.route === this.catchUp) job.ack();
     else this.#ackAfterCommit(job);
     this.claim.forget(key);
@@ -178,6 +205,27 @@ export class Parking {
     if (behind.length === jobs.length) this.open(lane.key);
   }
 
+  /** Lets go of a key's last job in memory, which is from its queue and is waiting. */
+  shelve(job: Job, ms: number): void {
+    const { scheduler, connection } = this.#setup;
+    const lane = job.lane as Lane<Job>;
+    const [stuck] = findStuck([], [job], 1, connection.now()).stuck;
+    this.shelf.put(lane.key, ms, { stuck, isHeld: job.wait?.list.reason === "breaker" });
+    scheduler.withdraw(lane, [job]);
+    this.claim.letGo(job.delivery);
+  }
+
+  /** For an early version whose time is up: whether the missing one may yet be among the events that its key had by then. */
+  mayHaveMissing(job: Job): boolean {
+    const { lane } = job;
+    if (!lane || !this.journal.queues.has(lane.key)) return false;
+    if (lane.jobs.some((other) => versionOfJob(other) === job.gap?.missing)) return true;
+    const [given, outside] = [this.claim.givenOf(lane.key), this.countOutside(lane)];
+    const target = this.#readTargets.get(job) ?? given + outside;
+    this.#readTargets.set(job, target);
+    return outside > 0 && given < target;
+  }
+
   /** Adds jobs to a key's queue, and acks them where they were read once that is stored. */
   write(key: string, jobs: readonly Job[], at: "front" | "back"): Slot[] {
     const { store, connection } = this.#setup;
@@ -226,12 +274,15 @@ export class Parking {
       this.#readmit(key);
       this.open(key);
     }
-    if (route === this.#setup.route) this.#cancelPatience?.();
+    if (route !== this.#setup.route) return;
+    this.#cancelPatience?.();
+    this.shelf.clear();
   }
 
   readonly #isOpen = (key: string): boolean => {
     const queue = this.journal.queues.get(key);
-    return queue !== undefined && queue.parkedBy === undefined && !queue.running && !this.#preparing.has(key);
+    if (!queue || queue.parkedBy !== undefined || queue.running) return false;
+    return !this.#preparing.has(key) && !this.shelf.get(key);
   };
 
   /** False if the job is no more than an event. */
@@ -250,6 +301,10 @@ export class Parking {
     }
     this.#keysByToken.delete(token);
     this.#unpark(key);
+    if (this.orphans.delete(token) && isSpent) {
+      const { group, reporter } = this.#setup.settings;
+      reporter.log("warn", `In group "${group}", the dead letter of parked key "${key}" is gone, so the key goes on.`);
+    }
     if (isSpent) this.#ackAfterCommit(job);
     else {
       // Even with nothing behind it: left on the route, it would look late to the next owner.
@@ -274,7 +329,7 @@ export class Parking {
   }
 
   #unpark(key: string): void {
-    const unparked = { parkedBy: undefined, missing: undefined, replayDue: undefined };
+    const unparked = { parkedBy: undefined, parkedEvent: undefined, missing: undefined, replayDue: undefined };
     this.journal.edit(key, (queue) => Object.assign(queue, unparked));
     this.open(key);
   }
@@ -302,9 +357,21 @@ export class Parking {
     for (const key of this.#due) {
       const queue = this.journal.queues.get(key);
       if (!queue || isFinished(queue) || this.#preparing.has(key)) continue;
-      this.write(key, this.#takeDiverted(key), "back");
+      const first = this.#setup.scheduler.laneOf(key)?.jobs[0];
+      // As in a lane, a lower version passes an event that may have failed only because it came early.
+      const failing = first?.retry ? first.event.version : this.shelf.get(key)?.stuck?.version;
+      const passes = (job: Job): boolean => failing !== undefined && (versionOfJob(job) ?? Infinity) < failing;
+      const jobs = this.#takeDiverted(key);
+      const passing = jobs.filter(passes);
+      this.write(key, passing, "front");
+      this.write(
+        key,
+        jobs.filter((job) => !passes(job)),
+        "back",
+      );
+      if (passing.length > 0) this.shelf.take(key);
       // While a job of the key's is under way, its ack asks for more.
-      if (!this.#setup.scheduler.laneOf(key)?.jobs.length) this.open(key);
+      if (!first || passing.length > 0) this.open(key);
     }
     this.#due.clear();
   };

@@ -8,7 +8,6 @@ import { ignore } from "../../support/async.ts";
 import type { Clock } from "../../support/clock.ts";
 import { type Cancel, sleep } from "../../support/time.ts";
 import { newWord } from "../../support/token.ts";
-import { SETTLED } from "./key-queue.ts";
 
 const BEAT_INTERVAL = LEASE_TIME / 4;
 const RETRY_INTERVAL = 250;
@@ -16,9 +15,13 @@ const RETRY_INTERVAL = 250;
 const TRUST_TIME = LEASE_TIME - 1000;
 const POLL_INTERVAL = 250;
 
+/** How many of the jobs were settled, from the first on. If none was, their failed attempts. */
+export type RunResult = { readonly settled: number } | { readonly attempts: number };
+
 /** Heartbeats are odd, and results are even. */
-const countOf = (mark: number): number => 2 * (mark - SETTLED + 1);
-const markOf = (count: number): number => count / 2 + SETTLED - 1;
+const countOf = (result: RunResult): number => ("settled" in result ? 4 * result.settled : 4 * result.attempts + 2);
+const resultOf = (count: number): RunResult =>
+  count % 4 === 0 ? { settled: count / 4 } : { attempts: (count - 2) / 4 };
 
 /** What answers for the running jobs of one key, in place of their route's claim. */
 export class RunLease implements Claim {
@@ -48,13 +51,13 @@ export class RunLease implements Claim {
     this.#lost.abort(reason);
   }
 
-  /** Keeps the lease until `ended`, and then stores the `mark` of the jobs: `SETTLED`, or their failed attempts. */
-  async keep(ended: AbortSignal, mark: () => number): Promise<void> {
+  /** Keeps the lease until `ended`, and then stores the result. */
+  async keep(ended: AbortSignal, result: () => RunResult): Promise<void> {
     const timer: Clock["after"] = (ms, action) => this.#clock.after(ms, action);
     await sleep(BEAT_INTERVAL, ended, timer);
     for (let beat = 1; this.held(); beat += 2) {
       const [sentAt, isLast] = [this.#clock.elapsed(), ended.aborted];
-      const stored = await this.#counter.write(this.id, isLast ? countOf(mark()) : beat).then(() => true, ignore);
+      const stored = await this.#counter.write(this.id, isLast ? countOf(result()) : beat).then(() => true, ignore);
       if (stored && isLast) break;
       if (stored && this.held()) this.#renew(sentAt);
       await (stored ? sleep(BEAT_INTERVAL, ended, timer) : sleep(RETRY_INTERVAL, this.lost, timer));
@@ -89,19 +92,19 @@ export class RunLease implements Claim {
   }
 }
 
-/** Gives the mark that the lease ended with. Undefined if it ran out, or at `stop`. */
+/** Gives the result that the lease ended with. Undefined if it ran out, or at `stop`. */
 export async function awaitLeaseEnd(
   counter: StartCounter,
   id: string,
   clock: Clock,
   stop: AbortSignal,
-): Promise<number | undefined> {
+): Promise<RunResult | undefined> {
   let last: number | undefined;
   let since = 0;
   while (!stop.aborted) {
     const askedAt = clock.elapsed();
     const count = await counter.read(id).catch(() => undefined);
-    if (count && count % 2 === 0) return markOf(count);
+    if (count && count % 2 === 0) return resultOf(count);
     if (count === undefined || count !== last) [last, since] = [count, clock.elapsed()];
     else if (askedAt - since >= LEASE_TIME) break;
     await sleep(POLL_INTERVAL, stop, (ms, action) => clock.after(ms, action));

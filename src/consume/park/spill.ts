@@ -13,6 +13,10 @@ const CROWDED = 1 / 2;
 const ROOMY = 1 / 4;
 /** A route is not read past this while it has work in hand. */
 const FULL = 3 / 4;
+/** A route that has had no room for this many checks is stalled. */
+const CHECKS_BEFORE_STALL = 6;
+/** Each key that has a queue takes some memory. So an outage makes queues for no more keys than this many windows hold. */
+const WINDOWS_OF_KEYS = 4;
 
 interface SpillSetup {
   readonly clock: Clock;
@@ -24,47 +28,71 @@ interface SpillSetup {
 
 /** Makes room in a window that is full of the events of failing or slow keys, so that the route is read past them. */
 export class Spill {
-  /** The route should be read, and no room could be made. */
-  isStalled = false;
   readonly #setup: SpillSetup;
+  #checksWithNoRoom = 0;
   #cancelCheck: Cancel | undefined;
 
   constructor(setup: SpillSetup) {
     this.#setup = setup;
   }
 
+  /** The route should be read, and no room could be made. While every handler fails, that is the breakers' news. */
+  get isStalled(): boolean {
+    return this.#checksWithNoRoom >= CHECKS_BEFORE_STALL && !this.#setup.breakers.areAllOpen;
+  }
+
   /** Call when the route is not being read. */
   readonly watch = (): void => {
     const { route } = this.#setup.prefetch;
     if (this.#cancelCheck || route.fullness <= CROWDED) return;
-    const before = route.counts.done;
+    const [done, readAt] = [route.counts.done, route.readAt];
     this.#cancelCheck = this.#setup.clock.after(CHECK_INTERVAL, () => {
       this.#cancelCheck = undefined;
-      this.#check(route.counts.done - before);
+      const isWanted = this.#isWanted() && route.counts.done - done < route.window.events / 2;
+      if (isWanted) this.#makeRoom();
+      const hasNoRoom = isWanted && route.readAt === readAt && this.#setup.prefetch.isBlocked;
+      this.#checksWithNoRoom = hasNoRoom ? this.#checksWithNoRoom + 1 : 0;
+      if (this.isStalled) this.#setup.breakers.overflowed();
       this.watch();
     });
   };
 
   stop(): void {
     this.#cancelCheck?.();
-    this.isStalled = false;
+    this.#checksWithNoRoom = 0;
   }
 
-  #check(settled: number): void {
-    const { scheduler, parking, prefetch, breakers } = this.#setup;
+  /** The queues' events may take half of their window by design, and are known to be there or not. */
+  #isWanted(): boolean {
+    const { parking, prefetch } = this.#setup;
     const { route } = prefetch;
-    const isHeldUp = route.fullness > CROWDED && settled < route.window.events / 2;
-    const taken = (): number => Math.max(route.jobs / route.window.events, route.bytes / route.window.bytes);
-    this.isStalled = false;
-    // While every handler fails, there is nothing to read on for.
-    if (!isHeldUp || !prefetch.isWanted || breakers.areAllOpen) return;
-    for (const lane of scheduler.lanes.filter((each) => this.#isStuck(each)).sort((a, b) => b.size - a.size)) {
-      // Each key keeps its first event in memory.
-      if (taken() <= ROOMY || (route !== parking.catchUp && parking.catchUp.fullness >= FULL)) break;
-      parking.spill(lane);
+    const isCrowded =
+      route === parking.catchUp ? route.fullness >= FULL && parking.claim.isAwaited : route.fullness > CROWDED;
+    return isCrowded && prefetch.isWanted;
+  }
+
+  #makeRoom(): void {
+    const { scheduler, parking, prefetch } = this.#setup;
+    const { route } = prefetch;
+    const isRoomy = (): boolean =>
+      Math.max(route.jobs / route.window.events, route.bytes / route.window.bytes) <= ROOMY;
+    const lanes = scheduler.lanes.filter((each) => this.#isStuck(each)).sort((a, b) => b.size - a.size);
+    for (const lane of lanes) {
+      if (isRoomy()) return;
+      if (parking.journal.open < WINDOWS_OF_KEYS * route.window.events || route === parking.catchUp)
+        parking.spill(lane);
     }
-    this.isStalled = route !== parking.catchUp && taken() >= FULL && route.counts.batch === 0;
-    if (this.isStalled) breakers.overflowed();
+    // Each key has kept its first event.
+    for (const lane of route === parking.catchUp ? lanes : []) if (!isRoomy()) this.#shelve(lane);
+  }
+
+  #shelve(lane: Lane<Job>): void {
+    const { parking, breakers, clock } = this.#setup;
+    const [first, ...others] = lane.all;
+    const wait = first?.wait;
+    if (!wait || others.length > 0 || first.stage !== "handler") return;
+    if (wait.list.reason === "retry") parking.shelve(first, wait.until - clock.elapsed());
+    else if (wait.list.reason === "breaker") parking.shelve(first, breakers.absenceOf(first));
   }
 
   #isStuck({ key, jobs }: Lane<Job>): boolean {

@@ -45,7 +45,7 @@ export class Batching implements Throttle {
       // The parts of a batch that failed have waited once already.
       const wait = open.size === open.settings.size ? open.settings.wait : 0;
       const left = (oldest.wait as Wait).since + wait - this.#clock.elapsed();
-      if (left <= 0 || open.jobs.size >= open.size || this.#fill([], open).length >= open.size) {
+      if (left <= 0 || open.jobs.size >= open.size || this.#cannotGrow(open)) {
         open.leader = oldest;
         return oldest;
       }
@@ -57,6 +57,12 @@ export class Batching implements Throttle {
   gather(first: Job): Jobs {
     const open = this.admit(first);
     return open ? (this.#fill(this.#addWithFollowers([], first, open), open) as [Job]) : [first];
+  }
+
+  /** A full window holds up the rest of its route, and brings the batch nothing more. */
+  #cannotGrow(open: OpenBatch): boolean {
+    const batch = this.#fill([], open);
+    return batch.length >= open.size || batch.some(({ route }) => route.fullness >= 1);
   }
 
   #fill(batch: Job[], open: OpenBatch): Job[] {

@@ -10,6 +10,8 @@ export const PROBE_INTERVAL = 1000;
 /** Another instance may take a retry, so an event counts as waiting only until shortly after its retry is due. */
 const RETRY_SLACK = 2000;
 const MAX_TRACKED = 100;
+const LEAST_ABSENCE = 5000;
+const MOST_ABSENCE = 60_000;
 
 /** A breaker for each handler, so that one which fails holds up no other. */
 export class Breakers implements Throttle {
@@ -36,6 +38,11 @@ export class Breakers implements Throttle {
 
   of({ listener }: Job): Breaker | undefined {
     return this.#all.length === 0 ? undefined : this.#byListener.get(listener);
+  }
+
+  /** How long a held event that has to make room stays away: half as long as its breaker has been open. */
+  absenceOf(job: Job): number {
+    return Math.min(Math.max((this.of(job)?.age ?? 0) / 2, LEAST_ABSENCE), MOST_ABSENCE);
   }
 
   /** Call when a retryable attempt has failed, before it is counted. */

@@ -18,6 +18,8 @@ export interface Wait {
   readonly list: WaitList;
   /** By `Clock.elapsed`. */
   readonly since: number;
+  /** Infinity if it is up to a throttle. */
+  readonly until: number;
   readonly cancelTimer: Cancel | undefined;
 }
 

@@ -58,6 +58,10 @@ export class Prefetch {
     return !this.#settings.scheduler.pool.paused && this.#demandIfOwned() > 0;
   }
 
+  get isBlocked(): boolean {
+    return this.#limit() === undefined;
+  }
+
   /** Sizes reads by how fast the route gets through them, and by how much of the bus's work other groups do. */
   #measure(): void {
     const { counts, window } = this.route;

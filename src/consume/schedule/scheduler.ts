@@ -64,9 +64,10 @@ export class Scheduler {
     this.#enqueue(job);
   }
 
-  /** Takes jobs that are neither ready nor running out of a lane that keeps one, unsettled. They may be added again. */
+  /** Takes jobs that are neither ready nor running out of a lane, unsettled. They may be added again. */
   withdraw(lane: Lane<Job>, jobs: readonly Job[]): void {
     lane.removeAll(jobs);
+    if (lane.size === 0) this.#lanes.delete(lane.key);
     for (const job of jobs) {
       this.#move(job, "done");
       job.lane = undefined;
@@ -301,7 +302,8 @@ export class Scheduler {
     }
     if (list) {
       const cancelTimer = ms === undefined ? undefined : clock.after(ms, () => this.#timeIsUp(job));
-      job.wait = { list, since: clock.elapsed(), cancelTimer };
+      const since = clock.elapsed();
+      job.wait = { list, since, until: since + (ms ?? Infinity), cancelTimer };
       this.#lists.add(list);
       list.jobs.add(job);
     } else if (state === "done") {

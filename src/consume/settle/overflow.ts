@@ -8,10 +8,6 @@ import { AWAIT_BROKER, type OutcomePolicy } from "./policy.ts";
 /** How long an early version stays away, so that a gap that never closes does not spin the broker. */
 const RETURN_DELAY = 250;
 
-/** An event that a breaker held stays away for half as long as that has been open, within these. */
-const LEAST_ABSENCE = 5000;
-const MOST_ABSENCE = 60_000;
-
 function distance(job: Job): number {
   return (job.event.version ?? 0) - (job.gap?.missing ?? 0);
 }
@@ -44,9 +40,8 @@ export function shedHeldEvents(route: Route, scheduler: Scheduler, policy: Outco
   if (breakers.areAllOpen || route.counts.running > route.slots) return;
   const held = scheduler.waiting("breaker").filter((job) => job.route === route && !job.lane);
   for (const job of held.slice(0, Math.ceil(held.length / 4))) {
-    const delay = Math.min(Math.max((breakers.of(job)?.age ?? 0) / 2, LEAST_ABSENCE), MOST_ABSENCE);
     scheduler.detach(job);
-    void policy.requeue(job, delay, AWAIT_BROKER).then((step) => {
+    void policy.requeue(job, breakers.absenceOf(job), AWAIT_BROKER).then((step) => {
       scheduler.settle([job], [step]);
       shedHeldEvents(route, scheduler, policy, breakers);
     });

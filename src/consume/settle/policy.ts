@@ -35,6 +35,7 @@ export function noCounts(): Counts {
 }
 
 const NO_HANDLER_WAIT = 5 * 60_000;
+const QUEUE_READ_TIME = 250;
 const MAX_TYPES_REMEMBERED = 1000;
 export const AWAIT_BROKER: Step = { wait: "retry", ms: 1000 };
 
@@ -220,6 +221,8 @@ export class OutcomePolicy {
     const { since } = job.awaitVersion(missing, this.#connection.now());
     const left = gapTimeout - ageOf(this.#connection, since);
     if (left > 0) return { wait: "version", ms: left };
+    if ((job.route.parking as Parking | undefined)?.mayHaveMissing(job))
+      return { wait: "version", ms: QUEUE_READ_TIME };
     const { key, version } = job.event;
     const remedy = `Publish or replay that version${this.#settings.parkKeys ? "" : ", then replay this one"}.`;
     const message = `Version ${version} of key "${key}" waited ${gapTimeout} ms for the missing version ${missing}. ${remedy}`;
