@@ -1,22 +1,25 @@
 import { expect, it } from "vitest";
 import { PermanentError, type Transport } from "../../src/index.ts";
-import { Keyed, Loose, publishSteps, Rig, until, untilDead } from "../../src/testing/conformance/rig.ts";
+import { Keyed, Loose, publishSteps, Rig, until, untilDead, untilParked } from "../../src/testing/conformance/rig.ts";
 import { fromUrl } from "../../src/url.ts";
 
-/** A namespace with a group of each kind, dead letters, delays, a crash count, a relay's term and a deleted group. */
+/** A namespace with a group of each kind, dead letters, a parked key, delays, a crash count, a relay's term and a deleted group. */
 async function useEverything(rig: Rig, transport: Transport) {
   const bus = await rig.instance(
     (bus) => {
-      bus.group("g").on("*", () => Promise.reject(new PermanentError("no")));
+      for (const name of ["g", "retired"]) bus.group(name).on("*", () => Promise.reject(new PermanentError("no")));
       bus.group("loose", { ordered: false }).on("*", () => {});
       bus.group("everyone", { broadcast: true }).on("*", () => {});
-      bus.group("retired").on("*", () => {});
     },
     { partitions: 2 },
   );
   await Promise.all([Keyed, Loose].map((event) => publishSteps(bus, ["a"], 1, event)));
   await bus.publish(Keyed, { key: "a", n: 2 }, { delay: 600_000 });
-  await untilDead(bus, "g", 2);
+  await bus.publish(Keyed, { key: "a", n: 3 });
+  for (const name of ["g", "retired"]) {
+    await untilDead(bus, name, 2);
+    await untilParked(bus, name, { keys: 1, events: 1 });
+  }
   await bus.deleteGroup("retired");
   await bus.stop();
   const settings = { namespace: rig.namespace, service: "test", partitions: undefined, retention: undefined };
