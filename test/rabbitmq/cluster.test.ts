@@ -1,4 +1,5 @@
-import { expect, it, onTestFinished } from "vitest";
+import { once } from "node:events";
+import { afterAll, beforeAll, expect, it, onTestFinished } from "vitest";
 import type { Bus } from "../../src/index.ts";
 import { sleep } from "../../src/support/time.ts";
 import { History } from "../../src/testing/conformance/history.ts";
@@ -14,12 +15,16 @@ import { launchRabbitCluster, rabbitServerPath } from "../support/rabbitmq-serve
 import { describeWith } from "../support/requires.ts";
 
 describeWith("rabbitmq-server", rabbitServerPath, "a RabbitMQ cluster", () => {
+  let nodes: Awaited<ReturnType<typeof launchRabbitCluster>>;
+  beforeAll(async () => {
+    nodes = await launchRabbitCluster();
+  }, 120_000);
+  afterAll(() => Promise.all(nodes.map((node) => node.dispose())));
+
   it("goes on in order, and shares the work again, when the node that leads every queue is killed", {
     timeout: 240_000,
   }, async () => {
-    const nodes = await launchRabbitCluster();
     const [first] = nodes;
-    onTestFinished(async () => void (await Promise.all(nodes.map((node) => node.dispose()))));
     const urls = nodes.map(({ url }) => url);
     const rig = new Rig(rabbitmq({ url: urls }));
     onTestFinished(() => rig[Symbol.asyncDispose]());
@@ -79,5 +84,31 @@ describeWith("rabbitmq-server", rabbitServerPath, "a RabbitMQ cluster", () => {
     expect(await tryLock(rival, lock)).toBeUndefined();
     await reader.stop();
     await withLock(rival, lock, async () => {});
+  });
+
+  it("aborts the handlers of an instance whose node is cut off from the others", {
+    timeout: 120_000,
+  }, async ({ skip }) => {
+    const [first, second, third] = nodes;
+    skip(await first.isVersion3(), "RabbitMQ 3 has pause_minority for this");
+    await using rig = new Rig(rabbitmq(first.url));
+    const signals = new Map<string, AbortSignal>();
+    const startOn = async (name: string, url: string) => {
+      const define = (bus: Bus) =>
+        bus.group(name).on(Keyed, (_, { signal }) => {
+          signals.set(name, signal);
+          return sleep(600_000, signal);
+        });
+      return rig.instance(define, { partitions: 1, transport: rabbitmq(url) });
+    };
+    const [near, far] = [await startOn("near", first.url), await startOn("far", third.url)];
+    await near.publish(Keyed, { key: "k", n: 1 });
+    await until(() => signals.size === 2);
+    const others = `['${first.name}', '${second.name}']`;
+    await third.ctl("eval", `[{erlang:set_cookie(N, cut), erlang:disconnect_node(N)} || N <- ${others}].`);
+    await once(signals.get("far") as AbortSignal, "abort");
+    expect(rig.errors).toContainEqual(expect.objectContaining({ message: expect.stringMatching(/no majority/) }));
+    expect([far.health().ok, signals.get("near")?.aborted]).toEqual([false, false]);
+    await Promise.all([near, far].map((bus) => bus.stop({ timeout: 0 })));
   });
 });

@@ -18,6 +18,7 @@ import {
 } from "../../src/testing/conformance/rig.ts";
 import { rabbitmq } from "../../src/transports/rabbitmq/index.ts";
 import { Names } from "../../src/transports/rabbitmq/storage/names.ts";
+import { PRIVATE } from "../../src/transports/rabbitmq/storage/topology.ts";
 import { rabbitServerPath } from "../support/rabbitmq-server.ts";
 import { scenariosOnRabbit } from "../support/rabbitmq-stage.ts";
 import { describeWith } from "../support/requires.ts";
@@ -178,6 +179,43 @@ describeWith("rabbitmq-server", rabbitServerPath, "the RabbitMQ transport", () =
     await untilSettled(hoarder, "g");
     expect(done.size + Number(hoarder.health().groups[0]?.handled)).toBe(8000);
   });
+
+  scenario(
+    "health() names a partition that waits behind a stray consumer, but not behind an instance",
+    async (stage) => {
+      const names = new Names(stage.namespace);
+      const history = new History();
+      const slow = latch();
+      const defineSlow = (bus: Bus) => bus.group("slow").on(Keyed, () => slow.opened);
+      const define = (bus: Bus) => bus.group("g").on(Keyed, (step) => history.run(step));
+      const publisher = stage.bus({ partitions: 1 });
+      define(publisher);
+      await publisher.setup();
+      await stage.instance(defineSlow);
+      const blocked = await server().withChannel(async (channel) => {
+        await channel.prefetch(1);
+        await channel.consume(names.ofGroup("g", 0), () => {});
+        // More than a prefetch, so that some wait in the slow group's queue too.
+        await publishSteps(publisher, keysNamed(5000), 1);
+        // An instance that gets no rank stands by for the partition.
+        await channel.assertQueue(names.ofGroup("slow", "current-0/seat/1"), PRIVATE);
+        const standby = await stage.instance(defineSlow);
+        await until(
+          async () => (await server().ctl("list_consumers")).split(`${names.ofGroup("slow", 0)}\t`).length > 2,
+        );
+        // The standby is then a whole check ahead, and has been judged by the time that the next is.
+        await sleep(2500);
+        const bus = await stage.instance(define);
+        await until(() => !bus.health().ok);
+        expect(bus.health().problems.join()).toContain(`"${names.ofGroup("g", 0)}" behind a consumer`);
+        expect((await channel.checkQueue(names.ofGroup("slow", 0))).messageCount).toBeGreaterThan(0);
+        expect([standby.health().problems, stage.codes()]).toEqual([[], ["UNAVAILABLE"]]);
+        slow.open();
+        return bus;
+      });
+      await until(() => history.count === 5000 && blocked.health().ok);
+    },
+  );
 
   describe("delays", () => {
     scenario("events that no group hears do not hold up those behind them", async (stage) => {

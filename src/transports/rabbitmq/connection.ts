@@ -28,6 +28,7 @@ import { Probes } from "./delays/probes.ts";
 import { reviveMessage } from "./external/message.ts";
 import { checkSource } from "./external/source.ts";
 import { HeartbeatLease } from "./membership/lease.ts";
+import { watchMajority } from "./membership/majority.ts";
 import { RabbitMembership } from "./membership/membership.ts";
 import type { ResolvedOptions } from "./options.ts";
 import { RabbitAppender } from "./publish/appender.ts";
@@ -196,6 +197,7 @@ export class RabbitConnection implements Connection {
     const { lease, registry, clock, closed } = this.#services;
     for (const connection of this.#connections) await connection.connect();
     void lease.keep(closed);
+    void watchMajority(this.#services, () => lease.isInUse);
     await registry.ensure();
     await registry.read();
     await clock.read();
@@ -212,5 +214,8 @@ export class RabbitConnection implements Connection {
   };
 
   readonly #instanceStats = (): InstanceStats =>
-    this.#members.all.map(({ name, held, report }) => [name, held + (this.#appender.retrying.get(name) ?? 0), report]);
+    this.#members.all.map(({ name, held, report, served }) => {
+      const retrying = this.#appender.retrying.get(name) ?? 0;
+      return [name, held + retrying, report, served];
+    });
 }

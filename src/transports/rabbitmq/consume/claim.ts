@@ -85,6 +85,7 @@ export abstract class ChannelClaim implements Claim {
   readonly #mark: CrashMark;
   /** The deliveries in hand that have an entry in `attempts`, with its key. */
   readonly #failed = new Map<Delivery, string>();
+  readonly #startedAt = performance.now();
   #redeliveredInHand = 0;
   #entered = false;
   #loading: Promise<unknown> | undefined;
@@ -109,6 +110,15 @@ export abstract class ChannelClaim implements Claim {
       this.acks.received(message);
       this.receive(message);
     };
+  }
+
+  get age(): number {
+    return performance.now() - this.#startedAt;
+  }
+
+  /** Only a delivery shows that the queue has made this its active consumer. */
+  get isServed(): boolean {
+    return this.acks.lastTag > 0;
   }
 
   /** Rejects if the queue is not there. */

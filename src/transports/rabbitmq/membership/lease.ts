@@ -32,6 +32,11 @@ export class HeartbeatLease {
     this.#queue = this.#newQueue();
   }
 
+  /** Whether a queue has been read alone under it. */
+  get isInUse(): boolean {
+    return this.#queue.declared;
+  }
+
   /** Gives the name of an empty queue, which the broker keeps for as long as this lease may last. */
   async showOnBroker(amqp: Channel): Promise<string> {
     const queue = this.#queue;

@@ -16,6 +16,7 @@ import type { Services } from "../services.ts";
 import { findGroup, type GroupRecord, isEarlier, type Layout } from "../state/layout.ts";
 import { ownsPartitions, quorum } from "../storage/topology.ts";
 import { PartitionAssignor } from "./assignor.ts";
+import { watchForStrayConsumers } from "./stray-consumers.ts";
 
 /** How long a broadcast instance's queue waits for it to reconnect. */
 const COPY_LIFETIME = 5 * 60_000;
@@ -87,13 +88,19 @@ export class RabbitMembership implements Joinable {
     return [...this.#claims].reduce((sum, claim) => sum + claim.acks.held, 0);
   }
 
+  /** The partitions whose queues deliver to this instance. */
+  get served(): number[] {
+    return [...this.#claims].flatMap(({ partition, isServed }) => (isServed ? (partition ?? []) : []));
+  }
+
   /** None from an instance that is leaving, which `stats` does not count. */
   get report(): string | null {
     return this.#leaving.signal.aborted ? null : this.#setup.compose();
   }
 
   async start(): Promise<void> {
-    const { connection, registry, unacked } = this.#setup.services;
+    const { services, spec } = this.#setup;
+    const { connection, registry, unacked } = services;
     this.#freeUnacked = unacked.reserveGroup(this.name, this.#queues);
     await this.#declareCopy();
     registry.watchers.add(this.#follow);
@@ -103,6 +110,8 @@ export class RabbitMembership implements Joinable {
     });
     if (fault) throw fault;
     await connection.checkRoom();
+    const watch = { services, group: this.name, claims: this.#claims, faults: this.#faults };
+    if (ownsPartitions(spec)) void watchForStrayConsumers(watch, this.#leaving.signal);
   }
 
   problem(): string | undefined {

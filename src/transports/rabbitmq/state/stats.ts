@@ -12,8 +12,11 @@ const READER_TIME = 4000;
 /** A reading may end before it answers, and then the broker or the next reader knows. */
 const READER_INTERVAL = 250;
 
-/** One bus's answer: for each group that it consumes, the events that it holds, and its report. */
-export type InstanceStats = [group: string, held: number, report: string | null][];
+/**
+ * One bus's answer: for each group that it consumes, the events that it holds, its report, and the partitions whose
+ * queues deliver to it. 0.1.0 leaves out the last.
+ */
+export type InstanceStats = [group: string, held: number, report: string | null, served?: number[]][];
 
 /** AMQP leaves unacked deliveries out of a queue's length, so the instances are asked for those. */
 export async function readStats(services: Services): Promise<GroupStats[]> {
