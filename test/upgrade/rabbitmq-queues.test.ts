@@ -37,6 +37,17 @@ describeRelease("the queues of one version, declared again by the other", (relea
       await expectShared(stage, stage.bus(), await releasedBus(stage));
     });
 
+    scenario("the release runs a group of this code's namespace, with the patterns that it has", async (stage) => {
+      const seen: number[] = [];
+      const [first, second] = [stage.bus({ partitions: 2 }), await releasedBus(stage)];
+      for (const bus of [first, second]) bus.group("g").on(Keyed.type, (step) => seen.push((step as { n: number }).n));
+      await first.setup();
+      await second.start();
+      await first.publish(Keyed, { key: "k", n: 1 });
+      await until(() => seen.length === 1);
+      expect([second.health().problems, stage.errors]).toEqual([[], []]);
+    });
+
     scenario("this code takes up a group that the release added to its namespace", async (stage) => {
       await stage.bus({ partitions: 2 }).start();
       await expectShared(stage, await releasedBus(stage), stage.bus());
