@@ -1,5 +1,6 @@
 import { connect, type Message } from "amqplib";
 import { describe, expect } from "vitest";
+import { partitionOf } from "../../src/event/partition.ts";
 import { type Bus, defineEvent } from "../../src/index.ts";
 import { sleep } from "../../src/support/time.ts";
 import { History } from "../../src/testing/conformance/history.ts";
@@ -87,7 +88,9 @@ describeWith("rabbitmq-server", rabbitServerPath, "the RabbitMQ transport", () =
     "a backlog of large events waits outside memory, and is whole and in order after a handover",
     async (stage) => {
       const [COUNT, SIZE] = [100, 200_000];
-      const Large = defineEvent<{ n: number; text: string }>("large", { key: () => "k" });
+      // Keys of their own, which wait for the one slot. Behind one key they would be moved to its queue.
+      const keys = keysNamed(3000).filter((key) => partitionOf(key, 16) === 0);
+      const Large = defineEvent<{ n: number; text: string }>("large", { key: ({ n }) => keys[n] });
       const textOf = (n: number) => String(n).padEnd(SIZE, `${n} `);
       const arrived: Message[] = [];
       const connection = await connectWith(server().url, (channel) => {
@@ -102,7 +105,7 @@ describeWith("rabbitmq-server", rabbitServerPath, "the RabbitMQ transport", () =
       const seen: number[] = [];
       let allowance = 0;
       const define = (bus: Bus) =>
-        bus.group("g").on(Large, async ({ n, text }, { signal }) => {
+        bus.group("g", { concurrency: 1 }).on(Large, async ({ n, text }, { signal }) => {
           if (allowance-- > 0) seen.push(text === textOf(n) ? n : -n);
           else await sleep(600_000, signal);
         });

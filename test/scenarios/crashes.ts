@@ -56,7 +56,7 @@ export function crashScenarios(launch: Launch) {
       await untilSettled(bus, "g");
       const letters = await bus.deadLetters("g").list();
       expect(letters.map(({ event, reason }) => [event.data, reason])).toEqual([[{ key: "poison", n: 1 }, "crashed"]]);
-      await until(async () => (await statsOf(bus, "g")).parked.events === unhandled - 1);
+      await until(async () => (await bus.stats()).groups[0]?.parked.events === unhandled - 1);
       expect(new Set(workers.slice(0, -1).map((worker) => worker.exit))).toEqual(new Set(["SIGKILL"]));
     });
   }
