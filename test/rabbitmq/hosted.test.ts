@@ -16,6 +16,7 @@ import {
   until,
   untilBalanced,
   untilDead,
+  untilParked,
   untilSettled,
 } from "../../src/testing/conformance/rig.ts";
 import { rabbitmq } from "../../src/transports/rabbitmq/index.ts";
@@ -184,6 +185,23 @@ describeWith("rabbitmq-server", rabbitServerPath, "a hosted RabbitMQ", () => {
       await untilDead(bus, "g", 80);
       await expect(bus.deadLetters("g").list()).rejects.toThrow(/room for 80 unacked.*leaves this bus 75/);
       expect(await stage.bus().deadLetters("g").drop("all")).toBe(80);
+    });
+
+    scenario("is kept while a freed key's page is found behind many others", async (stage) => {
+      const seen: number[] = [];
+      const define = (bus: Bus) =>
+        bus.group("g").on(Keyed, ({ n }) => (n === 1 ? Promise.reject(new PermanentError("No")) : seen.push(n)));
+      const bus = await stage.instance(define, { partitions: 1, transport: limited(100) });
+      await publishSteps(bus, keysNamed(70), 2);
+      await untilParked(bus, "g", { keys: 70, events: 70 });
+      const letters = stage.bus().deadLetters("g");
+      await letters.drop({ key: "k69" });
+      await until(() => seen.length === 1);
+      expect(await unackedIn(stage)).toBeLessThan(10);
+      await letters.drop("all");
+      await until(() => seen.length === 70);
+      await untilSettled(bus, "g");
+      expect([seen.length, new Set(stage.codes())]).toEqual([70, new Set(["HANDLER_FAILED"])]);
     });
 
     scenario("is named, with the option, when the broker closes a connection over it", async (stage) => {
