@@ -68,7 +68,7 @@ export class Conductor {
       const left = this.#checker.outstanding(upTo);
       if (left === 0) return true;
       if (left < least) [least, nearerAt] = [left, history.now()];
-      else if (history.now() - nearerAt > PATIENCE) break;
+      else if (history.now() - Math.max(nearerAt, ...this.#checker.progress.probations) > PATIENCE) break;
     }
     return false;
   }

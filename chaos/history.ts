@@ -10,6 +10,8 @@ const KINDS = [
   ...(["publish", "confirm", "reject", "undo", "rollback"] as const),
   // A handler is called, and succeeds, fails or fails for good. Its signal may abort on the way.
   ...(["begin", "done", "fail", "give-up", "abort"] as const),
+  // lanebus reports that an event has been in too many crashes to run at once.
+  ...(["suspect"] as const),
   // An operator has listed a dead letter, and is about to make this call for it.
   ...(["replay", "drop"] as const),
   // The life of a process. "crash" is an exit that nobody asked for.

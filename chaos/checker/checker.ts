@@ -37,6 +37,7 @@ export class Checker {
     else if (kind === "begin") this.#began(entry);
     else if (kind === "done" || kind === "fail" || kind === "give-up" || kind === "abort") this.#ended(entry);
     else if (kind === "replay" || kind === "drop") this.#released(entry);
+    else if (kind === "suspect") this.progress.suspected(entry);
     else if (kind === "dead-letter") this.#ledger.buried(entry);
     else if (kind === "tick") this.#tick(entry.at);
     else if (kind === "end") this.#finish(entry.at);

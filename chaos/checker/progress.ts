@@ -1,3 +1,4 @@
+import { PROBATION } from "../../src/consume/execute/crash-guard.ts";
 import type { Entry } from "../history.ts";
 import { delayOf } from "../traffic.ts";
 import type { Findings } from "./findings.ts";
@@ -32,6 +33,8 @@ const newLine = (): Line => ({ movedAt: 0, front: 0 });
 export class Progress {
   /** For each route of an instance that was killed in a calm, how long it took to move. */
   readonly takeovers: number[] = [];
+  /** For each suspect that was made to wait, when that wait ends. */
+  readonly probations: number[] = [];
   readonly #keys = new Table(newLine);
   readonly #routes = new Table<Route>(() => ({ waiting: 0, movedAt: 0, front: 0 }));
   /** For each group, the events that have no place in a key's order. */
@@ -89,6 +92,11 @@ export class Progress {
       if (kind === "give-up" && flow === entry.flow && n === entry.n)
         Object.assign(line, { movedAt: entry.at, busyWith: undefined });
     }
+  }
+
+  suspected(entry: Entry): void {
+    this.probations.push(entry.at + PROBATION);
+    for (const line of this.#linesOf(entry, entry.group)) line.movedAt = entry.at + PROBATION;
   }
 
   paid(entry: Entry, { answer }: Debt): void {

@@ -2,10 +2,11 @@
 import { appendFileSync } from "node:fs";
 import { createInterface } from "node:readline";
 import type pg from "pg";
-import { type Bus, createBus } from "../../src/index.ts";
+import { type Bus, type BusEvent, createBus, type LanebusError } from "../../src/index.ts";
 import { sleep } from "../../src/support/time.ts";
 import { Fixes } from "../fixes.ts";
-import { HistoryWriter } from "../history.ts";
+import { HistoryWriter, type Step } from "../history.ts";
+import { GROUPS } from "../traffic.ts";
 import { transportTo } from "./connect.ts";
 import { defineGroups } from "./consumer.ts";
 import { Operator } from "./operator.ts";
@@ -26,6 +27,12 @@ function log(text: string): void {
   appendFileSync(plan.log, `${history.now()} process ${plan.id}: ${text}\n`);
 }
 
+function onError({ message }: LanebusError, event?: BusEvent): void {
+  if (!message.includes("Planned failure")) log(message);
+  const group = GROUPS.findIndex(({ name }) => message.includes(`"${name}" is a suspect`));
+  if (event && group >= 0) history.write("suspect", plan.id, [event.data as Step], group);
+}
+
 async function openOutbox(url: string): Promise<pg.Pool> {
   const { Pool } = (await import("pg")).default;
   return new Pool({ connectionString: url, connectionTimeoutMillis: 5000, query_timeout: 10_000 });
@@ -37,7 +44,7 @@ async function startBus(outbox: pg.Pool | undefined): Promise<Bus | undefined> {
     const bus = createBus({
       transport: await transportTo(plan.transport, plan.urls),
       store: outbox && (await import("../../src/transports/postgres/index.ts")).postgresStore(outbox),
-      hooks: { onError: ({ message }) => message.includes("Planned failure") || log(message) },
+      hooks: { onError },
     });
     if (plan.role === "consumer") defineGroups(bus, history, fixes, plan.id);
     try {

@@ -5,7 +5,7 @@ import { emptyContext } from "../support/async-context.ts";
 import { ChurnSet } from "../support/churn.ts";
 import type { Cancel } from "../support/time.ts";
 import { ABORT_GRACE, Attempt, type Outcome } from "./execute/attempt.ts";
-import { CrashGuard } from "./execute/crash-guard.ts";
+import { CrashGuard, PROBATION } from "./execute/crash-guard.ts";
 import { Decoder } from "./execute/decoder.ts";
 import { Runner, type Transactions } from "./execute/runner.ts";
 import { watchForSlowHandlers } from "./observe/slow.ts";
@@ -238,6 +238,7 @@ export class Consumer {
         }),
       );
     const found = await this.#crashGuard.watch(job, run).catch(() => AWAIT_BROKER);
+    if (typeof found === "object" && "ms" in found && found.ms === PROBATION) this.#policy.suspected(job, found.ms);
     if (!Array.isArray(found)) return [found];
     const decisions = await this.#policy.decide(...found);
     if (job.acked) this.#crashGuard.settled(job);

@@ -148,6 +148,8 @@ cases("healing", [
   ["keys wait long after the broker is back", "P send 1, harm, mend, wait 31000", ["stall"]],
   ["a key is stuck in a moving partition", `P send 1 2, ${passedBy("o")}`, ["stall"]],
   ["a key is never retried", `P send 1, A begin 1, A fail 1, ${passedBy("o")}`, ["stall"]],
+  ["a suspect waits its minute", `P send 1 2, A suspect 1, ${passedBy("o")}`, []],
+  ["a suspect waits for longer", "P send 1, A suspect 1, wait 71000", ["stall"]],
   ["an unkeyed event is stuck", `P send u1, ${passedBy("u", 2)}`, ["stall"]],
   ["a delayed event is stuck", `P send d1, ${passedBy("")}`, ["stall"]],
   ["a key waits in a backlog", "P send o1 1 o2, wait 6000, A run o1, wait 6000, A run 1, wait 6000", []],

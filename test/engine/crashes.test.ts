@@ -112,6 +112,7 @@ it.each([
     kill();
   }
   expect(handled).toEqual([]);
+  expect(codes()).toContain("CRASHED");
   await launch();
   await tick(75_000 + 2 * work);
   expect([handled, await lettersOf(observer)]).toEqual([[1, 2], []]);

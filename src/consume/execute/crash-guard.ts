@@ -15,7 +15,7 @@ const COUNTING_TIME = 5000;
 const TIME_ALONE = 10_000;
 const POLL_INTERVAL = 100;
 /** A process that something else keeps killing sooner than this never blames an event. */
-const PROBATION = 60_000;
+export const PROBATION = 60_000;
 /** Format 1 keeps other facts in the higher bits of a count. */
 const COUNT_MODULUS = 16;
 

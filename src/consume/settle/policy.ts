@@ -86,6 +86,13 @@ export class OutcomePolicy {
     return "done";
   }
 
+  /** Shows why a job, and so its key, waits before a start that may be its last. */
+  suspected(job: Job, delay: number): void {
+    const cause = "The process died, or lost its lease, more than once while it ran this event";
+    job.planRetry(cause, this.#connection.now(), delay);
+    this.#report("warn", "CRASHED", job, `is a suspect, and waits ${delay} ms`, cause);
+  }
+
   async requeue(job: Job, delay: number, ifRefused: Step): Promise<Step> {
     return (await this.#republisher.requeue(job, delay)) ? "done" : ifRefused;
   }
