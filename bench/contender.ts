@@ -19,6 +19,13 @@ export interface Payload {
   text: string;
 }
 
+/** How many types the events have, where they have several. */
+export const TYPES = 20;
+export const typeOf = ({ index }: Payload) => index % TYPES;
+
+/** For each group, the types that it hears. */
+export type Hearing = readonly (readonly number[])[];
+
 export interface Setup {
   readonly url: string;
   /** Letters and digits, unique to the run: for a namespace, a queue or a stream. */
@@ -29,6 +36,8 @@ export interface Setup {
   readonly warmUp: boolean;
   /** For order. Default `SERIAL_QUEUES`. */
   readonly queues?: number;
+  /** Default: one group, and one type. */
+  readonly hearing?: Hearing;
 }
 
 export type Handle = (payload: Payload) => Promise<void> | void;
@@ -45,7 +54,21 @@ export interface Client {
 }
 
 export type WorkloadName =
-  "ordered" | "faulty" | "flood" | "latency" | "keyed-latency" | "tickets" | "footprint" | "footprint-x10" | "idle";
+  | "ordered"
+  | "faulty"
+  | "flood"
+  | "latency"
+  | "keyed-latency"
+  | "tickets"
+  | "footprint"
+  | "footprint-x10"
+  | "idle"
+  | "hears-all"
+  | "choosy"
+  | "choosy-apart"
+  | "unshared-apart"
+  | "hears-all-unkeyed"
+  | "choosy-unkeyed";
 
 export interface Contender {
   readonly name: string;
@@ -69,6 +92,15 @@ export interface Target {
   /** Default: the same workload. */
   readonly peerWorkload?: WorkloadName;
   readonly times: number;
+}
+
+/** Groups that each hear a part must drain at half the rate of one that hears all. */
+export function choosyTargets(broker: string): Target[] {
+  const against = { peer: `${broker}/lanebus`, peerWorkload: "hears-all", times: 0.5 } as const;
+  return [
+    { workload: "choosy", ...against },
+    { workload: "choosy-apart", ...against },
+  ];
 }
 
 /** The default export of each file in brokers/. */

@@ -1,8 +1,7 @@
 import { createBus, defineEvent, type Transport } from "../dist/index.js";
-import { type Contender, type Handle, IN_FLIGHT, type Payload, type WorkloadName } from "./contender.ts";
+import { type Contender, type Handle, IN_FLIGHT, type Payload, TYPES, typeOf, type WorkloadName } from "./contender.ts";
 
-const Keyed = defineEvent<Payload>("bench.event", { key: (payload) => payload.key });
-const Loose = defineEvent<Payload>("bench.event");
+const keyOf = ({ key }: Payload) => key;
 
 const ON_A_BROKER: WorkloadName[] = [
   "ordered",
@@ -14,6 +13,12 @@ const ON_A_BROKER: WorkloadName[] = [
   "footprint",
   "footprint-x10",
   "idle",
+  "hears-all",
+  "choosy",
+  "choosy-apart",
+  "unshared-apart",
+  "hears-all-unkeyed",
+  "choosy-unkeyed",
 ];
 
 /** Default settings but for `concurrency`, through the plain `publish`. Only the log of failed attempts is muted. */
@@ -21,18 +26,23 @@ export function lanebus(transport: (url: string) => Transport, workloads = ON_A_
   return {
     name: "lanebus",
     workloads,
-    async open({ url, name, ordered }) {
-      const event = ordered ? Keyed : Loose;
+    async open({ url, name, ordered, hearing }) {
+      const define = (type: string) => defineEvent<Payload>(type, { key: ordered ? keyOf : undefined });
+      const event = define("bench.event");
+      const typed = Array.from({ length: TYPES }, (_, type) => define(`bench.type-${type}`));
       const bus = createBus({
         transport: transport(url),
         namespace: name,
         logger: { warn() {}, error: console.error },
       });
       let handler: Handle = () => {};
-      bus.group("bench", { concurrency: IN_FLIGHT }).on(event, (payload) => handler(payload));
+      for (const events of hearing?.map((types) => types.map((type) => typed[type])) ?? [[event]]) {
+        const group = bus.group(hearing ? events[0].type : "bench", { concurrency: IN_FLIGHT });
+        for (const each of events) group.on(each, (payload) => handler(payload));
+      }
       await bus.setup();
       return {
-        publish: (payload) => bus.publish(event, payload),
+        publish: (payload) => bus.publish(hearing ? typed[typeOf(payload)] : event, payload),
         consume(handle) {
           handler = handle;
           return bus.start();

@@ -1,6 +1,7 @@
 import { BROKER_NAMES, type BrokerBench, type Target, type WorkloadName } from "./contender.ts";
 import { format, markdownTable, median } from "./figures.ts";
-import { type Figure, workloads } from "./workloads.ts";
+import type { Figure } from "./workload.ts";
+import { workloads } from "./workloads.ts";
 
 /** One contender, with a figure from each round. */
 export interface Row {
@@ -20,6 +21,8 @@ export interface Results {
 const TABLES: WorkloadName[][] = [
   ["ordered", "faulty", "flood", "latency", "keyed-latency"],
   ["tickets", "footprint", "footprint-x10", "idle"],
+  ["hears-all", "choosy", "choosy-apart", "unshared-apart"],
+  ["hears-all-unkeyed", "choosy-unkeyed"],
 ];
 
 /** The figure of the median round. */
@@ -38,7 +41,7 @@ function tableOf(allRows: readonly Row[], allColumns: readonly WorkloadName[]) {
   const columns = allColumns.filter((workload) => allRows.some(({ figures }) => figures[workload]));
   const rows = allRows.filter(({ figures }) => columns.some((workload) => figures[workload]));
   const titleOf = (name: WorkloadName) =>
-    `${name}, ${workloads[name].unit}${name === "flood" ? " (publish / consume)" : ""}`;
+    `${name}, ${workloads[name].unit}${workloads[name].parts ? ` (${workloads[name].parts})` : ""}`;
   const cellsOf = (row: Row) => [
     BROKER_NAMES[row.broker],
     row.name === "lanebus" ? `**${row.label}**` : row.label,
@@ -63,7 +66,15 @@ function againstPeer(ours: Row, rows: readonly Row[], { workload, peer, peerWork
   );
   const goal = asTime ? `at most ${shown(times)} × the time of` : `${shown(times)} × the speed of`;
   const [speed, range] = [speedOf(our, their), `${shown(Math.min(...byRound))} to ${shown(Math.max(...byRound))}`];
-  return [[workload, `${goal} ${theirs?.label}`, `${shown(speed)} ×`, range, verdictOf(speed >= times)]];
+  return [
+    [
+      workload,
+      `${goal} ${theirs === ours ? peerWorkload : theirs?.label}`,
+      `${shown(speed)} ×`,
+      range,
+      verdictOf(speed >= times),
+    ],
+  ];
 }
 
 function againstLimit(ours: Row, workload: WorkloadName) {

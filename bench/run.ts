@@ -8,7 +8,8 @@ import { choose, compile, machine, roundsOf } from "./harness.ts";
 import type { Task } from "./measure.ts";
 import { markdownOf, type Results, type Row } from "./report.ts";
 import { grantTurns } from "./turns.ts";
-import { type Figure, workloads } from "./workloads.ts";
+import type { Figure } from "./workload.ts";
+import { workloads } from "./workloads.ts";
 
 const PROCESS_TIME_LIMIT = 180_000;
 /** It takes no publishes, so it has a workload of its own, which runs unless others are chosen. */

@@ -1,47 +1,9 @@
 import { partitionOf } from "../dist/event/partition.js";
-import {
-  type Client,
-  type Contender,
-  type Handle,
-  IDLE_LIMIT,
-  MEMORY_LIMIT,
-  SERIAL_QUEUES,
-  type WorkloadName,
-} from "./contender.ts";
+import { choosyWorkloads } from "./choosy.ts";
+import { type Client, type Handle, IDLE_LIMIT, MEMORY_LIMIT, SERIAL_QUEUES, type WorkloadName } from "./contender.ts";
 import { idleLoad, median, peakMemory, perSecond, timed } from "./figures.ts";
 import { checked, payloadOf, publishAll, traffic } from "./traffic.ts";
-
-export interface Figure {
-  readonly value: number;
-  /** Of a flood: the rates of publishing and of consuming. */
-  readonly parts?: readonly number[];
-}
-
-export interface Run {
-  readonly contender: Contender;
-  /** A workload's clients share their queues, and are closed for it. */
-  open(ordered: boolean): Promise<Client>;
-  /** Does `work` on other queues, unless this process has already. */
-  warmUp(ordered: boolean, work: (client: Client) => Promise<unknown>): Promise<void>;
-  /** Lets the other processes have a turn, and resolves when it is this one's. */
-  nextTurn(): Promise<unknown>;
-}
-
-export interface Workload {
-  readonly unit: string;
-  readonly better: "higher" | "lower";
-  /** The most that lanebus may show, on any broker. */
-  readonly limit?: number;
-  /** It needs a new process, where others share one for each contender and round. */
-  readonly alone?: boolean;
-  /** A broker's contenders run it side by side, in short turns, so that the machine's moods fall on all alike. */
-  readonly inTurns?: boolean;
-  /** Too long to repeat in every round. Those that only wait run side by side. */
-  readonly once?: "working" | "waiting";
-  /** Runs first, in a process of its own. */
-  prepare?(run: Run): Promise<void>;
-  measure(run: Run): Promise<Figure>;
-}
+import type { Run, Workload } from "./workload.ts";
 
 const KEYS = 1000;
 const HANDLER_TIME = 5;
@@ -160,6 +122,7 @@ export const workloads: Record<WorkloadName, Workload> = {
   "keyed-latency": latencyWorkload(true),
   flood: {
     unit: "events/s",
+    parts: "publish / consume",
     better: "higher",
     async measure(run) {
       await warmUp(run, false);
@@ -189,6 +152,7 @@ export const workloads: Record<WorkloadName, Workload> = {
       return { value: await timed(() => Promise.all([publishAll(instances[0], payloads.flat()), done])) };
     },
   },
+  ...choosyWorkloads(warmUp),
   footprint: footprintWorkload(FOOTPRINT_EVENTS),
   "footprint-x10": footprintWorkload(10 * FOOTPRINT_EVENTS),
   idle: {

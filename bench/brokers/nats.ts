@@ -8,6 +8,7 @@ import {
   bounceEarly,
   type Client,
   type Contender,
+  choosyTargets,
   type Handle,
   IN_FLIGHT,
   inLanes,
@@ -173,5 +174,6 @@ export default {
     { workload: "latency", peer: "nats/bare", times: 1 / 1.25 },
     { workload: "keyed-latency", peer: "nats/bare", peerWorkload: "latency", times: 1 / 1.25 },
     { workload: "tickets", peer: "nats/bouncing", times: 20 },
+    ...choosyTargets("nats"),
   ],
 } satisfies BrokerBench;

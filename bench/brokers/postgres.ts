@@ -6,6 +6,7 @@ import {
   bounceEarly,
   type Client,
   type Contender,
+  choosyTargets,
   type Handle,
   IN_FLIGHT,
   type Payload,
@@ -164,5 +165,6 @@ export default {
       { workload: "keyed-latency", peer, peerWorkload: "latency", times: 1 } as const,
     ]),
     { workload: "tickets", peer: "postgres/bouncing", times: 20 },
+    ...choosyTargets("postgres"),
   ],
 } satisfies BrokerBench;

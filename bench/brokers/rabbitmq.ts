@@ -10,6 +10,7 @@ import {
   bounceEarly,
   type Client,
   type Contender,
+  choosyTargets,
   type Handle,
   IN_FLIGHT,
   inLanes,
@@ -236,5 +237,6 @@ export default {
     { workload: "latency", peer: "rabbitmq/bare", times: 1 / 1.25 },
     { workload: "keyed-latency", peer: "rabbitmq/bare", peerWorkload: "latency", times: 1 / 1.25 },
     { workload: "tickets", peer: "rabbitmq/bouncing", times: 20 },
+    ...choosyTargets("rabbitmq"),
   ],
 } satisfies BrokerBench;
