@@ -26,3 +26,10 @@ export function matcherOf(patterns: Iterable<string>): (type: string) => boolean
   for (const pattern of patterns) map.set(pattern, true);
   return (type) => map.match(type) === true;
 }
+
+/** Leaves out each pattern that another covers. */
+export function outermost(patterns: Iterable<string>): string[] {
+  const all = [...new Set(patterns)];
+  const wildcards = all.filter((pattern) => pattern.endsWith("*"));
+  return all.filter((pattern) => !wildcards.some((wide) => wide !== pattern && pattern.startsWith(wide.slice(0, -1))));
+}

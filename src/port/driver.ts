@@ -57,14 +57,27 @@ export interface Entry extends Delivery {
 
 /** One route, or an external source, read in order. */
 export interface RouteLog {
-  open(after: number, stop: AbortSignal): Promise<Reader>;
+  /** With an `interest`, the reader may leave out the entries that are outside it, if it keeps `Reader.passed`. */
+  open(after: number, stop: AbortSignal, interest?: Interest): Promise<Reader>;
   /** Those of the entries that still exist, in order. */
   fetch(positions: readonly number[]): Promise<Entry[]>;
+}
+
+/** A hint: the entries that are sent to `group`, and those for everyone whose type matches one of the `patterns`. */
+export interface Interest {
+  readonly group: string;
+  /** Types, and prefixes that end in `.*` or `:*`. There are a few dozen at most, and none covers another. */
+  readonly patterns: readonly string[];
 }
 
 export interface Reader {
   /** Waits for entries, or for the reader's signal. After a rejection the reader is closed and another opened. */
   read(limit: FetchLimit): Promise<readonly Entry[]>;
+  /**
+   * Of a reader that leaves entries out: it has given all that is of interest up to here. Retention waits for this, so
+   * within seconds of leaving one out a read must end, with no entries if need be, and this must be past it.
+   */
+  readonly passed?: number | undefined;
   close(): Promise<void>;
 }
 
@@ -129,7 +142,7 @@ export interface CompetingQueues {
   queue(group: string, routes: number): Queue;
 }
 
-/** One group's competing reads. It gives out every entry; those that are not for the group are acked unread. */
+/** One group's competing reads. The entries that it gives out, and that are not for the group, are acked unread. */
 export interface Queue {
   /** Leaves an existing queue as it is. */
   create(after: Positions): Promise<void>;
@@ -141,7 +154,15 @@ export interface Queue {
 
 export type QueueAssignment = Pick<Assignment, "draining" | "lost">;
 
+/** A queue moves on before its reader hears of it, so this holds only for entries seen while a record is unchanged. */
+export interface QueueInterest extends Interest {
+  /** In the state store. */
+  readonly record: { readonly key: string; readonly revision: number };
+}
+
 export interface QueueReader extends Reader {
+  /** It may settle the entries outside `interest` unread, if it finds the record as it was once it has seen them. */
+  read(limit: FetchLimit, interest?: QueueInterest): Promise<readonly Entry[]>;
   ack(entry: Entry): void;
   /** How often the entry was given out before. A return after `lost` counts, since the entry may be why. */
   redeliveries(entry: Entry): number;

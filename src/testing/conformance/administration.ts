@@ -10,6 +10,7 @@ import {
   Loose,
   Price,
   publishSteps,
+  type Rig,
   range,
   type Step,
   statsOf,
@@ -21,6 +22,18 @@ import {
 } from "./rig.ts";
 
 const Added = defineEvent<Step>("added");
+
+async function keepsAtMost(rig: Rig, count: number): Promise<boolean> {
+  const probe = rig.bus();
+  probe.group("probe", { from: "beginning" }).on("*", () => {});
+  await probe.setup();
+  const { backlog } = await statsOf(probe, "probe");
+  await probe.deleteGroup("probe");
+  await probe.stop();
+  // The probe's own backlog holds the deletion up, so leave it a gap.
+  if (backlog > count) await sleep(700);
+  return backlog <= count;
+}
 
 export const administration: Cases = {
   async "stats count each group's backlog and live instances"(rig) {
@@ -239,17 +252,6 @@ export const retention: Cases = {
     const history = new History();
     const keys = keysNamed(10);
     const [leader, offline] = [rig.bus({ retention: 0 }), rig.bus()];
-    const keepsAtMost = async (count: number): Promise<boolean> => {
-      const probe = rig.bus();
-      probe.group("probe", { from: "beginning" }).on("*", () => {});
-      await probe.setup();
-      const { backlog } = await statsOf(probe, "probe");
-      await probe.deleteGroup("probe");
-      await probe.stop();
-      // The probe's own backlog holds the deletion up, so leave it a gap.
-      if (backlog > count) await sleep(700);
-      return backlog <= count;
-    };
     leader.group("fast").on("step.*", () => {});
     await leader.setup();
     // Only "fast" needs this one, so its going shows that a deletion has run and passed over the backlog.
@@ -259,11 +261,19 @@ export const retention: Cases = {
     await Promise.all([publishSteps(leader, keys, 5), publishSteps(leader, ["loose"], 1, Loose)]);
     await leader.start();
     await untilSettled(leader, "fast");
-    await until(() => keepsAtMost(51));
+    await until(() => keepsAtMost(rig, 51));
     await offline.start();
     await untilCount(51, () => history.count);
     history.assertExact(keys, 5);
-    await until(() => keepsAtMost(0));
+    await until(() => keepsAtMost(rig, 0));
+  },
+
+  async "a group that hears none of the traffic does not hold retention back"(rig) {
+    const bus = await rig.instance((bus) => bus.group("g").on(Added, () => {}), { retention: 0, partitions: 1 });
+    for (const event of [Keyed, Keyed, Loose]) await publishSteps(bus, keysNamed(100), 1, event);
+    await untilSettled(bus, "g");
+    await publishSteps(bus, keysNamed(10), 1);
+    await until(() => keepsAtMost(rig, 0));
   },
 };
 

@@ -5,6 +5,7 @@ import { administration, noRetention, retention } from "./administration.ts";
 import { deadLetters } from "./dead-letters.ts";
 import { delivery } from "./delivery.ts";
 import { flow } from "./flow.ts";
+import { hearing } from "./hearing.ts";
 import { isolation } from "./isolation.ts";
 import { namespaces } from "./namespaces.ts";
 import { operations } from "./operations.ts";
@@ -61,6 +62,7 @@ export function conformanceCases({ retains, queues = true, delays = true }: Abil
   const cases: Cases = {
     ...delivery,
     ...order,
+    ...hearing,
     ...flow,
     ...deadLetters,
     ...parking,

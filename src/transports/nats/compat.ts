@@ -1,6 +1,8 @@
 /** Workarounds for faults of old servers. Each can go when the oldest supported server has the fix. */
 import type { PubAck } from "@nats-io/jetstream";
+import { escapeName } from "../../kit/names.ts";
 import { unsupported } from "../../port/errors.ts";
+import { MAX_PARTITIONS } from "../../port/transport.ts";
 import { ignore } from "../../support/async.ts";
 import { ApiCode, hasApiCode } from "./client/errors.ts";
 import type { Session } from "./client/session.ts";
@@ -10,6 +12,8 @@ import type { Streams } from "./storage/streams.ts";
 const FAR_BEHIND = 1000;
 /** Marks are numbered by stretches of the stream, and the numbers come round again after a storage block's worth. */
 const MARK_NUMBERS = 128;
+/** The addressee of marks. No group's name holds an "@", so none gets them. */
+const MARK = "@mark";
 
 /** Stores a value, or gives undefined if the record is not at `revision`. A second write with one `id` is dropped. */
 export type WriteRecord = (value: string, revision: number, id?: string) => Promise<PubAck | undefined>;
@@ -38,14 +42,29 @@ export function filtersCanMiss(session: Session): boolean {
   return isBefore(session, 10, 25);
 }
 
+/** Several filters on a consumer came with 2.10, but could skip a message before 2.10.29, and in 2.11 before 2.11.3. */
+export function hasMultipleFilters(session: Session): boolean {
+  return isBefore(session, 11) ? !isBefore(session, 10, 29) : !isBefore(session, 11, 3);
+}
+
 /**
  * Before 2.9.15, a reader that starts in the first half of the stream's last block makes the server count its backlog
  * again at every delivery, under the lock that publishes need. That stops once a subject lies wholly ahead of it.
  */
 export function markBacklog({ session, names }: Streams, route: number, start: number, last: number): void {
   if (last - start <= FAR_BEHIND || !isBefore(session, 9, 15)) return;
-  // No group's name holds an "@", so none gets this.
-  session.send(names.event("events", route, "@mark", String(Math.floor(last / FAR_BEHIND) % MARK_NUMBERS)));
+  session.send(names.event("events", route, MARK, String(markNumber(last))));
+}
+
+/** As `markBacklog`, for one of `sweepFilters`. The mark is on a partition that no namespace has. */
+export function markSweep({ session }: Streams, filter: string, last: number): void {
+  if (!isBefore(session, 9, 15)) return;
+  const partition = String(MAX_PARTITIONS + markNumber(last));
+  session.send(filter.replace("*", partition).replace("*", escapeName(MARK)).replace(">", "mark"));
+}
+
+function markNumber(last: number): number {
+  return Math.floor(last / FAR_BEHIND) % MARK_NUMBERS;
 }
 
 /**

@@ -26,12 +26,12 @@ import {
 import { ignore, singleFlight } from "../../support/async.ts";
 import { translate } from "./client/errors.ts";
 import { Session } from "./client/session.ts";
-import { checkVersion, markBacklog } from "./compat.ts";
+import { checkVersion } from "./compat.ts";
 import { NatsEntry } from "./consume/entry.ts";
 import type { StreamView } from "./consume/ephemeral.ts";
+import { heardLogs } from "./consume/heard/log.ts";
 import { durableQueue } from "./consume/queue.ts";
 import { reassemblingLog, reassemblingQueue } from "./consume/reassembly.ts";
-import { routeLog } from "./consume/route-log.ts";
 import { NatsDeadLetters } from "./dead-letters.ts";
 import { dropDelayed } from "./delays/due-times.ts";
 import { Forwarder } from "./delays/forwarder.ts";
@@ -62,6 +62,7 @@ export class NatsLog implements LogDriver, Delays, Counting, ExternalSources, Re
   readonly #settings: OpenSettings;
   readonly #parts: MessageParts;
   readonly #reserve: Reserve;
+  readonly #logOf: (route: number) => RouteLog;
   readonly #closed = new AbortController();
 
   private constructor(session: Session, options: ResolvedOptions, settings: OpenSettings) {
@@ -72,6 +73,7 @@ export class NatsLog implements LogDriver, Delays, Counting, ExternalSources, Re
     this.stateStore = new NatsStateStore(this.#streams, this.#reserve);
     this.pageStore = new NatsPageStore(this.#streams, this.#reserve);
     this.#parts = new MessageParts(this.#streams);
+    this.#logOf = heardLogs(this.#streams, (filter) => this.#view(filter));
     // On a server with a low limit, a long note splits a dead letter instead.
     this.maxEventSize = maxPayload - Math.min(MAX_NOTE_SIZE, Math.ceil(maxPayload / 8));
   }
@@ -111,8 +113,7 @@ export class NatsLog implements LogDriver, Delays, Counting, ExternalSources, Re
   }
 
   route(route: number): RouteLog {
-    const mark = (start: number, last: number): void => markBacklog(this.#streams, route, start, last);
-    return reassemblingLog(routeLog(this.#view(this.#streams.names.routeFilter(route)), mark), this.#parts);
+    return reassemblingLog(this.#logOf(route), this.#parts);
   }
 
   queue(group: string, routes: number): Queue {

@@ -1,4 +1,4 @@
-import type { Entry, Reader, RouteLog } from "../../../port/driver.ts";
+import type { Entry, Interest, Reader, RouteLog } from "../../../port/driver.ts";
 import type { RouteStore } from "../../../port/route-store.ts";
 import type { Claim, Delivery, FetchLimit, History } from "../../../port/transport.ts";
 import { Reopening } from "../../reopening.ts";
@@ -9,8 +9,17 @@ const FIRST_FETCH = 8;
 const LARGEST_FETCH = 256;
 const MOST_FOR_SKIPPING = 256;
 
+/** What a broker need send of a route. */
+export interface Interests {
+  /** Covers all that the claim `matches` past the position. It is the same object for as long as that is the same. */
+  after(position: number): Interest | undefined;
+  /** Are called at once when the bindings change. */
+  readonly listeners?: Set<() => void>;
+}
+
 export interface ExclusiveSetup extends ClaimSetup {
   readonly log: RouteLog;
+  readonly interests?: Interests;
   readonly partition: number | undefined;
   readonly progress: Progress;
   readonly store?: RouteStore | undefined;
@@ -27,18 +36,21 @@ export class ExclusiveClaim extends BaseClaim implements Claim {
   readonly #setup: ExclusiveSetup;
   readonly #readers: Reopening<Reader>;
   readonly #pending: number[];
+  /** Of the latest reader. */
+  #opened: { readonly interest: Interest | undefined; readonly stop: AbortController } | undefined;
   #largest: number | undefined;
   /** Entries that did not match in the last read. They cost no handler, so the next read asks for more. */
   #skipped = 0;
 
   constructor(setup: ExclusiveSetup) {
     super(setup);
-    const { log, progress } = setup;
     this.partition = setup.partition;
     this.store = setup.store;
     this.#setup = setup;
-    this.#pending = progress.snapshot().pending;
-    this.#readers = new Reopening(() => log.open(progress.position, this.draining), this.draining, setup.faults);
+    this.#pending = setup.progress.snapshot().pending;
+    this.#readers = new Reopening(() => this.#open(), this.draining, setup.faults);
+    this.draining.addEventListener("abort", this.#stopIfOutdated);
+    setup.interests?.listeners?.add(this.#stopIfOutdated);
   }
 
   async read(limit: FetchLimit): Promise<readonly Delivery[]> {
@@ -52,6 +64,11 @@ export class ExclusiveClaim extends BaseClaim implements Claim {
       const events = limit.events + Math.min(2 * this.#skipped, limit.spare ?? 0, MOST_FOR_SKIPPING);
       const entries = await this.#readers.use((reader) => reader.read({ events, bytes: limit.bytes }));
       if (!entries || !this.mayRead) break;
+      if (this.#opened?.stop.signal.aborted) {
+        // It may have left out what the group now collects, so nothing that it says counts.
+        await this.#readers.close();
+        continue;
+      }
       for (const entry of entries) {
         if (entry.position <= progress.position) continue;
         const wanted = matches(entry);
@@ -59,7 +76,11 @@ export class ExclusiveClaim extends BaseClaim implements Claim {
         if (wanted) matched.push(entry);
       }
       this.#skipped = entries.length - matched.length;
-      if (this.#skipped > 0) changed();
+      const passed = this.#readers.reader?.passed ?? 0;
+      const hasLeftOut = passed > progress.position;
+      if (hasLeftOut) progress.read(passed, false);
+      if (hasLeftOut || this.#skipped > 0) changed();
+      this.#stopIfOutdated();
     }
     return matched;
   }
@@ -83,8 +104,22 @@ export class ExclusiveClaim extends BaseClaim implements Claim {
   }
 
   close(): Promise<void> {
+    this.draining.removeEventListener("abort", this.#stopIfOutdated);
+    this.#setup.interests?.listeners?.delete(this.#stopIfOutdated);
     return this.#readers.close();
   }
+
+  #open(): Promise<Reader> {
+    const { log, progress, interests } = this.#setup;
+    this.#opened = { interest: interests?.after(progress.position), stop: new AbortController() };
+    return log.open(progress.position, this.#opened.stop.signal, this.#opened.interest);
+  }
+
+  readonly #stopIfOutdated = (): void => {
+    const { progress, interests } = this.#setup;
+    if (this.draining.aborted || this.#opened?.interest !== interests?.after(progress.position))
+      this.#opened?.stop.abort();
+  };
 
   /** Goes on to the last entry that failed, if that fits, so that no early version overtakes a rerun that is unread. */
   async #readPending(limit: FetchLimit): Promise<Entry[]> {

@@ -1,4 +1,4 @@
-import type { Entry, QueueReader } from "../../../port/driver.ts";
+import type { Entry, QueueInterest, QueueReader } from "../../../port/driver.ts";
 import type { Claim, Delivery, FetchLimit, History } from "../../../port/transport.ts";
 import { Reopening } from "../../reopening.ts";
 import { BaseClaim, type ClaimSetup } from "./base-claim.ts";
@@ -8,6 +8,7 @@ const LARGEST_SKIPPING_READ = 256;
 
 interface QueueSetup extends ClaimSetup {
   open(): Promise<QueueReader>;
+  interest(): QueueInterest | undefined;
 }
 
 /** This instance's share of a queue that instances compete for. */
@@ -15,11 +16,13 @@ export class QueueClaim extends BaseClaim implements Claim {
   readonly exclusive = false;
   readonly partition = undefined;
   readonly #matches: ClaimSetup["matches"];
+  readonly #interest: QueueSetup["interest"];
   readonly #readers: Reopening<QueueReader>;
 
   constructor(setup: QueueSetup) {
     super(setup);
     this.#matches = setup.matches;
+    this.#interest = setup.interest;
     // Skipped entries that went back would count as the group's backlog until an instance read them again.
     const skips = (entry: Entry): boolean => this.held() && !setup.matches(entry);
     const close = (reader: QueueReader): Promise<void> => reader.close(skips);
@@ -30,7 +33,9 @@ export class QueueClaim extends BaseClaim implements Claim {
     const matched: Entry[] = [];
     for (let skipped = 0; matched.length === 0; ) {
       const events = Math.max(limit.events, Math.min(skipped >> 3, LARGEST_SKIPPING_READ));
-      const entries = await this.#readers.use((reader) => reader.read({ events, bytes: limit.bytes }));
+      const entries = await this.#readers.use((reader) =>
+        reader.read({ events, bytes: limit.bytes }, this.#interest()),
+      );
       if (!entries || !this.mayRead) break;
       for (const entry of entries) {
         if (this.#matches(entry)) matched.push(entry);

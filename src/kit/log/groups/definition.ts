@@ -1,8 +1,10 @@
 import { matcherOf } from "../../../event/patterns.ts";
-import type { Counts, Entry, EntryFilter, Positions } from "../../../port/driver.ts";
+import type { Counts, Entry, EntryFilter, Interest, Positions, QueueInterest } from "../../../port/driver.ts";
 import { aCount, among, aString, listOf, objectWith, optional, type Shape, where } from "../../../support/shapes.ts";
 import { type StoredGroup, storedGroupFields } from "../../group-rules.ts";
+import { keys } from "../../state/keys.ts";
 import type { RecordKind } from "../../state/state-store.ts";
+import { interestOf } from "./interest.ts";
 
 /** A change to a group's bindings, which holds for the entries past `after`. */
 interface BindingChange {
@@ -43,6 +45,7 @@ export function groupRecord(name: string, routes: number): RecordKind<GroupRecor
 interface BindingEpoch {
   readonly after: Positions;
   readonly matches: EntryFilter;
+  readonly bindings: readonly string[];
 }
 
 /**
@@ -59,17 +62,23 @@ export class GroupDefinition {
   /** The rest, each with one owner at a time. An external group reads none of them. */
   readonly ownedRoutes: readonly number[];
   readonly #epochs: BindingEpoch[] = [];
+  /** By the first epoch that each covers. */
+  readonly #interests = new Map<number, Interest | undefined>();
+  readonly #revision: number | undefined;
 
-  constructor(record: GroupRecord, hasQueue: boolean) {
+  constructor(record: GroupRecord, hasQueue: boolean, revision?: number) {
     const bindings = new Set<string>();
     for (const { after, add, remove } of record.changes) {
       for (const pattern of add) bindings.add(pattern);
       for (const pattern of remove) bindings.delete(pattern);
       // An external group's bindings are about its source.
-      const matches = matcherOf(record.external === undefined ? bindings : []);
-      this.#epochs.push({ after, matches: (type, to) => (to === undefined ? matches(type) : to === record.name) });
+      const inLog = record.external === undefined ? [...bindings] : [];
+      const binds = matcherOf(inLog);
+      const matches: EntryFilter = (type, to) => (to === undefined ? binds(type) : to === record.name);
+      this.#epochs.push({ after, matches, bindings: inLog });
     }
     this.record = record;
+    this.#revision = revision;
     this.bindings = [...bindings].sort();
     this.binds = matcherOf(bindings);
     const mode = record.external === undefined ? record.mode : "external";
@@ -89,6 +98,18 @@ export class GroupDefinition {
     return false;
   }
 
+  /** Covers all that `matches` past `position`. It is the same object until the position passes a change of bindings. */
+  interestAfter(route: number, position: number): Interest | undefined {
+    const current = this.#epochs.findLastIndex(({ after }) => (after[route] as number) <= position);
+    return this.#interestFrom(Math.max(0, current));
+  }
+
+  /** Covers all that the group has ever collected, since an instance does not know where its queue stands. */
+  get queueInterest(): QueueInterest | undefined {
+    const [interest, revision] = [this.#interestFrom(0), this.#revision];
+    return interest && revision ? { ...interest, record: { key: keys.group(this.record.name), revision } } : undefined;
+  }
+
   /** The entries past `position` that are for the group. */
   async count(counts: Counts, route: number, position: number): Promise<number> {
     let total = 0;
@@ -99,5 +120,13 @@ export class GroupDefinition {
       if (end !== undefined) total -= await counts.entries(route, end, matches);
     }
     return total;
+  }
+
+  #interestFrom(epoch: number): Interest | undefined {
+    if (!this.#interests.has(epoch)) {
+      const patterns = this.#epochs.slice(epoch).flatMap(({ bindings }) => bindings);
+      this.#interests.set(epoch, interestOf(this.record.name, patterns));
+    }
+    return this.#interests.get(epoch);
   }
 }

@@ -6,6 +6,7 @@ import {
   type LogDriver,
   type PageStore,
   partitionAt,
+  type QueueInterest,
   type QueueReader,
 } from "../../../port/driver.ts";
 import { groupDeleted } from "../../../port/errors.ts";
@@ -17,12 +18,13 @@ import type { Joinable } from "../../memberships.ts";
 import { keys } from "../../state/keys.ts";
 import type { ClaimSetup } from "../consume/base-claim.ts";
 import type { Checkpoint } from "../consume/checkpoint.ts";
-import { ExclusiveClaim } from "../consume/exclusive-claim.ts";
+import { ExclusiveClaim, type Interests } from "../consume/exclusive-claim.ts";
 import { FirstOpens } from "../consume/first-opens.ts";
 import { consumeOwned } from "../consume/owned-partition.ts";
 import { floorOf, Progress, startingAt } from "../consume/progress.ts";
 import { QueueClaim } from "../consume/queue-claim.ts";
 import type { GroupDefinition } from "./definition.ts";
+import { interestOf } from "./interest.ts";
 import type { Registry } from "./registry.ts";
 
 interface MemberSetup {
@@ -48,6 +50,7 @@ export class LogMembership implements Joinable {
   readonly #faults: FaultSet;
   readonly #firstOpens: FirstOpens | undefined;
   readonly #broadcast: Progress[];
+  readonly #onRedefined = new Set<() => void>();
   #definition: GroupDefinition;
   #deleted = false;
 
@@ -115,14 +118,17 @@ export class LogMembership implements Joinable {
     if (replacedAt !== undefined && replacedAt > version) {
       this.#deleted = true;
       report(groupDeleted(spec.name));
-    } else if (stored?.record.incarnation === incarnation) this.#definition = stored;
+    } else if (stored?.record.incarnation === incarnation) this.#redefine(stored);
     else {
-      this.#definition = await registry.create({
-        ...spec,
-        from: spec.external === undefined ? "beginning" : spec.from,
-      });
+      this.#redefine(await registry.create({ ...spec, from: spec.external === undefined ? "beginning" : spec.from }));
       report(resourceLost(`The broker has lost its record of group "${spec.name}"`, "what the broker still holds"));
     }
+  }
+
+  /** The readers hear of it before the heartbeat that tells others that this instance works by it. */
+  #redefine(definition: GroupDefinition): void {
+    this.#definition = definition;
+    for (const listener of this.#onRedefined) listener();
   }
 
   #claimSetup(assignment: Assignment, source?: ExternalSource): ClaimSetup {
@@ -148,7 +154,11 @@ export class LogMembership implements Joinable {
     const ref = registry.checkpointOf(this.#definition, route);
     const head = async (): Promise<number> => (await driver.heads(route + 1))[route] as number;
     const owned = { log: driver.route(route), head, partition: partitionAt(route), ref, open, stored: this.#stored };
-    return consumeOwned({ ...this.#claimSetup(assignment), ...owned }, consume);
+    const interests: Interests = {
+      after: (position) => this.#definition.interestAfter(route, position),
+      listeners: this.#onRedefined,
+    };
+    return consumeOwned({ ...this.#claimSetup(assignment), ...owned, interests }, consume);
   }
 
   /** The source's one reader also takes the replays, so that they share its lanes. */
@@ -165,7 +175,10 @@ export class LogMembership implements Joinable {
   #share(assignment: Assignment): Promise<void> {
     const { source, spec } = this.#setup;
     return taskGroup(assignment, (controller) => {
-      if (spec.mode === "broadcast") return this.#broadcast.map((_, route) => this.#readBroadcast(route, controller));
+      if (spec.mode === "broadcast") {
+        const interest = interestOf(spec.name, spec.bindings);
+        return this.#broadcast.map((_, route) => this.#readBroadcast(route, controller, { after: () => interest }));
+      }
       return source ? [this.#compete(controller), this.#compete(controller, source)] : [this.#compete(controller)];
     });
   }
@@ -187,15 +200,16 @@ export class LogMembership implements Joinable {
       report(lost);
       return reader;
     };
-    return this.#consumeAndClose(new QueueClaim({ ...this.#claimSetup(assignment, source), open }));
+    const interest = (): QueueInterest | undefined => (source ? undefined : this.#definition.queueInterest);
+    return this.#consumeAndClose(new QueueClaim({ ...this.#claimSetup(assignment, source), open, interest }));
   }
 
-  #readBroadcast(route: number, assignment: Assignment): Promise<void> {
+  #readBroadcast(route: number, assignment: Assignment, interests: Interests): Promise<void> {
     // Going through a snapshot winds back to whatever an earlier claim read and did not settle.
     const progress = new Progress((this.#broadcast[route] as Progress).snapshot());
     this.#broadcast[route] = progress;
     const reading = { log: this.#setup.driver.route(route), partition: partitionAt(route), progress, changed() {} };
-    return this.#consumeAndClose(new ExclusiveClaim({ ...this.#claimSetup(assignment), ...reading }));
+    return this.#consumeAndClose(new ExclusiveClaim({ ...this.#claimSetup(assignment), ...reading, interests }));
   }
 
   #consumeAndClose(claim: ExclusiveClaim | QueueClaim): Promise<void> {

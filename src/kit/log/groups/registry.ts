@@ -8,7 +8,7 @@ import { existing, mergeBindings, withoutBinding } from "../../group-rules.ts";
 import { announceVersion } from "../../membership/roster.ts";
 import { escapeName } from "../../names.ts";
 import { keys } from "../../state/keys.ts";
-import { type RecordKind, readRecord, updateRecord } from "../../state/state-store.ts";
+import { parseRecord, type RecordKind, readRecord, updateRecord } from "../../state/state-store.ts";
 import type { CheckpointRef } from "../consume/checkpoint.ts";
 import { GroupDefinition, type GroupRecord, groupRecord } from "./definition.ts";
 import type { Namespace } from "./namespace.ts";
@@ -39,8 +39,9 @@ export class Registry {
 
   /** Includes a deleted group's last record. */
   async stored(group: string): Promise<GroupDefinition | undefined> {
-    const record = await readRecord(this.#stateStore, keys.group(group), groupRecord(group, this.#namespace.routes));
-    return record && this.#define(record);
+    const stored = await this.#stateStore.get(keys.group(group));
+    const record = parseRecord(keys.group(group), groupRecord(group, this.#namespace.routes), stored);
+    return record && this.#define(record, stored?.revision);
   }
 
   async find(group: string): Promise<GroupDefinition | undefined> {
@@ -160,8 +161,8 @@ export class Registry {
     if (await this.find(group)) await this.#namespace.list(group, true);
   }
 
-  #define(record: GroupRecord): GroupDefinition {
-    return new GroupDefinition(record, this.#driver.queue !== undefined);
+  #define(record: GroupRecord, revision?: number): GroupDefinition {
+    return new GroupDefinition(record, this.#driver.queue !== undefined, revision);
   }
 
   async #change(group: string, change: (stored: GroupRecord) => GroupRecord | Promise<GroupRecord>): Promise<void> {

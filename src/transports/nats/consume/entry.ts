@@ -33,6 +33,8 @@ export interface Stamp {
   readonly consumerSequence: number;
   /** In epoch milliseconds. */
   readonly time: number;
+  /** How many more its consumer had to deliver. */
+  readonly pending: number;
 }
 
 const DOT = ".".charCodeAt(0);
@@ -51,14 +53,14 @@ export function stampOf(reply: string): Stamp {
       number = number * 10 + code - ZERO;
     return number;
   };
-  return { deliveries: next(), sequence: next(), consumerSequence: next(), time: next() / 1e6 };
+  return { deliveries: next(), sequence: next(), consumerSequence: next(), time: next() / 1e6, pending: next() };
 }
 
 export function fromStored(stored: StoredMsg): [Received, Stamp] {
   const { subject, data, seq: sequence, time } = stored;
   return [
     { subject, data, headers: readStoredHeaders(stored) },
-    { deliveries: 1, sequence, consumerSequence: 0, time: time.getTime() },
+    { deliveries: 1, sequence, consumerSequence: 0, time: time.getTime(), pending: 0 },
   ];
 }
 

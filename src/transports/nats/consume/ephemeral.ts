@@ -1,5 +1,6 @@
 import { AckPolicy, type ConsumerConfig, type ConsumerInfo, DeliverPolicy } from "@nats-io/jetstream";
 import { nanos } from "@nats-io/transport-node";
+import type { LanebusError } from "../../../errors.ts";
 import { unavailable } from "../../../port/errors.ts";
 import type { FetchLimit } from "../../../port/transport.ts";
 import { ignore } from "../../../support/async.ts";
@@ -78,7 +79,13 @@ export interface OrderedReader<Item> {
   /** How many messages lay ahead when it was opened. */
   readonly pending: number;
   read(limit: FetchLimit): Promise<Item[]>;
+  /** As `read`, but gives nothing if a pull expires first. */
+  readOnce(limit: FetchLimit): Promise<Item[]>;
   close(): Promise<void>;
+}
+
+export function messageMissing(): LanebusError {
+  return unavailable("A message from NATS went missing");
 }
 
 /** A durable consumer would not do: it gives a new owner new messages ahead of those that the last one left unacked. */
@@ -91,16 +98,16 @@ export async function readInOrder<Item>(
   const { name, num_pending: pending } = await addReader(session, stream, config);
   const fetcher = new Fetcher(session, stream, name, stop);
   let delivered = 0;
+  const inTurn = (message: Received): Item => {
+    const stamp = stampOf(message.reply as string);
+    // Nothing is redelivered without acks, so a message lost on the way means starting over.
+    if (stamp.consumerSequence !== ++delivered) throw messageMissing();
+    return itemOf(message, stamp);
+  };
   return {
     pending,
-    async read(limit: FetchLimit): Promise<Item[]> {
-      return (await fetcher.fetch(limit)).map((message) => {
-        const stamp = stampOf(message.reply as string);
-        // Nothing is redelivered without acks, so a message lost on the way means starting over.
-        if (stamp.consumerSequence !== ++delivered) throw unavailable("A message from NATS went missing");
-        return itemOf(message, stamp);
-      });
-    },
+    read: async (limit) => (await fetcher.fetch(limit)).map(inTurn),
+    readOnce: async (limit) => (await fetcher.fetch(limit, 1)).map(inTurn),
     close: () => fetcher.close().then(() => removeReader(session, stream, name)),
   };
 }

@@ -32,6 +32,7 @@ export class Fetcher {
   #eventsDue = 0;
   #bytesDue = 0;
   #pulledAt = 0;
+  #expiries = 0;
   #cancelWatch: Cancel | undefined;
   #fault: LanebusError | undefined;
 
@@ -55,9 +56,10 @@ export class Fetcher {
     stop.addEventListener("abort", this.#changed.notify);
   }
 
-  /** Waits for messages, or for `stop`. After a rejection, the next call pulls afresh. */
-  async fetch(limit: FetchLimit): Promise<Msg[]> {
-    while (this.#arrived.length === 0 && !this.#stop.aborted) {
+  /** Waits for messages, for `stop`, or for that many `pulls` to expire. After a rejection, the next call pulls afresh. */
+  async fetch(limit: FetchLimit, pulls = Infinity): Promise<Msg[]> {
+    const last = this.#expiries + pulls;
+    while (this.#arrived.length === 0 && !this.#stop.aborted && this.#expiries < last) {
       const fault = this.#fault ?? this.#session.outage;
       this.#fault = undefined;
       if (fault) throw fault;
@@ -99,6 +101,7 @@ export class Fetcher {
       // From 2.10, a pull that got its whole batch is confirmed, by when the next may be under way.
       if (/batch completed/i.test(description)) return;
       this.#eventsDue = 0;
+      if (code === 408) this.#expiries++;
       const ranOut = code === 404 || code === 408 || /size exceeds/i.test(description);
       // The server's max_request_batch, which only a refusal tells.
       const largestBatch = Number(/MaxRequestBatch of (\d+)/.exec(description)?.[1]);

@@ -28,9 +28,15 @@ async function reassemble(
 export function reassemblingLog(log: RouteLog, parts: MessageParts): RouteLog {
   return {
     fetch: async (positions) => [...(await reassemble(parts, await log.fetch(positions)))],
-    async open(after, stop) {
-      const reader = await log.open(after, stop);
-      return { read: async (limit) => reassemble(parts, await reader.read(limit)), close: () => reader.close() };
+    async open(after, stop, interest) {
+      const reader = await log.open(after, stop, interest);
+      return {
+        read: async (limit) => reassemble(parts, await reader.read(limit)),
+        get passed() {
+          return reader.passed;
+        },
+        close: () => reader.close(),
+      };
     },
   };
 }

@@ -28,9 +28,12 @@ export async function readCounts(streams: Streams): Promise<Counts> {
   const bounds = boundsOf(events);
   const counted = new Map<string, Promise<number>>();
 
+  /** A look at the next message is far cheaper than a consumer, and most routes have none. */
+  const anyAfter = (filter: string, after: number): Promise<unknown> =>
+    streams.get("events", { seq: after - bounds.base + 1, next_by_subj: filter });
+
   const countAfter = async (filter: string, after: number): Promise<number> => {
-    // A look at the next message is far cheaper than a consumer, and most routes have none.
-    if (!(await streams.get("events", { seq: after - bounds.base + 1, next_by_subj: filter }))) return 0;
+    if (!(await anyAfter(filter, after))) return 0;
     const info = await probe(session, names.stream("events"), {
       filter_subject: filter,
       ...startingAfter(after, bounds),
@@ -50,8 +53,8 @@ export async function readCounts(streams: Streams): Promise<Counts> {
       const matched = present.filter(({ type, to }) => matches(type, to));
       if (matched.length === 0 || after >= bounds.base + bounds.last) return 0;
       if (after < bounds.base + bounds.first) return total(matched);
-      const onRoute = await countOnce(names.routeFilter(route), after);
-      if (onRoute === 0 || matched.length === present.length) return onRoute;
+      if (matched.length === present.length) return countOnce(names.routeFilter(route), after);
+      if (!(await anyAfter(names.routeFilter(route), after))) return 0;
       let count = 0;
       for (const { name } of matched) count += await countOnce(name, after);
       return count;

@@ -13,6 +13,7 @@ import {
   type PostgresClient,
   type PostgresPool,
   QUERY_TIMEOUT,
+  queryEach,
   queryText,
   type TextRow,
   withClient,
@@ -81,10 +82,12 @@ export class Database {
 
   /**
    * Commits `change` and then runs `select`, in one round trip. A client that stops reading a large answer then holds
-   * no lock. Neither can have parameters.
+   * no lock. Neither can have parameters. Gives the value of the first, and the rows of the second.
    */
-  changeThenSelect<Row extends TextRow>(change: string, select: string): Promise<Row[]> {
-    return this.#pooled(QUERY_TIMEOUT, (client) => queryText<Row>(client, `${BEGIN}; ${change}; COMMIT; ${select}`));
+  async changeThenSelect<Row extends TextRow>(change: string, select: string): Promise<[unknown, Row[]]> {
+    const text = `${BEGIN}; ${change}; COMMIT; ${select}`;
+    const [, changed, , selected] = await this.#pooled(QUERY_TIMEOUT, (client) => queryEach(client, text));
+    return [changed?.[0]?.[0], selected as Row[]];
   }
 
   /** As `query`, for short ones that must not wait behind events. */

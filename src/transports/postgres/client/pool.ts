@@ -45,15 +45,19 @@ export type TextRow = readonly (string | null)[];
 
 const AS_TEXT = { getTypeParser: () => (text: string) => text };
 
-/** Applications change pg's type parsers, so this goes round them. Of several statements, the last answers. */
+/** The rows of each statement. Applications change pg's type parsers, so this goes round them. */
+export async function queryEach(client: PostgresClient, text: string, values?: unknown[]): Promise<TextRow[][]> {
+  const config = { text, values, rowMode: "array", types: AS_TEXT };
+  return [await client.query<TextRow>(config as never)].flat().map(({ rows }) => rows);
+}
+
+/** Of several statements, the last answers. */
 export async function queryText<Row extends TextRow = string[]>(
   client: PostgresClient,
   text: string,
   values?: unknown[],
 ): Promise<Row[]> {
-  const config = { text, values, rowMode: "array", types: AS_TEXT };
-  const results = [await client.query<Row>(config as never)].flat();
-  return results.at(-1)?.rows ?? [];
+  return ((await queryEach(client, text, values)).at(-1) ?? []) as Row[];
 }
 
 /**

@@ -1,5 +1,5 @@
 import pg from "pg";
-import type { Entry, QueueAssignment, QueueReader } from "../../../port/driver.ts";
+import type { Entry, QueueAssignment, QueueInterest, QueueReader } from "../../../port/driver.ts";
 import { type FetchLimit, LEASE_TIME } from "../../../port/transport.ts";
 import { ignore, Mutex } from "../../../support/async.ts";
 import { afterUnref, type Cancel } from "../../../support/time.ts";
@@ -7,6 +7,7 @@ import { newToken } from "../../../support/token.ts";
 import type { Database } from "../client/database.ts";
 import { topics, type Watch } from "../client/watch.ts";
 import { type DeliveryRow, fills, MAX_READ_BYTES, PostgresEntry } from "./entry.ts";
+import { filterOf, SPAN } from "./filter.ts";
 import { TopicWaiter } from "./topic-waiter.ts";
 
 const LEASE = `${LEASE_TIME} milliseconds`;
@@ -28,6 +29,11 @@ class ClaimedEntry extends PostgresEntry {
     super(row);
     this.batch = batch;
   }
+}
+
+function argumentsOf(interest: QueueInterest): string {
+  const { types, prefixes } = filterOf(interest);
+  return `${[types, prefixes, interest.record.key].map(pg.escapeLiteral).join()}, ${interest.record.revision}, ${SPAN}`;
 }
 
 /** Claims events a batch at a time, renews the claims that it holds, and writes acks a batch at a time. */
@@ -62,16 +68,15 @@ export class PostgresQueueReader implements QueueReader {
     });
   }
 
-  async read({ events, bytes }: FetchLimit): Promise<Entry[]> {
+  async read({ events, bytes }: FetchLimit, interest?: QueueInterest): Promise<Entry[]> {
     const limit = { events, bytes: Math.ceil(Math.min(bytes, MAX_READ_BYTES)) };
     while (await this.#waiter.next()) {
       const retake = this.#retake;
       this.#retake = false;
-      const entries = await this.#claim(limit, retake);
-      if (fills(entries, limit)) {
-        this.#retake ||= retake;
-        this.#waiter.wake();
-      }
+      const { entries, more } = await this.#claim(limit, retake, interest);
+      const isFull = fills(entries, limit);
+      if (isFull) this.#retake ||= retake;
+      if (isFull || more || retake) this.#waiter.wake();
       if (entries.length > 0) return entries;
     }
     return [];
@@ -98,13 +103,20 @@ export class PostgresQueueReader implements QueueReader {
     return this.#writes.run(() => this.#settle(this.#lost.aborted ? "0" : null));
   }
 
-  async #claim({ events, bytes }: FetchLimit, retake: boolean): Promise<ClaimedEntry[]> {
+  /** Takes what others have left, or else what is new. `more` says that it stopped short of the end of that. */
+  async #claim(
+    { events, bytes }: FetchLimit,
+    retake: boolean,
+    interest: QueueInterest | undefined,
+  ): Promise<{ entries: ClaimedEntry[]; more: boolean }> {
     const { schema, namespace } = this.#database;
     // The routes take turns at being first, so that a long one starves no other.
     this.#routes.push(this.#routes.shift() as number);
     const who = `${[namespace, this.#group, this.#holder].map(pg.escapeLiteral).join()}, ${this.#nextId}`;
-    const rows = await this.#database.changeThenSelect<DeliveryRow>(
-      `SELECT ${schema}.claim(${who}, '${LEASE}', '{${this.#routes}}', ${events}, ${bytes}, ${retake})`,
+    const what = `${who}, '${LEASE}', '{${retake ? [] : this.#routes}}', ${events}, ${bytes}`;
+    const claim = interest && !retake ? `claim_heard(${what}, ${argumentsOf(interest)})` : `claim(${what}, ${retake})`;
+    const [more, rows] = await this.#database.changeThenSelect<DeliveryRow>(
+      `SELECT ${schema}.${claim}`,
       `SELECT * FROM ${schema}.claimed(${who})`,
     );
     let batch: ClaimBatch | undefined;
@@ -119,7 +131,7 @@ export class PostgresQueueReader implements QueueReader {
       return entry;
     });
     this.#renewLater();
-    return entries;
+    return { entries, more: more === "t" };
   }
 
   #renewLater(): void {

@@ -5,14 +5,24 @@ import type { Database } from "../client/database.ts";
 import { topics, type Watch } from "../client/watch.ts";
 import { CONTENT } from "../storage/sql/routine.ts";
 import { type DeliveryRow, fills, MAX_READ_BYTES, PostgresEntry } from "./entry.ts";
+import { type Filter, filterOf, SPAN } from "./filter.ts";
 import { TopicWaiter } from "./topic-waiter.ts";
 
 const FIRST_READERS_PER_QUERY = 4;
 const MOST_READERS_PER_QUERY = 32;
+/** With many groups, the server looks for the events of some while this process handles those of others. */
+const PARALLEL_QUERIES = 2;
 
-interface ReadRequest extends FetchLimit {
+interface ReadRequest extends FetchLimit, Partial<Filter> {
   readonly route: number;
   readonly after: number;
+}
+
+interface Answer {
+  readonly entries: PostgresEntry[];
+  readonly passed: number;
+  /** If not, the read got to the route's end. */
+  readonly more: boolean;
 }
 
 /** The routes of a namespace, read in order. Readers that are waiting share a query. */
@@ -31,9 +41,11 @@ export function routeLogs(database: Database, watch: Watch): (route: number) => 
       return answers;
     },
     () => readersPerQuery,
+    PARALLEL_QUERIES,
   );
   return (route) => ({
-    async open(start, stop) {
+    async open(start, stop, interest) {
+      const filter = interest && filterOf(interest);
       let after = start;
       // Only a reader that cannot be opened shows in health().
       await probe({ route, after, events: 0, bytes: 0 });
@@ -41,12 +53,16 @@ export function routeLogs(database: Database, watch: Watch): (route: number) => 
       return {
         async read(limit) {
           while (await waiter.next()) {
-            const { entries, full } = await read({ route, after, ...limit });
-            if (full) waiter.wake();
-            after = entries.at(-1)?.position ?? after;
-            if (entries.length > 0) return entries;
+            const { entries, passed, more } = await read({ route, after, ...limit, ...filter });
+            if (more) waiter.wake();
+            if (passed === after) continue;
+            after = passed;
+            return entries;
           }
           return [];
+        },
+        get passed() {
+          return after;
         },
         close: async () => waiter.close(),
       };
@@ -61,17 +77,23 @@ export function routeLogs(database: Database, watch: Watch): (route: number) => 
   });
 }
 
-async function readTogether(
-  database: Database,
-  wanted: ReadRequest[],
-): Promise<{ entries: PostgresEntry[]; full: boolean }[]> {
+async function readTogether(database: Database, wanted: ReadRequest[]): Promise<Answer[]> {
   const share = MAX_READ_BYTES / wanted.length;
   const requests = wanted.map((request) => ({ ...request, bytes: Math.ceil(Math.min(request.bytes, share)) }));
-  const columns = (["route", "after", "events", "bytes"] as const).map((column) =>
+  const columns = (["route", "after", "events", "bytes", "group", "types", "prefixes"] as const).map((column) =>
     requests.map((request) => request[column]),
   );
-  const rows = await database.query<DeliveryRow>(`SELECT * FROM ${database.schema}.read($1, $2, $3, $4, $5)`, columns);
-  const lists = requests.map((): PostgresEntry[] => []);
-  for (const row of rows) lists[Number(row[0]) - 1]?.push(new PostgresEntry(row));
-  return lists.map((entries, index) => ({ entries, full: fills(entries, requests[index] as ReadRequest) }));
+  const text = `SELECT * FROM ${database.schema}.read_heard($1, $2, $3, $4, $5, $6, $7, $8, ${SPAN})`;
+  const lists = requests.map((): DeliveryRow[] => []);
+  for (const row of await database.query<DeliveryRow>(text, columns)) lists[Number(row[0]) - 1]?.push(row);
+  return lists.map((rows, index) => answerOf(rows, requests[index] as ReadRequest));
+}
+
+function answerOf(rows: DeliveryRow[], request: ReadRequest): Answer {
+  const end = rows.at(-1)?.[4] === null ? rows.pop() : undefined;
+  const entries = rows.map((row) => new PostgresEntry(row));
+  const full = fills(entries, request);
+  // The limit on bytes may have cut off events that the query looked at.
+  if (full || !end) return { entries, passed: entries.at(-1)?.position ?? request.after, more: full };
+  return { entries, passed: Number(end[3]), more: Number(end[1]) === SPAN };
 }

@@ -2,6 +2,7 @@ import { checkOptions } from "../../../support/options.ts";
 import { STORE_MIGRATIONS } from "../store/migrations.ts";
 import { aSchemaName, DEFAULT_SCHEMA, type MigrationSet, printMigrations } from "./migrate.ts";
 import { claiming } from "./sql/claiming.ts";
+import { filtering } from "./sql/filtering.ts";
 import { reading } from "./sql/reading.ts";
 import { tables } from "./sql/tables.ts";
 import { writing } from "./sql/writing.ts";
@@ -10,6 +11,7 @@ export const TRANSPORT_MIGRATIONS: MigrationSet = {
   name: "transport",
   steps: [
     { breaking: true, sql: (schema) => [tables, writing, reading, claiming].map((part) => part(schema)).join("\n") },
+    { breaking: false, sql: filtering },
   ],
 };
 

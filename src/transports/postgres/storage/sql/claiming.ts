@@ -1,8 +1,8 @@
 import { CONTENT, eventsAfter, routine } from "./routine.ts";
 
-const OF_GROUP = "namespace = _namespace AND group_name = _group";
+export const OF_GROUP = "namespace = _namespace AND group_name = _group";
 /** A claim or an ack that a crash loses only makes an event come again, so neither waits for the disk. */
-const SKIP_FLUSH = "PERFORM set_config('synchronous_commit', 'off', true);";
+export const SKIP_FLUSH = "PERFORM set_config('synchronous_commit', 'off', true);";
 
 export function claiming(schema: string): string {
   const sizeOf = `(SELECT length(body) FROM ${schema}.events e
