@@ -73,24 +73,33 @@ export const hearing: Cases = {
     const history = new History();
     const keys = keysNamed(20);
     const handle = (step: unknown): Promise<void> => history.run(step as Step);
-    const define = (bus: Bus): unknown => bus.group("g").on(Keyed, handle).on("*", handle, { bind: false });
+    const Unkeyed = defineEvent<number>("added.unkeyed");
+    const unkeyed: number[] = [];
+    const define = (bus: Bus): unknown =>
+      bus
+        .group("g")
+        .on(Keyed, handle)
+        .on("*", handle, { bind: false })
+        .on(Unkeyed, (n) => unkeyed.push(n), { bind: false });
     const running = await rig.instance(define, { partitions: 1 });
     const Added = keyed("added.one");
     const publish = (event: typeof Added, n: number): Promise<unknown> =>
       Promise.all(keys.map((key) => running.publish(event, { key, n })));
     for (const n of [1, 3]) {
       // A reader may filter only once it has met much that it does not hear.
+      await running.publish(Unkeyed, 0);
       await publishSteps(running, keysNamed(200), 1, Added);
       await publish(Keyed, n);
       await untilCount(n * keys.length, () => history.count);
       const other = rig.bus();
       other.group("g").on("added.*", () => {});
       await other.setup();
-      await publish(Added, n + 1);
+      await Promise.all([publish(Added, n + 1), running.publish(Unkeyed, n)]);
+      await until(() => unkeyed.includes(n));
       await untilCount((n + 1) * keys.length, () => history.count);
       await running.unbind("g", "added.*");
     }
-    assert.equal(history.steps.size, keys.length);
+    assert.deepEqual([history.steps.size, unkeyed], [keys.length, [1, 3]]);
     history.assertExact(keys, 4);
   },
 

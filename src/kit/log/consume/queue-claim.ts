@@ -18,6 +18,8 @@ export class QueueClaim extends BaseClaim implements Claim {
   readonly #matches: ClaimSetup["matches"];
   readonly #interest: QueueSetup["interest"];
   readonly #readers: Reopening<QueueReader>;
+  /** Filtering costs the broker a little, which a group that hears everything need not pay. */
+  #hasSkipped = false;
 
   constructor(setup: QueueSetup) {
     super(setup);
@@ -34,13 +36,14 @@ export class QueueClaim extends BaseClaim implements Claim {
     for (let skipped = 0; matched.length === 0; ) {
       const events = Math.max(limit.events, Math.min(skipped >> 3, LARGEST_SKIPPING_READ));
       const entries = await this.#readers.use((reader) =>
-        reader.read({ events, bytes: limit.bytes }, this.#interest()),
+        reader.read({ events, bytes: limit.bytes }, this.#hasSkipped ? this.#interest() : undefined),
       );
       if (!entries || !this.mayRead) break;
       for (const entry of entries) {
         if (this.#matches(entry)) matched.push(entry);
         else this.ack(entry);
       }
+      this.#hasSkipped ||= matched.length < entries.length;
       skipped = entries.length === events ? skipped + events : 0;
     }
     return matched;

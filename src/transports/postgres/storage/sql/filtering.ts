@@ -85,8 +85,11 @@ BEGIN
     ) e WHERE before < _bytes;
     _passed := _taken[cardinality(_taken)];
     IF _taken IS NOT NULL THEN
-      -- With null lapses, claimed would give the events between these too.
-      INSERT INTO ${schema}.claims VALUES (_namespace, _group, _holder, _id, _route, _taken, 0, clock_timestamp() + _lease);
+      -- Null lapses have claimed read the whole range, which is quicker, but only right if none of it was left out.
+      INSERT INTO ${schema}.claims VALUES (_namespace, _group, _holder, _id, _route, _taken, (
+        SELECT 0 FROM ${schema}.events WHERE namespace = _namespace AND route = _route
+          AND position BETWEEN _taken[1] AND _passed OFFSET cardinality(_taken) LIMIT 1
+      ), clock_timestamp() + _lease);
       _id := _id + 1;
       _events := _events - cardinality(_taken);
       _bytes := _bytes - _size;
