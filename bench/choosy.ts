@@ -71,6 +71,7 @@ export function choosyWorkloads(warmUp: (run: Run, ordered: boolean) => Promise<
   /** `unshared` gives each group a namespace with only its own events, which no filter could improve on. */
   const apart = (unshared: boolean): Workload => ({
     ...common,
+    once: "working",
     async measure(run) {
       const assistants = ONE_FOR_EACH.map((_, number) => run.startAssistant(number));
       const ask = async (child: ChildProcess) => {

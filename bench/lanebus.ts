@@ -15,6 +15,11 @@ const ON_A_BROKER: WorkloadName[] = [
   "idle",
   "hears-all",
   "choosy",
+];
+
+/** Where all groups read one log. */
+export const ON_A_LOG: WorkloadName[] = [
+  ...ON_A_BROKER,
   "choosy-apart",
   "unshared-apart",
   "hears-all-unkeyed",

@@ -20,7 +20,7 @@ import {
   type Setup,
   withManyQueues,
 } from "../contender.ts";
-import { lanebus } from "../lanebus.ts";
+import { lanebus, ON_A_LOG } from "../lanebus.ts";
 
 type Taker = (handle: Handle) => (message: JsMsg) => Promise<void>;
 
@@ -164,7 +164,7 @@ export default {
     const server = await NatsServer.launch();
     return { url: server.url, dispose: () => server.dispose() };
   },
-  contenders: [lanebus(nats), moleculer, bare, barePartitioned, bareMany, limit, bouncing],
+  contenders: [lanebus(nats, ON_A_LOG), moleculer, bare, barePartitioned, bareMany, limit, bouncing],
   targets: [
     { workload: "ordered", peer: "redis/groupmq", times: 2 },
     { workload: "ordered", peer: "nats/moleculer", times: 10 },

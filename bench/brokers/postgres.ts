@@ -13,7 +13,7 @@ import {
   retryInPlace,
   type Setup,
 } from "../contender.ts";
-import { lanebus } from "../lanebus.ts";
+import { lanebus, ON_A_LOG } from "../lanebus.ts";
 
 /** The peers' plans are much slower until the planner has seen the backlog, which autovacuum would do in time. */
 const analyze = (url: string, table: string) => sql(url, `ANALYZE ${table}`);
@@ -153,7 +153,7 @@ export default {
     await server.createDatabase(SECOND_DATABASE);
     return { url: server.url, dispose: () => server.dispose() };
   },
-  contenders: [lanebus(postgres), boss, graphile, graphileUnbatched, bouncing],
+  contenders: [lanebus(postgres, ON_A_LOG), boss, graphile, graphileUnbatched, bouncing],
   targets: [
     { workload: "ordered", peer: "redis/groupmq", times: 2 },
     { workload: "ordered", peer: "postgres/pg-boss", times: 4 },
