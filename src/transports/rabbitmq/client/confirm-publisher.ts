@@ -83,8 +83,12 @@ export class ConfirmPublisher {
       };
       const cancel = after(CONFIRM_TIME, () => {
         giveUp();
-        if (resent && !this.#connection.problem)
-          this.#abandon(channel, unavailable(`RabbitMQ confirmed nothing for ${2 * CONFIRM_TIME} ms`));
+        // A caller that tries again with new messages would otherwise wait on this channel for ever.
+        const cancelAbandoning = afterUnref(resent ? 0 : CONFIRM_TIME, () => {
+          if (!this.#connection.problem)
+            this.#abandon(channel, unavailable(`RabbitMQ confirmed nothing for ${2 * CONFIRM_TIME} ms`));
+        });
+        void confirms.then(cancelAbandoning);
       });
       const stopWaiting = (): void => {
         cancel();
