@@ -47,8 +47,9 @@ function family(name: string): { keyed: Definition[]; unkeyed: Definition } {
 const TICKETS = family("ticket");
 const ACCOUNTS = family("account");
 
+/** Few enough for a broker to filter them. */
 function isAccount(key: number): boolean {
-  return key % 4 === 0;
+  return key % 8 === 4;
 }
 
 export function definitionOf({ key, flow, n }: Step): Definition {
