@@ -4,6 +4,7 @@ import { pagesOf } from "../../../kit/dead-letters.ts";
 import { NOTHING_STORED, type Page, type RouteStore, type StoreCounts } from "../../../port/route-store.ts";
 import { ignore, onAbort } from "../../../support/async.ts";
 import { piecesOf } from "../../../support/text.ts";
+import { afterUnref, type Cancel } from "../../../support/time.ts";
 import { newToken } from "../../../support/token.ts";
 import { hasReply, Reply, resourceLost, translate } from "../client/errors.ts";
 import type { ManagedChannel } from "../client/managed-channel.ts";
@@ -12,6 +13,9 @@ import type { Services } from "../services.ts";
 import { quorum, storeNames } from "../storage/topology.ts";
 import { ENTRY, type EntryHeader, type GroupJournal } from "./journal.ts";
 import { PageReader, ReaderEnded } from "./page-reader.ts";
+
+/** A cluster can leave a queue without a leader if it is declared just after a deletion, so an empty one is kept a while. */
+const IDLE_TIME = 60_000;
 
 export interface StoreSetup {
   readonly services: Services;
@@ -30,8 +34,8 @@ export interface StoreSetup {
 }
 
 /**
- * A route's journal is in its group's journal queue, and its pages are in a queue that exists only while it has any. Both
- * are reached through an exchange that is bound with the owner's own keys. The next owner deletes it, which keeps out
+ * A route's journal is in its group's journal queue, and its pages are in a queue that goes once it has long had none.
+ * Both are reached through an exchange that is bound with the owner's own keys. The next owner deletes it, which keeps out
  * whatever the last one still has on its way.
  */
 export class RabbitRouteStore implements RouteStore {
@@ -46,11 +50,16 @@ export class RabbitRouteStore implements RouteStore {
   #number = 0;
   #from = 0;
   #mayHavePages = false;
+  #cancelDeletion: Cancel | undefined;
+  #deletion: Promise<unknown> | undefined;
 
   constructor(setup: StoreSetup) {
     this.#setup = setup;
     this.#names = storeNames(setup.services.names, setup.group, setup.route);
-    onAbort(setup.channel.ended, () => void this.#reader?.close());
+    onAbort(setup.channel.ended, () => {
+      this.#cancelDeletion?.();
+      void this.#reader?.close();
+    });
   }
 
   async open(): Promise<string> {
@@ -68,6 +77,7 @@ export class RabbitRouteStore implements RouteStore {
     this.#number = Math.max(stored?.number ?? 0, Math.floor(this.#setup.services.clock.now()));
     this.#from = stored?.from ?? this.#number;
     this.#mayHavePages = Boolean(stored?.text);
+    if (!this.#mayHavePages) this.#deleteWhenIdle();
     return stored?.text ?? "";
   }
 
@@ -94,13 +104,27 @@ export class RabbitRouteStore implements RouteStore {
     await this.append("", NOTHING_STORED, true);
     if (!this.#mayHavePages) return;
     await this.#reader?.close();
-    this.#bound.delete(this.#names.pages);
-    await channel.race(channel.amqp.deleteQueue(this.#names.pages));
+    if (this.#bound.has(this.#names.pages)) await channel.race(channel.amqp.purgeQueue(this.#names.pages));
     this.#mayHavePages = false;
+    this.#deleteWhenIdle();
+  }
+
+  #deleteWhenIdle(): void {
+    const { channel } = this.#setup;
+    const { pages } = this.#names;
+    this.#cancelDeletion?.();
+    this.#cancelDeletion = afterUnref(IDLE_TIME, () => {
+      this.#bound.delete(pages);
+      this.#deletion = Promise.resolve()
+        .then(() => channel.race(channel.amqp.deleteQueue(pages)))
+        .catch(ignore);
+    });
   }
 
   async putPages(pages: readonly Page[]): Promise<void> {
     this.#mayHavePages = true;
+    this.#cancelDeletion?.();
+    await this.#deletion;
     for await (const some of pagesOf(pages, ({ text }) => text.length))
       await this.#send(
         this.#names.pages,
@@ -123,6 +147,7 @@ export class RabbitRouteStore implements RouteStore {
   /** Before the claim's channel is closed. */
   async close(): Promise<void> {
     const { channel } = this.#setup;
+    this.#cancelDeletion?.();
     await this.#reader?.close();
     if (this.#bound.size > 0) await channel.race(channel.amqp.deleteExchange(this.#names.gate));
   }
