@@ -1,5 +1,6 @@
 import { inspect } from "node:util";
 import { afterEach, describe, expect, it, vi } from "vitest";
+import { checkVersion } from "../../src/transports/nats/compat.ts";
 import { nats } from "../../src/transports/nats/index.ts";
 
 afterEach(() => vi.unstubAllEnvs());
@@ -42,4 +43,10 @@ describe("nats() refuses at once, and shows no secret", () => {
     vi.stubEnv("NATS_URL", undefined);
     expect(() => nats()).toThrow(/set NATS_URL/);
   });
+});
+
+it("refuses the servers that cannot be used, and no others", () => {
+  const check = (version: string) => () => checkVersion({ nc: { info: { version } } } as never);
+  for (const version of ["2.8.4", "2.10.17"]) expect(check(version)).toThrow(version);
+  for (const version of ["2.9.0", "2.10.16", "2.10.18", "2.11.17"]) expect(check(version)).not.toThrow();
 });

@@ -25,8 +25,11 @@ function isBefore({ nc }: Session, minor: number, patch = 0): boolean {
 }
 
 export function checkVersion(session: Session): void {
-  if (!isBefore(session, 9)) return;
-  throw unsupported("NATS", `server ${session.nc.info?.version}`, "Upgrade to 2.9 or later.");
+  const server = `server ${session.nc.info?.version}`;
+  if (isBefore(session, 9)) throw unsupported("NATS", server, "Upgrade to 2.9 or later.");
+  // Once a stream's first block is gone, a filtered consumer jumps to the end, with no gap in its own numbers.
+  if (isBefore(session, 10, 18) && !isBefore(session, 10, 17))
+    throw unsupported("NATS", server, "It can skip a backlog. Upgrade to 2.10.18 or later.");
 }
 
 /** From 2.15, a stream with no `max_consumers` gets the server's default, unless its account has a limit. */
