@@ -61,6 +61,7 @@ DECLARE
   _size bigint;
   _route integer;
   _head bigint;
+  _end bigint;
   _passed bigint;
   _moved boolean := false;
   _more boolean := false;
@@ -77,11 +78,13 @@ BEGIN
     -- After the head, so that no event up to it can have come under newer bindings.
     PERFORM FROM ${schema}.ledger WHERE namespace = _namespace AND key = _key AND revision = _revision;
     IF NOT FOUND THEN _starts := ARRAY['']; END IF;
+    -- First, since retention may delete rows between the two, and a later look would reach further.
+    SELECT coalesce(max(position), _head) INTO _end FROM (SELECT position ${unclaimed}) ahead;
     SELECT array_agg(position), sum(size) INTO _taken, _size FROM (
       SELECT position, length(body) AS size,
         sum(length(body)) OVER (ORDER BY position ROWS UNBOUNDED PRECEDING) - length(body) AS before
       FROM (SELECT * ${unclaimed}) ahead
-      WHERE ${IS_HEARD} ORDER BY position LIMIT _events
+      WHERE position <= _end AND (${IS_HEARD}) ORDER BY position LIMIT _events
     ) e WHERE before < _bytes;
     _passed := _taken[cardinality(_taken)];
     IF _taken IS NOT NULL THEN
@@ -94,9 +97,7 @@ BEGIN
       _events := _events - cardinality(_taken);
       _bytes := _bytes - _size;
     END IF;
-    IF _events > 0 AND _bytes > 0 AND _passed IS DISTINCT FROM _head THEN
-      SELECT max(position) INTO _passed FROM (SELECT position ${unclaimed}) ahead;
-    END IF;
+    IF _events > 0 AND _bytes > 0 THEN _passed := _end; END IF;
     _positions[_route + 1] := coalesce(_passed, _head);
     _moved := true;
     _more := _more OR _positions[_route + 1] < _head;
