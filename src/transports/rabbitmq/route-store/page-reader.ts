@@ -100,9 +100,12 @@ export class PageReader {
 
   /** A queue that is slow to answer is counted as empty, but then as having no consumers either. */
   async #holdsAll(): Promise<boolean> {
+    if (this.#widening) return false;
     const before = this.#arrivals;
     const { messageCount, consumerCount } = await this.#check();
-    return messageCount === 0 && consumerCount === this.#channels.length && before === this.#arrivals;
+    return (
+      messageCount === 0 && consumerCount === this.#channels.length && before === this.#arrivals && !this.#widening
+    );
   }
 
   #check(): Promise<Replies.AssertQueue> {
