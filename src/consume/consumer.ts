@@ -262,9 +262,7 @@ export class Consumer {
       const job = jobs[0];
       shedEarlyVersion(job.route, this.#scheduler, this.#policy, this.#settings.broadcast);
       this.#shedHeld(job.route);
-      // The missing version may be further back in the key's queue.
-      if (job.wait?.list.reason === "version")
-        (job.route.parking as Parking | undefined)?.open(job.event.key as string);
+      if (job.wait) (job.route.parking as Parking | undefined)?.readPast(job);
     }
   }
 }

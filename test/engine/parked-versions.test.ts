@@ -106,3 +106,23 @@ it("repeats nothing of a batch that outlives its partition, and ends before an e
   await tick(30_000);
   expect(seen).toEqual([1, 2, 3]);
 });
+
+it("lets no version pass a lower one that is unread in its key's queue", async () => {
+  const seen: number[] = [];
+  let isBroken = true;
+  const handle = async ({ n }: { n: number }) => {
+    if (isBroken) refuse();
+    if (n === 5 && seen.length < 2) await wait(2000).then(() => fail("too early"));
+    seen.push(n);
+  };
+  const bus = await started((bus) => bus.group("g").on(Versioned, handle));
+  await bus.publish(Versioned, { key: "k", n: 5 });
+  await tick(1000);
+  isBroken = false;
+  await ticking(bus.deadLetters("g").replay("all"));
+  await bus.publish(Versioned, { key: "k", n: 3 });
+  await tick(2500);
+  await bus.publish(Versioned, { key: "k", n: 4 });
+  await tick(20_000);
+  expect(seen).toEqual([3, 4, 5]);
+});

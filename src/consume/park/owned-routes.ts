@@ -141,7 +141,7 @@ export class OwnedRoutes {
     const prefetch = new Prefetch(route, this.#setup.prefetch);
     const spill = new Spill({ ...this.#setup, clock: this.#setup.settings.clock, parking, prefetch });
     this.#spills.add(spill);
-    await this.#setup.read(prefetch, route === parking.catchUp ? undefined : parking.admit, spill.watch);
+    await this.#setup.read(prefetch, route === parking.catchUp ? parking.admitQueued : parking.admit, spill.watch);
     spill.stop();
     this.#spills.delete(spill);
   }

@@ -1,6 +1,5 @@
 import { createHash } from "node:crypto";
 import { LanebusError } from "../../errors.ts";
-import { versionOf } from "../../event/define.ts";
 import { partitionOf } from "../../event/partition.ts";
 import type { RouteStore } from "../../port/route-store.ts";
 import type { Connection } from "../../port/transport.ts";
@@ -16,6 +15,7 @@ import type { ConsumerSettings } from "../settings.ts";
 import { CatchUpClaim } from "./catch-up.ts";
 import { Journal, type Persist } from "./journal.ts";
 import { addPage, isFinished, type Slot } from "./key-queue.ts";
+import { LowerVersions, versionOfJob } from "./lower-versions.ts";
 import { paginate, writePage } from "./pages.ts";
 import { Shelf } from "./shelf.ts";
 
@@ -39,15 +39,6 @@ interface ParkingSetup {
   onOpen(): void;
   /** A letter is to be replayed or removed by this instance. */
   onLetterDue(): void;
-}
-
-/** Screening has not yet worked out a version that only the consumer defines. */
-function versionOfJob({ event, listener }: Job): number | undefined {
-  try {
-    return event.version ?? (listener?.definition && versionOf(listener.definition, event.data));
-  } catch {
-    return undefined;
-  }
 }
 
 function digestOf({ event, delivery }: Job): string {
@@ -78,6 +69,7 @@ export class Parking {
   readonly #due = new Set<string>();
   /** The keys whose dead letter is being stored. */
   readonly #preparing = new Map<string, { job: Job; token: string }>();
+  readonly #lower = new LowerVersions();
   readonly #keysByToken = new Map<string, string>();
   /** The tokens whose replays are known to be repeats. */
   readonly #released = new Set<string>();
@@ -125,6 +117,18 @@ export class Parking {
       this.journal.afterCommit(this.#setup.onLetterDue);
     }
   };
+
+  /** Takes a job that was read from its key's queue. */
+  readonly admitQueued = (job: Job): void => {
+    this.#lower.read(job);
+    this.#setup.scheduler.add(job);
+  };
+
+  /** For a job that has begun to wait. The version that it waits for may be further back in its key's queue. */
+  readPast({ event, wait }: Job): void {
+    const key = event.key as string;
+    if (wait?.list.reason === "version" || this.#lower.has(key)) this.open(key);
+  }
 
   /** Whether a dead letter of the job would park its key. */
   parks({ lane }: Job): boolean {
@@ -358,26 +362,26 @@ export class Parking {
       const queue = this.journal.queues.get(key);
       if (!queue || isFinished(queue) || this.#preparing.has(key)) continue;
       const first = this.#setup.scheduler.laneOf(key)?.jobs[0];
-      // As in a lane, a lower version passes an event that may have failed only because it came early.
-      const failing = first?.retry ? first.event.version : this.shelf.get(key)?.stuck?.version;
-      const passes = (job: Job): boolean => failing !== undefined && (versionOfJob(job) ?? Infinity) < failing;
-      const jobs = this.#takeDiverted(key);
-      const passing = jobs.filter(passes);
-      this.write(key, passing, "front");
-      this.write(
+      const shelved = this.shelf.get(key)?.stuck;
+      const hasFailed = Boolean(first?.retry ?? shelved);
+      const { front, back } = this.#lower.place(
         key,
-        jobs.filter((job) => !passes(job)),
-        "back",
+        this.#takeDiverted(key),
+        (first?.event ?? shelved)?.version,
+        hasFailed,
       );
-      if (passing.length > 0) this.shelf.take(key);
+      this.write(key, front, "front");
+      this.write(key, back, "back");
+      if (front.length > 0) this.shelf.take(key);
       // While a job of the key's is under way, its ack asks for more.
-      if (!first || passing.length > 0) this.open(key);
+      if (!first || (hasFailed && this.#lower.has(key))) this.open(key);
     }
     this.#due.clear();
   };
 
   readonly #finish = (key: string): void => {
     this.claim.forget(key);
+    this.#lower.forget(key);
     this.#readmit(key);
     this.#setup.scheduler.dispatch();
     this.#setup.route.changed();

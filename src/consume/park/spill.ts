@@ -90,7 +90,7 @@ export class Spill {
     const { parking, breakers, clock } = this.#setup;
     const [first, ...others] = lane.all;
     const wait = first?.wait;
-    if (!wait || others.length > 0 || first.stage !== "handler") return;
+    if (!wait || others.length > 0 || first.stage !== "handler" || first.route !== parking.catchUp) return;
     if (wait.list.reason === "retry") parking.shelve(first, wait.until - clock.elapsed());
     else if (wait.list.reason === "breaker") parking.shelve(first, breakers.absenceOf(first));
   }
