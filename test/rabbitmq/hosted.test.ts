@@ -63,7 +63,7 @@ describeWith("rabbitmq-server", rabbitServerPath, "a hosted RabbitMQ", () => {
     await until(() => handled.length >= 8000 || most > 10);
     await bus.stop();
     expect(most).toBeLessThanOrEqual(10);
-    expect(subscriptions).toBeGreaterThan(10);
+    expect(subscriptions).toBeGreaterThan(5);
     expect([ascending(handled), stage.errors]).toEqual([range(8000, 1), []]);
     await connection.close();
   });

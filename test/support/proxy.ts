@@ -102,7 +102,7 @@ export class TcpProxy implements AsyncDisposable {
       if (waiting === 0 && due <= performance.now()) return link.swallowing || step();
       waiting++;
       last = last.then(async () => {
-        if (due > performance.now()) await sleep(due - performance.now(), undefined, { ref: false });
+        if (due > performance.now()) await sleep(Math.max(0, due - performance.now()), undefined, { ref: false });
         waiting--;
         if (!link.swallowing) step();
       });
