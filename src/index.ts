@@ -35,7 +35,14 @@ export type { RateLimitOptions } from "./consume/settings.ts";
 export type { DeadLetter } from "./consume/settle/dead-letter.ts";
 export type { RetryOptions } from "./consume/settle/retry.ts";
 export { type ErrorCode, LanebusError, PermanentError, RetryableError } from "./errors.ts";
-export { type DataOf, defineEvent, type EventDefinition, type EventOptions, type InputOf } from "./event/define.ts";
+export {
+  type DataOf,
+  defineEvent,
+  type EventDefinition,
+  type EventOptions,
+  type InputOf,
+  type Upcaster,
+} from "./event/define.ts";
 export type { BusEvent, Metadata } from "./event/envelope.ts";
 export type { Jsonified } from "./event/json.ts";
 export type { HandlerTransaction, OutboxStats, Store, Transaction } from "./port/store.ts";

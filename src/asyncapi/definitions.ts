@@ -30,7 +30,9 @@ function isContainer(value: object): boolean {
 export function findDefinitions(exports: object): Findings {
   const found: Findings = { events: new Map(), groups: new Map(), service: undefined };
   const addEvent = (event: EventDefinition): void => {
-    if (!found.events.get(event.type)?.schema) found.events.set(event.type, event);
+    const known = found.events.get(event.type);
+    const newerBy = (event.revision ?? 1) - (known?.revision ?? 1);
+    if (newerBy > 0 || (newerBy === 0 && !known?.schema)) found.events.set(event.type, event);
   };
   const addGroup = (group: GroupDescription): void => {
     const handlers = [...(found.groups.get(group.name)?.handlers ?? []), ...group.handlers];

@@ -40,9 +40,11 @@ function ref(...path: string[]): { $ref: string } {
 function envelopeOf(pattern: string, event: EventDefinition | undefined, data: JsonSchema): JsonSchema {
   const text = { type: "string" };
   const prefix = pattern.slice(0, -1).replaceAll(".", "\\.");
+  const revision = event?.revision ?? 1;
+  const required = [event?.key && "partitionkey", revision > 1 && "datarevision"].filter(Boolean);
   return {
     type: "object",
-    required: ["specversion", "id", "type", "source", ...(event?.key ? ["partitionkey"] : [])],
+    required: ["specversion", "id", "type", "source", ...required],
     properties: {
       specversion: { ...text, const: "1.0" },
       id: { ...text },
@@ -51,6 +53,7 @@ function envelopeOf(pattern: string, event: EventDefinition | undefined, data: J
       time: { ...text, format: "date-time" },
       partitionkey: { ...text, description: "Events with one key are handled in order." },
       ...(event?.version && { entityversion: { ...text, description: "The entity's version, in decimal." } }),
+      ...(revision > 1 && { datarevision: { ...text, const: String(revision), description: "Of the data's shape." } }),
       correlationid: { ...text },
       causationid: { ...text },
       traceparent: { ...text },

@@ -84,6 +84,7 @@ export class LocalGroup implements Group {
   #paused = false;
   #stopped = false;
   #deleted = false;
+  #outdated = false;
 
   constructor(name: string, options: GroupOptions, broker: BrokerClient, wiring: Wiring) {
     this.name = name;
@@ -206,6 +207,7 @@ export class LocalGroup implements Group {
       // No other instance can take a broadcast copy, so a paused one stays joined.
       const wanted = this.#started && !this.#stopped && (!this.#paused || this.options.broadcast);
       if (wanted && !this.#membership) this.#membership = await this.broker.use((connection) => this.#join(connection));
+      if (wanted && this.#outdated) this.#membership?.setOutdated?.(true);
       if (!wanted && this.#membership) {
         // A handler may be what calls `resume`, so the next join does not wait for this.
         this.#leaving = Promise.allSettled([this.#leaving, this.#membership.leave()]).then(ignore);
@@ -270,6 +272,10 @@ export class LocalGroup implements Group {
       group: this.name,
       listeners: this.#listeners,
       handlerCount: this.#registrations.length,
+      onOutdated: (isOutdated) => {
+        this.#outdated = isOutdated;
+        this.#membership?.setOutdated?.(isOutdated);
+      },
     };
   }
 

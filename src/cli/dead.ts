@@ -60,6 +60,7 @@ function describeLetter({ id, event, reason, error, attempts, failedAt, parked, 
         ? `yes, with ${counted(behind, "event")} behind it. Replay or drop this letter to free the key.`
         : "no",
       Version: event.version,
+      Revision: event.revision > 1 ? event.revision : undefined,
       Source: event.source,
       Published: event.time,
       Correlation: event.correlationId === event.id ? undefined : event.correlationId,

@@ -136,6 +136,7 @@ export function createProgram(): Command {
     .option("--key <key>", "the key of every event")
     .addOption(new Option("--key-field <path>", "take each key from the data, such as id or order.id").conflicts("key"))
     .option("--version-field <path>", "take each version from the data")
+    .option("--revision <number>", "the revision of the data's shape (default: 1)", wholeNumberFrom(1))
     .option("--metadata <json>", "a JSON object, for ctx.metadata")
     .option("--id <id>", "the id of a single event")
     .option("--delay <ms>", "make the events due this much later", wholeNumberFrom(0))

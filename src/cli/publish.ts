@@ -13,6 +13,7 @@ interface PublishOptions extends GlobalOptions {
   key?: string;
   keyField?: string;
   versionField?: string;
+  revision?: number;
   metadata?: string;
   id?: string;
   delay?: number;
@@ -41,11 +42,11 @@ function versionOf(data: unknown, path: string): number {
 }
 
 function senderOf(type: string, options: PublishOptions): Sender {
-  const { key, keyField, versionField, id, delay, ttl, to } = options;
+  const { key, keyField, versionField, revision, id, delay, ttl, to } = options;
   const metadata = options.metadata === undefined ? undefined : (parseJson(options.metadata, "--metadata") as Metadata);
   const version = versionField === undefined ? undefined : (data: unknown) => versionOf(data, versionField);
   const keyOf = (data: unknown) => (keyField === undefined ? key : (fieldOf(data, keyField) as string));
-  const event = defineEvent(type, { version });
+  const event = defineEvent(type, { version, revision });
   return (bus, data) => {
     // The bus would only say that the function threw.
     version?.(data);

@@ -11,7 +11,8 @@ interface TailOptions extends GlobalOptions {
 }
 
 function lineOf(event: BusEvent): string {
-  return [event.time ?? "-", event.type, event.key ?? "-", dataAsText(event)].join("  ");
+  const type = event.revision > 1 ? `${event.type}@${event.revision}` : event.type;
+  return [event.time ?? "-", type, event.key ?? "-", dataAsText(event)].join("  ");
 }
 
 /** The bus reports an outage, but not its end, so a quiet tail would look cut off for ever. */

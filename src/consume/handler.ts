@@ -18,6 +18,8 @@ export interface Decoded {
   type?: string;
   data?: unknown;
   id?: string;
+  /** Default 1. */
+  revision?: number;
   metadata?: Metadata;
 }
 

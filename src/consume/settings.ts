@@ -83,4 +83,6 @@ export interface ConsumerSettings {
   readonly clock: Clock;
   readonly reporter: Reporter;
   readonly publish: PublishFn;
+  /** Told when this instance meets a revision that it does not know, and when that was long ago. */
+  onOutdated(isOutdated: boolean): void;
 }

@@ -1,15 +1,33 @@
 import type { StandardSchemaV1 } from "@standard-schema/spec";
 import { LanebusError } from "../errors.ts";
 import { describe } from "../support/describe.ts";
-import { aFunction, checkOptions, isRecord, type Rule, type Rules, rule } from "../support/options.ts";
+import {
+  aFunction,
+  checkOptions,
+  checkValue,
+  integerFrom,
+  invalidOption,
+  isRecord,
+  type Rule,
+  type Rules,
+  rule,
+} from "../support/options.ts";
 import type { Jsonified } from "./json.ts";
 import { checkType, isType } from "./names.ts";
+
+/** From the data of one revision, as JSON gave it, to that of the next. */
+// biome-ignore lint/suspicious/noExplicitAny: the old shape has no type left, unless its author writes one
+export type Upcaster = (old: any) => unknown;
 
 export interface EventOptions<Data> {
   /** The entity that the event is about. Events with one key are handled one at a time, in publish order. */
   key?: (data: Data) => string | number;
   /** The entity's version after this event: an integer. */
   version?: (data: Data) => number;
+  /** Of the data's shape. Default 1. An event of a higher one waits for an instance that knows it. */
+  revision?: number;
+  /** By the revision that each takes. Older events pass through them in turn, and then meet the schema. */
+  upcast?: Readonly<Record<number, Upcaster>>;
 }
 
 /** An event type. `publish` takes an `Input`, and handlers get a `Data`. */
@@ -34,7 +52,21 @@ const RULES: Rules<AnyOptions> = {
   ),
   key: aFunction,
   version: aFunction,
+  revision: integerFrom(1),
+  upcast: rule("an object of functions by revision, such as { 1: (old) => next }", isRecord),
 };
+
+/** The oldest revisions may be left out, once no such event is left. A hole could only be a mistake. */
+function checkUpcasters(type: string, { revision = 1, upcast = {} }: AnyOptions): void {
+  const names = Object.keys(upcast);
+  const oldest = revision - names.length;
+  if (oldest < 1 || names.some((name, index) => name !== String(oldest + index))) {
+    throw invalidOption(
+      `"${type}" is at revision ${revision}, but has upcasters from ${names.join(", ")}. Name each by the revision that it takes, with none missing up to the one before "revision".`,
+    );
+  }
+  for (const [name, step] of Object.entries(upcast)) checkValue(`upcast[${name}] of "${type}"`, step, aFunction);
+}
 
 /** Marks a definition whose type has been checked, which spares `publish` the work. */
 const CHECKED = Symbol("checked");
@@ -55,8 +87,14 @@ export function defineEvent<Data = unknown>(
 export function defineEvent(type: string, options: AnyOptions = {}): EventDefinition {
   checkType(type);
   checkOptions(`defineEvent("${type}")`, options, RULES);
-  const definition = { type, schema: options.schema, key: options.key, version: options.version };
+  checkUpcasters(type, options);
+  const { schema, key, version, revision, upcast } = options;
+  const definition = { type, schema, key, version, revision, upcast: upcast && Object.freeze({ ...upcast }) };
   return Object.freeze(Object.defineProperty(definition, CHECKED, {}));
+}
+
+export function revisionOf({ revision = 1 }: EventDefinition): number {
+  return revision;
 }
 
 /** Calls the definition's `key` or `version` function. */

@@ -13,6 +13,8 @@ export interface BusEvent<Data = unknown> {
   type: string;
   key: string | undefined;
   version: number | undefined;
+  /** Of the shape that `data` has: as it was published, or the definition's once it has been upcast. */
+  revision: number;
   data: Data;
   metadata: Metadata;
   /** When it was published, by the publisher's clock, in ISO 8601. */
@@ -68,6 +70,7 @@ export function writeEnvelope(event: BusEvent, dataJson: string | undefined): st
     `{"specversion":"1.0","id":${JSON.stringify(event.id)},"type":"${event.type}","source":"${event.source}","time":"${event.time}"` +
     member("partitionkey", event.key) +
     member("entityversion", event.version) +
+    member("datarevision", event.revision === 1 ? undefined : event.revision) +
     member("correlationid", event.correlationId === event.id ? undefined : event.correlationId) +
     member("causationid", event.causationId) +
     member("ttl", event.ttl) +
@@ -105,6 +108,12 @@ function readTtl(value: unknown): number | undefined {
   return ttl;
 }
 
+export function readRevision(value: unknown, name: string): number {
+  const revision = integer(value, name) ?? 1;
+  if (revision < 1) throw new Error(`"${name}" is below 1`);
+  return revision;
+}
+
 /** Node's decoder skips what is not base64, and stops at padding. */
 function readBase64(encoded: string): Buffer {
   if (/[^\w+/=\r\n-]|=[\r\n]*[^=\r\n]/.test(encoded)) throw new Error(`"data_base64" is not base64`);
@@ -138,6 +147,7 @@ export function readEnvelope(body: string | Uint8Array): BusEvent {
       type: required(wire.type, "type"),
       key: text(wire.partitionkey, "partitionkey") || undefined,
       version: integer(wire.entityversion, "entityversion"),
+      revision: readRevision(wire.datarevision, "datarevision"),
       data: base64 === undefined ? wire.data : readBase64(base64),
       metadata: readMetadata(text(wire.metadata, "metadata")),
       time: text(wire.time, "time"),
@@ -163,6 +173,7 @@ export function bareEvent(fields: Pick<BusEvent, "id" | "type" | "source" | "dat
     type: fields.type,
     key: undefined,
     version: undefined,
+    revision: 1,
     data: fields.data,
     metadata: {},
     time: undefined,

@@ -3,7 +3,7 @@ import { busStopped } from "../errors.ts";
 import type { Membership, Prepare } from "../port/transport.ts";
 import type { StoredGroup } from "./group-rules.ts";
 
-export interface Joinable extends Membership {
+export interface Joinable extends Required<Membership> {
   /** `leave` follows, if it rejects. */
   start(): Promise<void>;
   /** Stops at once, and waits for nothing. */
@@ -37,7 +37,7 @@ export class Memberships<Member extends Joinable> {
       await leave();
       throw error;
     }
-    return { problem: () => member.problem(), leave };
+    return { problem: () => member.problem(), setOutdated: (is) => member.setOutdated(is), leave };
   }
 
   close(): void {

@@ -218,6 +218,8 @@ export interface Tap {
 export interface Membership {
   /** Why this instance is not consuming as it should. */
   problem(): string | undefined;
+  /** While true, this instance counts as one that lacks a handler: the work goes to those that do not, if any is live. */
+  setOutdated?(isOutdated: boolean): void;
   /** Drains every claim, which takes as long as `consume` does, and lets other instances have the routes. */
   leave(): Promise<void>;
 }

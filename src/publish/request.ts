@@ -1,6 +1,6 @@
 /** One call of `publish` or `send`: its options, checked, and the event that it stands for. */
 import { randomUUID } from "node:crypto";
-import { anEvent, derive, type EventDefinition, versionOf } from "../event/define.ts";
+import { anEvent, derive, type EventDefinition, revisionOf, versionOf } from "../event/define.ts";
 import type { BusEvent, Metadata } from "../event/envelope.ts";
 import { snapshot } from "../event/json.ts";
 import { toKey } from "../event/names.ts";
@@ -91,6 +91,7 @@ export function eventOf({ definition, options, cause }: Request, data: unknown, 
     type: definition.type,
     key: keyed ? toKey(options.key ?? derive(definition, "key", data), definition.type) : undefined,
     version: versionOf(definition, data),
+    revision: revisionOf(definition),
     data,
     metadata: options.metadata ?? {},
     time: isoTime(now),

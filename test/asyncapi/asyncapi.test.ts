@@ -96,3 +96,16 @@ it("prints only the document from the command, and ends though the module would 
   expect((await parse(JSON.parse(stdout))).info().json()).toEqual({ title: "billing", version: "3.1.0" });
   expect(await new Run(["asyncapi", "missing.js"]).finish()).toMatchObject({ code: 3, stdout: "" });
 });
+
+it("describes the newest revision of a type, and names it in the envelope", async () => {
+  const Next = defineEvent(Updated.type, { schema: z.object({ cents: z.int() }), revision: 2 });
+  for (const events of [
+    [Updated, Next],
+    [Next, Updated],
+  ]) {
+    expect((await parse(asyncApi(events))).channels()[0]?.messages()[0]?.payload()?.json()).toMatchObject({
+      required: expect.arrayContaining(["datarevision"]),
+      properties: { datarevision: { const: "2" }, data: { required: ["cents"] } },
+    });
+  }
+});

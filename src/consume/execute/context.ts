@@ -23,6 +23,7 @@ export class JobContext implements Context {
   readonly type: string;
   readonly key: string | undefined;
   readonly version: number | undefined;
+  readonly revision: number;
   readonly data: unknown;
   readonly metadata: Metadata;
   readonly time: string | undefined;
@@ -44,6 +45,7 @@ export class JobContext implements Context {
     this.type = event.type;
     this.key = event.key;
     this.version = event.version;
+    this.revision = event.revision;
     this.data = event.data;
     this.metadata = event.metadata;
     this.time = event.time;

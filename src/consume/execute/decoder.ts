@@ -1,10 +1,11 @@
 import { LanebusError } from "../../errors.ts";
-import { versionOf } from "../../event/define.ts";
+import { revisionOf, versionOf } from "../../event/define.ts";
 import {
   type BusEvent,
   bareEvent,
   plainData,
   readEnvelope,
+  readRevision,
   salvageKey,
   unreadableEvent,
 } from "../../event/envelope.ts";
@@ -82,13 +83,15 @@ export class Decoder {
         source,
         data: "data" in decoded ? decoded.data : plainData(delivery.body),
       });
+      event.revision = readRevision(decoded.revision, "revision");
       // What a handler does to it must not reach the note, which a retry reads again.
       event.metadata = snapshot({ ...(decoded.metadata ?? message.metadata) });
       const listener = this.#settings.listeners.match(event.type);
       // `key` is written for the types that the group handles, and may well throw on the others.
       if (key && listener) event.key = toKey(key(event), event.type);
-      if (listener?.definition && !listener.definition.schema)
-        event.version = versionOf(listener.definition, event.data);
+      const definition = listener?.definition;
+      if (definition && !definition.schema && event.revision === revisionOf(definition))
+        event.version = versionOf(definition, event.data);
       return event;
     } catch (cause) {
       throw new LanebusError(

@@ -1,6 +1,7 @@
-import { type EventDefinition, versionOf } from "../../event/define.ts";
+import { type EventDefinition, revisionOf, versionOf } from "../../event/define.ts";
 import type { BusEvent } from "../../event/envelope.ts";
 import { schemaMismatch } from "../../event/schema.ts";
+import { upcast } from "../../event/upcast.ts";
 import { type Awaitable, andThen, isThenable } from "../../support/async.ts";
 import type { Job } from "../schedule/job.ts";
 import type { ConsumerSettings, Listener } from "../settings.ts";
@@ -8,7 +9,7 @@ import { INTERRUPTED, type Outcome } from "./attempt.ts";
 import type { Decoder } from "./decoder.ts";
 import { type PendingVersions, VersionGate } from "./version-gate.ts";
 
-/** All that comes before a handler: the schema, the filters, the `ttl` and the version gate. */
+/** All that comes before a handler: the upcasters, the schema, the filters, the `ttl` and the version gate. */
 export class Screening {
   readonly #settings: ConsumerSettings;
   readonly #decoder: Decoder;
@@ -26,7 +27,7 @@ export class Screening {
     if (!route.claim.held(delivery)) return route.claim.held() ? { kind: "released" } : INTERRUPTED;
     job.useEvent(this.#decoder);
     if (!listener) return { kind: "no-handler" };
-    const checked = listener.definition && validate(job, listener.definition);
+    const checked = listener.definition && prepare(job.event, listener.definition);
     if (stage !== "handler") return checked;
     if (isThenable(checked)) return this.#judgeAfter(checked, job, pending);
     if (checked) return checked;
@@ -67,7 +68,23 @@ function accept(event: BusEvent, definition: EventDefinition, data: unknown): Ou
   }
 }
 
-function validate({ event }: Job, definition: EventDefinition): Awaitable<Outcome | undefined> {
+function prepare(event: BusEvent, definition: EventDefinition): Awaitable<Outcome | undefined> {
+  const known = revisionOf(definition);
+  if (event.revision === known) return validate(event, definition);
+  return event.revision > known ? { kind: "no-handler" } : validateOlder(event, definition);
+}
+
+async function validateOlder(event: BusEvent, definition: EventDefinition): Promise<Outcome | undefined> {
+  try {
+    event.data = await upcast(definition, event.revision, event.data);
+  } catch (error) {
+    return { kind: "invalid", error };
+  }
+  event.revision = revisionOf(definition);
+  return validate(event, definition);
+}
+
+function validate(event: BusEvent, definition: EventDefinition): Awaitable<Outcome | undefined> {
   if (!definition.schema) return accept(event, definition, event.data);
   return andThen(definition.schema["~standard"].validate(event.data), (result) =>
     result.issues

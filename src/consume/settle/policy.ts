@@ -15,6 +15,7 @@ import type { ConsumerSettings } from "../settings.ts";
 import { Republisher } from "./republisher.ts";
 import { askedDelay, attemptLimit, isRetryable, retryDelay } from "./retry.ts";
 import { splitBatch } from "./split-batch.ts";
+import { NO_HANDLER_WAIT, Unhandled } from "./unhandled.ts";
 
 /** With "next-stage" the job keeps its slot, for the fallback or the dead letter. */
 export type Decision = Step | "next-stage";
@@ -34,9 +35,7 @@ export function noCounts(): Counts {
   return { handled: 0, failed: 0, filtered: 0, duplicates: 0, expired: 0, dead: 0 };
 }
 
-const NO_HANDLER_WAIT = 5 * 60_000;
 const QUEUE_READ_TIME = 250;
-const MAX_TYPES_REMEMBERED = 1000;
 export const AWAIT_BROKER: Step = { wait: "retry", ms: 1000 };
 
 /** From the outcome of an attempt to an ack, a retry, the fallback or a dead letter. */
@@ -46,13 +45,14 @@ export class OutcomePolicy {
   readonly #connection: Connection;
   readonly #republisher: Republisher;
   readonly #breakers: Breakers;
-  readonly #unhandledSince = new Map<string, number>();
+  readonly #unknown: Unhandled;
 
   constructor(settings: ConsumerSettings, connection: Connection, breakers: Breakers) {
     this.#settings = settings;
     this.#connection = connection;
     this.#republisher = new Republisher(settings, connection);
     this.#breakers = breakers;
+    this.#unknown = new Unhandled(settings);
   }
 
   /** A decision for each job. A batch only ever acks: whatever else its jobs need, they get once they run alone. */
@@ -198,9 +198,8 @@ export class OutcomePolicy {
   #unhandled(job: Job): Awaitable<Decision> {
     const { type } = job.event;
     const { external } = this.#settings;
-    if (job.delivery.external && !job.route.claim.mustKeep(type)) return this.#drop(job, "filtered");
-    const waited = this.#settings.clock.elapsed() - this.#firstMet(job);
-    const message = `No handler here takes "${type}". Deploy one, or unbind the type.`;
+    if (job.delivery.external && !job.listener && !job.route.claim.mustKeep(type)) return this.#drop(job, "filtered");
+    const { message, waited } = this.#unknown.meet(job);
     // Without a key, an external event that waits would hold up the whole source.
     if (waited >= NO_HANDLER_WAIT || (external && !external.key)) {
       return this.#giveUp(job, "no-handler", new LanebusError("NO_HANDLER", message));
@@ -208,19 +207,6 @@ export class OutcomePolicy {
     const delay = Math.min(Math.max(waited, 250), 10_000, NO_HANDLER_WAIT - waited);
     job.planRetry(message, this.#connection.now(), delay);
     return this.#later(job, delay);
-  }
-
-  #firstMet(job: Job): number {
-    const { type } = job.event;
-    const known = this.#unhandledSince.get(type);
-    if (known !== undefined) return known;
-    if (this.#unhandledSince.size >= MAX_TYPES_REMEMBERED) return -Infinity;
-    const now = this.#settings.clock.elapsed();
-    this.#unhandledSince.set(type, now);
-    const { group, reporter } = this.#settings;
-    const message = `${label(job.event, group)} has no handler in this instance. Deploy one within five minutes, or unbind the type.`;
-    reporter.report("warn", new LanebusError("NO_HANDLER", message), job.event);
-    return now;
   }
 
   #early(job: Job, missing: number): Awaitable<Decision> {

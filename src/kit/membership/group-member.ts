@@ -61,6 +61,7 @@ export class GroupMember {
   #beats = 0;
   #leaving = false;
   #closed = false;
+  #outdated = false;
   #running: Promise<void> = Promise.resolve();
 
   constructor(stateStore: StateStore, plan: MemberPlan) {
@@ -79,6 +80,11 @@ export class GroupMember {
 
   problem(): string | undefined {
     return this.#faults.problem;
+  }
+
+  setOutdated(isOutdated: boolean): void {
+    this.#outdated = isOutdated;
+    this.#changed.notify();
   }
 
   /** Drains every assignment, then leaves the roster. */
@@ -159,6 +165,7 @@ export class GroupMember {
       at: Math.round(this.#stateStore.now()),
       leaving: this.#leaving,
       ...state,
+      complete: state.complete && !this.#outdated,
     };
     roster.members[index < 0 ? roster.members.length : index] = member;
     roster.version = Math.max(roster.version, state.version);

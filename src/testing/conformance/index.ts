@@ -11,6 +11,7 @@ import { namespaces } from "./namespaces.ts";
 import { operations } from "./operations.ts";
 import { order } from "./order.ts";
 import { parking } from "./parking.ts";
+import { revisions } from "./revisions.ts";
 import { type Cases, Keyed, Rig } from "./rig.ts";
 
 export interface ConformanceCase {
@@ -66,6 +67,7 @@ export function conformanceCases({ retains, queues = true, delays = true }: Abil
     ...flow,
     ...deadLetters,
     ...parking,
+    ...revisions,
     ...isolation,
     ...administration,
     ...operations,

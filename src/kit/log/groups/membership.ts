@@ -88,6 +88,10 @@ export class LogMembership implements Joinable {
     await this.#setup.driver.checkReaders?.();
   }
 
+  setOutdated(isOutdated: boolean): void {
+    this.#member.setOutdated(isOutdated);
+  }
+
   leave(): Promise<void> {
     return this.#member.leave();
   }

@@ -62,6 +62,10 @@ export abstract class Member implements Joinable {
     if (fault) throw fault;
   }
 
+  setOutdated(isOutdated: boolean): void {
+    this.groupMember.setOutdated(isOutdated);
+  }
+
   leave(): Promise<void> {
     return this.groupMember.leave();
   }

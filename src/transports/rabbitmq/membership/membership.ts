@@ -54,6 +54,7 @@ export class RabbitMembership implements Joinable {
   #assigning: Promise<void> | undefined;
   #left: Promise<void> | undefined;
   #deleted = false;
+  #outdated = false;
 
   constructor(setup: MemberSetup) {
     const { services, spec, consume } = setup;
@@ -77,7 +78,7 @@ export class RabbitMembership implements Joinable {
       group: spec.name,
       partitions: ownsPartitions(spec) ? registry.partitions : spec.mode === "ordered" ? 1 : 0,
       faults,
-      tier: () => (this.#copy || this.#group.bindings.every(handles) ? "current" : "outdated"),
+      tier: () => (this.#copy || (!this.#outdated && this.#group.bindings.every(handles)) ? "current" : "outdated"),
       assign: (partitions) =>
         this.#read(partitions && !this.#leaving.signal.aborted ? this.#sourcesOf(partitions) : []),
     });
@@ -116,6 +117,11 @@ export class RabbitMembership implements Joinable {
 
   problem(): string | undefined {
     return this.#deleted ? groupDeleted(this.name).message : this.#faults.problem;
+  }
+
+  setOutdated(isOutdated: boolean): void {
+    this.#outdated = isOutdated;
+    this.assignor.rebalanceNow();
   }
 
   leave(): Promise<void> {

@@ -41,6 +41,7 @@ export function EventDetails({ event }: { event: EventView }): VNode {
     Type: event.type,
     Key: event.key,
     Version: event.version,
+    Revision: event.revision > 1 ? event.revision : undefined,
     "Event id": event.id,
     Source: event.source,
     Published: event.time,
