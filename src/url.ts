@@ -3,93 +3,124 @@ import { LanebusError } from "./errors.ts";
 import { serverAt } from "./kit/server-address.ts";
 import type { Store } from "./port/store.ts";
 import type { ServerAddress, Transport } from "./port/transport.ts";
-import { invalidOption } from "./support/options.ts";
+import { checkValue, invalidOption, type Rule, rule } from "./support/options.ts";
 import { memory } from "./transports/memory/index.ts";
 import { serverOf } from "./transports/postgres/client/server.ts";
 import { resolveOptions } from "./transports/postgres/options.ts";
 import { storeOn } from "./transports/postgres/store/index.ts";
 
-interface Scheme {
-  /** The packages that the transport needs, each with its range in package.json. */
+/** A function such as `nats`, which makes a transport from a URL. */
+export interface TransportFactory {
+  (url: string): Transport;
+  /** What its URLs begin with, in lower case and without "://". */
+  readonly schemes: readonly string[];
+}
+
+/** A transport of this package, for a call with no list. It is loaded only when the bus connects. */
+interface BuiltIn {
+  /** The name of its factory, and in lower case of its folder. */
+  readonly factory: string;
+  readonly schemes: readonly string[];
+  /** The packages that it needs, each with its range in package.json. */
   readonly peers: readonly string[];
-  load(url: string): Promise<Transport>;
+  /** The transport would say, but it is not loaded before the first publish has been measured. */
+  server?(url: string, scheme: string): ServerAddress | undefined;
   store?(url: string): Store;
 }
 
-const NATS: Scheme = {
-  peers: ["@nats-io/transport-node@~3.4.0", "@nats-io/jetstream@~3.4.0"],
-  load: async (url) => (await import("./transports/nats/index.ts")).nats(url),
-};
-
-const POSTGRES: Scheme = {
-  peers: ["pg@~8.23.1"],
-  load: async (url) => (await import("./transports/postgres/index.ts")).postgres(url),
-  store: (url) => {
-    const options = resolveOptions(url);
-    const { schema } = options;
-    return storeOn(async () => (await import("./transports/postgres/store/default-pool.ts")).poolFor(options), {
-      schema,
-    });
+const BUILT_IN: readonly BuiltIn[] = [
+  {
+    factory: "nats",
+    schemes: ["nats", "tls"],
+    peers: ["@nats-io/transport-node@~3.4.0", "@nats-io/jetstream@~3.4.0"],
+    server: (url) => firstServer(url, 4222),
   },
-};
+  {
+    factory: "rabbitmq",
+    schemes: ["amqp", "amqps"],
+    peers: ["amqplib@~2.4.4"],
+    server: (url, scheme) => firstServer(url, scheme === "amqps" ? 5671 : 5672),
+  },
+  {
+    factory: "postgres",
+    schemes: ["postgres", "postgresql"],
+    peers: ["pg@~8.23.1"],
+    server: (url) => serverOf(resolveOptions(url)),
+    store: (url) => {
+      const options = resolveOptions(url);
+      type Pools = typeof import("./transports/postgres/store/default-pool.ts");
+      const { schema } = options;
+      return storeOn(async () => (await load<Pools>("postgres/store/default-pool")).poolFor(options), { schema });
+    },
+  },
+  {
+    factory: "eventStore",
+    schemes: ["http", "https"],
+    peers: [],
+    server: (url, scheme) => firstServer(url, scheme === "https" ? 443 : 80),
+  },
+];
 
-const RABBITMQ: Scheme = {
-  peers: ["amqplib@~2.4.4"],
-  load: async (url) => (await import("./transports/rabbitmq/index.ts")).rabbitmq(url),
-};
+const IN_A_BUNDLE = "In a bundle, name the transports to choose from, as in fromUrl(url, [postgres, nats]).";
 
-const EVENT_STORE: Scheme = {
-  peers: [],
-  load: async (url) => (await import("./transports/eventstore/index.ts")).eventStore(url),
-};
+const someFactories: Rule = rule(
+  "a list such as [postgres, nats], of the functions themselves and without memory",
+  (value) => Array.isArray(value) && value.every((each) => typeof each === "function" && Array.isArray(each.schemes)),
+);
 
-const SCHEMES = new Map<string, Scheme>([
-  ["nats", NATS],
-  ["tls", NATS],
-  ["amqp", RABBITMQ],
-  ["amqps", RABBITMQ],
-  ["postgres", POSTGRES],
-  ["postgresql", POSTGRES],
-  ["http", EVENT_STORE],
-  ["https", EVENT_STORE],
-]);
+/**
+ * Picks the transport by the URL's scheme: among `transports`, or else among all of lanebus's, loading only that one's
+ * client. A bundler needs the list. `memory://` is always a new `memory()`.
+ */
+export function fromUrl(url: string, transports?: readonly TransportFactory[]): Transport {
+  if (transports !== undefined) checkValue("The transports of fromUrl()", transports, someFactories);
+  const scheme = (typeof url === "string" && /^([a-z][a-z\d+.-]*):\/\//i.exec(url)?.[1]?.toLowerCase()) || "";
+  if (scheme === "memory") return memory();
+  const choices = transports ?? BUILT_IN;
+  const chosen = choices.find(({ schemes }) => schemes.includes(scheme));
+  if (chosen) return typeof chosen === "function" ? chosen(url) : onDemand(chosen, scheme, url);
+  const known = ["memory", ...choices.flatMap(({ schemes }) => schemes)].map((each) => `${each}://`).join(", ");
+  const found = scheme ? `begins with ${scheme}://` : url ? "has no scheme" : "is missing";
+  throw invalidOption(`The URL for fromUrl() ${found}. Give one that begins with one of: ${known}`);
+}
 
-const PORTS: Record<string, number> = { nats: 4222, tls: 4222, amqp: 5672, amqps: 5671, http: 80, https: 443 };
+function onDemand({ factory, peers, server, store }: BuiltIn, scheme: string, url: string): Transport {
+  checkInstalled(scheme, peers);
+  return {
+    name: scheme,
+    server: server?.(url, scheme),
+    store: store?.(url),
+    async open(settings) {
+      const exported = await load<Record<string, TransportFactory>>(`${factory.toLowerCase()}/index`);
+      return (exported[factory] as TransportFactory)(url).open(settings);
+    },
+  };
+}
 
-/** The transport would say, but it is not loaded before the first publish has been measured. */
-function serverIn(scheme: string, urls: string): ServerAddress | undefined {
-  const port = PORTS[scheme];
-  if (port === undefined) return serverOf(resolveOptions(urls));
+function checkInstalled(scheme: string, peers: readonly string[]): void {
+  try {
+    // Called as a method, webpack would try to follow it.
+    const { resolve } = createRequire(import.meta.url);
+    for (const peer of peers) resolve(peer.slice(0, peer.lastIndexOf("@")));
+  } catch (cause) {
+    const message = `A ${scheme}:// URL needs its broker's client. Run: npm install ${peers.join(" ")}`;
+    throw new LanebusError("UNSUPPORTED", `${message} (${IN_A_BUNDLE})`, { cause });
+  }
+}
+
+/** A bundler must not follow this, or it would demand the client of every broker. */
+async function load<Module>(name: string): Promise<Module> {
+  const path = `./transports/${name}.ts`;
+  try {
+    return await import(/* webpackIgnore: true */ /* @vite-ignore */ path);
+  } catch (cause) {
+    throw new LanebusError("UNSUPPORTED", `fromUrl() could not load its transport. ${IN_A_BUNDLE}`, { cause });
+  }
+}
+
+function firstServer(urls: string, port: number): ServerAddress | undefined {
   const [first = ""] = urls.split(/,(?=[^@]*$|\s*\w+:\/\/)/);
   const url = URL.canParse(first) ? new URL(first) : undefined;
   // An unescaped symbol in a password makes part of the login pass for the host.
   return url && !`${url.pathname}${url.search}${url.hash}`.includes("@") ? serverAt(url.host, port) : undefined;
-}
-
-function checkInstalled(scheme: string, { peers }: Scheme): void {
-  try {
-    for (const peer of peers) createRequire(import.meta.url).resolve(peer.slice(0, peer.lastIndexOf("@")));
-  } catch (cause) {
-    const message = `A ${scheme}:// URL needs its broker's client. Run: npm install ${peers.join(" ")}`;
-    throw new LanebusError("UNSUPPORTED", message, { cause });
-  }
-}
-
-/** Picks the transport by the URL's scheme, and loads only that one's client. `memory://` is a new `memory()`. */
-export function fromUrl(url: string): Transport {
-  const name = typeof url === "string" ? /^([a-z][a-z\d+.-]*):\/\//i.exec(url)?.[1]?.toLowerCase() : undefined;
-  if (name === "memory") return memory();
-  const scheme = name === undefined ? undefined : SCHEMES.get(name);
-  if (name === undefined || !scheme) {
-    const known = ["memory", ...SCHEMES.keys()].map((each) => `${each}://`).join(", ");
-    const found = name === undefined ? (url ? "has no scheme" : "is missing") : `begins with ${name}://`;
-    throw invalidOption(`The URL for fromUrl() ${found}. Give one that begins with one of: ${known}`);
-  }
-  checkInstalled(name, scheme);
-  return {
-    name,
-    server: serverIn(name, url),
-    store: scheme.store?.(url),
-    open: async (settings) => (await scheme.load(url)).open(settings),
-  };
 }

@@ -22,7 +22,8 @@ export function transportOf({ url }: GlobalOptions): Transport {
     return fromUrl(url);
   } catch (error) {
     const { code, message } = failureOf(error);
-    throw new Failure(code, message.replace("The URL for fromUrl()", "The broker's URL").replace("memory://, ", ""));
+    const reworded = message.replace("The URL for fromUrl()", "The broker's URL");
+    throw new Failure(code, reworded.replace(/memory:\/\/, | \(In a bundle.*/, ""));
   }
 }
 

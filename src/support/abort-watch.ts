@@ -1,7 +1,7 @@
 import { onAbort } from "./async.ts";
 
 /** A method of a handler's context that tells of an abort. Making its `signal` would cost about as much as a span. */
-export const WATCH_ABORT: unique symbol = Symbol("watchAbort");
+export const WATCH_ABORT: unique symbol = Symbol.for("lanebus.watchAbort");
 
 export type AbortListener = (reason: unknown) => void;
 

@@ -1,4 +1,4 @@
-/** What `lanebus/otel` needs of a bus, and other middleware does not. */
+/** What `lanebus/otel` needs of a bus, and other middleware does not. The two may be from different copies. */
 
 /** The place of one middleware function: a bus's publishes, or one of its groups. */
 export interface Site {
@@ -7,7 +7,7 @@ export interface Site {
   templateOf(type: string): string | undefined;
 }
 
-const BIND: unique symbol = Symbol("bind");
+const BIND: unique symbol = Symbol.for("lanebus.bind");
 const NOWHERE: Site = { server: undefined, templateOf: () => undefined };
 
 /** A function that a bus replaces by `create(site)`, since one middleware may serve several buses. */
@@ -20,7 +20,7 @@ export function atSite<Fn>(fn: Fn, site: Site): Fn {
 }
 
 /** A member of a handler's context: the same object on each call for one delivery. */
-export const DELIVERY: unique symbol = Symbol("delivery");
+export const DELIVERY: unique symbol = Symbol.for("lanebus.delivery");
 
 export function deliveryOf(context: object): object {
   return (context as { [DELIVERY]?: object })[DELIVERY] ?? context;

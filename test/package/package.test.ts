@@ -1,41 +1,15 @@
-import { execFile } from "node:child_process";
-import { cpSync, existsSync, mkdirSync, mkdtempSync, readdirSync, rmSync, symlinkSync, writeFileSync } from "node:fs";
-import { tmpdir } from "node:os";
-import { basename, join } from "node:path";
+import { existsSync, mkdirSync, readdirSync, rmSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
 import { pathToFileURL } from "node:url";
-import { promisify } from "node:util";
 import { afterAll, beforeAll, describe, expect, it } from "vitest";
-import { blocksOf, read, root } from "../docs/pages.ts";
+import { blocksOf, root } from "../docs/pages.ts";
+import { natsServerPath } from "../support/nats-server.ts";
+import { postgresPath } from "../support/postgres-server.ts";
+import { describeWith } from "../support/requires.ts";
+import { loaderCases } from "./loaders.ts";
+import { checkout, INSTALL_TIME, manifest, pack, run, tarball, temp, tool } from "./packed.ts";
 
-const INSTALL_TIME = 300_000;
-const NOT_COPIED = new Set([".git", ".scratch", "dist", "node_modules"]);
-const manifest = JSON.parse(read("package.json"));
-const tool = (name: string) => join(root, "node_modules/.bin", name);
-
-const temp = mkdtempSync(join(tmpdir(), "lanebus-package-"));
-const checkout = join(temp, "checkout");
-const tarball = join(temp, `lanebus-${manifest.version}.tgz`);
-
-// A git hook's variables would point git at the real repository, and NODE_PATH would lend the apps our packages.
-const env = Object.fromEntries(Object.entries(process.env).filter(([name]) => !/^(GIT_|NODE_PATH$)/.test(name)));
-
-async function run(cwd: string, program: string, ...args: string[]) {
-  const { stdout } = await promisify(execFile)(program, args, { cwd, env, timeout: INSTALL_TIME }).catch((error) => {
-    throw new Error(`${error.message}\n${error.stdout}`);
-  });
-  return stdout;
-}
-
-// Packing rebuilds dist/, which other test files are using, so all of this works on a copy.
-beforeAll(async () => {
-  cpSync(root, checkout, { recursive: true, filter: (path) => path === root || !NOT_COPIED.has(basename(path)) });
-  await run(checkout, "git", "init", "--quiet");
-  await run(checkout, "git", "add", "--all");
-  const settings = ["user.name=test", "user.email=test@example.invalid", "commit.gpgsign=false"];
-  await run(checkout, "git", ...settings.flatMap((each) => ["-c", each]), "commit", "--message", "Copy");
-  symlinkSync(join(root, "node_modules"), join(checkout, "node_modules"));
-  await run(checkout, "npm", "pack", "--pack-destination", temp);
-});
+beforeAll(pack);
 afterAll(() => rmSync(temp, { recursive: true, force: true }));
 
 describe("the tarball", () => {
@@ -44,10 +18,21 @@ describe("the tarball", () => {
   });
 
   it("has types that resolve for every export, also under TypeScript 5's default for CommonJS", async () => {
-    const report = await run(temp, tool("attw"), tarball, "--ignore-rules", "cjs-resolves-to-esm");
+    const report = await run(temp, tool("attw"), tarball);
     for (const path of Object.keys(manifest.exports)) expect(report).toContain(`"lanebus${path.slice(1)}"`);
   });
+
+  it("gives Node and bundlers one copy of each entry point, and other loaders its CommonJS twin", () => {
+    for (const entry of Object.values(manifest.exports).filter((each) => each !== "./package.json")) {
+      const file = entry.default;
+      const twin = file.replace("./dist/", "./dist/cjs/");
+      const expected = { "module-sync": file, module: file, require: twin, default: file };
+      expect(Object.entries(entry)).toEqual(Object.entries(expected));
+    }
+  });
 });
+
+describeWith("postgres or nats-server", postgresPath && natsServerPath, "the tarball", loaderCases);
 
 describe.each([
   { source: "tarball", spec: tarball },

@@ -13,3 +13,5 @@ export function eventStore(urlOrOptions?: string | EventStoreOptions): Transport
   const server = serverAt(options.url.host, options.url.protocol === "https:" ? 443 : 80);
   return { name: NAME, server, open: (settings) => EventStoreConnection.open(options, settings) };
 }
+
+eventStore.schemes = ["http", "https"];

@@ -13,3 +13,5 @@ export function nats(urlOrOptions?: string | NatsOptions): Transport {
   const server = serverAt(options.connection?.getServer() ?? [options.client.servers].flat()[0], 4222);
   return { ...logTransport("NATS", (settings) => NatsLog.open(options, settings)), server };
 }
+
+nats.schemes = ["nats", "tls"];

@@ -23,3 +23,5 @@ export function postgres(urlOrOptions?: string | PostgresOptions): Transport {
     store: storeOn(() => poolFor(options), { schema: options.schema }),
   };
 }
+
+postgres.schemes = ["postgres", "postgresql"];

@@ -12,3 +12,5 @@ export function rabbitmq(urlOrOptions?: string | RabbitMQOptions): Transport {
   const server = address && port ? { address, port } : undefined;
   return { name: "RabbitMQ", server, open: (settings) => RabbitConnection.open(options, settings) };
 }
+
+rabbitmq.schemes = ["amqp", "amqps"];
