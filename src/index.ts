@@ -28,6 +28,7 @@ export type {
   GroupRef,
   Handler,
   InTransaction,
+  VersionContext,
 } from "./consume/handler.ts";
 export type { Hooks, Logger } from "./consume/observe/reporter.ts";
 export type { StuckKey } from "./consume/observe/stuck.ts";
@@ -45,7 +46,7 @@ export {
 } from "./event/define.ts";
 export type { BusEvent, Metadata } from "./event/envelope.ts";
 export type { Jsonified } from "./event/json.ts";
-export type { HandlerTransaction, OutboxStats, Store, Transaction } from "./port/store.ts";
+export type * from "./port/store.ts";
 export type * from "./port/transport.ts";
 export type { OutgoingEvent, Published } from "./publish/publisher.ts";
 export type { PublishOptions } from "./publish/request.ts";

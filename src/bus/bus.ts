@@ -7,6 +7,7 @@ import { anEvent, type EventDefinition } from "../event/define.ts";
 import type { BusEvent } from "../event/envelope.ts";
 import { checkName, checkPattern } from "../event/names.ts";
 import { unsupported } from "../port/errors.ts";
+import type { OrmAdapter } from "../port/store.ts";
 import type { Retention, Transport } from "../port/transport.ts";
 import { type Published, Publisher } from "../publish/publisher.ts";
 import { type Destination, type PublishOptions, requestOf } from "../publish/request.ts";
@@ -37,6 +38,8 @@ import { openTail, type TailOptions } from "./tail.ts";
 export interface Bus extends Publishing, AsyncDisposable {
   /** Defines a durable consumer group whose handlers get a transaction, as `ctx.tx`. */
   group(name: string, options: GroupOptions & { inbox: true }): Group<InTransaction>;
+  /** The same with an adapter from `lanebus/orm`, so that `ctx.tx` is that ORM's own transaction. */
+  group<Tx>(name: string, options: GroupOptions<NoInfer<Tx>> & { inbox: OrmAdapter<Tx> }): Group<InTransaction<Tx>, Tx>;
   /** Defines a durable consumer group. Add its handlers with `on`, before `start`. */
   group(name: string, options?: GroupOptions): Group;
   /** Creates the groups on the broker, so that events collect, without consuming. */
@@ -114,6 +117,7 @@ class LaneBus implements Bus {
     });
   }
 
+  group<Tx>(name: string, options?: GroupOptions<Tx>): Group<InTransaction<Tx>, Tx>;
   group(name: string, options: GroupOptions = {}): Group<InTransaction> {
     checkName("group name", name);
     checkGroupOptions(name, options);
@@ -137,7 +141,7 @@ class LaneBus implements Bus {
       identity: { id: this.#id, service: this.#service },
       readAllowance: this.#readBudget.addGroup(),
       publish: this.#dispatch,
-      openInbox: storage && (() => storage.inbox(name, this.#dispatch)),
+      openInbox: storage && (() => storage.inbox(name, group.options, this.#dispatch)),
       middleware,
     });
     this.#groups.set(name, group);

@@ -4,6 +4,7 @@ import type { RateLimitOptions } from "../consume/settings.ts";
 import type { RetryOptions } from "../consume/settle/retry.ts";
 import type { EventDefinition } from "../event/define.ts";
 import type { BusEvent } from "../event/envelope.ts";
+import type { HandlerTransaction, OrmAdapter } from "../port/store.ts";
 import type { Transport } from "../port/transport.ts";
 import type { Awaitable } from "../support/async.ts";
 import {
@@ -17,13 +18,15 @@ import {
   either,
   integerFrom,
   invalidOption,
+  isRecord,
   oneOf,
   type Rules,
+  rule,
   someText,
 } from "../support/options.ts";
 import { aTransport, checkHooks, type Middleware } from "./options.ts";
 
-export interface GroupOptions {
+export interface GroupOptions<Tx = HandlerTransaction> {
   /** Handlers running at once in this instance. Default 32; 1 for an `external` group with no `key`. */
   concurrency?: number;
   retry?: RetryOptions;
@@ -38,7 +41,7 @@ export interface GroupOptions {
   /** An event that has been due for longer than this at its turn expires. Default: none. */
   ttl?: number;
   /** Takes what failed for good or expired. If it throws, the event is a dead letter. */
-  fallback?(data: unknown, ctx: Context & { readonly failure: Failure }): Awaitable<unknown>;
+  fallback?(data: unknown, ctx: Context<unknown, Tx> & { readonly failure: Failure }): Awaitable<unknown>;
   /** Where a new group starts. Default "now". */
   from?: "now" | "beginning";
   /** False ignores keys: instances compete for every event. Default true. */
@@ -59,19 +62,21 @@ export interface GroupOptions {
   rateLimit?: RateLimitOptions;
   /** Slows a handler to one try a second, spending no attempts, while it fails on everything. Default true. */
   breaker?: boolean;
-  /** Handles each event once, in a transaction of the store: `ctx.tx`. Default false. */
-  inbox?: boolean;
+  /** Handles each event once, in a transaction, `ctx.tx`: the store's, or that of an adapter's ORM. Default false. */
+  inbox?: boolean | OrmAdapter;
   hooks?: Hooks;
 }
 
-export interface HandlerOptions<Data = unknown> extends VersionOptions {
+export interface HandlerOptions<Data = unknown, Extra = unknown, Tx = HandlerTransaction>
+  extends VersionOptions<Extra, Tx> {
   /** False acks the event without handling it. */
   filter?: Filter<Data>;
   /** With false, the handler gets only what is sent to the group. Default true. */
   bind?: boolean;
 }
 
-export interface BatchOptions<Data = unknown> extends HandlerOptions<Data> {
+export interface BatchOptions<Data = unknown, Extra = unknown, Tx = HandlerTransaction>
+  extends HandlerOptions<Data, Extra, Tx> {
   /** The most events in one call, up to 1,000. Default 100. */
   size?: number;
   /** How long an event that could run waits for its batch to fill. Default 50. */
@@ -98,6 +103,11 @@ const RETRY_RULES: Rules<RetryOptions> = {
   when: aFunction,
 };
 
+const anOrmAdapter = rule(
+  "an adapter from lanebus/orm, such as fromTypeOrm(dataSource)",
+  (value) => isRecord(value) && typeof value.capacity === "function" && typeof value.transaction === "function",
+);
+
 const GROUP_RULES: Rules<GroupOptions> = {
   concurrency: integerFrom(1, 100_000),
   retry: anObject,
@@ -117,7 +127,7 @@ const GROUP_RULES: Rules<GroupOptions> = {
   key: aFunction,
   rateLimit: anObject,
   breaker: aBoolean,
-  inbox: aBoolean,
+  inbox: either(aBoolean, anOrmAdapter),
   hooks: anObject,
 };
 

@@ -9,6 +9,7 @@ import type { EventDefinition } from "../event/define.ts";
 import { PatternMap } from "../event/patterns.ts";
 import type { Inbox } from "../inbox/inbox.ts";
 import { groupDeleted } from "../port/errors.ts";
+import type { HandlerTransaction } from "../port/store.ts";
 import type { Connection, GroupSpec, Membership } from "../port/transport.ts";
 import { ignore, Mutex } from "../support/async.ts";
 import { inEmptyContext } from "../support/async-context.ts";
@@ -27,19 +28,23 @@ const REJOIN_INTERVAL = 1000;
 export const DEFAULT_DRAIN_TIME = 20_000;
 
 /** A durable consumer group: it gets each event that it listens to, and one of its instances handles it. */
-export interface Group<Extra = unknown> {
+export interface Group<Extra = unknown, Tx = HandlerTransaction> {
   readonly name: string;
   /** Resolving acks the event; throwing retries it. */
-  on<Data>(event: EventDefinition<unknown, Data>, handler: Handler<Data, Extra>, options?: HandlerOptions<Data>): this;
+  on<Data>(
+    event: EventDefinition<unknown, Data>,
+    handler: Handler<Data, Extra, Tx>,
+    options?: HandlerOptions<Data, Extra, Tx>,
+  ): this;
   /** A type, or a pattern such as "ticket.*" or "*". Only the most specific handler runs. */
-  on(pattern: string, handler: Handler<unknown, Extra>, options?: HandlerOptions): this;
+  on(pattern: string, handler: Handler<unknown, Extra, Tx>, options?: HandlerOptions<unknown, Extra, Tx>): this;
   /** Takes events several at a time, each key's in order. A batch that throws is split until the bad event is alone. */
   onBatch<Data>(
     event: EventDefinition<unknown, Data>,
-    handler: BatchHandler<Data, Extra>,
-    options?: BatchOptions<Data>,
+    handler: BatchHandler<Data, Extra, Tx>,
+    options?: BatchOptions<Data, Extra, Tx>,
   ): this;
-  onBatch(pattern: string, handler: BatchHandler<unknown, Extra>, options?: BatchOptions): this;
+  onBatch(pattern: string, handler: BatchHandler<unknown, Extra, Tx>, options?: BatchOptions<unknown, Extra, Tx>): this;
   /** The group as this code defines it. It asks nothing of the broker. */
   describe(): GroupDescription;
   /**
@@ -93,14 +98,18 @@ export class LocalGroup implements Group {
     this.#wiring = wiring;
   }
 
-  on(target: EventDefinition | string, handler: Handler<never, never>, options: HandlerOptions<never> = {}): this {
+  on(
+    target: EventDefinition | string,
+    handler: Handler<never, never>,
+    options: HandlerOptions<never, never> = {},
+  ): this {
     return this.#register(singleRegistration(target, handler as Handler, options as HandlerOptions, this.options));
   }
 
   onBatch(
     target: EventDefinition | string,
     handler: BatchHandler<never, never>,
-    options: BatchOptions<never> = {},
+    options: BatchOptions<never, never> = {},
   ): this {
     const { middleware } = this.#wiring;
     return this.#register(

@@ -9,6 +9,7 @@ import type { Batcher } from "../publish/batcher.ts";
 import type { Published, Write } from "../publish/publisher.ts";
 import { invalidOption } from "../support/options.ts";
 import type { BrokerClient } from "./broker-client.ts";
+import type { GroupOptions } from "./group-options.ts";
 import { type RefusedEvents, refusedEventsOf } from "./refused.ts";
 
 /**
@@ -36,6 +37,7 @@ export class Storage {
   readonly #home: RelayTarget;
   readonly #targets = new Map<Batcher, RelayTarget>();
   readonly #stopping = new AbortController();
+  readonly #unwatch: (() => void) | undefined;
   #sweeps = false;
 
   constructor(session: StoreSession, home: BrokerClient, reporter: Reporter) {
@@ -43,6 +45,9 @@ export class Storage {
     this.#reporter = reporter;
     this.#home = { broker: home, names: [homeTarget(home)] };
     this.#targets.set(home.batcher, this.#home);
+    this.#unwatch = session.outbox.watch?.(() => {
+      for (const { relay } of this.#targets.values()) relay?.wake();
+    });
   }
 
   addGroup(name: string, broker: BrokerClient): void {
@@ -74,8 +79,11 @@ export class Storage {
     return published;
   }
 
-  async inbox(group: string, publish: PublishFn): Promise<Inbox> {
-    const inbox = await Inbox.open(this.#session.inbox, group, publish);
+  async inbox(group: string, options: GroupOptions, publish: PublishFn): Promise<Inbox> {
+    const orm = typeof options.inbox === "object" ? options.inbox : undefined;
+    const inbox = await Inbox.open(this.#session.inbox, group, orm, publish);
+    const shortfall = inbox.shortfall(options.concurrency);
+    if (shortfall) this.#reporter.report("warn", shortfall);
     if (!this.#sweeps) void sweepInbox(this.#session.inbox, this.#reporter, this.#stopping.signal);
     this.#sweeps = true;
     return inbox;
@@ -108,6 +116,7 @@ export class Storage {
   }
 
   close(): Promise<void> {
+    this.#unwatch?.();
     return this.#session.close();
   }
 

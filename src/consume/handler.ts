@@ -6,10 +6,13 @@ import type { Published } from "../publish/publisher.ts";
 import type { PublishOptions } from "../publish/request.ts";
 import type { Awaitable } from "../support/async.ts";
 
-export type Handler<Data = unknown, Extra = unknown> = (data: Data, ctx: Context<Data> & Extra) => Awaitable<unknown>;
-export type BatchHandler<Data = unknown, Extra = unknown> = (
+export type Handler<Data = unknown, Extra = unknown, Tx = HandlerTransaction> = (
+  data: Data,
+  ctx: Context<Data, Tx> & Extra,
+) => Awaitable<unknown>;
+export type BatchHandler<Data = unknown, Extra = unknown, Tx = HandlerTransaction> = (
   items: Data[],
-  batch: BatchContext<Data> & Extra,
+  batch: BatchContext<Data, Tx> & Extra,
 ) => Awaitable<unknown>;
 export type Filter<Data = unknown> = (event: BusEvent<Data>) => Awaitable<boolean>;
 
@@ -58,7 +61,9 @@ export interface Publishing {
 }
 
 /** A handler's second argument. Its `publish` and `send` carry the correlation on. */
-export interface Context<Data = unknown> extends Readonly<Omit<BusEvent<Data>, "ttl">>, Publishing {
+export interface Context<Data = unknown, Tx = HandlerTransaction>
+  extends Readonly<Omit<BusEvent<Data>, "ttl">>,
+    Publishing {
   readonly group: string;
   /** From 1. */
   readonly attempt: number;
@@ -71,30 +76,36 @@ export interface Context<Data = unknown> extends Readonly<Omit<BusEvent<Data>, "
   /** In a fallback, why the event was given up on. */
   readonly failure: Failure | undefined;
   /** In a group with `inbox`, the transaction that `publish` and `send` write in too. */
-  readonly tx: HandlerTransaction | undefined;
+  readonly tx: Tx | undefined;
   /** Settles the event in a group with `ack: "manual"`. Elsewhere it does nothing. */
   ack(): void;
 }
 
 /** A batch handler's second argument. */
-export interface BatchContext<Data = unknown> {
+export interface BatchContext<Data = unknown, Tx = HandlerTransaction> {
   readonly group: string;
   /** The context of each item, in the same order. */
-  readonly events: readonly Context<Data>[];
+  readonly events: readonly Context<Data, Tx>[];
   /** Aborts on a timeout, when this instance may have lost any event's partition, and when `stop` runs out of time. */
   readonly signal: AbortSignal;
   /** In a group with `inbox`, the one transaction of the whole batch. */
-  readonly tx: HandlerTransaction | undefined;
+  readonly tx: Tx | undefined;
 }
 
 /** What the handlers of a group with `inbox` can count on. */
-export interface InTransaction {
-  readonly tx: HandlerTransaction;
+export interface InTransaction<Tx = HandlerTransaction> {
+  readonly tx: Tx;
 }
 
-export interface VersionOptions {
+/** The second argument of `currentVersion`. */
+export interface VersionContext<Tx = HandlerTransaction> {
+  /** In a group with `inbox`, the transaction that the handler will run in. */
+  readonly tx: Tx | undefined;
+}
+
+export interface VersionOptions<Extra = unknown, Tx = HandlerTransaction> {
   /** Reads the entity's stored version: undefined or null if it is unknown. Turns the version gate on. */
-  currentVersion?: (key: string) => Awaitable<number | null | undefined>;
+  currentVersion?: (key: string, ctx: VersionContext<Tx> & Extra) => Awaitable<number | null | undefined>;
   /** The version of an unknown entity's first event. Required with `currentVersion`, unless `skipGaps`. */
   firstVersion?: number;
   /** How long an early version waits for a missing one before it is a dead letter. Default 60,000. */

@@ -4,9 +4,17 @@ import { invalidOption } from "../support/options.ts";
 
 const sharesByPool = new WeakMap<object, ConnectionShare>();
 
+/** One connection in this many is kept from handlers. */
+const RESERVE = 5;
+
+/** The smallest pool in which so many handlers run at once. */
+export function poolSizeFor(handlers: number): number {
+  return handlers + Math.ceil(handlers / (RESERVE - 1));
+}
+
 /**
- * The half of a pool that inbox transactions may hold, across groups and buses. The other half is for what they wait on:
- * `currentVersion`, a handler's own queries, the relay and the transport.
+ * The part of a pool that inbox transactions may hold, across groups and buses. The rest is for the application's requests,
+ * and for what handlers wait on: their own queries on the pool, the relay and the transport.
  */
 export class ConnectionShare {
   readonly size: number;
@@ -20,10 +28,10 @@ export class ConnectionShare {
   static of({ pool, connections }: Capacity): ConnectionShare {
     if (connections < 2) {
       throw invalidOption(
-        `inbox: true uses half of the store's pool, which has max: ${connections}. Raise it to 2 or more.`,
+        `An inbox leaves part of its pool for other queries, and this one has max: ${connections}. Raise it to 2 or more.`,
       );
     }
-    const share = sharesByPool.get(pool) ?? new ConnectionShare(Math.floor(connections / 2));
+    const share = sharesByPool.get(pool) ?? new ConnectionShare(Math.floor((connections * (RESERVE - 1)) / RESERVE));
     sharesByPool.set(pool, share);
     return share;
   }

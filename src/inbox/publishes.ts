@@ -1,5 +1,5 @@
 import type { PublishFn } from "../consume/settings.ts";
-import type { HandlerTransaction } from "../port/store.ts";
+import type { InboxTransaction } from "../port/store.ts";
 
 /** What one handler publishes in its transaction. Whether it awaits a publish cannot be known, so any failure counts. */
 export class Publishes {
@@ -8,9 +8,10 @@ export class Publishes {
   readonly #failures: unknown[] = [];
   #closed = false;
 
-  constructor(publish: PublishFn, tx: HandlerTransaction) {
+  constructor(publish: PublishFn, { tx, client }: InboxTransaction) {
     this.publish = (to, event, data, options, cause) => {
-      const published = publish(to, event, data, { ...options, tx: options?.tx ?? tx }, cause);
+      const given = options?.tx ?? tx;
+      const published = publish(to, event, data, { ...options, tx: given === tx ? client : options?.tx }, cause);
       if (!this.#closed) this.#watch(published);
       return published;
     };

@@ -55,6 +55,7 @@ export class Relay {
   /** Which keys behind the front have the next turn. */
   #cursor: string | undefined;
   #hasWritten = false;
+  #isWoken = false;
   #endsAt = Infinity;
   /** After a lease that this relay did not give back, the others get the first turn. */
   #restsUntil = 0;
@@ -74,6 +75,12 @@ export class Relay {
     this.#backoff.reset();
   }
 
+  /** Rows have fallen due, perhaps too late for the round that is under way. */
+  wake(): void {
+    this.#isWoken = true;
+    this.#nudged.notify();
+  }
+
   /** With `flush`, a bus that has written rows first has a go at sending them: there may be no other relay. */
   stop({ flush }: { flush: boolean }): Promise<void> {
     this.#endsAt = Math.min(this.#endsAt, performance.now() + (flush ? LAST_SENDING_TIME : 0));
@@ -85,9 +92,10 @@ export class Relay {
   async #run(): Promise<void> {
     const { signal } = this.#stopping;
     while (!signal.aborted) {
+      this.#isWoken = false;
       if (await this.#tryRound()) this.#backoff.reset();
       else if (this.fault) await sleep(PAUSE_AFTER_FAULT, signal, afterUnref);
-      else if (!signal.aborted) {
+      else if (!signal.aborted && !this.#isWoken) {
         this.#pause = this.#backoff.next();
         await this.#nudged.waitAtMost(this.#pause, afterUnref);
       }

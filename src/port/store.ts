@@ -31,6 +31,14 @@ export interface HandlerTransaction {
   query<Row = any>(text: string, values?: unknown[]): Promise<{ rows: Row[]; rowCount: number | null }>;
 }
 
+/** An ORM's client, as `lanebus/orm` wraps it. One that is in a transaction is a `tx`, and one that is not an `inbox`. */
+export interface OrmAdapter<Tx = unknown> extends Transaction {
+  /** The ORM's pool. Throws if the client is in a transaction, since it could then commit nothing. */
+  capacity(): Capacity;
+  /** Runs `work` in a transaction of the ORM, which commits unless `work` rejects. `client` is in it too. */
+  transaction(work: (tx: Tx, client: Transaction) => Promise<void>): Promise<void>;
+}
+
 export interface NewOutboxRow {
   readonly type: string;
   readonly key: string | undefined;
@@ -137,6 +145,8 @@ export interface OutboxTable {
   replayRefused(choice: RefusedChoice): Promise<number>;
   dropRefused(choice: RefusedChoice): Promise<number>;
   stats(): Promise<OutboxStats>;
+  /** For a store that knows when rows fall due, so that a relay need not wait for its next look. Gives the way to stop. */
+  watch?(onDue: () => void): () => void;
 }
 
 /** The connections that handlers draw on. Sessions that share them give the same `pool`. */
@@ -158,12 +168,20 @@ export interface InboxOwner {
   readonly incarnation: string;
 }
 
-/** An open transaction that has recorded events. The database ends it if this process falls silent. */
+/** The transaction of one attempt. The database ends it if this process falls silent. */
 export interface InboxTransaction {
-  /** The indexes of the events that the group had not handled before. A repeat among them is left out too. */
-  readonly recorded: ReadonlySet<number>;
-  /** Transactions that are begun on it nest. Stops working at `commit` or `discard`. */
-  readonly tx: HandlerTransaction;
+  /** What the user's code gets as `tx`: a `HandlerTransaction`, on which transactions nest, or the ORM's own. */
+  readonly tx: unknown;
+  /** The same transaction, for the outbox. Stops working at `commit` or `discard`. */
+  readonly client: Transaction;
+  /**
+   * Records the events, and gives the indexes of those that the group had not handled before, without any repeat among
+   * them. Waits for other transactions that are handling any of them. Call it before using `tx`, if need be with none,
+   * so that a store may open the transaction in the same round trip.
+   */
+  record(events: readonly EventIdentity[]): Promise<ReadonlySet<number>>;
+  /** Goes round the handler, for a store that follows transactions by their async context. */
+  within?<T>(handler: () => T): T;
   /** The handler asked for a stricter isolation level than this one's. It cannot commit, and the next has that level. */
   readonly mustRestart: boolean;
   /** Rejects unless the transaction that `begin` opened is what was committed. */
@@ -175,21 +193,14 @@ export interface InboxTransaction {
 export interface InboxTable {
   /** How long an id is remembered. */
   readonly retention: number;
-  capacity(): Promise<Capacity>;
+  capacity(orm: OrmAdapter | undefined): Promise<Capacity>;
   /**
    * An `incarnation` that is new to the store starts with no ids. Without one the group goes on as it last was, since a
    * broker that has lost its records, as `memory()` does at each start, has deleted no group.
    */
   enter(group: string, incarnation: string | undefined): Promise<InboxOwner>;
-  /**
-   * Undefined if the group has handled all the events. Waits for other transactions that are handling any of them.
-   * When `signal` aborts, now or later, the transaction is undone at once.
-   */
-  begin(
-    owner: InboxOwner,
-    events: readonly EventIdentity[],
-    signal: AbortSignal,
-  ): Promise<InboxTransaction | undefined>;
+  /** With `orm`, the transaction is that ORM's. When `signal` aborts, now or later, it is undone at once. */
+  begin(owner: InboxOwner, signal: AbortSignal, orm: OrmAdapter | undefined): Promise<InboxTransaction>;
   /** Deletes some of the ids that are past their time, and tells whether more are left. */
   sweep(): Promise<boolean>;
   forget(group: string): Promise<void>;

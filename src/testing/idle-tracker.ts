@@ -26,6 +26,12 @@ export class IdleTracker {
   /** Handlers that outlasted someone's patience, and are no longer waited for. */
   #hung = 0;
   #publishing = 0;
+  readonly #blocked: () => number;
+
+  /** `blocked` counts the attempts that only wait for another. */
+  constructor(blocked: () => number) {
+    this.#blocked = blocked;
+  }
 
   /** Goes outermost. */
   readonly middleware: Middleware = {
@@ -62,7 +68,8 @@ export class IdleTracker {
       await (sameFor < TURNS_BEFORE_PAUSING ? scheduler.yield() : realWait(1));
       const { groups } = bus.health();
       const sleeping = new Set([...this.#sleeps.values()].filter(({ over }) => !over));
-      const busy = groups.reduce((sum, { running }) => sum + running, this.#publishing) - sleeping.size;
+      const busy =
+        groups.reduce((sum, { running }) => sum + running, this.#publishing) - sleeping.size - this.#blocked();
       const state = JSON.stringify([groups, busy]);
       if (state === last) sameFor++;
       else [last, sameFor, changedAt] = [state, 0, realTime()];

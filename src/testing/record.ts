@@ -1,6 +1,8 @@
+import { AsyncLocalStorage } from "node:async_hooks";
 import { checkPattern } from "../event/names.ts";
 import { matcherOf } from "../event/patterns.ts";
 import type { BusEvent, EventDefinition, Failure, Middleware } from "../index.ts";
+import type { MemoryTransaction } from "./memory-store/transaction.ts";
 
 export interface HandledEvent<Data = unknown> extends BusEvent<Data> {
   group: string;
@@ -12,7 +14,7 @@ type Choice<Data> = EventDefinition<unknown, Data> | string;
 
 /** Each method gives events in the order that things happened: all, or those of one definition or pattern. */
 export interface Records {
-  /** What `publish` and `send` have stored, from handlers too. */
+  /** What `publish` and `send` have stored, from handlers too. With `tx`, that is once it has committed. */
   published<Data = unknown>(event?: Choice<Data>): BusEvent<Data>[];
   /** One entry for each group whose handler succeeded. */
   handled<Data = unknown>(event?: Choice<Data>): HandledEvent<Data>[];
@@ -35,6 +37,14 @@ function snapshot<T>(value: T): T {
   return Object.fromEntries(Object.entries(value).map(([name, member]) => [name, snapshot(member)])) as T;
 }
 
+const currentPublish = new AsyncLocalStorage<{ transaction?: MemoryTransaction }>();
+
+/** Tells the recorder that the publish which is under way has gone into a transaction. */
+export function noteTransaction(transaction: MemoryTransaction): void {
+  const publish = currentPublish.getStore();
+  if (publish) publish.transaction = transaction;
+}
+
 /** The middleware goes innermost, where it sees only what is really sent. */
 export function recorder(): { records: Records; middleware: Middleware } {
   const published: BusEvent[] = [];
@@ -48,8 +58,10 @@ export function recorder(): { records: Records; middleware: Middleware } {
   const middleware: Middleware = {
     async publish(event, next) {
       const entry = snapshot(event);
-      await next();
-      published.push(entry);
+      const publish: { transaction?: MemoryTransaction } = {};
+      await currentPublish.run(publish, next);
+      if (publish.transaction) publish.transaction.onCommit(() => published.push(entry));
+      else published.push(entry);
     },
     watch: (group) => ({
       onAck: (event) => handled.push({ ...event, group }),

@@ -2,10 +2,13 @@ import { type Bus, type BusOptions, createBus, type Group, type GroupOptions, me
 import { Mutex, onAbort } from "../support/async.ts";
 import { anObject, checkValue, durationFrom, invalidOption } from "../support/options.ts";
 import { IdleTracker } from "./idle-tracker.ts";
-import { type Records, recorder } from "./record.ts";
+import { type MemoryStoreOptions, StoreInMemory, type TestTransactions } from "./memory-store/store.ts";
+import { noteTransaction, type Records, recorder } from "./record.ts";
 import { VirtualClock } from "./virtual-clock.ts";
 
-export interface TestBusOptions extends Omit<BusOptions, "transport" | "clock" | "store"> {
+export interface TestBusOptions
+  extends Omit<BusOptions, "transport" | "clock" | "store">,
+    Omit<MemoryStoreOptions, "clock"> {
   /** Where the clock starts, in epoch milliseconds. Default: the present. */
   now?: number;
   /** The real time that `advance` waits for a running handler, before it takes it for hung. Default 2,000. */
@@ -21,7 +24,7 @@ export interface TestClock {
   sleep(ms: number, signal?: AbortSignal): Promise<void>;
 }
 
-export interface TestBus extends Bus, Records {
+export interface TestBus extends Bus, Records, TestTransactions {
   readonly clock: TestClock;
   /** Resolves when all that can happen without the clock moving has happened, what handlers publish included. */
   settled(): Promise<void>;
@@ -30,20 +33,21 @@ export interface TestBus extends Bus, Records {
 const DEFAULT_PATIENCE = 2000;
 const SILENT = { warn(): void {}, error(): void {} };
 
-/** A bus on a `memory()` of its own, whose time stands still until the test advances it. It logs nothing by default. */
+/** A bus with a broker and a store in memory, whose time stands still until the test advances it. It logs nothing. */
 export function createTestBus(options: TestBusOptions = {}): TestBus {
   checkValue("The options of createTestBus()", options, anObject);
-  const { now = Date.now(), patience = DEFAULT_PATIENCE, middleware = [], ...rest } = options;
+  const { now = Date.now(), patience = DEFAULT_PATIENCE, middleware = [], query, inboxRetention, ...rest } = options;
   checkValue(`"now" of createTestBus()`, now, durationFrom(0));
   checkValue(`"patience" of createTestBus()`, patience, durationFrom(0));
   for (const name of ["transport", "clock", "store"]) {
     if (name in rest) throw invalidOption(`createTestBus() has no option "${name}". For that, use createBus().`);
   }
   const clock = new VirtualClock(now);
-  const idle = new IdleTracker();
+  const store = new StoreInMemory("createTestBus()", { clock, query, inboxRetention }, noteTransaction);
+  const idle = new IdleTracker(() => store.blocked);
   const recording = recorder();
   const layers = [idle.middleware, middleware, recording.middleware].flat();
-  const bus = createBus({ logger: SILENT, ...rest, transport: memory({ clock }), clock, middleware: layers });
+  const bus = createBus({ logger: SILENT, ...rest, transport: memory({ clock }), store, clock, middleware: layers });
   const advances = new Mutex();
   let stopping = false;
   const stop = bus.stop.bind(bus);
@@ -71,6 +75,8 @@ export function createTestBus(options: TestBusOptions = {}): TestBus {
       if (groupOptions?.ack === "manual") idle.manualGroups.add(name);
       return made;
     },
+    transaction: store.transaction,
+    queries: store.queries,
     settled: () => run(0, Infinity),
     clock: {
       now: () => clock.now(),

@@ -73,17 +73,16 @@ describeWith("postgres", postgresPath, "what the inbox takes for a repeat", () =
     await using desk = await Desk.on(db.server);
     const { inbox } = postgresStore(desk.pool).session(desk.namespace, false);
     const begin = async (incarnation?: string) =>
-      inbox.begin(
-        await inbox.enter("g", incarnation),
-        [{ source: "s", type: "t", id: "1" }],
-        new AbortController().signal,
-      );
+      inbox.begin(await inbox.enter("g", incarnation), new AbortController().signal, undefined);
+    const events = [{ source: "s", type: "t", id: "1" }];
     const late = await begin();
+    await late.record(events);
     await inbox.enter("g", "second");
-    await late?.commit();
+    await late.commit();
     const again = await begin("second");
-    await again?.discard();
-    expect(again?.recorded).toEqual(new Set([0]));
+    const recorded = await again.record(events);
+    await again.discard();
+    expect(recorded).toEqual(new Set([0]));
   });
 
   it.concurrent("follows a group that was replaced while this instance was paused", async () => {

@@ -245,8 +245,8 @@ describeWith("postgres", postgresPath, "the inbox", () => {
     expect([await notes(desk), desk.errors]).toEqual([[1], []]);
   });
 
-  it.concurrent("uses half of the pool across groups and buses, and starts no timeout while it waits", async () => {
-    await using desk = await open(5);
+  it.concurrent("leaves part of the pool free across groups and buses, and starts no timeout while it waits", async () => {
+    await using desk = await open(3);
     const gate = latch();
     let [running, most] = [0, 0];
     const handler = async (_: Step, ctx: Context) => {

@@ -11,7 +11,7 @@ import { postgresPath } from "../support/postgres-server.ts";
 import { describeWith } from "../support/requires.ts";
 import { Desk, numbers, usePostgres } from "./desk.ts";
 
-/** The recipes of docs/outbox.md. */
+/** Query builders with no adapter: a hand-made `tx`, and a builder on `ctx.tx`. */
 interface Recipe {
   /** Saves `n` and calls `publish` in one transaction. */
   save(n: number, publish: (tx: Transaction) => Promise<unknown>): Promise<unknown>;

@@ -9,20 +9,22 @@ import { type Attempt, DUPLICATE, HANDLED, INTERRUPTED, isFinished, type Outcome
 import { JobContext, type Scope } from "./context.ts";
 import type { Decoder } from "./decoder.ts";
 import { Screening } from "./screening.ts";
-import type { PendingVersions } from "./version-gate.ts";
+import type { GateTransaction, PendingVersions } from "./version-gate.ts";
 
 const SKIPPED: Outcome = { kind: "skipped" };
+
+/** An attempt's transaction, which begins when it is first needed. */
+export interface AttemptTransaction extends GateTransaction {
+  /** `call` runs the handler, inside any middleware, on the jobs that are not duplicates. */
+  run(jobs: readonly Job[], call: (fresh: readonly Job[], scope: Scope) => Awaitable<unknown>): Promise<Outcome>;
+  /** Undoes what `run` has not committed. Never rejects. */
+  end(): Promise<void>;
+}
 
 /** What the inbox does for an attempt. */
 export interface Transactions {
   /** Waits for a connection, before the attempt's time starts. */
-  withConnection(attempt: Attempt, work: () => Promise<void>): Promise<void>;
-  /** `call` runs the handler, inside any middleware, on the jobs that are not duplicates. */
-  run(
-    attempt: Attempt,
-    jobs: readonly Job[],
-    call: (fresh: readonly Job[], scope: Scope) => Awaitable<unknown>,
-  ): Promise<Outcome>;
+  withConnection(attempt: Attempt, work: (transaction: AttemptTransaction) => Promise<void>): Promise<void>;
 }
 
 /** Runs the user's code for an attempt: it screens each job, and calls the handler or fallback on those that pass. */
@@ -42,11 +44,11 @@ export class Runner {
   }
 
   run(attempt: Attempt): void {
-    void (this.#inbox ? this.#inbox.withConnection(attempt, () => this.#run(attempt)) : this.#run(attempt));
+    void (this.#inbox ? this.#inbox.withConnection(attempt, (tx) => this.#run(attempt, tx)) : this.#run(attempt));
   }
 
   /** Never rejects. Steps are awaited only if they return a promise, since each await costs as much as a step. */
-  async #run(attempt: Attempt): Promise<void> {
+  async #run(attempt: Attempt, tx?: AttemptTransaction): Promise<void> {
     const { jobs, screened } = attempt;
     const { timeout } = this.#settings;
     if (timeout !== undefined) attempt.limitTime(timeout, () => timedOut(timeout));
@@ -57,7 +59,9 @@ export class Runner {
       let outcome: Outcome | undefined = SKIPPED;
       try {
         if (!attempt.aborted && !(stoppedLane && job.lane === stoppedLane)) {
-          const screening = versions ? this.#screenApart(job, versions) : this.#screening.screen(job, undefined);
+          const screening = versions
+            ? this.#screenApart(job, versions, tx)
+            : this.#screening.screen(job, undefined, tx);
           outcome = isThenable(screening) ? await screening : screening;
         }
       } catch (error) {
@@ -69,17 +73,18 @@ export class Runner {
     const passed = this.#passed(attempt);
     let outcome = HANDLED;
     try {
-      if (passed.length > 0 && this.#inbox) outcome = await this.#callInInbox(this.#inbox, attempt, passed);
+      if (passed.length > 0 && tx) outcome = await this.#callInInbox(tx, attempt, passed);
       else if (passed.length > 0) await this.#call(attempt, passed, this.#settings);
     } catch (error) {
       outcome = { kind: "failed", error };
     }
+    if (tx) await tx.end();
     attempt.returned(outcome);
   }
 
   /** What one event's filter enters must not reach the next of its batch. */
-  #screenApart(job: Job, versions: PendingVersions): Awaitable<Outcome | undefined> {
-    return inEmptyContext(() => this.#screening.screen(job, versions));
+  #screenApart(job: Job, versions: PendingVersions, tx?: GateTransaction): Awaitable<Outcome | undefined> {
+    return inEmptyContext(() => this.#screening.screen(job, versions, tx));
   }
 
   /** Screening may have taken long enough for a route to close. */
@@ -92,8 +97,8 @@ export class Runner {
     return screened.some(Boolean) ? jobs.filter((_, index) => !screened[index]) : jobs;
   }
 
-  #callInInbox(inbox: Transactions, attempt: Attempt, passed: readonly Job[]): Promise<Outcome> {
-    return inbox.run(attempt, passed, (fresh, scope) => {
+  #callInInbox(tx: AttemptTransaction, attempt: Attempt, passed: readonly Job[]): Promise<Outcome> {
+    return tx.run(passed, (fresh, scope) => {
       const called = new Set(fresh);
       for (const [index, job] of attempt.jobs.entries()) if (!called.has(job)) attempt.screened[index] ??= DUPLICATE;
       return this.#call(attempt, fresh, scope);

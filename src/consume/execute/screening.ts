@@ -7,7 +7,7 @@ import type { Job } from "../schedule/job.ts";
 import type { ConsumerSettings, Listener } from "../settings.ts";
 import { INTERRUPTED, type Outcome } from "./attempt.ts";
 import type { Decoder } from "./decoder.ts";
-import { type PendingVersions, VersionGate } from "./version-gate.ts";
+import { type GateTransaction, type PendingVersions, VersionGate } from "./version-gate.ts";
 
 /** All that comes before a handler: the upcasters, the schema, the filters, the `ttl` and the version gate. */
 export class Screening {
@@ -21,7 +21,7 @@ export class Screening {
   }
 
   /** Undefined lets the job through. */
-  screen(job: Job, pending: PendingVersions | undefined): Awaitable<Outcome | undefined> {
+  screen(job: Job, pending: PendingVersions | undefined, tx?: GateTransaction): Awaitable<Outcome | undefined> {
     const { listener, route, stage } = job;
     const delivery = stage === "handler" ? job.delivery : undefined;
     if (!route.claim.held(delivery)) return route.claim.held() ? { kind: "released" } : INTERRUPTED;
@@ -29,9 +29,11 @@ export class Screening {
     if (!listener) return { kind: "no-handler" };
     const checked = listener.definition && prepare(job.event, listener.definition);
     if (stage !== "handler") return checked;
-    if (isThenable(checked)) return this.#judgeAfter(checked, job, pending);
+    if (isThenable(checked)) return this.#judgeAfter(checked, job, pending, tx);
     if (checked) return checked;
-    return this.#settings.filter || listener.filter || listener.gate ? this.#judge(job, pending) : this.#expiry(job);
+    return this.#settings.filter || listener.filter || listener.gate
+      ? this.#judge(job, pending, tx)
+      : this.#expiry(job);
   }
 
   /** Apart from `screen`, where a closure would cost every event an allocation. */
@@ -39,16 +41,17 @@ export class Screening {
     checked: PromiseLike<Outcome | undefined>,
     job: Job,
     pending?: PendingVersions,
+    tx?: GateTransaction,
   ): Awaitable<Outcome | undefined> {
-    return checked.then((outcome) => outcome ?? this.#judge(job, pending));
+    return checked.then((outcome) => outcome ?? this.#judge(job, pending, tx));
   }
 
-  async #judge(job: Job, pending?: PendingVersions): Promise<Outcome | undefined> {
+  async #judge(job: Job, pending?: PendingVersions, tx?: GateTransaction): Promise<Outcome | undefined> {
     const { filter } = this.#settings;
     const listener = job.listener as Listener;
     if (filter && !(await filter(job.event))) return { kind: "filtered" };
     if (listener.filter && !(await listener.filter(job.event))) return { kind: "filtered" };
-    return this.#expiry(job) ?? (listener.gate && (await this.#gate.judge(listener.gate, job, pending)));
+    return this.#expiry(job) ?? (listener.gate && (await this.#gate.judge(listener.gate, job, pending, tx)));
   }
 
   #expiry(job: Job): Outcome | undefined {

@@ -1,6 +1,5 @@
-import { createHash } from "node:crypto";
 import { unavailable } from "../../../port/errors.ts";
-import type { Capacity, EventIdentity, InboxOwner, InboxTable, InboxTransaction } from "../../../port/store.ts";
+import type { Capacity, InboxOwner, InboxTable, InboxTransaction, OrmAdapter } from "../../../port/store.ts";
 import { ignore } from "../../../support/async.ts";
 import { endsWithin } from "../../../support/time.ts";
 import { translate } from "../client/errors.ts";
@@ -8,17 +7,14 @@ import { sizeOf } from "../client/internals.ts";
 import { type PostgresPool, type PostgresPoolClient, QUERY_TIMEOUT } from "../client/pool.ts";
 import { OF_GROUP } from "../storage/sql/conditions.ts";
 import type { StoreDatabase } from "./database.ts";
-import { millisecondsLiteral, textLiteral } from "./literals.ts";
+import { InboxSql } from "./inbox-sql.ts";
+import { OrmTransaction } from "./orm-transaction.ts";
 import { type Isolation, PostgresTransaction } from "./transaction.ts";
 
 const IDS_PER_DELETE = 5000;
 
 /** A group's incarnations are rows too, under a name that no group can have. The latest expires last, and none soon. */
 const incarnationsOf = (group: string): string => `${group} incarnations`;
-
-function sha256(text: string): string {
-  return createHash("sha256").update(text).digest("hex");
-}
 
 async function checkOut(pool: PostgresPool): Promise<PostgresPoolClient> {
   const connecting = pool.connect();
@@ -27,11 +23,6 @@ async function checkOut(pool: PostgresPool): Promise<PostgresPoolClient> {
   throw unavailable(`PostgreSQL gave no connection within ${QUERY_TIMEOUT} ms`);
 }
 
-/**
- * An event has two rows. Its full key is the hash of its id, followed by that of all that identifies it. Its bare key is
- * the first half alone, which is all that 0.1.0 reads and writes. So a bare key with no full key after it is from
- * 0.1.0, and stands for every event with that id.
- */
 export class PostgresInbox implements InboxTable {
   readonly retention: number;
   readonly #database: StoreDatabase;
@@ -46,9 +37,9 @@ export class PostgresInbox implements InboxTable {
     this.#insert = `INSERT INTO ${this.#table} (namespace, group_name, id_hash, expires_at)`;
   }
 
-  async capacity(): Promise<Capacity> {
+  async capacity(orm: OrmAdapter | undefined): Promise<Capacity> {
     const pool = await this.#database.ready();
-    return { pool, connections: sizeOf(pool) };
+    return orm?.capacity() ?? { pool, connections: sizeOf(pool) };
   }
 
   async enter(group: string, incarnation: string | undefined): Promise<InboxOwner> {
@@ -66,27 +57,14 @@ export class PostgresInbox implements InboxTable {
     return { group, incarnation: incarnation ?? known.at(-1) ?? "" };
   }
 
-  async begin(
-    owner: InboxOwner,
-    events: readonly EventIdentity[],
-    signal: AbortSignal,
-  ): Promise<InboxTransaction | undefined> {
-    const indexes = new Map<string, number>();
-    for (const [index, { source, type, id }] of events.entries()) {
-      const key = sha256(id) + sha256(JSON.stringify([owner.incarnation, source, type, id]));
-      if (!indexes.has(key)) indexes.set(key, index);
-    }
+  async begin(owner: InboxOwner, signal: AbortSignal, orm: OrmAdapter | undefined): Promise<InboxTransaction> {
+    const database = this.#database;
+    const pool = await database.ready();
+    const sql = new InboxSql(database, owner, this.retention);
+    if (orm) return OrmTransaction.begin(orm, database, sql, signal);
     const isolation = this.#isolations.get(owner.group) ?? {};
     this.#isolations.set(owner.group, isolation);
-    const transaction = new PostgresTransaction(await checkOut(await this.#database.ready()), isolation, signal);
-    let isNew = false;
-    try {
-      await transaction.begin(this.#records(owner.group, [...indexes.keys()]), indexes);
-      isNew = transaction.recorded.size > 0;
-      return isNew ? transaction : undefined;
-    } finally {
-      if (!isNew) await transaction.discard();
-    }
+    return new PostgresTransaction(await checkOut(pool), sql, isolation, signal);
   }
 
   sweep(): Promise<boolean> {
@@ -95,31 +73,6 @@ export class PostgresInbox implements InboxTable {
 
   async forget(group: string): Promise<void> {
     for (const name of [group, incarnationsOf(group)]) await this.#deleteAll(name);
-  }
-
-  /**
-   * The first records the events whose id is new. The second, seldom needed, records those that only share an id. It is
-   * a statement of its own so that it sees the rows of a transaction that the first has waited for.
-   */
-  #records(group: string, keys: readonly string[]): [string, string] {
-    const owner = `${textLiteral(this.#database.namespace)}, ${textLiteral(group)}`;
-    const expiry = this.retention === Infinity ? "'infinity'" : `now() + ${millisecondsLiteral(this.retention)}`;
-    const bytes = (hex: string): string => `decode('${hex}', 'hex')`;
-    // Sorted, so that two batches with ids in common cannot deadlock.
-    const pairs = keys.toSorted().map((key) => [bytes(key.slice(0, 64)), bytes(key)]);
-    const addBareKeys = `${this.#insert} VALUES ${pairs.map(([bare]) => `(${owner}, ${bare}, ${expiry})`).join()}
-      ON CONFLICT DO NOTHING RETURNING id_hash`;
-    const addFullKeys = (chosen: string): string => `${this.#insert} SELECT ${owner}, key, ${expiry}
-      FROM (VALUES ${pairs.map((pair) => `(${pair.join()})`).join()}) events (bare, key) WHERE ${chosen}
-      ON CONFLICT DO NOTHING RETURNING encode(id_hash, 'hex') AS key, current_setting('transaction_isolation') AS level`;
-    const stored = `SELECT FROM ${this.#table} WHERE (namespace, group_name) = (${owner}) AND id_hash`;
-    const hasFullKey = `EXISTS (${stored} > bare AND id_hash < bare || decode(repeat('ff', 33), 'hex'))`;
-    // An expired one may have lost its full key to the sweep.
-    const hasBareKey = `EXISTS (${stored} = bare AND expires_at > clock_timestamp())`;
-    return [
-      `WITH unseen AS (${addBareKeys}) ${addFullKeys("bare IN (TABLE unseen)")}`,
-      addFullKeys(`${hasFullKey} OR NOT ${hasBareKey} ORDER BY events.key`),
-    ];
   }
 
   async #deleteAll(group: string, condition = "", values: unknown[] = []): Promise<void> {

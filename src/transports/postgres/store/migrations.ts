@@ -85,5 +85,60 @@ CREATE INDEX outbox_delayed_lanes ON ${schema}.outbox
   (namespace, target, coalesce(hashtextextended(encode(key, 'hex'), 0), id), due_at, id) WHERE delayed AND refusal IS NULL;
 `,
     },
+    {
+      breaking: false,
+      // Functions, since PostgreSQL keeps their plans, and since an ORM sends one statement at a time.
+      sql: (schema) => `
+CREATE FUNCTION ${schema}.inbox_begin(silence_limit text) RETURNS text LANGUAGE plpgsql AS $function$
+DECLARE
+  setting text := set_config('idle_in_transaction_session_timeout', silence_limit, true);
+BEGIN
+  -- A server that waits for a lock does not otherwise see that its client has gone. The setting is unknown before
+  -- PostgreSQL 14, and refused on Windows.
+  BEGIN
+    setting := set_config('client_connection_check_interval', '1000', true);
+  EXCEPTION WHEN undefined_object OR invalid_parameter_value THEN
+  END;
+  -- A commit runs every held cursor that is still open, and this one fails, having no such setting to read. So whatever
+  -- way a statement finds to the connection, only the commit that closes it first can succeed.
+  EXECUTE $guard$DECLARE lanebus_guard CURSOR WITH HOLD FOR SELECT current_setting('only the inbox may commit ctx.tx')$guard$;
+  RETURN current_setting('transaction_isolation');
+END $function$;
+
+-- Gives a digit for each key: 1 if it is new. Each statement sees the rows of a transaction that an earlier one waited for.
+CREATE FUNCTION ${schema}.inbox_record(space text, owner text, keys bytea[], expiry timestamptz) RETURNS text
+LANGUAGE plpgsql AS $function$
+DECLARE
+  key bytea;
+  bare bytea;
+  is_new boolean;
+  answer text := '';
+BEGIN
+  FOREACH key IN ARRAY keys LOOP
+    bare := substr(key, 1, 32);
+    INSERT INTO ${schema}.inbox (namespace, group_name, id_hash, expires_at) VALUES (space, owner, bare, expiry)
+      ON CONFLICT DO NOTHING;
+    is_new := FOUND;
+    IF NOT is_new THEN
+      -- A bare key that has expired may have lost its full key to the sweep.
+      is_new := EXISTS (
+        SELECT FROM ${schema}.inbox WHERE namespace = space AND group_name = owner
+          AND id_hash > bare AND id_hash < bare || decode(repeat('ff', 33), 'hex')
+      ) OR NOT EXISTS (
+        SELECT FROM ${schema}.inbox WHERE namespace = space AND group_name = owner
+          AND id_hash = bare AND expires_at > clock_timestamp()
+      );
+    END IF;
+    IF is_new THEN
+      INSERT INTO ${schema}.inbox (namespace, group_name, id_hash, expires_at) VALUES (space, owner, key, expiry)
+        ON CONFLICT DO NOTHING;
+      is_new := FOUND;
+    END IF;
+    answer := answer || CASE WHEN is_new THEN '1' ELSE '0' END;
+  END LOOP;
+  RETURN answer;
+END $function$;
+`,
+    },
   ],
 };

@@ -122,6 +122,6 @@ async function run(tx: Transaction, text: string): Promise<readonly unknown[]> {
   }
   if (Array.isArray(rows)) return rows;
   throw invalidOption(
-    `The query() of "tx" must resolve to { rows }, as pg's does. Roll the transaction back, and correct it.`,
+    `The query() of "tx" must resolve to { rows }, as pg's does. Roll the transaction back. An ORM's client needs its adapter from lanebus/orm.`,
   );
 }

@@ -1,0 +1,94 @@
+import { type Attempt, DUPLICATE, HANDLED, INTERRUPTED, type Outcome } from "../consume/execute/attempt.ts";
+import type { Scope } from "../consume/execute/context.ts";
+import type { AttemptTransaction } from "../consume/execute/runner.ts";
+import type { VersionContext } from "../consume/handler.ts";
+import type { Job } from "../consume/schedule/job.ts";
+import type { PublishFn } from "../consume/settings.ts";
+import { hasCode, PermanentError, RetryableError } from "../errors.ts";
+import type { EventIdentity, HandlerTransaction, InboxTransaction } from "../port/store.ts";
+import { type Awaitable, ignore } from "../support/async.ts";
+import { Publishes } from "./publishes.ts";
+
+/** `retry.when` is written for the handler's errors, and must not give up on an event because the database was away. */
+function retryIfUnavailable(error: unknown): never {
+  throw hasCode(error, "UNAVAILABLE") ? new RetryableError(error.message, { cause: error }) : error;
+}
+
+function identityOf({ event, delivery, note }: Job): EventIdentity {
+  const external = delivery.external ?? note?.external;
+  if (!external?.anonymous || event.id !== external.id) return event;
+  throw new PermanentError("The message has no id, so the inbox cannot know a repeat. Return one from decode().");
+}
+
+/** The engine only passes it on. Its type is known to the group that was defined with it. */
+function txOf({ tx }: InboxTransaction): HandlerTransaction {
+  return tx as HandlerTransaction;
+}
+
+/** What one attempt commits together: the record of its events, its handler's writes, and its publishes. */
+export class UnitOfWork implements AttemptTransaction {
+  readonly #attempt: Attempt;
+  readonly #begin: () => Promise<InboxTransaction>;
+  readonly #publish: PublishFn;
+  #begun: Promise<InboxTransaction> | undefined;
+  #opened: Promise<VersionContext> | undefined;
+
+  constructor(attempt: Attempt, begin: () => Promise<InboxTransaction>, publish: PublishFn) {
+    this.#attempt = attempt;
+    this.#begin = begin;
+    this.#publish = publish;
+  }
+
+  /** Records nothing yet, since the version gate may hold some of a batch back. */
+  open(): Promise<VersionContext> {
+    this.#opened ??= this.#transaction().then(async (transaction) => {
+      await transaction.record([]).catch(retryIfUnavailable);
+      return { tx: txOf(transaction) };
+    });
+    return this.#opened;
+  }
+
+  async run(jobs: readonly Job[], call: (fresh: readonly Job[], scope: Scope) => Awaitable<unknown>): Promise<Outcome> {
+    const identities = jobs.map(identityOf);
+    const transaction = await this.#transaction();
+    const recorded = await transaction.record(identities).catch(retryIfUnavailable);
+    if (recorded.size === 0) return DUPLICATE;
+    const publishes = new Publishes(this.#publish, transaction);
+    let threw = false;
+    const watch = async (handler: () => Awaitable<unknown>): Promise<void> => {
+      threw = true;
+      await handler();
+      threw = false;
+    };
+    try {
+      if (!this.#isOurs(jobs)) return INTERRUPTED;
+      const fresh = jobs.filter((_, index) => recorded.has(index));
+      const handle = () => call(fresh, { tx: txOf(transaction), publish: publishes.publish, watch });
+      await (transaction.within ? transaction.within(handle) : handle());
+      if (!threw) await publishes.written().catch(retryIfUnavailable);
+      publishes.close();
+      if (transaction.mustRestart || !this.#isOurs(jobs)) return INTERRUPTED;
+      // Middleware that swallows an error settles the event, but half of a handler's work is never saved.
+      if (!threw) await transaction.commit().catch(retryIfUnavailable);
+      return HANDLED;
+    } catch (error) {
+      if (transaction.mustRestart) return INTERRUPTED;
+      throw error;
+    } finally {
+      publishes.close();
+    }
+  }
+
+  async end(): Promise<void> {
+    await this.#begun?.then((transaction) => transaction.discard(), ignore);
+  }
+
+  #transaction(): Promise<InboxTransaction> {
+    this.#begun ??= this.#begin().catch(retryIfUnavailable);
+    return this.#begun;
+  }
+
+  #isOurs(jobs: readonly Job[]): boolean {
+    return !this.#attempt.aborted && jobs.every(({ route }) => route.claim.held());
+  }
+}
