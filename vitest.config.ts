@@ -12,6 +12,9 @@ const FAST = [
   "test/ui/figures.test.ts",
 ];
 
+const NEST = ["test/nestjs/*.test.ts"];
+const NEST_12 = fileURLToPath(new URL("test/nestjs/v12/node_modules/@nestjs", import.meta.url));
+
 export default defineConfig({
   // So that the example driver is tested with no build.
   resolve: { alias: { "lanebus/driver": fileURLToPath(new URL("src/driver.ts", import.meta.url)) } },
@@ -25,12 +28,18 @@ export default defineConfig({
         extends: true,
         test: { name: "fast", include: FAST, isolate: false, testTimeout: 20_000, hookTimeout: 20_000 },
       },
+      { extends: true, test: { name: "nest-11", include: NEST, isolate: false, testTimeout: 20_000 } },
+      {
+        extends: true,
+        resolve: { alias: { "@nestjs": NEST_12 } },
+        test: { name: "nest-12", include: NEST, isolate: false, testTimeout: 20_000 },
+      },
       {
         extends: true,
         test: {
           name: "slow",
           include: ["test/**/*.test.ts"],
-          exclude: FAST,
+          exclude: [...FAST, ...NEST, "**/node_modules/**"],
           testTimeout: 120_000,
           hookTimeout: 120_000,
         },

@@ -5,7 +5,8 @@ import type { BusEvent, Metadata } from "../event/envelope.ts";
 import { snapshot } from "../event/json.ts";
 import { toKey } from "../event/names.ts";
 import type { Transaction } from "../port/store.ts";
-import { checkOptions, checkValue, durationFrom, isRecord, type Rules, rule } from "../support/options.ts";
+import { CAUSE } from "../support/instrumenting.ts";
+import { checkOptions, checkValue, durationFrom, isRecord, type Rule, type Rules, rule } from "../support/options.ts";
 import type { Batcher } from "./batcher.ts";
 import type { Address } from "./pending-publish.ts";
 
@@ -16,6 +17,8 @@ export interface PublishOptions {
   key?: string | number;
   /** Default: a random UUID. */
   id?: string;
+  /** Names the chain that the event is part of, such as by a request's id. Default: the handled event's, or `id`. */
+  correlationId?: string;
   /** The event is due, and joins its key's order, this much later. */
   delay?: number;
   /** The event expires once it has been due for this long. */
@@ -38,10 +41,16 @@ export interface Request {
   readonly cause: BusEvent | undefined;
 }
 
+const anId: Rule = rule(
+  "a string of 1 to 256 characters",
+  (value) => typeof value === "string" && /^.{1,256}$/s.test(value),
+);
+
 const RULES: Rules<PublishOptions> = {
   metadata: rule("a plain object", (value) => isRecord(value) && !(Symbol.iterator in value)),
   key: rule("a string or a number", (value) => typeof value === "string" || typeof value === "number"),
-  id: rule("a string of 1 to 256 characters", (value) => typeof value === "string" && /^.{1,256}$/s.test(value)),
+  id: anId,
+  correlationId: anId,
   delay: durationFrom(0),
   ttl: durationFrom(1),
   tx: rule(
@@ -63,19 +72,19 @@ function isoTime(now: number): string {
 export function requestOf(
   destination: Destination,
   definition: EventDefinition,
-  options: PublishOptions | undefined,
+  options: (PublishOptions & { [CAUSE]?: BusEvent }) | undefined,
   cause: BusEvent | undefined,
 ): Request {
   checkValue("The event to publish", definition, anEvent);
   if (options === undefined) return { destination, definition, options: NO_OPTIONS, cause };
   checkOptions("publish()", options, RULES);
   // The event may be built after the call has returned, and the caller may reuse its options by then.
-  const { id, key, delay, ttl, metadata } = options;
+  const { id, correlationId, key, delay, ttl, metadata } = options;
   return {
     destination,
     definition,
-    options: { id, key, delay, ttl, metadata: snapshot({ ...metadata }, true) },
-    cause,
+    options: { id, correlationId, key, delay, ttl, metadata: snapshot({ ...metadata }, true) },
+    cause: cause ?? options[CAUSE],
   };
 }
 
@@ -96,7 +105,7 @@ export function eventOf({ definition, options, cause }: Request, data: unknown, 
     metadata: options.metadata ?? {},
     time: isoTime(now),
     source,
-    correlationId: cause?.correlationId ?? id,
+    correlationId: options.correlationId ?? cause?.correlationId ?? id,
     causationId: cause?.id,
     ttl: options.ttl === undefined ? undefined : Math.ceil(options.ttl),
     traceparent: cause?.traceparent,

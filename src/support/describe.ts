@@ -72,3 +72,14 @@ export function explain(thrown: unknown): string {
 export function printable(text: string): string {
   return text.replace(UNSAFE, (unit) => `\\u${unit.charCodeAt(0).toString(16).padStart(4, "0")}`);
 }
+
+/** The stack without the message, which the line above it has in a safe form. */
+export function framesOf(cause: unknown): string[] {
+  const frames =
+    cause instanceof Error
+      ? String(cause.stack)
+          .replace(cause.message, "")
+          .match(/^ +at .*/gm)
+      : null;
+  return frames ? [`\n${frames.map(printable).join("\n")}`] : [];
+}

@@ -1,4 +1,4 @@
-/** What `lanebus/otel` needs of a bus, and other middleware does not. The two may be from different copies. */
+/** What `lanebus/otel` and `lanebus/nestjs` need of a bus, which may be from another copy, and other users do not. */
 
 /** The place of one middleware function: a bus's publishes, or one of its groups. */
 export interface Site {
@@ -25,3 +25,6 @@ export const DELIVERY: unique symbol = Symbol.for("lanebus.delivery");
 export function deliveryOf(context: object): object {
   return (context as { [DELIVERY]?: object })[DELIVERY] ?? context;
 }
+
+/** A member of a publish's options: the event that it follows from, as if that event's `ctx` were publishing. */
+export const CAUSE: unique symbol = Symbol.for("lanebus.cause");

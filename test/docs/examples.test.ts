@@ -42,9 +42,14 @@ it("compiles the manual's examples and examples/, and notices a wrong one", () =
       rootDir: root,
       noUnusedLocals: false,
       noUnusedParameters: false,
+      // For NestJS.
+      experimentalDecorators: true,
+      erasableSyntaxOnly: false,
       paths,
     },
     include: ["*.ts", join(root, "test/docs/context.d.ts"), join(root, "examples")],
+    // A project of its own, which test/package builds.
+    exclude: [join(root, "examples/nestjs")],
   };
   writeFileSync(join(folder, "tsconfig.json"), JSON.stringify(config));
 

@@ -182,3 +182,23 @@ describe("in an outage", () => {
     expect(published.error?.code).toBe("BUS_STOPPED");
   });
 });
+
+it("begins a chain with a given correlationId, which a handler carries on or replaces", async () => {
+  const seen = [];
+  const bus = await started((bus) =>
+    bus
+      .group("g")
+      .on(Keyed, async (_, ctx) => {
+        await ctx.publish(Loose, step);
+        await ctx.publish(Loose, step, { correlationId: "another" });
+      })
+      .on(Loose, (_, { correlationId, causationId }) => seen.push([correlationId, causationId])),
+  );
+  await bus.publish(Keyed, step, { id: "first", correlationId: "request-1" });
+  await tick(100);
+  expect(seen).toEqual([
+    ["request-1", "first"],
+    ["another", "first"],
+  ]);
+  await refuses(() => bus.publish(Keyed, step, { correlationId: "" }), "INVALID_OPTION", /correlationId/);
+});

@@ -25,7 +25,7 @@ async function loadedModules() {
   return stdout.split("\n").filter((url) => url.startsWith("file:"));
 }
 
-const EXTRAS = /\/node_modules\/|\/dist\/(asyncapi|cli|orm|otel|testing|ui|transports\/(?!memory))/;
+const EXTRAS = /\/node_modules\/|\/dist\/(asyncapi|cli|nestjs|orm|otel|testing|ui|transports\/(?!memory))/;
 
 it("loads no package, tool or broker for a group on memory", async () => {
   const loaded = await loadedModules();

@@ -7,6 +7,7 @@ import { natsServerPath } from "../support/nats-server.ts";
 import { postgresPath } from "../support/postgres-server.ts";
 import { describeWith } from "../support/requires.ts";
 import { loaderCases } from "./loaders.ts";
+import { nestExampleCases } from "./nestjs-example.ts";
 import { checkout, INSTALL_TIME, manifest, pack, run, tarball, temp, tool } from "./packed.ts";
 
 beforeAll(pack);
@@ -33,6 +34,8 @@ describe("the tarball", () => {
 });
 
 describeWith("postgres or nats-server", postgresPath && natsServerPath, "the tarball", loaderCases);
+
+describeWith("postgres", postgresPath, "the NestJS example", nestExampleCases);
 
 describe.each([
   { source: "tarball", spec: tarball },

@@ -1,7 +1,7 @@
 import { LanebusError } from "../../errors.ts";
 import type { BusEvent } from "../../event/envelope.ts";
 import { isThenable } from "../../support/async.ts";
-import { explain, printable } from "../../support/describe.ts";
+import { explain, framesOf, printable } from "../../support/describe.ts";
 import type { Failure } from "../handler.ts";
 
 /** Hooks only watch: they are not awaited, and one that throws changes nothing. */
@@ -22,17 +22,6 @@ export interface Hooks {
 export interface Logger {
   warn(details: object, message: string): void;
   error(details: object, message: string): void;
-}
-
-/** The stack without the message, which the line above it has in a safe form. */
-function framesOf(cause: unknown): string[] {
-  const frames =
-    cause instanceof Error
-      ? String(cause.stack)
-          .replace(cause.message, "")
-          .match(/^ +at .*/gm)
-      : null;
-  return frames ? [`\n${frames.map(printable).join("\n")}`] : [];
 }
 
 function logToConsole(level: "warn" | "error"): Logger["warn"] {

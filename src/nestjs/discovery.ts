@@ -1,0 +1,76 @@
+/** Finds the providers that handle events. */
+import type { Type } from "@nestjs/common";
+import {
+  ContextIdFactory,
+  type DiscoveryService,
+  MetadataScanner,
+  ModuleRef,
+  type ModulesContainer,
+} from "@nestjs/core";
+import { invalidOption } from "../support/options.ts";
+import { type GroupDeclaration, groupOf, type HandlerDeclaration, handlersOf, type Lookup } from "./decorators.ts";
+import type { Call, Enhance } from "./enhancers.ts";
+
+type Wrapper = ReturnType<DiscoveryService["getProviders"]>[number];
+
+/** A provider with `@Group`. */
+export interface Subscriber {
+  readonly type: Type;
+  readonly group: GroupDeclaration;
+  readonly handlers: readonly (HandlerDeclaration & { readonly method: string })[];
+  readonly get: Lookup;
+  callOf(method: string, enhance: Enhance): Call;
+}
+
+export function findSubscribers(modules: ModulesContainer): Subscriber[] {
+  const scanner = new MetadataScanner();
+  const subscribers: Subscriber[] = [];
+  const singletons = new Set<unknown>();
+  for (const module of modules.values()) {
+    const moduleRef: ModuleRef = module.getProviderByKey<ModuleRef>(ModuleRef).instance;
+    for (const wrapper of [...module.providers.values(), ...module.controllers.values()]) {
+      const type = classOf(wrapper);
+      if (!type?.prototype || wrapper.isAlias || singletons.has(wrapper.instance)) continue;
+      const handlers = scanner
+        .getAllMethodNames(type.prototype)
+        .flatMap((method) => handlersOf(type, method).map((handler) => ({ ...handler, method })));
+      const group = groupOf(type);
+      if (!group && handlers.length === 0) continue;
+      if (!group)
+        throw invalidOption(`${type.name} has event handlers, but no group. Add @Group("name") to the class.`);
+      if (handlers.length === 0) throw invalidOption(`${type.name} has @Group, but no method with @On or @OnBatch.`);
+      if (isSingleton(wrapper)) singletons.add(wrapper.instance);
+      subscribers.push({
+        type,
+        group,
+        handlers,
+        get: (token) => moduleRef.get(token, { strict: false }),
+        callOf: (method, enhance) =>
+          isSingleton(wrapper)
+            ? enhance(wrapper.instance as object, method, wrapper.id)
+            : scopedCall(moduleRef, wrapper, method, enhance),
+      });
+    }
+  }
+  return subscribers;
+}
+
+function isSingleton(wrapper: Wrapper): boolean {
+  return wrapper.isDependencyTreeStatic() && !wrapper.isTransient;
+}
+
+/** What a scoped factory makes is known only by its token. */
+function classOf(wrapper: Wrapper): Type | undefined {
+  const type = isSingleton(wrapper) ? wrapper.instance?.constructor : wrapper.inject ? wrapper.token : wrapper.metatype;
+  return typeof type === "function" ? type : undefined;
+}
+
+/** Each call is a request of its own, whose `REQUEST` is the handler's context. */
+function scopedCall(moduleRef: ModuleRef, { token, id }: Wrapper, method: string, enhance: Enhance): Call {
+  return async (data, ctx) => {
+    const contextId = ContextIdFactory.create();
+    moduleRef.registerRequestByContextId(ctx, contextId);
+    const instance: object = await moduleRef.resolve(token, contextId, { strict: true });
+    return enhance(instance, method, id, contextId)(data, ctx);
+  };
+}
