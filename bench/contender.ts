@@ -1,5 +1,6 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { partitionOf } from "../dist/event/partition.js";
+import type { Transport } from "../dist/index.js";
 
 /** Unconfirmed publishes, and running handlers. */
 export const IN_FLIGHT = 256;
@@ -63,6 +64,7 @@ export type WorkloadName =
   | "footprint"
   | "footprint-x10"
   | "idle"
+  | "inbox"
   | "hears-all"
   | "choosy"
   | "choosy-apart"
@@ -72,6 +74,8 @@ export type WorkloadName =
 
 export interface Contender {
   readonly name: string;
+  /** Only lanebus has one, for workloads that make their own bus. */
+  transport?(url: string): Transport;
   /** For the tables. Default: the name. */
   readonly label?: string;
   readonly workloads: readonly WorkloadName[];

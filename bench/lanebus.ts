@@ -13,6 +13,7 @@ const ON_A_BROKER: WorkloadName[] = [
   "footprint",
   "footprint-x10",
   "idle",
+  "inbox",
   "hears-all",
   "choosy",
 ];
@@ -31,6 +32,7 @@ export function lanebus(transport: (url: string) => Transport, workloads = ON_A_
   return {
     name: "lanebus",
     workloads,
+    transport,
     async open({ url, name, ordered, hearing }) {
       const define = (type: string) => defineEvent<Payload>(type, { key: ordered ? keyOf : undefined });
       const event = define("bench.event");

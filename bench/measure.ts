@@ -34,6 +34,8 @@ for (const [number, workload] of task.workloads.entries()) {
   const clients: Client[] = [];
   const run: Run = {
     contender,
+    url: task.url,
+    name: `${task.name}n${number}`,
     nextTurn,
     startAssistant,
     async open(ordered, hearing, suffix = "") {

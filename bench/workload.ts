@@ -9,6 +9,9 @@ export interface Figure {
 
 export interface Run {
   readonly contender: Contender;
+  readonly url: string;
+  /** Letters and digits, unique to the run. */
+  readonly name: string;
   /** A workload's clients share their queues, unless their suffixes differ, and are closed for it. */
   open(ordered: boolean, hearing?: Hearing, suffix?: string): Promise<Client>;
   /** Starts a process that runs the workload's `assist`, on the same queues. */

@@ -2,6 +2,7 @@ import { partitionOf } from "../dist/event/partition.js";
 import { choosyWorkloads } from "./choosy.ts";
 import { type Client, type Handle, IDLE_LIMIT, MEMORY_LIMIT, SERIAL_QUEUES, type WorkloadName } from "./contender.ts";
 import { idleLoad, median, peakMemory, perSecond, timed } from "./figures.ts";
+import { inboxWorkload } from "./inbox.ts";
 import { checked, payloadOf, publishAll, traffic } from "./traffic.ts";
 import type { Run, Workload } from "./workload.ts";
 
@@ -153,6 +154,7 @@ export const workloads: Record<WorkloadName, Workload> = {
     },
   },
   ...choosyWorkloads(warmUp),
+  inbox: inboxWorkload,
   footprint: footprintWorkload(FOOTPRINT_EVENTS),
   "footprint-x10": footprintWorkload(10 * FOOTPRINT_EVENTS),
   idle: {

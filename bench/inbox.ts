@@ -1,0 +1,79 @@
+/** Handlers that each insert a row once, against a loop by hand that keeps the same promise on the same pool. */
+import { randomUUID } from "node:crypto";
+import pg from "pg";
+import { createBus, defineEvent, type HandlerTransaction, type Transport } from "../dist/index.js";
+import { postgresStore } from "../dist/transports/postgres/index.js";
+import { PostgresServer } from "../test/support/postgres-server.ts";
+import type { Payload } from "./contender.ts";
+import { perSecond, timed } from "./figures.ts";
+import { checked, publishAll, traffic } from "./traffic.ts";
+import type { Workload } from "./workload.ts";
+
+const EVENTS = Number(process.env.INBOX_EVENTS ?? 20_000);
+const WARM_UP_EVENTS = 3000;
+const KEYS = 1000;
+/** All of a default pool. */
+const LOOPS = 10;
+
+const TABLES = "CREATE TABLE seen (id text PRIMARY KEY); CREATE TABLE notes (key text, version integer, body text)";
+
+const Noted = defineEvent<Payload>("bench.noted", { key: ({ key }) => key });
+
+const save = (tx: HandlerTransaction, { key, version, text }: Payload) =>
+  tx.query("INSERT INTO notes VALUES ($1, $2, $3)", [key, version, text]);
+
+/** It has no broker to read or ack, and keeps no order. */
+function byHand(pool: pg.Pool, count: number) {
+  const payloads = traffic(count, KEYS);
+  const loop = async () => {
+    for (const payload of payloads) {
+      const tx = await pool.connect();
+      await tx.query("BEGIN");
+      const { rowCount } = await tx.query("INSERT INTO seen VALUES ($1) ON CONFLICT DO NOTHING", [randomUUID()]);
+      if (rowCount) await save(tx, payload);
+      await tx.query("COMMIT");
+      tx.release();
+    }
+  };
+  return timed(() => Promise.all(Array.from({ length: LOOPS }, loop)));
+}
+
+async function throughInbox(pool: pg.Pool, transport: Transport, namespace: string, count: number) {
+  const { handle, done } = checked(count, true);
+  // The hook runs after the commit.
+  const hooks = { onAck: ({ data }: { data: unknown }) => void handle(data as Payload) };
+  const bus = createBus({ transport, namespace, store: postgresStore(pool), hooks });
+  bus.group("bench", { inbox: true }).on(Noted, (payload, { tx }) => save(tx, payload));
+  await bus.setup();
+  await publishAll({ publish: (payload) => bus.publish(Noted, payload) }, traffic(count, KEYS));
+  const ms = await timed(() => Promise.all([bus.start(), done]));
+  await bus.stop();
+  return ms;
+}
+
+export const inboxWorkload: Workload = {
+  unit: "events/s",
+  parts: "by hand / ratio",
+  better: "higher",
+  alone: true,
+  async measure({ contender, url, name }) {
+    const transport = contender.transport?.(url) as Transport;
+    const database = await PostgresServer.launch(process.env.POSTGRESQL_CONF);
+    const pool = new pg.Pool({ connectionString: database.url });
+    try {
+      await pool.query(TABLES);
+      await byHand(pool, WARM_UP_EVENTS);
+      await throughInbox(pool, transport, `${name}w`, WARM_UP_EVENTS);
+      // Half before and half after, so that a drift of the machine's speed favours neither.
+      const before = await byHand(pool, EVENTS / 2);
+      const inbox = await throughInbox(pool, transport, name, EVENTS);
+      const hand = before + (await byHand(pool, EVENTS / 2));
+      const saved = Number((await pool.query("SELECT count(*) FROM notes")).rows[0].count);
+      if (saved !== 2 * (WARM_UP_EVENTS + EVENTS)) throw new Error(`${saved} rows were saved`);
+      return { value: perSecond(EVENTS, inbox), parts: [perSecond(EVENTS, hand), hand / inbox] };
+    } finally {
+      await pool.end();
+      await database.dispose();
+    }
+  },
+};
