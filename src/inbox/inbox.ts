@@ -63,7 +63,7 @@ export class Inbox implements Transactions {
     const giveBack = await this.#share.take();
     // An abort ends the transaction, however long the handler goes on.
     attempt.watchAbort(giveBack);
-    const begin = () => this.#table.begin(this.#owner, attempt.signal, this.#orm);
+    const begin = () => this.#table.begin(this.#owner, this.#orm);
     await work(new UnitOfWork(attempt, begin, this.#publish)).finally(giveBack);
   }
 }

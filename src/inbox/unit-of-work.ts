@@ -84,7 +84,10 @@ export class UnitOfWork implements AttemptTransaction {
   }
 
   #transaction(): Promise<InboxTransaction> {
-    this.#begun ??= this.#begin().catch(retryIfUnavailable);
+    this.#begun ??= this.#begin().then((transaction) => {
+      this.#attempt.watchAbort((reason) => transaction.abort(reason));
+      return transaction;
+    }, retryIfUnavailable);
     return this.#begun;
   }
 

@@ -186,6 +186,8 @@ export interface InboxTransaction {
   readonly mustRestart: boolean;
   /** Rejects unless the transaction that `begin` opened is what was committed. */
   commit(): Promise<void>;
+  /** Undoes it at once, though its handler goes on. `discard` follows when that has ended. */
+  abort(reason: unknown): void;
   /** Undoes whatever is not committed, and frees the connection. Never rejects. */
   discard(): Promise<void>;
 }
@@ -199,8 +201,8 @@ export interface InboxTable {
    * broker that has lost its records, as `memory()` does at each start, has deleted no group.
    */
   enter(group: string, incarnation: string | undefined): Promise<InboxOwner>;
-  /** With `orm`, the transaction is that ORM's. When `signal` aborts, now or later, it is undone at once. */
-  begin(owner: InboxOwner, signal: AbortSignal, orm: OrmAdapter | undefined): Promise<InboxTransaction>;
+  /** With `orm`, the transaction is that ORM's. */
+  begin(owner: InboxOwner, orm: OrmAdapter | undefined): Promise<InboxTransaction>;
   /** Deletes some of the ids that are past their time, and tells whether more are left. */
   sweep(): Promise<boolean>;
   forget(group: string): Promise<void>;

@@ -73,7 +73,7 @@ describeWith("postgres", postgresPath, "what the inbox takes for a repeat", () =
     await using desk = await Desk.on(db.server);
     const { inbox } = postgresStore(desk.pool).session(desk.namespace, false);
     const begin = async (incarnation?: string) =>
-      inbox.begin(await inbox.enter("g", incarnation), new AbortController().signal, undefined);
+      inbox.begin(await inbox.enter("g", incarnation), undefined);
     const events = [{ source: "s", type: "t", id: "1" }];
     const late = await begin();
     await late.record(events);

@@ -7,7 +7,7 @@ import type {
   InboxTransaction,
   OrmAdapter,
 } from "../../index.ts";
-import { ignore, onAbort } from "../../support/async.ts";
+import { ignore } from "../../support/async.ts";
 import { holdOpen } from "../../support/hold-open.ts";
 import { MemoryTransaction, type Transactions } from "./transaction.ts";
 
@@ -47,17 +47,17 @@ export class MemoryInbox implements InboxTable {
     return { group, incarnation: incarnation ?? incarnations.at(-1) ?? "" };
   }
 
-  async begin(owner: InboxOwner, signal: AbortSignal, orm: OrmAdapter | undefined): Promise<InboxTransaction> {
+  async begin(owner: InboxOwner, orm: OrmAdapter | undefined): Promise<InboxTransaction> {
     const held = orm && (await holdOpen(orm.transaction.bind(orm)));
     const transaction = new MemoryTransaction();
     const client = this.#transactions.clientOf(transaction);
-    onAbort(signal, () => transaction.rollBack());
     return {
       tx: held ? held.args[0] : client,
       client,
       mustRestart: false,
       record: (events) => this.#record(owner, transaction, events),
       within: (handler) => this.#transactions.within(transaction, handler),
+      abort: () => transaction.rollBack(),
       async commit() {
         transaction.checkCommit();
         await held?.end();

@@ -1,7 +1,8 @@
 import { hash } from "node:crypto";
+import { hasCode } from "../../../errors.ts";
 import type { EventIdentity, InboxOwner } from "../../../port/store.ts";
 import type { StoreDatabase } from "./database.ts";
-import { millisecondsLiteral, textLiteral } from "./literals.ts";
+import { nameLiteral } from "./literals.ts";
 
 /** The database ends the transaction of a process that is frozen or cut off, so that its successor gets the locks. */
 const SILENCE_LIMIT = 10_000;
@@ -9,8 +10,26 @@ export const HEARTBEAT_INTERVAL = 2000;
 /** Long enough to outwait a silent predecessor. */
 export const BEGIN_TIMEOUT: number = 3 * SILENCE_LIMIT;
 
-/** No commit succeeds until this has. It fails after a failed statement or a ROLLBACK, where COMMIT would not. */
+/** A server that waits for a lock does not otherwise see that its client has gone. */
+const WATCH_CLIENT = "client_connection_check_interval";
+
+/**
+ * A commit runs every held cursor that is still open, and this one fails, having no such setting to read. So whatever
+ * way a statement finds to the connection, only the commit that closes it first can succeed.
+ */
+const OPEN_GUARD = "DECLARE lanebus_guard CURSOR WITH HOLD FOR SELECT current_setting('only the inbox may commit ctx.tx')";
+/** It fails after a failed statement or a ROLLBACK, where COMMIT alone would succeed, having saved nothing. */
 export const CLOSE_GUARD = "CLOSE lanebus_guard";
+
+/** The statements that each of the inbox's transactions starts with, on this server. */
+export async function setUpOn(database: StoreDatabase): Promise<string[]> {
+  const watching = await database.query("SELECT set_config($1, '1000', true)", [WATCH_CLIENT]).then(
+    () => [`SET LOCAL ${WATCH_CLIENT} = 1000`],
+    // The setting is unknown before PostgreSQL 14, and refused on Windows.
+    (error) => (hasCode(error, "BROKER_REFUSED") ? [] : Promise.reject(error)),
+  );
+  return [`SET LOCAL idle_in_transaction_session_timeout = ${SILENCE_LIMIT}`, ...watching, OPEN_GUARD];
+}
 
 export interface Recording {
   readonly call: string;
@@ -19,42 +38,34 @@ export interface Recording {
 }
 
 /**
- * The calls of the inbox's two functions.
+ * The statements of one group's transactions.
  *
  * An event has two rows. Its full key is the hash of its id, followed by that of all that identifies it. Its bare key is
  * the first half alone, which is all that 0.1.0 reads and writes. So a bare key with no full key after it is from
  * 0.1.0, and stands for every event with that id.
  */
 export class InboxSql {
-  readonly #database: StoreDatabase;
-  readonly #owner: InboxOwner;
-  readonly #retention: number;
+  readonly setUp: readonly string[];
+  readonly #incarnation: string;
+  readonly #call: (keys: string) => string;
 
-  constructor(database: StoreDatabase, owner: InboxOwner, retention: number) {
-    this.#database = database;
-    this.#owner = owner;
-    this.#retention = retention;
-  }
-
-  /** Opens the guard and sets the time limits. It answers with the isolation level. */
-  get begin(): string {
-    return `${this.#database.schema}.inbox_begin('${SILENCE_LIMIT}')`;
+  constructor({ schema, namespace }: StoreDatabase, owner: InboxOwner, retention: number, setUp: readonly string[]) {
+    this.setUp = setUp;
+    this.#incarnation = owner.incarnation;
+    const names = `${nameLiteral(namespace)}, ${nameLiteral(owner.group)}`;
+    this.#call = (keys) => `${schema}.inbox_record(${names}, '${keys}', ${retention === Infinity ? "NULL" : `'${retention}'`})`;
   }
 
   record(events: readonly EventIdentity[]): Recording {
-    const { schema, namespace } = this.#database;
-    const { group, incarnation } = this.#owner;
     const indexes = new Map<string, number>();
     for (const [index, { source, type, id }] of events.entries()) {
-      const key = hash("sha256", id) + hash("sha256", JSON.stringify([incarnation, source, type, id]));
+      const key = hash("sha256", id) + hash("sha256", JSON.stringify([this.#incarnation, source, type, id]));
       if (!indexes.has(key)) indexes.set(key, index);
     }
     // Sorted, so that two batches with ids in common cannot deadlock.
     const keys = [...indexes.keys()].sort();
-    const list = `ARRAY[${keys.map((key) => `decode('${key}', 'hex')`).join()}]::bytea[]`;
-    const expiry = this.#retention === Infinity ? "'infinity'" : `now() + ${millisecondsLiteral(this.#retention)}`;
     return {
-      call: `${schema}.inbox_record(${textLiteral(namespace)}, ${textLiteral(group)}, ${list}, ${expiry})`,
+      call: this.#call(keys.join("")),
       newOnes(answer) {
         // To take no answer for "all are repeats" would lose them.
         if (answer?.length !== keys.length)

@@ -1,13 +1,13 @@
 import { unavailable } from "../../../port/errors.ts";
 import type { Capacity, InboxOwner, InboxTable, InboxTransaction, OrmAdapter } from "../../../port/store.ts";
-import { ignore } from "../../../support/async.ts";
+import { ignore, singleFlight } from "../../../support/async.ts";
 import { endsWithin } from "../../../support/time.ts";
 import { translate } from "../client/errors.ts";
 import { sizeOf } from "../client/internals.ts";
 import { type PostgresPool, type PostgresPoolClient, QUERY_TIMEOUT } from "../client/pool.ts";
 import { OF_GROUP } from "../storage/sql/conditions.ts";
 import type { StoreDatabase } from "./database.ts";
-import { InboxSql } from "./inbox-sql.ts";
+import { InboxSql, setUpOn } from "./inbox-sql.ts";
 import { OrmTransaction } from "./orm-transaction.ts";
 import { type Isolation, PostgresTransaction } from "./transaction.ts";
 
@@ -29,6 +29,8 @@ export class PostgresInbox implements InboxTable {
   readonly #table: string;
   readonly #insert: string;
   readonly #isolations = new Map<string, Isolation>();
+  readonly #statements = new WeakMap<InboxOwner, InboxSql>();
+  readonly #setUp = singleFlight(() => setUpOn(this.#database));
 
   constructor(database: StoreDatabase, retention: number) {
     this.retention = retention;
@@ -57,14 +59,15 @@ export class PostgresInbox implements InboxTable {
     return { group, incarnation: incarnation ?? known.at(-1) ?? "" };
   }
 
-  async begin(owner: InboxOwner, signal: AbortSignal, orm: OrmAdapter | undefined): Promise<InboxTransaction> {
+  async begin(owner: InboxOwner, orm: OrmAdapter | undefined): Promise<InboxTransaction> {
     const database = this.#database;
     const pool = await database.ready();
-    const sql = new InboxSql(database, owner, this.retention);
-    if (orm) return OrmTransaction.begin(orm, database, sql, signal);
+    const sql = this.#statements.get(owner) ?? new InboxSql(database, owner, this.retention, await this.#setUp());
+    this.#statements.set(owner, sql);
+    if (orm) return OrmTransaction.begin(orm, database, sql);
     const isolation = this.#isolations.get(owner.group) ?? {};
     this.#isolations.set(owner.group, isolation);
-    return new PostgresTransaction(await checkOut(pool), sql, isolation, signal);
+    return new PostgresTransaction(await checkOut(pool), sql, isolation);
   }
 
   sweep(): Promise<boolean> {

@@ -10,6 +10,11 @@ export function textLiteral(value: string | undefined): string {
   return `convert_from(${bytesLiteral(value)}, 'UTF8')`;
 }
 
+/** For a short text with no U+0000. The server has no function to look up and call, as it has for `textLiteral`. */
+export function nameLiteral(value: string): string {
+  return `E'${Buffer.from(value).toString("hex").replace(/../g, "\\x$&")}'`;
+}
+
 export function millisecondsLiteral(ms: number): string {
   return `interval '${Math.ceil(ms)} milliseconds'`;
 }

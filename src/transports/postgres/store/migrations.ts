@@ -87,34 +87,22 @@ CREATE INDEX outbox_delayed_lanes ON ${schema}.outbox
     },
     {
       breaking: false,
-      // Functions, since PostgreSQL keeps their plans, and since an ORM sends one statement at a time.
+      // A function, since PostgreSQL keeps its plans.
       sql: (schema) => `
-CREATE FUNCTION ${schema}.inbox_begin(silence_limit text) RETURNS text LANGUAGE plpgsql AS $function$
-DECLARE
-  setting text := set_config('idle_in_transaction_session_timeout', silence_limit, true);
-BEGIN
-  -- A server that waits for a lock does not otherwise see that its client has gone. The setting is unknown before
-  -- PostgreSQL 14, and refused on Windows.
-  BEGIN
-    setting := set_config('client_connection_check_interval', '1000', true);
-  EXCEPTION WHEN undefined_object OR invalid_parameter_value THEN
-  END;
-  -- A commit runs every held cursor that is still open, and this one fails, having no such setting to read. So whatever
-  -- way a statement finds to the connection, only the commit that closes it first can succeed.
-  EXECUTE $guard$DECLARE lanebus_guard CURSOR WITH HOLD FOR SELECT current_setting('only the inbox may commit ctx.tx')$guard$;
-  RETURN current_setting('transaction_isolation');
-END $function$;
-
--- Gives a digit for each key: 1 if it is new. Each statement sees the rows of a transaction that an earlier one waited for.
-CREATE FUNCTION ${schema}.inbox_record(space text, owner text, keys bytea[], expiry timestamptz) RETURNS text
+-- Takes keys of 64 bytes, end to end in hexadecimal, and gives a digit for each: 1 if it is new. With no retention they never
+-- expire. Each statement sees the rows of a transaction that an earlier one waited for.
+CREATE FUNCTION ${schema}.inbox_record(space text, owner text, keys text, retention_ms float8) RETURNS text
 LANGUAGE plpgsql AS $function$
 DECLARE
+  expiry timestamptz := coalesce(now() + retention_ms * interval '1 millisecond', 'infinity');
+  packed bytea := decode(keys, 'hex');
   key bytea;
   bare bytea;
   is_new boolean;
   answer text := '';
 BEGIN
-  FOREACH key IN ARRAY keys LOOP
+  FOR place IN 1..length(packed) BY 64 LOOP
+    key := substr(packed, place, 64);
     bare := substr(key, 1, 32);
     INSERT INTO ${schema}.inbox (namespace, group_name, id_hash, expires_at) VALUES (space, owner, bare, expiry)
       ON CONFLICT DO NOTHING;

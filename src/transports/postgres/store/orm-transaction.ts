@@ -1,7 +1,7 @@
 import { hasCode, LanebusError } from "../../../errors.ts";
 import { unavailable } from "../../../port/errors.ts";
 import type { EventIdentity, InboxTransaction, OrmAdapter, Transaction } from "../../../port/store.ts";
-import { ignore, onAbort } from "../../../support/async.ts";
+import { ignore } from "../../../support/async.ts";
 import { type HeldOpen, holdOpen } from "../../../support/hold-open.ts";
 import { afterUnref, type Cancel, endsWithin } from "../../../support/time.ts";
 import { translate } from "../client/errors.ts";
@@ -16,6 +16,11 @@ const CANCEL = `SELECT pg_cancel_backend(pid) FROM pg_stat_activity
 const REFUSE_THE_REST = "DO $$ BEGIN RAISE 'The handler was aborted, and its transaction rolled back'; END $$";
 
 type Held = HeldOpen<[tx: unknown, client: Transaction]>;
+
+/** An ORM takes one at a time. */
+function asOneStatement(statements: readonly string[]): string {
+  return `DO $$ BEGIN ${statements.map((text) => `EXECUTE $s$${text}$s$;`).join(" ")} END $$`;
+}
 
 async function answerOf<T>(work: PromiseLike<T>, timeout = BEGIN_TIMEOUT): Promise<T> {
   const answer = Promise.resolve(work);
@@ -37,26 +42,22 @@ export class OrmTransaction implements InboxTransaction {
   #aborting: Promise<void> | undefined;
   #cancelHeartbeat: Cancel | undefined;
 
-  private constructor(held: Held, database: StoreDatabase, sql: InboxSql, signal: AbortSignal) {
+  private constructor(held: Held, database: StoreDatabase, sql: InboxSql) {
     this.#held = held;
     this.#database = database;
     this.#sql = sql;
     this.tx = held.args[0];
     this.client = { query: (text) => (this.#inUse ? held.args[1].query(text) : Promise.reject(transactionOver())) };
-    onAbort(signal, () => {
-      if (this.#inUse) this.#aborting = this.#abort();
-    });
   }
 
   static async begin(
     orm: OrmAdapter,
     database: StoreDatabase,
     sql: InboxSql,
-    signal: AbortSignal,
   ): Promise<OrmTransaction> {
     const holding = holdOpen(orm.transaction.bind(orm));
     try {
-      return new OrmTransaction(await answerOf(holding), database, sql, signal);
+      return new OrmTransaction(await answerOf(holding), database, sql);
     } catch (error) {
       holding.then((held) => held.end(transactionOver())).catch(ignore);
       throw error;
@@ -66,7 +67,8 @@ export class OrmTransaction implements InboxTransaction {
   async record(events: readonly EventIdentity[]): Promise<ReadonlySet<number>> {
     const { call, newOnes } = this.#sql.record(events);
     const isFirst = this.#id === undefined;
-    const text = `SELECT ${isFirst ? `${this.#sql.begin} AS level, ` : ""}txid_current()::text AS id, ${call} AS answer`;
+    if (isFirst) await answerOf(this.client.query(asOneStatement(this.#sql.setUp)));
+    const text = `SELECT txid_current()::text AS id, ${call} AS answer`;
     const { rows } = await answerOf(this.client.query(text)).catch((cause) => {
       if (!hasCode(cause, "RESOURCE_LOST")) throw cause;
       const message = `The ORM's database has no inbox in schema ${this.#database.schema}. Give the store and the ORM one database.`;
@@ -76,6 +78,10 @@ export class OrmTransaction implements InboxTransaction {
     this.#id = row?.id;
     if (isFirst) this.#scheduleHeartbeat();
     return newOnes(row?.answer);
+  }
+
+  abort(): void {
+    if (this.#inUse) this.#aborting = this.#abort();
   }
 
   async commit(): Promise<void> {

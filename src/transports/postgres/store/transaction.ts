@@ -14,12 +14,15 @@ export interface Isolation {
   level?: string;
 }
 
+interface Answered {
+  readonly rows: readonly { answer: string; level: string }[];
+}
+
 /** One handler's transaction, on a client that this gives back. */
 export class PostgresTransaction implements InboxTransaction {
   readonly tx: HandlerTransaction;
   readonly client: HandlerTransaction;
   readonly #sql: InboxSql;
-  readonly #signal: AbortSignal;
   readonly #client: PostgresPoolClient;
   readonly #nesting: Nesting;
   readonly #isolation: Isolation;
@@ -28,17 +31,14 @@ export class PostgresTransaction implements InboxTransaction {
   #loss: unknown;
   #cancelHeartbeat: Cancel | undefined;
 
-  constructor(client: PostgresPoolClient, sql: InboxSql, isolation: Isolation, signal: AbortSignal) {
+  constructor(client: PostgresPoolClient, sql: InboxSql, isolation: Isolation) {
     this.#sql = sql;
     this.#isolation = isolation;
     this.#client = client;
-    this.#signal = signal;
     this.#nesting = new Nesting(client.query.bind(client) as QueryFn);
     this.tx = this.#lend(client);
     this.client = this.tx;
     client.on("error", this.#lost);
-    signal.addEventListener("abort", this.#aborted);
-    if (signal.aborted) this.#aborted();
   }
 
   get mustRestart(): boolean {
@@ -47,22 +47,24 @@ export class PostgresTransaction implements InboxTransaction {
 
   async record(events: readonly EventIdentity[]): Promise<ReadonlySet<number>> {
     const { call, newOnes } = this.#sql.record(events);
-    if (this.#nesting.level !== undefined) return newOnes((await this.#select(`SELECT ${call} AS answer`))[0]);
+    const select = `SELECT ${call} AS answer, current_setting('transaction_isolation') AS level`;
+    const isFirst = this.#nesting.level === undefined;
     const begin = this.#isolation.level ? `BEGIN ISOLATION LEVEL ${this.#isolation.level}` : "BEGIN";
-    // Two statements, since the server watches the client only in those that start after it has been told to.
-    const [, level, answer] = await this.#select(
-      `${begin}; SELECT ${this.#sql.begin} AS answer; SELECT ${call} AS answer`,
-    );
-    this.#nesting.level = level;
-    this.#scheduleHeartbeat();
-    return newOnes(answer);
+    const results = await this.#run(isFirst ? [begin, ...this.#sql.setUp, select].join("; ") : select, BEGIN_TIMEOUT);
+    const row = ((Array.isArray(results) ? results.at(-1) : results) as Answered).rows[0];
+    this.#nesting.level = row?.level;
+    if (isFirst) this.#scheduleHeartbeat();
+    return newOnes(row?.answer);
+  }
+
+  abort(reason: unknown): void {
+    this.#lost(reason);
   }
 
   async commit(): Promise<void> {
     this.#endUse();
     if (this.#nesting.misuse) throw this.#nesting.misuse;
     try {
-      // COMMIT alone succeeds after a failed statement, or a ROLLBACK, having saved nothing.
       await this.#run(`${CLOSE_GUARD}; COMMIT`, BEGIN_TIMEOUT);
     } catch (error) {
       throw explainFailedCommit(error as LanebusError);
@@ -90,12 +92,6 @@ export class PostgresTransaction implements InboxTransaction {
     return new Proxy(client, {
       get: (target, name) => (name === "query" ? query : name === "release" ? ignore : Reflect.get(target, name)),
     });
-  }
-
-  /** The `answer` of each statement. */
-  async #select(text: string): Promise<(string | undefined)[]> {
-    const results = [await this.#run(text, BEGIN_TIMEOUT)].flat() as { rows: { answer: string }[] }[];
-    return results.map(({ rows }) => rows[0]?.answer);
   }
 
   async #run(text: string, timeout: number): Promise<unknown> {
@@ -128,7 +124,6 @@ export class PostgresTransaction implements InboxTransaction {
     if (this.#released) return;
     this.#released = true;
     this.#endUse();
-    this.#signal.removeEventListener("abort", this.#aborted);
     if (!destroy) this.#client.off("error", this.#lost);
     this.#client.release(destroy);
   }
@@ -137,6 +132,4 @@ export class PostgresTransaction implements InboxTransaction {
     this.#loss ??= reason;
     this.#release(true);
   };
-
-  readonly #aborted = (): void => this.#lost(this.#signal.reason);
 }
