@@ -27,6 +27,7 @@ export class BackgroundStart {
   async run(attempt: () => Promise<void>): Promise<void> {
     try {
       await attempt();
+      this.fault = undefined;
     } catch (error) {
       if (!hasCode(error, "UNAVAILABLE")) throw error;
       this.#note(error);

@@ -14,6 +14,7 @@ import { type Destination, type PublishOptions, requestOf } from "../publish/req
 import { systemClock } from "../support/clock.ts";
 import { checkOptions, checkValue, durationFrom } from "../support/options.ts";
 import { newToken } from "../support/token.ts";
+import { BackgroundStart } from "./background-start.ts";
 import { BrokerClient } from "./broker-client.ts";
 import { type DeadLetters, deadLettersOf } from "./dead-letters.ts";
 import { checkDeleteOptions, type DeleteNamespaceOptions, deleteNamespace } from "./delete-namespace.ts";
@@ -90,6 +91,7 @@ class LaneBus implements Bus {
   readonly #brokers = new Map<Transport, BrokerClient>();
   readonly #home: BrokerClient;
   readonly #storage: Storage | undefined;
+  readonly #backgroundStart: BackgroundStart | undefined;
   readonly #readBudget = new ReadBudget();
   readonly #groups = new Map<string, LocalGroup>();
   #everywhere: Destination;
@@ -106,6 +108,8 @@ class LaneBus implements Bus {
     const mustExist = options.store !== undefined && options.createNamespace === false;
     const session = (options.store ?? options.transport.store)?.session(options.namespace ?? "default", mustExist);
     this.#storage = session && new Storage(session, this.#home, this.#reporter);
+    if (options.tolerateOutage && !session) throw needsStore("tolerateOutage");
+    this.#backgroundStart = options.tolerateOutage ? new BackgroundStart(this.#reporter) : undefined;
     this.#everywhere = { batchers: [this.#home.batcher], group: undefined };
     this.#publisher = new Publisher({
       source: this.#service,
@@ -148,11 +152,8 @@ class LaneBus implements Bus {
     return group;
   }
 
-  async setup(): Promise<void> {
-    if (this.#stopping) throw busStopped();
-    await Promise.all([...this.#brokers.values()].map((broker) => broker.use(async () => {})));
-    await Promise.all([...this.#groups.values()].map((group) => group.declare()));
-    await this.#storage?.setup();
+  setup(): Promise<void> {
+    return this.#throughOutage(() => this.#setup());
   }
 
   start(): Promise<void> {
@@ -163,6 +164,7 @@ class LaneBus implements Bus {
 
   async stop(options: { timeout?: number } = {}): Promise<void> {
     checkOptions("stop()", options, { timeout: durationFrom(0) });
+    this.#backgroundStart?.stop();
     this.#stopping ??= shutDown({
       ...this.#parts,
       publisher: this.#publisher,
@@ -245,7 +247,7 @@ class LaneBus implements Bus {
   }
 
   health(): Health {
-    return judgeHealth(this.#parts, this.#stopping !== undefined);
+    return judgeHealth(this.#parts, this.#stopping !== undefined, this.#backgroundStart);
   }
 
   describe(): BusDescription {
@@ -261,19 +263,43 @@ class LaneBus implements Bus {
     return { groups: [...this.#groups.values()], brokers: [...this.#brokers.values()], storage: this.#storage };
   }
 
+  async #setup(): Promise<void> {
+    if (this.#stopping) throw busStopped();
+    await Promise.all([...this.#brokers.values()].map((broker) => broker.use(async () => {})));
+    await Promise.all([...this.#groups.values()].map((group) => group.declare()));
+    await this.#storage?.setup();
+  }
+
   async #start(): Promise<void> {
     const groups = [...this.#groups.values()];
     for (const group of groups) group.seal();
     try {
-      await this.setup();
-      await Promise.all(groups.map((group) => group.start()));
+      await this.#throughOutage(() => this.#join(groups));
     } catch (error) {
       // A stop during the start is the caller's wish, not a failure.
       if (this.#stopping && hasCode(error, "BUS_STOPPED")) return;
-      await Promise.allSettled(groups.map((group) => group.retreat()));
+      for (const group of groups) group.unseal();
       this.#starting = undefined;
       throw error;
     }
+  }
+
+  async #join(groups: readonly LocalGroup[]): Promise<void> {
+    try {
+      await this.#setup();
+      await Promise.all(groups.map((group) => group.start()));
+    } catch (error) {
+      if (!this.#stopping) await Promise.allSettled(groups.map((group) => group.retreat()));
+      throw error;
+    }
+  }
+
+  /** What needs no broker is done first, so that a fault in it fails the call even in an outage. */
+  async #throughOutage(attempt: () => Promise<void>): Promise<void> {
+    if (!this.#backgroundStart || this.#stopping) return attempt();
+    await this.#storage?.prepare();
+    await Promise.all([...this.#groups.values()].map((group) => group.prepare()));
+    await this.#backgroundStart.run(attempt);
   }
 
   readonly #dispatch: PublishFn = (to, event, data, options, cause) => {

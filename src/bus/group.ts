@@ -140,10 +140,19 @@ export class LocalGroup implements Group {
     this.#sealed = true;
   }
 
-  async declare(): Promise<void> {
-    if (this.#stopped) return;
+  unseal(): void {
+    this.#sealed = false;
+  }
+
+  /** The part of `declare` that needs no broker. */
+  async prepare(): Promise<void> {
     if (this.#registrations.length === 0) throw this.#misuse("has no handler. Call on() first, or remove the group.");
     this.#inbox ??= await this.#wiring.openInbox?.();
+  }
+
+  async declare(): Promise<void> {
+    if (this.#stopped) return;
+    await this.prepare();
     await this.broker.use((connection) => {
       checkTimeLimits(this.options, this.broker.transport.name, connection);
       return connection.declare(this.#spec());
@@ -157,7 +166,6 @@ export class LocalGroup implements Group {
 
   /** Undoes a `start` of the bus that failed, so that its cause can be put right. */
   retreat(): Promise<void> {
-    this.#sealed = false;
     this.#started = false;
     return this.#within(DEFAULT_DRAIN_TIME, this.#leave());
   }

@@ -38,6 +38,8 @@ export interface BusOptions {
   transport: Transport;
   /** The database for `tx` and `inbox`, such as `postgresStore(pool)`. The `postgres` transport brings its own. */
   store?: Store;
+  /** For a bus with an outbox: it starts, and stays `ready`, while the broker is down. Default false. */
+  tolerateOutage?: boolean;
   /** Buses in different namespaces share a broker and nothing else. Default "default". */
   namespace?: string;
   /** With false, a namespace that is not there is `UNKNOWN_NAMESPACE`, and nothing is created. Default true. */
@@ -96,6 +98,7 @@ const RULES: Rules<BusOptions> = {
     "a store, such as postgresStore(pool)",
     (value) => isRecord(value) && typeof value.session === "function",
   ),
+  tolerateOutage: aBoolean,
   namespace: checkedLater,
   createNamespace: aBoolean,
   service: rule(

@@ -1,5 +1,6 @@
 import type { OutboxStats } from "../port/store.ts";
 import type { GroupStats } from "../port/transport.ts";
+import type { BackgroundStart } from "./background-start.ts";
 import type { BrokerClient } from "./broker-client.ts";
 import type { GroupStatus, LocalGroup } from "./group.ts";
 import { type InstanceReport, readReports } from "./report.ts";
@@ -21,7 +22,9 @@ export interface Stats {
 export interface Health {
   /** Whether this instance is connected, and every group of it is consuming. */
   ok: boolean;
-  /** Why not. */
+  /** For a readiness probe. The same as `ok`, but with `tolerateOutage` it is true from the start until the stop. */
+  ready: boolean;
+  /** Why it is not `ok`. */
   problems: string[];
   groups: GroupStatus[];
 }
@@ -63,7 +66,14 @@ function problemsOf({ groups, brokers, storage }: Parts): string[] {
   return [...problems, ...(storage?.problems() ?? [])];
 }
 
-export function judgeHealth(parts: Parts, stopped: boolean): Health {
+export function judgeHealth(parts: Parts, stopped: boolean, start: BackgroundStart | undefined): Health {
   const problems = stopped ? ["The bus was stopped."] : problemsOf(parts);
-  return { ok: problems.length === 0, problems, groups: parts.groups.map((group) => group.status()) };
+  if (start?.fault && !stopped) problems.push(start.fault.message);
+  const ok = problems.length === 0;
+  return {
+    ok,
+    ready: start ? start.isReady && !stopped : ok,
+    problems,
+    groups: parts.groups.map((group) => group.status()),
+  };
 }

@@ -39,6 +39,7 @@ export class Storage {
   readonly #stopping = new AbortController();
   readonly #unwatch: (() => void) | undefined;
   #sweeps = false;
+  #awaitsSetup = false;
 
   constructor(session: StoreSession, home: BrokerClient, reporter: Reporter) {
     this.#session = session;
@@ -58,7 +59,13 @@ export class Storage {
 
   /** For a bus that publishes, and may never be set up. */
   relayHome(): void {
-    this.#relay(this.#home);
+    if (!this.#awaitsSetup) this.#relay(this.#home);
+  }
+
+  /** Lets publishes be written, but relays none until `setup`: a new group would miss those that went before it. */
+  async prepare(): Promise<void> {
+    await this.#session.ready();
+    this.#awaitsSetup = true;
   }
 
   /** Call once the groups exist: until then, a second transport such as `memory()` may have nobody to hear. */

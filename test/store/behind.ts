@@ -4,6 +4,7 @@ import { Keyed, keysNamed, latch, range, type Step, until } from "../../src/test
 import type { Broker } from "../support/broker.ts";
 import { Child } from "../support/child.ts";
 import type { PostgresServer } from "../support/postgres-server.ts";
+import { TcpProxy } from "../support/proxy.ts";
 import { expectDeletedGroupsIdsDoNotCount } from "./deleted-group.ts";
 import { Desk, firstArrivals, numbers } from "./desk.ts";
 import { expectTicketingPasses } from "./run-ticketing.ts";
@@ -40,6 +41,32 @@ export function itRelaysTo(launch: () => Promise<Broker>, db: { server: Postgres
     await using desk = await Desk.on(db.server, broker.transport());
     await expectDeletedGroupsIdsDoNotCount(desk);
   });
+
+  it.concurrent.skipIf(alone)(
+    "starts while the broker is out of reach, and stays ready through another outage",
+    async () => {
+      await using proxy = await TcpProxy.to(broker);
+      await using desk = await Desk.on(db.server, broker.transport(proxy.url));
+      const cutOff = () => {
+        proxy.cut();
+        proxy.swallow({ newOnesToo: true });
+      };
+      cutOff();
+      const heard: Step[] = [];
+      const define = (bus: Bus) => bus.group("g", { inbox: true }).on(Keyed, (step) => heard.push(step));
+      const bus = await desk.instance(define, { tolerateOutage: true, partitions: 1 });
+      for (const n of [1, 2]) {
+        await until(() => !bus.health().ok);
+        await desk.commitStep(bus, "a", n);
+        expect(bus.health()).toMatchObject({ ok: false, ready: true });
+        proxy.cut();
+        await until(() => heard.length === n && bus.health().ok);
+        await desk.untilRelayed();
+        if (n === 1) cutOff();
+      }
+      expect(numbers(heard)).toEqual([1, 2]);
+    },
+  );
 
   it.concurrent.skipIf(alone)("lets another key pass 5,000 rows of one", async () => {
     await using desk = await Desk.on(db.server, broker.transport());
