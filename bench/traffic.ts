@@ -19,7 +19,11 @@ export function* traffic(count: number, keys: number): Generator<Payload> {
  * Keeps `IN_FLIGHT` publishes unconfirmed. With `inKeyOrder`, a key's next event waits for its last, since some
  * libraries reorder concurrent calls.
  */
-export async function publishAll(client: Pick<Client, "publish" | "publishMany">, payloads: Iterable<Payload>, inKeyOrder = false) {
+export async function publishAll(
+  client: Pick<Client, "publish" | "publishMany">,
+  payloads: Iterable<Payload>,
+  inKeyOrder = false,
+) {
   const source = payloads[Symbol.iterator]();
   if (client.publishMany) {
     let batch: Payload[] = [];

@@ -8,6 +8,7 @@ export * from "./kit/options.ts";
 export * from "./port/driver.ts";
 export { asBrokerError, asOutage, checkFormat, unavailable, unknownNamespace, unsupported } from "./port/errors.ts";
 export type { Page, Pages } from "./port/route-store.ts";
+export type * from "./port/store.ts";
 export type * from "./port/transport.ts";
 export { LEASE_TIME, MAX_NOTE_SIZE } from "./port/transport.ts";
 export { Condition, onAbort } from "./support/async.ts";

@@ -72,8 +72,7 @@ describeWith("postgres", postgresPath, "what the inbox takes for a repeat", () =
   it.concurrent("is no id that a deleted group commits late", async () => {
     await using desk = await Desk.on(db.server);
     const { inbox } = postgresStore(desk.pool).session(desk.namespace, false);
-    const begin = async (incarnation?: string) =>
-      inbox.begin(await inbox.enter("g", incarnation), undefined);
+    const begin = async (incarnation?: string) => inbox.begin(await inbox.enter("g", incarnation), undefined);
     const events = [{ source: "s", type: "t", id: "1" }];
     const late = await begin();
     await late.record(events);

@@ -271,6 +271,18 @@ describeWith("postgres", postgresPath, "the inbox", () => {
     expect([most, desk.errors]).toEqual([2, []]);
   });
 
+  it.concurrent("says when the pool caps a concurrency that was asked for, and names a size that does not", async () => {
+    await using desk = await open();
+    await consume(desk, () => {}, { concurrency: 8 });
+    await consume(desk, () => {});
+    expect(desk.errors).toEqual([]);
+    await consume(desk, () => {}, { concurrency: 65 });
+    expect(desk.errors).toMatchObject([{ message: expect.stringMatching(/runs 8 handlers .* of 65,.* size to 82,/) }]);
+    await using larger = await open(82);
+    await consume(larger, () => {}, { concurrency: 65 });
+    expect(larger.errors).toEqual([]);
+  });
+
   it.concurrent("works with the version gate", async () => {
     await using desk = await open(2);
     const currentVersion = async () => (await desk.rows("SELECT max(n) FROM notes"))[0].max;

@@ -17,7 +17,8 @@ const WATCH_CLIENT = "client_connection_check_interval";
  * A commit runs every held cursor that is still open, and this one fails, having no such setting to read. So whatever
  * way a statement finds to the connection, only the commit that closes it first can succeed.
  */
-const OPEN_GUARD = "DECLARE lanebus_guard CURSOR WITH HOLD FOR SELECT current_setting('only the inbox may commit ctx.tx')";
+const OPEN_GUARD =
+  "DECLARE lanebus_guard CURSOR WITH HOLD FOR SELECT current_setting('only the inbox may commit ctx.tx')";
 /** It fails after a failed statement or a ROLLBACK, where COMMIT alone would succeed, having saved nothing. */
 export const CLOSE_GUARD = "CLOSE lanebus_guard";
 
@@ -53,7 +54,8 @@ export class InboxSql {
     this.setUp = setUp;
     this.#incarnation = owner.incarnation;
     const names = `${nameLiteral(namespace)}, ${nameLiteral(owner.group)}`;
-    this.#call = (keys) => `${schema}.inbox_record(${names}, '${keys}', ${retention === Infinity ? "NULL" : `'${retention}'`})`;
+    this.#call = (keys) =>
+      `${schema}.inbox_record(${names}, '${keys}', ${retention === Infinity ? "NULL" : `'${retention}'`})`;
   }
 
   record(events: readonly EventIdentity[]): Recording {

@@ -50,11 +50,7 @@ export class OrmTransaction implements InboxTransaction {
     this.client = { query: (text) => (this.#inUse ? held.args[1].query(text) : Promise.reject(transactionOver())) };
   }
 
-  static async begin(
-    orm: OrmAdapter,
-    database: StoreDatabase,
-    sql: InboxSql,
-  ): Promise<OrmTransaction> {
+  static async begin(orm: OrmAdapter, database: StoreDatabase, sql: InboxSql): Promise<OrmTransaction> {
     const holding = holdOpen(orm.transaction.bind(orm));
     try {
       return new OrmTransaction(await answerOf(holding), database, sql);

@@ -1,0 +1,39 @@
+import { afterAll, beforeAll, describe, it } from "vitest";
+import { type StoreUnderTest, storeConformanceCases } from "../../src/testing/index.ts";
+import { postgresStore } from "../../src/transports/postgres/index.ts";
+import { postgresPath } from "../support/postgres-server.ts";
+import { describeWith } from "../support/requires.ts";
+import { Desk, usePostgres } from "./desk.ts";
+import { KITS, type Kit } from "./orms.ts";
+
+describeWith("postgres", postgresPath, "postgresStore", () => {
+  const db = usePostgres();
+  let desk: Desk;
+  let orm: Kit;
+  beforeAll(async () => {
+    desk = await Desk.on(db.server, undefined, 30);
+    orm = await KITS.TypeORM(desk.url);
+  });
+  afterAll(() => Promise.all([desk[Symbol.asyncDispose](), orm.close()]));
+
+  const subjects: Record<string, () => Omit<StoreUnderTest, "store">> = {
+    pg: () => ({
+      outside: desk.pool,
+      async transaction(work) {
+        const { tx, commit, rollback } = await desk.begin();
+        await work(tx).then(commit, (error) => rollback().then(() => Promise.reject(error)));
+      },
+    }),
+    "an ORM": () => ({
+      orm: orm.adapt(orm.root),
+      outside: orm.adapt(orm.root),
+      transaction: (work) => orm.transaction((tx) => work(orm.adapt(tx))),
+    }),
+  };
+
+  describe.each(Object.entries(subjects))("with %s", (_, subject) => {
+    for (const { name, run } of storeConformanceCases()) {
+      it.concurrent(name, () => run({ store: postgresStore(desk.pool), ...subject() }));
+    }
+  });
+});
