@@ -12,7 +12,7 @@ export class LanebusHealthIndicator {
   }
 
   isHealthy<const Key extends string>(key: Key): LanebusHealth<Key> {
-    const { ok, problems } = this.#bus.health();
-    return { [key]: ok ? { status: "up" } : { status: "down", problems } } as LanebusHealth<Key>;
+    const { ready, problems } = this.#bus.health();
+    return { [key]: ready ? { status: "up" } : { status: "down", problems } } as LanebusHealth<Key>;
   }
 }
