@@ -31,6 +31,7 @@ import {
   type Middleware,
 } from "./options.ts";
 import type { RefusedEvents } from "./refused.ts";
+import { type ResetOptions, type ResetSummary, resetGroup } from "./reset.ts";
 import { shutDown } from "./shutdown.ts";
 import { type Health, judgeHealth, type Parts, readStats, type Stats } from "./status.ts";
 import { needsStore, Storage } from "./storage.ts";
@@ -58,6 +59,8 @@ export interface Bus extends Publishing, AsyncDisposable {
   tail(pattern?: string, options?: TailOptions): Promise<AsyncIterableIterator<BusEvent>>;
   /** Stops a group collecting a type or pattern. What it has collected stays. */
   unbind(group: GroupRef, type: EventDefinition | string): Promise<void>;
+  /** Moves a group back to read history again, or past its backlog. Its instances may be running. Its inbox starts afresh. */
+  resetGroup(group: GroupRef, options: ResetOptions): Promise<ResetSummary>;
   /** Removes a group, with its backlog and its dead letters. */
   deleteGroup(group: GroupRef): Promise<void>;
   /** Stops this bus, and removes all that its brokers and its store keep for the namespace. Refused while others run. */
@@ -211,6 +214,11 @@ class LaneBus implements Bus {
     const pattern = typeof type === "string" ? type : type.type;
     checkPattern(pattern);
     await this.#brokerOf(name).use((connection) => connection.unbind(name, pattern));
+  }
+
+  async resetGroup(group: GroupRef, options: ResetOptions): Promise<ResetSummary> {
+    const name = nameOf(group);
+    return resetGroup(this.#brokerOf(name), name, options);
   }
 
   async deleteGroup(group: GroupRef): Promise<void> {

@@ -8,10 +8,10 @@ import { busStopped, hasCode, LanebusError } from "../errors.ts";
 import type { EventDefinition } from "../event/define.ts";
 import { PatternMap } from "../event/patterns.ts";
 import type { Inbox } from "../inbox/inbox.ts";
-import { groupDeleted } from "../port/errors.ts";
+import { groupDeleted, groupReset } from "../port/errors.ts";
 import type { HandlerTransaction } from "../port/store.ts";
 import type { Connection, GroupSpec, Membership } from "../port/transport.ts";
-import { ignore, Mutex } from "../support/async.ts";
+import { ignore, Mutex, onAbort } from "../support/async.ts";
 import { inEmptyContext } from "../support/async-context.ts";
 import { checkOptions, durationFrom } from "../support/options.ts";
 import { after, type Cancel } from "../support/time.ts";
@@ -19,6 +19,7 @@ import type { BrokerClient } from "./broker-client.ts";
 import type { GroupDescription } from "./description.ts";
 import type { BatchOptions, GroupOptions, HandlerOptions } from "./group-options.ts";
 import { checkTimeLimits, policyOf, specOf } from "./group-settings.ts";
+import { warnIfIdle } from "./idle.ts";
 import { batchRegistration, type Registration, singleRegistration } from "./listeners.ts";
 import type { Middleware } from "./options.ts";
 import { type Identity, reportWriter } from "./report.ts";
@@ -90,6 +91,9 @@ export class LocalGroup implements Group {
   #stopped = false;
   #deleted = false;
   #outdated = false;
+  /** The memberships that it is leaving for a reset. */
+  #resets = 0;
+  #stopIdleWatch: Cancel | undefined;
 
   constructor(name: string, options: GroupOptions, broker: BrokerClient, wiring: Wiring) {
     this.name = name;
@@ -191,14 +195,24 @@ export class LocalGroup implements Group {
   problem(): string | undefined {
     if (this.#stopped) return this.#deleted ? undefined : "it was stopped, and its deletion has not finished";
     if (this.#paused) return "it is paused";
+    if (this.#resets > 0) return groupReset(this.name).message;
     if (!this.#membership) return this.#rejoinFault?.message ?? "it has not started";
     return this.#membership.problem() ?? this.consumer?.problem();
   }
 
   status(): GroupStatus {
-    const idle: ConsumerStatus = { ...noCounts(), partitions: [], running: 0, waiting: 0, breaker: "closed" };
-    const state = this.#stopped ? "stopped" : this.#paused ? "paused" : this.#membership ? "consuming" : "new";
-    return { name: this.name, state, ...(this.consumer?.status() ?? idle) };
+    const unused: ConsumerStatus = {
+      ...noCounts(),
+      partitions: [],
+      idle: false,
+      running: 0,
+      waiting: 0,
+      breaker: "closed",
+    };
+    const status = this.consumer?.status() ?? unused;
+    const isPaused = this.#paused || this.#resets > 0;
+    const state = this.#stopped ? "stopped" : isPaused ? "paused" : this.#membership ? "consuming" : "new";
+    return { name: this.name, state, ...status, idle: status.idle && state === "consuming" };
   }
 
   #register(registration: Registration): this {
@@ -223,14 +237,45 @@ export class LocalGroup implements Group {
     return this.#changes.run(async () => {
       // No other instance can take a broadcast copy, so a paused one stays joined.
       const wanted = this.#started && !this.#stopped && (!this.#paused || this.options.broadcast);
-      if (wanted && !this.#membership) this.#membership = await this.broker.use((connection) => this.#join(connection));
-      if (wanted && this.#outdated) this.#membership?.setOutdated?.(true);
-      if (!wanted && this.#membership) {
-        // A handler may be what calls `resume`, so the next join does not wait for this.
-        this.#leaving = Promise.allSettled([this.#leaving, this.#membership.leave()]).then(ignore);
-        this.#membership = undefined;
-      }
+      if (wanted && !this.#membership) this.#adopt(await this.broker.use((connection) => this.#join(connection)));
+      if (!wanted) this.#dropMembership();
     });
+  }
+
+  #adopt(membership: Membership): void {
+    const { reporter } = this.#wiring;
+    this.#membership = membership;
+    if (this.#outdated) membership.setOutdated?.(true);
+    // A source that is read in order has one reader, so there the others are meant to stand by.
+    if (this.#spec().mode === "ordered" && this.options.external === undefined) {
+      const isIdle = (): boolean => this.status().idle && !this.problem() && !this.#outdated;
+      this.#stopIdleWatch = warnIfIdle(this.name, (this.broker.connection as Connection).partitions, isIdle, reporter);
+    }
+    if (membership.reset)
+      onAbort(membership.reset, () => this.#sitOutReset(membership).catch((fault) => reporter.report("error", fault)));
+  }
+
+  #dropMembership(): void {
+    this.#stopIdleWatch?.();
+    // A handler may be what calls `resume`, so the next join does not wait for this.
+    this.#leaving = Promise.allSettled([this.#leaving, this.#membership?.leave()]).then(ignore);
+    this.#membership = undefined;
+  }
+
+  /** The handlers end before it leaves. A handover would let one run on, beside its key's earlier events. */
+  async #sitOutReset(membership: Membership): Promise<void> {
+    const consumer = this.consumer as Consumer;
+    const reason = groupReset(this.name);
+    this.#resets++;
+    this.#holdBack();
+    await this.#within(DEFAULT_DRAIN_TIME, consumer.idle());
+    consumer.interrupt(reason, ABORT_GRACE);
+    await consumer.idle();
+    if (this.#membership === membership) this.#dropMembership();
+    await this.#leaving;
+    this.#resets--;
+    this.#rejoinFault = reason;
+    await this.#settleThroughOutage();
   }
 
   #leave(): Promise<void> {
@@ -261,7 +306,7 @@ export class LocalGroup implements Group {
   }
 
   #holdBack(): void {
-    if (this.consumer) this.consumer.paused = this.#paused || this.#stopped || !this.#started;
+    if (this.consumer) this.consumer.paused = this.#paused || this.#stopped || !this.#started || this.#resets > 0;
   }
 
   #join(connection: Connection): Promise<Membership> {

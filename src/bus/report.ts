@@ -17,6 +17,8 @@ export interface InstanceReport extends Identity, ConsumerStatus {
   pid: number;
   /** When the report last changed, by the broker's clock, in ISO 8601. */
   at: string;
+  /** When the oldest event that it is running or holding back became due, in ISO 8601. */
+  oldest?: string;
   /** The 20 that have been stuck longest. */
   stuck: StuckKey[];
   stuckCount: number;
@@ -28,7 +30,9 @@ export function reportWriter(identity: Identity, consumer: Consumer, now: () => 
   let facts = "";
   let text = "";
   return () => {
-    const report = { ...origin, ...consumer.status(), ...consumer.stuck(MAX_STUCK_KEYS) };
+    const due = consumer.oldest();
+    const oldest = due === undefined ? undefined : new Date(due).toISOString();
+    const report = { ...origin, ...consumer.status(), oldest, ...consumer.stuck(MAX_STUCK_KEYS) };
     const latest = JSON.stringify(report);
     if (latest !== facts) text = JSON.stringify({ ...report, at: new Date(now()).toISOString() });
     facts = latest;

@@ -1,12 +1,16 @@
+import { ageOf } from "../consume/execute/decoder.ts";
 import type { OutboxStats } from "../port/store.ts";
-import type { GroupStats } from "../port/transport.ts";
+import type { Connection, GroupStats } from "../port/transport.ts";
+import { earliest } from "../support/time.ts";
 import type { BackgroundStart } from "./background-start.ts";
 import type { BrokerClient } from "./broker-client.ts";
 import type { GroupStatus, LocalGroup } from "./group.ts";
 import { type InstanceReport, readReports } from "./report.ts";
 import type { Storage } from "./storage.ts";
 
-export interface GroupSummary extends Omit<GroupStats, "reports"> {
+export interface GroupSummary extends Omit<GroupStats, "reports" | "oldest"> {
+  /** How long the oldest event of the backlog has been due, in milliseconds; 0 if there is none. Undefined if nothing tells. */
+  age: number | undefined;
   /** One from each live instance, wherever it runs. */
   reports: InstanceReport[];
   /** This instance's own view, for a group that it defines. */
@@ -36,12 +40,21 @@ export interface Parts {
   readonly storage: Storage | undefined;
 }
 
+/** The instances know of what the broker does not show: the events in key queues, and on RabbitMQ all. */
+function summaryOf({ oldest, ...stats }: GroupStats, connection: Connection): GroupSummary {
+  const reports = readReports(stats.reports);
+  const reported = reports.flatMap((report) => [report.oldest, report.stuck[0]?.since]);
+  const due = earliest([oldest, ...reported.map((time) => Date.parse(time ?? ""))]);
+  const age = due === undefined ? undefined : Math.max(0, Math.round(ageOf(connection, due)));
+  return { ...stats, age: stats.backlog === 0 ? 0 : age, reports };
+}
+
 /** Of a transport other than `home`, only this bus's own groups are listed. */
 export async function readStats({ groups, brokers, storage }: Parts, home: BrokerClient): Promise<Stats> {
   const summaries: GroupSummary[] = [];
   for (const broker of brokers) {
     for (const stored of await broker.use((connection) => connection.stats())) {
-      const stats = { ...stored, reports: readReports(stored.reports) };
+      const stats = summaryOf(stored, broker.connection as Connection);
       const local = groups.find(({ name }) => name === stats.name);
       if (local?.broker === broker) summaries.push({ ...stats, local: local.status() });
       else if (broker === home) summaries.push(stats);

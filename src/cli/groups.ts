@@ -10,12 +10,26 @@ function stuckIn({ reports }: GroupSummary): number {
   return reports.reduce((sum, { stuckCount }) => sum + stuckCount, 0);
 }
 
+function ageOf({ backlog, age }: GroupSummary): string {
+  return backlog === 0 || age === undefined ? "-" : duration(age);
+}
+
 function overview({ groups, outbox }: Stats, namespace: string): string[] {
   const rows = groups.map((group) => {
     const { name, backlog, dead, parked, instances, bindings } = group;
-    return [name, backlog, dead, parked.keys, parked.events, stuckIn(group), instances, bindings.join(", ") || "-"];
+    return [
+      name,
+      backlog,
+      ageOf(group),
+      dead,
+      parked.keys,
+      parked.events,
+      stuckIn(group),
+      instances,
+      bindings.join(", ") || "-",
+    ];
   });
-  const head = ["GROUP", "BACKLOG", "DEAD", "PARKED", "BEHIND", "STUCK", "INSTANCES", "BINDINGS"];
+  const head = ["GROUP", "BACKLOG", "AGE", "DEAD", "PARKED", "BEHIND", "STUCK", "INSTANCES", "BINDINGS"];
   const lines = rows.length > 0 ? table(head, rows, screenWidth()) : [`Namespace "${namespace}" has no groups.`];
   if (!outbox || outbox.depth + outbox.refused === 0) return lines;
   const waiting = `${counted(outbox.depth, "event")} waiting, the oldest for ${duration(outbox.age)}`;
@@ -30,8 +44,8 @@ function ranges(numbers: readonly number[]): string {
 }
 
 function instanceRow(report: InstanceReport): (string | number)[] {
-  const { service, host, pid, running, handled, failed, breaker, partitions } = report;
-  return [service, host, String(pid), running, handled, failed, breaker, ranges(partitions)];
+  const { service, host, pid, running, handled, failed, breaker, partitions, idle } = report;
+  return [service, host, String(pid), running, handled, failed, breaker, idle ? "idle" : ranges(partitions)];
 }
 
 function whyStuck({ state, attempts, error, nextTry, version, missingVersion }: StuckKey): string {
@@ -69,12 +83,12 @@ function parkedSection({ name, parked }: GroupSummary, letters: readonly DeadLet
 }
 
 function details(group: GroupSummary): string[] {
-  const { name, backlog, dead, parked, instances, bindings, reports } = group;
+  const { name, backlog, age, dead, parked, instances, bindings, reports } = group;
   const stuck = reports.flatMap((report) => report.stuck).sort((a, b) => Date.parse(a.since) - Date.parse(b.since));
   const lines = fields({
     Group: name,
     Bindings: bindings.join(", ") || "none",
-    Backlog: digits(backlog),
+    Backlog: digits(backlog) + (backlog > 0 && age !== undefined ? `, the oldest due for ${duration(age)}` : ""),
     "Dead letters": digits(dead),
     "Parked keys": digits(parked.keys) + (parked.keys > 0 ? `, with ${counted(parked.events, "event")} behind` : ""),
     Instances: instances,

@@ -155,6 +155,14 @@ export function createProgram(): Command {
     .addOption(yes())
     .action(run(() => import("./remove.ts"), "unbind"));
   program
+    .command("reset")
+    .description("move a group back to read history again, or past its backlog")
+    .argument("<group>")
+    .requiredOption("--from <point>", "beginning, now, an age such as 2h, or a time such as 2026-03-01T12:00Z")
+    .option("--dry-run", "count what it would repeat and skip, and change nothing")
+    .addOption(yes())
+    .action(run(() => import("./reset.ts"), "reset"));
+  program
     .command("delete-group")
     .description("delete a group, with its backlog and dead letters")
     .argument("<group>")

@@ -1,15 +1,11 @@
 import { type GlobalOptions, withBus } from "./connect.ts";
 import { Failure } from "./failure.ts";
 import { confirm, printResult } from "./terminal.ts";
+import { parseAge, UNITS } from "./text.ts";
 
-const UNITS = Object.entries({ d: 86_400_000, h: 3_600_000, m: 60_000, s: 1000, ms: 1 });
-
-/** A bare number is refused, since 30 meant as days and read as milliseconds would delete the history. */
-function parseAge(text: string): number {
-  if (text === "forever") return Infinity;
-  const [, count, unit] = /^(\d+)([a-z]+)$/.exec(text) ?? [];
-  const ms = Number(count) * (UNITS.find(([name]) => name === unit)?.[1] ?? NaN);
-  if (Number.isSafeInteger(ms)) return ms;
+function parseRetention(text: string): number {
+  const ms = text === "forever" ? Infinity : parseAge(text);
+  if (ms !== undefined) return ms;
   throw new Failure("USAGE", "Give the age as a whole number with d, h, m, s or ms, such as 30d, or as forever.");
 }
 
@@ -20,7 +16,7 @@ function describeAge(ms: number): string {
 }
 
 export function retention(age: string | undefined, options: GlobalOptions): Promise<void> {
-  const requested = age === undefined ? undefined : parseAge(age);
+  const requested = age === undefined ? undefined : parseRetention(age);
   const keeps = (ms: number): string => `Namespace "${options.namespace}" keeps settled events ${describeAge(ms)}.`;
   return withBus(options, async (bus) => {
     const current = await bus.retention();

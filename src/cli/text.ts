@@ -23,6 +23,21 @@ export function toSeconds(time: string): string {
   return time.replace(/\.\d+Z$/, "Z");
 }
 
+export const UNITS: [name: string, ms: number][] = Object.entries({
+  d: 86_400_000,
+  h: 3_600_000,
+  m: 60_000,
+  s: 1000,
+  ms: 1,
+});
+
+/** A bare number is no age, since 30 meant as days and read as milliseconds would delete or skip the history. */
+export function parseAge(text: string): number | undefined {
+  const [, count, unit] = /^(\d+)([a-z]+)$/.exec(text) ?? [];
+  const ms = Number(count) * (UNITS.find(([name]) => name === unit)?.[1] ?? NaN);
+  return Number.isSafeInteger(ms) ? ms : undefined;
+}
+
 export function duration(ms: number): string {
   const seconds = Math.max(0, Math.round(ms / 1000));
   if (seconds < 120) return `${seconds}s`;

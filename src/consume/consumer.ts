@@ -3,7 +3,7 @@ import type { Claim, Connection, FetchLimit } from "../port/transport.ts";
 import { type Awaitable, Condition, isThenable, onAbort } from "../support/async.ts";
 import { emptyContext } from "../support/async-context.ts";
 import { ChurnSet } from "../support/churn.ts";
-import type { Cancel } from "../support/time.ts";
+import { type Cancel, earliest } from "../support/time.ts";
 import { ABORT_GRACE, Attempt, type Outcome } from "./execute/attempt.ts";
 import { CrashGuard, PROBATION } from "./execute/crash-guard.ts";
 import { Decoder } from "./execute/decoder.ts";
@@ -29,6 +29,8 @@ import { attemptLimit } from "./settle/retry.ts";
 export interface ConsumerStatus extends Counts {
   /** The partitions that this instance owns. */
   partitions: number[];
+  /** Whether it gets no event with a key, since other instances own all the partitions, or the source. */
+  idle: boolean;
   running: number;
   /** Events waiting in this instance for a retry, a missing version or the breaker. */
   waiting: number;
@@ -114,6 +116,7 @@ export class Consumer {
     return {
       ...this.#policy.counts,
       partitions: [...new Set(routes.flatMap(({ claim }) => claim.partition ?? []))].sort((a, b) => a - b),
+      idle: this.#settings.ordered && !this.#settings.broadcast && !routes.some(({ claim }) => claim.exclusive),
       running: this.running,
       waiting: routes.reduce(
         (sum, { counts }) => sum + counts.retry + counts.version + counts.crash + counts.breaker,
@@ -129,6 +132,13 @@ export class Consumer {
     const shelved = this.#owned.shelves.flatMap((shelf) => shelf.stuck);
     const longest = [...stuck, ...shelved].sort((a, b) => Date.parse(a.since) - Date.parse(b.since)).slice(0, limit);
     return { stuck: longest, stuckCount: stuckCount + shelved.length };
+  }
+
+  /** When the oldest event that is running or waiting became due. Each key's later ones are younger. */
+  oldest(): number | undefined {
+    const running = [...this.#attempts].flatMap(({ jobs }) => jobs);
+    const waiting = this.#scheduler.waiting("retry", "version", "crash", "breaker", "rate-limit", "batch");
+    return earliest([...running, ...waiting].map(({ due }) => due));
   }
 
   /** Resolves when a pause has taken full effect, or is over. */

@@ -12,6 +12,10 @@ export interface StoredGroup extends GroupKind {
   readonly incarnation: string;
   /** It took the place of a deleted group, whose inbox ids do not count for it. 0.1.0 never sets this. */
   readonly successor?: boolean | undefined;
+  /** New at each reset. The inbox ids from before it do not count. */
+  readonly reset?: string | undefined;
+  /** A reset is under way, or was cut short. No instance may work. */
+  readonly resetting?: boolean | undefined;
   /** A tombstone. It tells running instances a deletion from a broker that lost its data. */
   readonly deleted?: boolean;
 }
@@ -22,6 +26,8 @@ export const storedGroupFields: { [Field in keyof StoredGroup]-?: Shape<StoredGr
   external: optional(aString),
   incarnation: aString,
   successor: optional(aFlag),
+  reset: optional(aString),
+  resetting: optional(aFlag),
   deleted: optional(aFlag),
 };
 
@@ -29,6 +35,12 @@ export const storedGroupFields: { [Field in keyof StoredGroup]-?: Shape<StoredGr
 export function existing<Group extends StoredGroup>(name: string, stored: Group | undefined): Group {
   if (!stored || stored.deleted) throw unknownGroup(name);
   return stored;
+}
+
+export function checkResettable({ name, mode }: StoredGroup): void {
+  if (mode !== "broadcast") return;
+  const message = `Group "${name}" is a broadcast group, so it has no position to reset. With from: "beginning", each instance reads the history as it starts.`;
+  throw new LanebusError("UNSUPPORTED", message);
 }
 
 /** Declaring only adds bindings, since instances of an older version may still need theirs. */

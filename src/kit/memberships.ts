@@ -26,7 +26,7 @@ export class Memberships<Member extends Joinable> {
   }
 
   async join(group: StoredGroup, prepare: Prepare | undefined, create: () => Member): Promise<Membership> {
-    await prepare?.(group.successor ? group.incarnation : undefined);
+    await prepare?.(group.reset ?? (group.successor ? group.incarnation : undefined));
     if (this.closed.aborted) throw busStopped();
     const member = create();
     const leave = (): Promise<void> => member.leave().finally(() => this.#members.delete(member));
@@ -37,7 +37,7 @@ export class Memberships<Member extends Joinable> {
       await leave();
       throw error;
     }
-    return { problem: () => member.problem(), setOutdated: (is) => member.setOutdated(is), leave };
+    return { reset: member.reset, problem: () => member.problem(), setOutdated: (is) => member.setOutdated(is), leave };
   }
 
   close(): void {

@@ -18,8 +18,10 @@ import { explain, redact } from "../support/describe.ts";
 import { bySite, deliveryOf } from "../support/instrumenting.ts";
 import { aBoolean, anObject, checkOptions } from "../support/options.ts";
 import { attributesOf, DESTINATION, deadLetterAttributes, spanName } from "./attributes.ts";
-import { createInstruments, type Instruments } from "./instruments.ts";
+import { createInstruments, type Instruments, SCOPE } from "./instruments.ts";
 import { readTraceparent, writeTraceparent } from "./traceparent.ts";
+
+export { type GaugeOptions, observeStats } from "./gauges.ts";
 
 export interface TelemetryOptions {
   /** Default: the global one. */
@@ -29,8 +31,6 @@ export interface TelemetryOptions {
   /** Puts each event's key on its spans. Default false, since a key may be personal data. */
   recordKeys?: boolean;
 }
-
-const SCOPE = "lanebus";
 
 function errorTypeOf(error: unknown): string {
   if (!(error instanceof Error)) return "_OTHER";

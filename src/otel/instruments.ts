@@ -1,5 +1,7 @@
 import type { Counter, Histogram, Meter } from "@opentelemetry/api";
 
+export const SCOPE = "lanebus";
+
 /** In seconds, as the messaging conventions advise. */
 const DURATIONS = [0.005, 0.01, 0.025, 0.05, 0.075, 0.1, 0.25, 0.5, 0.75, 1, 2.5, 5, 7.5, 10];
 /** A backlog can be a day old. */

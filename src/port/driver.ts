@@ -198,6 +198,10 @@ export type EntryFilter = (type: string, to: string | undefined) => boolean;
 
 export interface Counts {
   entries(route: number, after: number, matches: EntryFilter): Promise<number>;
+  /** The first of those entries. */
+  first(route: number, after: number, matches: EntryFilter): Promise<Pick<Entry, "position" | "time"> | undefined>;
+  /** The position just before the route's first entry of this time or later; its head if there is none. */
+  positionAt(route: number, time: number): Promise<number>;
   dead(group: string): Promise<number>;
 }
 
@@ -221,4 +225,7 @@ export interface ExternalSource extends RouteLog {
   /** As in `LogDriver.heads`. */
   head(): Promise<number>;
   count(after: number): Promise<number>;
+  /** These two are as in `Counts`. */
+  first(after: number): Promise<Pick<Entry, "position" | "time"> | undefined>;
+  positionAt(time: number): Promise<number>;
 }

@@ -58,6 +58,13 @@ export function groupDeleted(group: string): LanebusError {
   );
 }
 
+export function groupReset(group: string): LanebusError {
+  return new LanebusError(
+    "OWNERSHIP_LOST",
+    `Group "${group}" is being reset. It goes on once the running handlers of all its instances have ended.`,
+  );
+}
+
 export function journalLost(): LanebusError {
   return new LanebusError(
     "RESOURCE_LOST",

@@ -122,7 +122,7 @@ export interface GroupSpec {
 
 /**
  * `join` awaits this before it consumes. It gives a token, the same for every instance, if the group was created in
- * place of a deleted one. A group that is new, or that the broker lost, has none.
+ * place of a deleted one, or has been reset. A group that is new, or that the broker lost, has none.
  */
 export type Prepare = (incarnation: string | undefined) => Promise<void>;
 
@@ -130,6 +130,8 @@ export interface GroupStats {
   name: string;
   /** Events that the group has not settled, those being handled or waiting for a retry included. */
   backlog: number;
+  /** The `Delivery.time` of the oldest of them, if the broker can tell. Those in key queues may be left out. */
+  oldest?: number | undefined;
   dead: number;
   /** The keys that a dead letter holds up, and the events that wait behind those letters. They are not in `backlog`. */
   parked: { keys: number; events: number };
@@ -138,6 +140,24 @@ export interface GroupStats {
   bindings: string[];
   /** The last report of each of those instances. One that has only just joined may have none. */
   reports: string[];
+}
+
+/** Where a group is to go on from. A number is a `Delivery.time`: no event of that time or later is skipped. */
+export type ResetPoint = "beginning" | "now" | number;
+
+export interface ResetCounts {
+  /** Events that the group has passed, and would be given. */
+  readonly repeat: number;
+  /** Events that it has not settled, and never would. */
+  readonly skip: number;
+}
+
+export interface ResetPlan extends ResetCounts {
+  /**
+   * Aborts every `Membership.reset` of the group, waits until all have left, and moves the group. Its key queues go, and
+   * its dead letters stay. A `join` waits meanwhile, and ends a reset that was cut short. It takes as long as it needs.
+   */
+  run(): Promise<void>;
 }
 
 /** What only some brokers have or need. The engine does without each. */
@@ -158,6 +178,8 @@ export interface ConnectionAbilities {
   revive(origin: string, body: Body): unknown;
   /** For a broker whose claims have a `store`: the journal of each of the group's routes that has parked events. */
   journals(group: string): Promise<string[]>;
+  /** Counts, and changes nothing. It takes as long as it needs. */
+  planReset(group: string, from: ResetPoint): Promise<ResetPlan>;
 }
 
 export interface Connection extends Partial<ConnectionAbilities> {
@@ -216,6 +238,8 @@ export interface Tap {
 }
 
 export interface Membership {
+  /** Aborts when the group is being reset. The engine then lets its handlers end, leaves, and joins again. */
+  readonly reset?: AbortSignal;
   /** Why this instance is not consuming as it should. */
   problem(): string | undefined;
   /** While true, this instance counts as one that lacks a handler: the work goes to those that do not, if any is live. */

@@ -62,3 +62,9 @@ export function endsWithin(ms: number, work: Promise<unknown>): Promise<boolean>
 export function isTime(value: unknown): value is number {
   return typeof value === "number" && Math.abs(value) <= 8.64e15;
 }
+
+/** Of those that are known. */
+export function earliest(times: readonly (number | undefined)[]): number | undefined {
+  const least = times.reduce<number>((first, time) => (isTime(time) ? Math.min(first, time) : first), Infinity);
+  return least === Infinity ? undefined : least;
+}

@@ -37,6 +37,9 @@ describe.concurrent("with no broker", () => {
     [["publish", "a", "events.jsonl"], "write --file events.jsonl"],
     [["refused", "drop"], "either their ids or --all"],
     [["publish", "a", "--file", "no-such-file"], "Could not read no-such-file"],
+    [["reset", "g"], "--from <point>"],
+    [["reset", "g", "--from", "2026-03-01T12:00"], "a time with its zone"],
+    [["reset", "g", "--from", "2026-02-30"], "--from takes"],
     [[NASTY], "unknown command"],
     [["groups", "--uri=nats://me:secret@host?password=secret"], "'--uri=nats://me:***@host?password=***'"],
   ])("refuses bad usage %# with exit code 2", async (args, message) => {
@@ -83,13 +86,39 @@ describeWith("nats-server", natsServerPath, "the command", () => {
   it.concurrent("publishes one event with all that its options say", async () => {
     await using s = await scene();
     const options = ["--key", "t1", "--id", "e1", "--metadata", '{"by":"ops"}', "--version-field", "a.v", "--to", "g"];
-    const { stdout } = await s.run("publish", "t.x", '{"a":{"v":3}}', ...options, "--ttl", "600000", "--json");
+    const { stdout } = await s.run(
+      "publish",
+      "t.x",
+      '{"a":{"v":3}}',
+      ...options,
+      "--ttl",
+      "600000",
+      "--revision",
+      "2",
+      "--json",
+    );
     expect(stdout).toBe('{"published":1,"id":"e1"}\n');
     await until(() => s.seen.length === 1);
     expect(s.seen).toMatchObject([
       { id: "e1", type: "t.x", key: "t1", version: 3, data: { a: { v: 3 } }, metadata: { by: "ops" }, ttl: 600_000 },
     ]);
+    expect(s.seen[0]?.revision).toBe(2);
     expect((await s.run("publish", "t.x", "1", "--to", "nobody", "--dry-run")).code).toBe(3);
+  });
+
+  it.concurrent("says what a reset would repeat, and makes it only when told to", async () => {
+    await using s = await scene();
+    await publishSteps(s.service, ["a"], 3);
+    await until(async () => (await statsOf(s.service, "g")).backlog === 0);
+    const [asked, tried] = await Promise.all([
+      s.run("reset", "g", "--from", "beginning"),
+      s.run("reset", "g", "--from", "2020-01-01", "--dry-run", "--json"),
+    ]);
+    expect([asked.code, asked.stderr]).toEqual([2, expect.stringMatching(/3 events to repeat and 0 unh.*add --yes/)]);
+    expect(JSON.parse(tried.stdout)).toMatchObject({ reset: false, from: "2020-01-01T00:00:00.000Z", repeat: 3 });
+    expect(s.seen.length).toBe(3);
+    expect(await s.run("reset", "g", "--from", "1h", "--yes")).toMatchObject({ code: 0, stderr: "" });
+    await until(() => s.seen.length === 6);
   });
 
   it.concurrent("reads a file with a BOM, CRLF, blank lines, long lines and no last line break", async () => {

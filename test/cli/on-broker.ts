@@ -223,8 +223,8 @@ export function itServesOperators(url: () => string, contents: () => Promise<unk
       return report?.stuck[0]?.behind === 2 && report.partitions.length === 2 && group?.backlog === 3;
     });
     const [all, one] = await Promise.all([s.run("groups"), s.run("groups", "g")]);
-    expect(all.stdout).toBe(
-      "GROUP  BACKLOG  DEAD  PARKED  BEHIND  STUCK  INSTANCES  BINDINGS\ng            3     0       0       0      1          1  other.*, step.keyed\n",
+    expect(all.stdout).toMatch(
+      /^GROUP +BACKLOG +AGE +DEAD +PARKED +BEHIND +STUCK +INSTANCES +BINDINGS\ng +3 +\d+s +0 +0 +0 +1 +1 +other\.\*, step\.keyed\n$/,
     );
     expect(one.stdout).toMatch(new RegExp(`^orders +\\S+ +${process.pid} +0 +0 +1 +closed +0-1$`, "m"));
     expect(one.stdout).toMatch(/^t1 +step\.keyed +\d+s +2 +1 failed, next in \d+m: the database is down$/m);

@@ -255,6 +255,7 @@ describe("health and stats", () => {
     const group = {
       name: "g",
       backlog: 4,
+      age: 500,
       dead: 0,
       parked: { keys: 0, events: 0 },
       instances: 1,

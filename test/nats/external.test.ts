@@ -38,6 +38,27 @@ const byKey: GroupOptions = { key: ({ data }) => (data as Step).key };
 describeWith("nats-server", natsServerPath, "external groups on NATS", () => {
   const scenario = scenariosOn(launchNats, "concurrent");
 
+  for (const [how, options] of Object.entries({ "with a key": byKey, "without one": {} })) {
+    scenario(`a reset moves a group ${how} in its source`, async (stage) => {
+      const { external, writeSteps } = await foreignStream(stage);
+      const seen: number[] = [];
+      const bus = stage.bus();
+      bus.group("g", { external, ...options }).on("*", (step) => seen.push((step as Step).n));
+      await bus.setup();
+      await writeSteps(["a"], [1, 2]);
+      await sleep(300);
+      const from = new Date();
+      await writeSteps(["a"], [3]);
+      expect((await bus.stats()).groups[0]?.age).toBeGreaterThan(200);
+      expect(await bus.resetGroup("g", { from })).toMatchObject({ repeat: 0, skip: 2 });
+      await bus.start();
+      await untilSettled(bus, "g");
+      expect(await bus.resetGroup("g", { from: "beginning" })).toMatchObject({ repeat: 3, skip: 0 });
+      await until(() => seen.length >= 4);
+      expect(seen).toEqual([3, 1, 2, 3]);
+    });
+  }
+
   scenario("a key is parked, and a failing one holds up no other", async (stage) => {
     const { name, external, write } = await foreignStream(stage);
     const writeSteps = (steps: Step[]) =>

@@ -23,6 +23,22 @@ export function describeExternalQueue({ scenario, server }: OnRabbit) {
       return queue;
     }
 
+    scenario("is emptied by a reset, what the instance held of it included", async (stage) => {
+      const external = await fill(stage, "quorum", [1, 2, 3], { type: "step" });
+      const seen: unknown[] = [];
+      const bus = await stage.instance((bus) =>
+        bus.group("g", { external, key: () => "k", retry: { delay: 60_000 } }).on("step", (n) => {
+          seen.push(n);
+          if (n === 1) throw new Error("Broken");
+        }),
+      );
+      await until(() => seen.length === 1);
+      expect(await bus.resetGroup("g", { from: "now" })).toMatchObject({ skip: 3 });
+      await fill(stage, "quorum", [4], { type: "step" });
+      await until(() => seen.length === 2);
+      expect(seen).toEqual([1, 4]);
+    });
+
     scenario("gets retries, dead letters and replays, with the message as it came", async (stage) => {
       const headers = { tenant: "é", bytes: Buffer.from([1, 2]), bulk: "x".repeat(40_000) };
       const bodies = [{ n: 1 }, Buffer.from([0xff]), { n: 1 }];

@@ -27,6 +27,7 @@ import { describeDeadLetters } from "./dead-letters.ts";
 import { describeDeletions } from "./deletions.ts";
 import { describeExternalQueue } from "./external-queue.ts";
 import { describeInternals } from "./internals.ts";
+import { describeResets } from "./resets.ts";
 import { connectWith, FEW } from "./rig.ts";
 import { describeUpkeep } from "./upkeep.ts";
 
@@ -313,4 +314,5 @@ describeWith("rabbitmq-server", rabbitServerPath, "the RabbitMQ transport", () =
   });
 
   describeExternalQueue({ scenario, server });
+  describeResets({ scenario, server });
 });

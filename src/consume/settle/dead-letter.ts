@@ -57,6 +57,8 @@ interface LetterNote extends Pick<DeadLetter, "reason" | "error" | "attempts" | 
   tried: boolean;
   /** The token that its key is parked by. */
   parks?: string | undefined;
+  /** That token, once a reset has had the key read again. A replay then comes late, since the event may have run. */
+  parkedOnce?: string | undefined;
   external?: (ExternalNote & { key: string | undefined; source: string }) | undefined;
 }
 
@@ -68,6 +70,7 @@ const LETTER_CHECKS: FieldShapes<LetterNote> = {
   type: aString,
   tried: aFlag,
   parks: aString,
+  parkedOnce: aString,
   external: writableWith({ ...EXTERNAL_CHECKS, key: optional(aString), source: aString }),
 };
 
@@ -151,6 +154,12 @@ export function parkTokenOf({ note }: StoredLetter): string | undefined {
   return readFields<Pick<LetterNote, "parks">>(note, { parks: aString }).parks;
 }
 
+/** The note for a letter whose key a reset has freed. */
+export function freedNote(stored: StoredLetter, isReadAgain: boolean): string {
+  const { parks, ...note } = readLetter(stored).note;
+  return writeNote({ ...note, parkedOnce: isReadAgain ? parks : undefined });
+}
+
 /** What is sent to a group, by its key's route, when one of its letters is taken. */
 export interface Release {
   readonly type: string;
@@ -162,7 +171,12 @@ export interface Release {
 export function replayOf(stored: StoredLetter): Release {
   const { letter, note } = readLetter(stored);
   const { type, key } = letter.event;
-  const replay: Note = { replayed: true, tried: note.tried, external: note.external, releases: note.parks };
+  const replay: Note = {
+    replayed: true,
+    tried: note.tried,
+    external: note.external,
+    releases: note.parks ?? note.parkedOnce,
+  };
   return { type: routableType(type), key, note: writeNote(replay), body: stored.body };
 }
 

@@ -16,6 +16,7 @@ import { namespaceDeletion } from "./groups/deletion.ts";
 import { LogMembership } from "./groups/membership.ts";
 import { Namespace, retentionOf } from "./groups/namespace.ts";
 import { Registry } from "./groups/registry.ts";
+import { LogResets } from "./groups/reset.ts";
 import { leaderElection } from "./leader.ts";
 import { readStats } from "./stats.ts";
 import { tapLog } from "./tap.ts";
@@ -46,6 +47,7 @@ export async function connectLog(driver: LogDriver, settings: OpenSettings, name
   const checkpoints = new Set<Checkpoint>();
   const report = exceptOutage(settings.report, () => driver.problem(), members.closed);
   const registry = new Registry(driver, namespace);
+  const resets = new LogResets(driver, registry, members.closed);
   const appender = checkedAppend(name, driver, registry);
   const leader = leaderElection({ driver, namespace, registry, report });
   let isCandidate = false;
@@ -66,6 +68,7 @@ export async function connectLog(driver: LogDriver, settings: OpenSettings, name
     ...(clock && { ageOf: (time) => clock.ageOf(time) }),
     problem: () => driver.problem(),
     unbind: (group, pattern) => registry.unbind(group, pattern),
+    planReset: (group, from) => resets.plan(group, from),
     starts: (group) => startCounter(stateStore, group),
     revive: (origin, body) => driver.revive?.(origin, body),
     ...namespaceDeletion(driver, namespace, registry),
@@ -85,7 +88,7 @@ export async function connectLog(driver: LogDriver, settings: OpenSettings, name
 
     async join(spec, consume, composeReport, prepare) {
       runForLeader();
-      const [definition, source] = await Promise.all([registry.get(spec.name), registry.sourceOf(spec)]);
+      const [definition, source] = await Promise.all([resets.joinable(spec.name), registry.sourceOf(spec)]);
       const heads = spec.mode === "broadcast" ? await driver.heads(namespace.routes) : [];
       const broadcastFrom = heads.map((head) => (spec.from === "now" ? head : 0));
       const group = { spec, definition, source, broadcastFrom, consume, composeReport };

@@ -1,37 +1,43 @@
 import { hasCode } from "../../errors.ts";
-import type { LogDriver, Positions, QueueProgress } from "../../port/driver.ts";
+import type { LogDriver, Positions } from "../../port/driver.ts";
 import { type StoreCounts, withStores } from "../../port/route-store.ts";
 import type { GroupStats } from "../../port/transport.ts";
+import { earliest } from "../../support/time.ts";
 import { readInstances } from "../membership/reports.ts";
 import { liveMembers, readRoster } from "../membership/roster.ts";
 import { keys } from "../state/keys.ts";
-import { readCheckpoint } from "./consume/checkpoint.ts";
-import { floorOf } from "./consume/progress.ts";
 import type { GroupDefinition } from "./groups/definition.ts";
 import type { Registry } from "./groups/registry.ts";
-import { scanCounts } from "./scan-counts.ts";
+import { readRoutes, readSource } from "./groups/standing.ts";
+import { countsOf } from "./scan-counts.ts";
 
 /** A broadcast instance that is cut off for this many leases no longer holds retention back. */
 const BROADCAST_PATIENCE = 100;
 
-interface GroupProgress extends QueueProgress {
-  /** Of the group's queue alone, if it is there. */
-  readonly queueFloors: Positions | undefined;
-  readonly stores: (StoreCounts | undefined)[];
+/** What is left on one route, or in a source. */
+interface Remainder {
+  readonly count: number;
+  readonly oldest: number | undefined;
+  readonly stored: StoreCounts | undefined;
 }
 
 export async function readStats(driver: LogDriver, registry: Registry): Promise<GroupStats[]> {
-  const [counts, definitions] = await Promise.all([driver.counts?.() ?? scanCounts(driver), registry.all()]);
-  const backlogOf = async (definition: GroupDefinition): Promise<Pick<GroupStats, "backlog" | "parked">> => {
+  const [counts, definitions] = await Promise.all([countsOf(driver), registry.all()]);
+  const backlogOf = async (definition: GroupDefinition): Promise<Pick<GroupStats, "backlog" | "oldest" | "parked">> => {
     if (definition.record.mode === "broadcast") return withStores(0, []);
-    const { positions, pending, stores } = await progressOf(registry, definition);
-    const [[inSource, sourceStore], ...parts] = await Promise.all([
-      sourceBacklog(registry, definition),
-      ...positions.map((position, route) => definition.count(counts, route, position)),
+    const { routes } = await readRoutes(registry, definition);
+    const [delayed, ...remainders] = await Promise.all([
       driver.countDelayed?.(definition.record.name) ?? 0,
+      leftInSource(registry, definition),
+      ...routes.map(async ({ floor, position, pending, stored }, route): Promise<Remainder> => {
+        const count = pending.length + (await definition.count(counts, route, position));
+        const isBehind = count > 0 || floor < position;
+        return { count, stored, oldest: isBehind ? await definition.oldest(counts, route, floor) : undefined };
+      }),
     ]);
-    const backlog = parts.reduce((sum, count) => sum + count, pending + inSource);
-    return withStores(backlog, [...stores, sourceStore]);
+    const backlog = remainders.reduce((sum, { count }) => sum + count, delayed);
+    const stores = remainders.map(({ stored }) => stored);
+    return { ...withStores(backlog, stores), oldest: earliest(remainders.map(({ oldest }) => oldest)) };
   };
   return Promise.all(
     definitions.map(async (definition) => {
@@ -63,7 +69,8 @@ export async function readFloors(driver: LogDriver, registry: Registry, routes: 
 /** Gives a group's floors, and on the way stores where its queues stand. */
 async function recordFloors(registry: Registry, definition: GroupDefinition): Promise<Positions> {
   const { record } = definition;
-  const { floors, queueFloors } = await progressOf(registry, definition);
+  const { routes, queueFloors } = await readRoutes(registry, definition);
+  const floors = routes.map(({ floor }) => floor);
   if (!queueFloors) return floors;
   // A missing source is its own group's problem, and must not stop retention for the rest.
   const source = record.mode === "unordered" ? await registry.sourceOf(record).catch(() => undefined) : undefined;
@@ -74,32 +81,10 @@ async function recordFloors(registry: Registry, definition: GroupDefinition): Pr
   return floors;
 }
 
-async function progressOf(registry: Registry, definition: GroupDefinition): Promise<GroupProgress> {
-  const { start, queueRoutes, ownedRoutes } = definition;
-  const [queue, checkpoints] = await Promise.all([
-    registry.queueOf(definition)?.progress(),
-    Promise.all(ownedRoutes.map((route) => readCheckpoint(registry.checkpointOf(definition, route)))),
-  ]);
-  const stored = queue?.floors ?? (await registry.storedFloors(definition))?.queue ?? start.slice(0, queueRoutes);
-  return {
-    floors: [...stored, ...checkpoints.map(floorOf)],
-    positions: [...(queue?.positions ?? stored), ...checkpoints.map(({ position }) => position)],
-    pending: checkpoints.reduce((sum, { pending }) => sum + pending.length, queue?.pending ?? 0),
-    queueFloors: queue?.floors,
-    stores: checkpoints.map(({ journal }) => journal?.counts),
-  };
-}
-
-async function sourceBacklog(
-  registry: Registry,
-  definition: GroupDefinition,
-): Promise<[number, (StoreCounts | undefined)?]> {
+async function leftInSource(registry: Registry, definition: GroupDefinition): Promise<Remainder> {
   const source = await registry.sourceOf(definition.record).catch(() => undefined);
-  if (!source) return [0];
-  if (definition.record.mode === "ordered") {
-    const { position, pending, journal } = await readCheckpoint(registry.checkpointOf(definition, "source"));
-    return [pending.length + (await source.count(position)), journal?.counts];
-  }
-  const progress = await source.queue.progress();
-  return [(progress?.pending ?? 0) + (await source.count(progress?.positions[0] ?? 0))];
+  if (!source) return { count: 0, oldest: undefined, stored: undefined };
+  const { floor, position, pending, stored } = await readSource(registry, definition, source);
+  const count = pending.length + (await source.count(position));
+  return { count, stored, oldest: count > 0 ? (await source.first(floor))?.time : undefined };
 }

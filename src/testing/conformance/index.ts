@@ -11,6 +11,7 @@ import { namespaces } from "./namespaces.ts";
 import { operations } from "./operations.ts";
 import { order } from "./order.ts";
 import { parking } from "./parking.ts";
+import { noResetToPast, resetToNow, resetToPast } from "./reset.ts";
 import { revisions } from "./revisions.ts";
 import { type Cases, Keyed, Rig } from "./rig.ts";
 
@@ -30,6 +31,7 @@ export interface Abilities {
 }
 
 const NEED_QUEUES = [
+  "a reset moves a group with ordered: false",
   "unkeyed events go to whichever instance is free",
   "a failed unkeyed event may be retried by another instance",
   "with ordered: false, instances share one key's events",
@@ -72,7 +74,8 @@ export function conformanceCases({ retains, queues = true, delays = true }: Abil
     ...administration,
     ...operations,
     ...namespaces,
-    ...(retains ? retention : noRetention),
+    ...resetToNow,
+    ...(retains ? { ...retention, ...resetToPast } : { ...noRetention, ...noResetToPast }),
     ...(queues ? {} : noQueues),
     ...(delays ? {} : noDelays),
   };

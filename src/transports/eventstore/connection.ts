@@ -16,6 +16,8 @@ import type {
   OpenSettings,
   Outgoing,
   Prepare,
+  ResetPlan,
+  ResetPoint,
   StartCounter,
 } from "../../port/transport.ts";
 import { ignore } from "../../support/async.ts";
@@ -33,6 +35,7 @@ import type { ResolvedOptions } from "./options.ts";
 import { deleteNamespace } from "./state/deletion.ts";
 import { GroupAdmin } from "./state/group-admin.ts";
 import type { GroupRecord } from "./state/registry.ts";
+import { EventStoreResets } from "./state/reset.ts";
 
 export class EventStoreConnection implements Connection {
   readonly partitions = 1;
@@ -41,6 +44,7 @@ export class EventStoreConnection implements Connection {
   readonly batching: Batching = { size: 100, parallel: 1, atomic: false };
   readonly #session: Session;
   readonly #groups: GroupAdmin;
+  readonly #resets: EventStoreResets;
   readonly #members = new Memberships<Member>();
   #releaseProcess: Cancel | undefined;
   #toldOfHiddenLetters = false;
@@ -48,6 +52,7 @@ export class EventStoreConnection implements Connection {
   private constructor(session: Session) {
     this.#session = session;
     this.#groups = new GroupAdmin(session);
+    this.#resets = new EventStoreResets(session, this.#groups, this.#members.closed);
   }
 
   static async open(options: ResolvedOptions, settings: OpenSettings): Promise<Connection> {
@@ -103,7 +108,7 @@ export class EventStoreConnection implements Connection {
     prepare?: Prepare,
   ): Promise<Membership> {
     const session = this.#session;
-    const setup = { session, spec, consume, composeReport: report, record: await session.registry.get(spec.name) };
+    const setup = { session, spec, consume, composeReport: report, record: await this.#resets.joinable(spec.name) };
     const Kind = spec.mode === "ordered" ? StreamMember : SubscriptionMember;
     const membership = await this.#members.join(setup.record, prepare, () => new Kind(setup));
     // An instance that stands by, or is paused, has no request open to keep the process alive.
@@ -122,6 +127,10 @@ export class EventStoreConnection implements Connection {
 
   deleteGroup(group: string): Promise<void> {
     return this.#groups.delete(group);
+  }
+
+  planReset(group: string, from: ResetPoint): Promise<ResetPlan> {
+    return this.#resets.plan(group, from);
   }
 
   deleteNamespace(): Promise<void> {

@@ -101,6 +101,14 @@ export class MemoryLog implements LogDriver, CompetingQueues, Delays, Counting {
         for (const { type, to } of this.route(route).entriesAfter(position)) if (matches(type, to)) count++;
         return count;
       },
+      first: async (route, position, matches) => {
+        for (const entry of this.route(route).entriesAfter(position)) if (matches(entry.type, entry.to)) return entry;
+        return undefined;
+      },
+      positionAt: async (route, time) => {
+        for (const entry of this.route(route).entriesAfter(0)) if (entry.time >= time) return entry.position - 1;
+        return this.route(route).last;
+      },
       dead: async (group) => this.deadLetters(group).size,
     };
   }

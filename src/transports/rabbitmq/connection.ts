@@ -15,6 +15,8 @@ import type {
   OpenSettings,
   Outgoing,
   Prepare,
+  ResetPlan,
+  ResetPoint,
   StartCounter,
   Tap,
 } from "../../port/transport.ts";
@@ -38,6 +40,7 @@ import { listenToControl } from "./state/control-listener.ts";
 import { CounterStore } from "./state/counters.ts";
 import { findGroup } from "./state/layout.ts";
 import { RabbitRegistry } from "./state/registry.ts";
+import { awaitReset, planReset } from "./state/reset.ts";
 import { type InstanceStats, readStats } from "./state/stats.ts";
 import { deleteNamespace } from "./storage/deletion.ts";
 import { Names } from "./storage/names.ts";
@@ -144,6 +147,7 @@ export class RabbitConnection implements Connection {
       throw error;
     });
     await this.#listening.catch(this.#blameLimit);
+    while (findGroup(services.registry.latest, spec.name)?.resetting) await awaitReset(services, spec.name);
     const group = existing(spec.name, findGroup(services.registry.latest, spec.name));
     this.#watchingDelays ??= Promise.all([this.#appender.delays.keep(), this.#probes.keep()]);
     const setup = { services, spec, group, consume, compose: report };
@@ -160,6 +164,10 @@ export class RabbitConnection implements Connection {
 
   deleteGroup(group: string): Promise<void> {
     return this.#services.registry.delete(group);
+  }
+
+  planReset(group: string, from: ResetPoint): Promise<ResetPlan> {
+    return planReset(this.#services, group, from);
   }
 
   deleteNamespace(): Promise<void> {

@@ -87,6 +87,11 @@ export async function readCheckpoint(ref: CheckpointRef): Promise<ProgressRecord
   return ownOrNew(await readRecord(ref.stateStore, ref.key, CHECKPOINT), ref);
 }
 
+/** Whichever incarnation has left it. */
+export async function readJournalHead({ stateStore, key }: CheckpointRef): Promise<JournalHead | undefined> {
+  return (await readRecord(stateStore, key, CHECKPOINT))?.journal;
+}
+
 /** A route's stored progress, in the hands of its owner. Taking it over fences off the last owner's writes. */
 export class Checkpoint {
   readonly progress: Progress;

@@ -4,7 +4,13 @@ import type { Page, RouteStore, StoreCounts } from "../../../port/route-store.ts
 import { ignore } from "../../../support/async.ts";
 import { piecesOf } from "../../../support/text.ts";
 import { newWord } from "../../../support/token.ts";
-import { type Checkpoint, type CheckpointRef, type JournalHead, readCheckpoint } from "./checkpoint.ts";
+import {
+  type Checkpoint,
+  type CheckpointRef,
+  type JournalHead,
+  readCheckpoint,
+  readJournalHead,
+} from "./checkpoint.ts";
 
 const APPEND_INTERVAL = 10;
 const READS_OF_A_CHANGING_JOURNAL = 5;
@@ -40,9 +46,9 @@ export async function readParked(pageStore: PageStore, ref: CheckpointRef): Prom
   return [];
 }
 
-/** Removes the pages of a route whose group is deleted. */
+/** Removes the pages of a route whose group is deleted or reset. */
 export async function clearRoute(pageStore: PageStore, ref: CheckpointRef): Promise<void> {
-  const { generation = 0 } = (await readCheckpoint(ref).catch(ignore))?.journal ?? {};
+  const { generation = 0 } = (await readJournalHead(ref).catch(ignore)) ?? {};
   for (const each of generation > 0 ? [generation - 1, generation] : [0])
     await pageStore.clearPages(prefixOf(ref, each));
 }

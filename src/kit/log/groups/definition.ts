@@ -22,11 +22,14 @@ export interface GroupRecord extends StoredGroup {
   changes: [BindingChange, ...BindingChange[]];
   /** Where it starts in its external source. */
   sourceStart?: number | undefined;
+  /** The heads at its last reset. The retries and replays up to here are copies, so they are not read again. */
+  resetAt?: Positions | undefined;
 }
 
 export function groupRecord(name: string, routes: number): RecordKind<GroupRecord> {
+  const positions = where(listOf(aCount), ({ length }) => length === routes);
   const change = objectWith<BindingChange>({
-    after: where(listOf(aCount), ({ length }) => length === routes),
+    after: positions,
     add: listOf(aString),
     remove: listOf(aString),
   });
@@ -38,6 +41,7 @@ export function groupRecord(name: string, routes: number): RecordKind<GroupRecor
       rebornAt: optional(aCount),
       changes: where(listOf(change), ({ length }) => length > 0) as Shape<GroupRecord["changes"]>,
       sourceStart: optional(aCount),
+      resetAt: optional(positions),
     }),
   };
 }
@@ -90,7 +94,9 @@ export class GroupDefinition {
     return this.record.changes[0].after;
   }
 
-  matches({ route, position, type, to }: Entry): boolean {
+  matches(entry: Entry): boolean {
+    const { route, position, type, to } = entry;
+    if (to !== undefined && position <= (this.record.resetAt?.[route] ?? 0) && entry.note !== undefined) return false;
     for (let index = this.#epochs.length - 1; index >= 0; index--) {
       const epoch = this.#epochs[index] as BindingEpoch;
       if (position > (epoch.after[route] as number)) return epoch.matches(type, to);
@@ -120,6 +126,17 @@ export class GroupDefinition {
       if (end !== undefined) total -= await counts.entries(route, end, matches);
     }
     return total;
+  }
+
+  /** The time of the first of those. */
+  async oldest(counts: Counts, route: number, position: number): Promise<number | undefined> {
+    for (const [index, { after, matches }] of this.#epochs.entries()) {
+      const end = this.#epochs[index + 1]?.after[route] ?? Infinity;
+      if (end <= position) continue;
+      const first = await counts.first(route, Math.max(position, after[route] as number), matches);
+      if (first && first.position <= end) return first.time;
+    }
+    return undefined;
   }
 
   #interestFrom(epoch: number): Interest | undefined {

@@ -9,7 +9,7 @@ import {
   type QueueInterest,
   type QueueReader,
 } from "../../../port/driver.ts";
-import { groupDeleted } from "../../../port/errors.ts";
+import { groupDeleted, groupReset } from "../../../port/errors.ts";
 import type { Assignment, Claim, GroupSpec } from "../../../port/transport.ts";
 import { taskGroup } from "../../assignment.ts";
 import { FaultSet } from "../../faults.ts";
@@ -43,6 +43,8 @@ interface MemberSetup {
 
 /** This instance in one group: it turns the assignments that it is given into claims for the engine. */
 export class LogMembership implements Joinable {
+  readonly #reset = new AbortController();
+  readonly reset: AbortSignal = this.#reset.signal;
   readonly #member: GroupMember;
   readonly #setup: MemberSetup;
   readonly #handles: (pattern: string) => boolean;
@@ -108,6 +110,9 @@ export class LogMembership implements Joinable {
       // A handler left to finish could store a dead letter or a retry, for the next group of this name to find.
       return { version: Math.max(record.version, announced ?? 0), complete: false, retire: groupDeleted(record.name) };
     }
+    // A member on the roster keeps its old version, so that the reset waits for it. Nothing waits for any other.
+    if (this.reset.aborted && announced === undefined)
+      return { version: record.version, complete: false, retire: groupReset(record.name) };
     if (record.mode !== "broadcast") return { version: record.version, complete: bindings.every(this.#handles) };
     const floors = this.#broadcast.map((progress) => floorOf(progress.snapshot()));
     return { version: record.version, complete: true, floors };
@@ -120,8 +125,9 @@ export class LogMembership implements Joinable {
     const replacedAt = stored?.record.deleted ? stored.record.version : stored?.record.rebornAt;
     // Versions outlive a deletion, so a group that starts over at a low one means that the broker lost its data.
     if (replacedAt !== undefined && replacedAt > version) {
-      this.#deleted = true;
-      report(groupDeleted(spec.name));
+      this.#deleted = stored?.record.deleted === true || stored?.record.reset === undefined;
+      if (this.#deleted) report(groupDeleted(spec.name));
+      else this.#reset.abort();
     } else if (stored?.record.incarnation === incarnation) this.#redefine(stored);
     else {
       this.#redefine(await registry.create({ ...spec, from: spec.external === undefined ? "beginning" : spec.from }));

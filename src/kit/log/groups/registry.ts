@@ -41,7 +41,7 @@ export class Registry {
   async stored(group: string): Promise<GroupDefinition | undefined> {
     const stored = await this.#stateStore.get(keys.group(group));
     const record = parseRecord(keys.group(group), groupRecord(group, this.#namespace.routes), stored);
-    return record && this.#define(record, stored?.revision);
+    return record && this.define(record, stored?.revision);
   }
 
   async find(group: string): Promise<GroupDefinition | undefined> {
@@ -92,15 +92,15 @@ export class Registry {
     const source = await this.sourceOf(spec);
     // Listed first, so that retention waits for the group from the moment that it has a starting position.
     await this.#namespace.list(spec.name, true);
-    const record = await this.#update(spec.name, async (stored) => {
+    const record = await this.update(spec.name, async (stored) => {
       if (!stored || stored.deleted) return this.#newRecord(spec, source, (stored?.version ?? 0) + 1);
-      const { bindings } = this.#define(stored);
+      const { bindings } = this.define(stored);
       const added = mergeBindings(stored, bindings, spec).filter((pattern) => !bindings.includes(pattern));
       return added.length === 0 ? stored : this.#changed(stored, added, []);
     });
     // A deletion that was still under way may have unlisted it meanwhile.
     if (record.rebornAt !== undefined) await this.#namespace.list(spec.name, true);
-    const definition = this.#define(record);
+    const definition = this.define(record);
     await this.createQueues(definition, source);
     return definition;
   }
@@ -132,7 +132,7 @@ export class Registry {
 
   async unbind(group: string, pattern: string): Promise<void> {
     await this.#change(group, (stored) => {
-      const { bindings } = this.#define(stored);
+      const { bindings } = this.define(stored);
       const isBound = withoutBinding(group, bindings, pattern).length < bindings.length;
       return isBound ? this.#changed(stored, [], [pattern]) : stored;
     });
@@ -152,25 +152,30 @@ export class Registry {
       await this.#driver.dropDelayed?.(group);
       const letters = this.#driver.deadLetters(group);
       for await (const page of pagesOf(letters.scan({}), sizeOf)) await letters.remove(page);
-      await this.#driver.pageStore.clearPages(escapeName(group));
-      const checkpoints = ["source" as const, ...definition.start.keys()].map((route) => keys.checkpoint(group, route));
-      await Promise.all([keys.floors(group), keys.letters(group), ...checkpoints].map((key) => stateStore.remove(key)));
+      await Promise.all([this.clearRoutes(definition), stateStore.remove(keys.letters(group))]);
     }
     await this.#namespace.list(group, false);
     // An instance that started meanwhile has created it again, and found it listed.
     if (await this.find(group)) await this.#namespace.list(group, true);
   }
 
-  #define(record: GroupRecord, revision?: number): GroupDefinition {
+  /** Removes the group's key queues, and its records of how far it has got. */
+  async clearRoutes({ record: { name }, start }: GroupDefinition): Promise<void> {
+    await this.#driver.pageStore.clearPages(escapeName(name));
+    const checkpoints = ["source" as const, ...start.keys()].map((route) => keys.checkpoint(name, route));
+    await Promise.all([keys.floors(name), ...checkpoints].map((key) => this.#stateStore.remove(key)));
+  }
+
+  define(record: GroupRecord, revision?: number): GroupDefinition {
     return new GroupDefinition(record, this.#driver.queue !== undefined, revision);
   }
 
   async #change(group: string, change: (stored: GroupRecord) => GroupRecord | Promise<GroupRecord>): Promise<void> {
-    const record = await this.#update(group, (stored) => change(existing(group, stored)));
+    const record = await this.update(group, (stored) => change(existing(group, stored)));
     await announceVersion(this.#stateStore, keys.roster(group), record.version);
   }
 
-  async #update(
+  async update(
     group: string,
     change: (stored?: GroupRecord) => Promise<GroupRecord> | GroupRecord,
   ): Promise<GroupRecord> {

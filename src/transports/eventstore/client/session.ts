@@ -78,11 +78,11 @@ export class Session {
   }
 
   /** The replays are route 0, as on a log. */
-  checkpointOf({ name, incarnation, start }: GroupRecord, route: "source" | 0): CheckpointRef {
+  checkpointOf({ name, incarnation, reset, start }: GroupRecord, route: "source" | 0): CheckpointRef {
     return {
       stateStore: this.stateStore,
       key: keys.checkpoint(name, route),
-      incarnation,
+      incarnation: route === 0 ? incarnation : (reset ?? incarnation),
       start: route === 0 ? 0 : start,
     };
   }

@@ -6,7 +6,7 @@ import type { ClaimSetup } from "../../../kit/log/consume/base-claim.ts";
 import { GroupMember, type MemberPlan, type MemberState } from "../../../kit/membership/group-member.ts";
 import type { Joinable } from "../../../kit/memberships.ts";
 import { keys } from "../../../kit/state/keys.ts";
-import { groupDeleted } from "../../../port/errors.ts";
+import { groupDeleted, groupReset } from "../../../port/errors.ts";
 import type { Assignment, Claim, GroupSpec } from "../../../port/transport.ts";
 import { ignore } from "../../../support/async.ts";
 import type { Session } from "../client/session.ts";
@@ -26,6 +26,8 @@ interface MemberSetup {
 
 /** This instance in one group: its roster entry, its view of the group's record, and its faults. */
 export abstract class Member implements Joinable {
+  readonly #reset = new AbortController();
+  readonly reset: AbortSignal = this.#reset.signal;
   protected readonly setup: MemberSetup;
   protected readonly handles: (type: string) => boolean;
   /** Lasts from joining to leaving. */
@@ -49,7 +51,7 @@ export abstract class Member implements Joinable {
     const plan: MemberPlan = {
       key: keys.roster(spec.name),
       partitions: spec.mode === "ordered" ? 1 : 0,
-      state: () => this.state(),
+      state: (version) => this.state(version !== undefined),
       own: (_, assignment) => this.own(assignment),
       composeReport: setup.composeReport,
       report: session.report,
@@ -89,11 +91,13 @@ export abstract class Member implements Joinable {
   /** The work of the roster's one partition, which only a group with a key has. */
   protected async own(_assignment: Assignment): Promise<void> {}
 
-  protected async state(): Promise<MemberState> {
+  protected async state(isListed: boolean): Promise<MemberState> {
     await this.reload();
     if (!this.deleted && performance.now() - this.#trimmedAt > TRIM_INTERVAL) this.#trimReplays().catch(ignore);
-    const retire = this.deleted ? groupDeleted(this.record.name) : undefined;
-    return { version: 0, complete: this.record.bindings.every(this.handles), retire };
+    const { name, version = 0, bindings } = this.record;
+    // A member on the roster keeps its old version, so that a reset waits for it. Nothing waits for any other.
+    const retire = this.deleted ? groupDeleted(name) : this.reset.aborted && !isListed ? groupReset(name) : undefined;
+    return { version, complete: bindings.every(this.handles), retire };
   }
 
   protected async reload(): Promise<void> {
@@ -105,7 +109,8 @@ export abstract class Member implements Joinable {
       this.deleted = true;
       this.controller.drain();
       report(groupDeleted(stored.name));
-    } else if (readAt > this.#readAt) {
+    } else if (stored.reset !== this.record.reset) this.#reset.abort();
+    else if (readAt > this.#readAt) {
       this.record = stored;
       this.#binds = matcherOf(stored.bindings);
       this.#readAt = readAt;

@@ -51,9 +51,9 @@ export class SubscriptionMember extends Member {
     await Promise.all([super.leave(), this.#storeFloor().catch(ignore)]);
   }
 
-  protected override async state(): Promise<MemberState> {
+  protected override async state(isListed: boolean): Promise<MemberState> {
     await this.#storeFloor();
-    return super.state();
+    return super.state(isListed);
   }
 
   /** What the server has parked is only a link to the replay, which must then stay. */
@@ -87,7 +87,7 @@ export class SubscriptionMember extends Member {
       info,
       // The subscription of a stream that was deleted for good just stays empty.
       explainSilence: async () => session.readsStreams && session.streams.end(subscription.stream),
-      isWanted: () => this.reload().then(() => !this.deleted),
+      isWanted: () => this.reload().then(() => !this.deleted && !this.reset.aborted),
       report: session.report,
     });
   }

@@ -1,5 +1,6 @@
 import { hasCode, LanebusError } from "../../../errors.ts";
 import { type CheckpointRef, readCheckpoint } from "../../../kit/log/consume/checkpoint.ts";
+import { floorOf as settledThrough } from "../../../kit/log/consume/progress.ts";
 import { clearRoute } from "../../../kit/log/consume/route-store.ts";
 import { readInstances } from "../../../kit/membership/reports.ts";
 import { keys } from "../../../kit/state/keys.ts";
@@ -110,7 +111,7 @@ export class GroupAdmin {
         ? letters.snapshot().then(({ count }) => count)
         : source?.info().then((info) => info?.parkedMessageCount),
       ...(source
-        ? [this.#unsettled(source, record.start), replays ? this.#unsettled(replays, 0) : 0]
+        ? [this.unsettled(source, record.start), replays ? this.unsettled(replays, 0) : 0]
         : [
             this.#unread(external, session.checkpointOf(record, "source")),
             this.#unread(session.streamOf("replays", record), session.checkpointOf(record, 0)),
@@ -118,7 +119,22 @@ export class GroupAdmin {
     ]);
     const backlog = backlogs.reduce((sum, count) => sum + count);
     const stored = source ? undefined : (await readCheckpoint(session.checkpointOf(record, "source"))).journal?.counts;
-    return { name, ...withStores(backlog, [stored]), dead: dead ?? 0, instances, bindings, reports };
+    const oldest = backlogs[0] && session.readsStreams ? await this.#oldest(record) : undefined;
+    return { name, ...withStores(backlog, [stored]), oldest, dead: dead ?? 0, instances, bindings, reports };
+  }
+
+  /** Of the source. A subscription's checkpoint is some seconds behind its acks, so there this errs old. */
+  async #oldest(record: GroupRecord): Promise<number | undefined> {
+    const session = this.#session;
+    const { source } = session.subscriptionsOf(record);
+    const info = await source?.info();
+    const floor = source
+      ? ((info && floorOf(info)) ?? record.start)
+      : settledThrough(await readCheckpoint(session.checkpointOf(record, "source")));
+    return session.streams.timeAt(record.external, Math.max(0, floor)).catch((error: unknown) => {
+      if (!hasCode(error, "RESOURCE_LOST")) throw error;
+      return undefined;
+    });
   }
 
   /** A new group asks for what is left of its stream, so only what is trimmed from then on counts as skipped. */
@@ -137,19 +153,19 @@ export class GroupAdmin {
   }
 
   /** The server's buffers hold the whole backlog only once it has caught up. Until then this errs high. */
-  async #unsettled(subscription: Subscription, start: number): Promise<number> {
+  async unsettled(subscription: Subscription, start: number): Promise<number> {
     const info = await subscription.info();
     const buffered = info ? info.readBufferCount + info.retryBufferCount + info.outstandingMessagesCount : 0;
     if (info?.status === "Live" || !this.#session.readsStreams) return buffered;
-    return Math.max(buffered, await this.#countFrom(subscription.stream, (info && floorOf(info)) ?? start));
+    return Math.max(buffered, await this.countFrom(subscription.stream, (info && floorOf(info)) ?? start));
   }
 
   async #unread(stream: string, ref: CheckpointRef): Promise<number> {
     const { position, pending } = await readCheckpoint(ref);
-    return pending.length + (await this.#countFrom(stream, position));
+    return pending.length + (await this.countFrom(stream, position));
   }
 
-  async #countFrom(stream: string, from: number): Promise<number> {
+  async countFrom(stream: string, from: number): Promise<number> {
     const { streams } = this.#session;
     try {
       const first = await streams.first(stream, Math.max(0, from));

@@ -28,6 +28,8 @@ export interface GroupRecord extends StoredGroup {
   adopted?: boolean | undefined;
   /** Every event of the source below this number is settled, or was never wanted. */
   start: number;
+  /** Rises with each reset. An instance gives it to the roster, as the version that it works by. */
+  version?: number | undefined;
   bindings: string[];
 }
 
@@ -43,6 +45,7 @@ const aGroup = objectWith<GroupRecord>({
   adopted: optional(aFlag),
   // -1 is the end of a stream that cannot be read.
   start: or(aCount, among(-1)),
+  version: optional(aCount),
   bindings: listOf(aString),
 });
 
@@ -106,15 +109,18 @@ export class EventStoreRegistry {
   /** Should the subscription be deleted while no instance runs, it is created again from here. */
   advance(record: GroupRecord, start: number): Promise<GroupRecord> {
     return this.#update(record.name, (stored = record) =>
-      stored.incarnation === record.incarnation ? { ...stored, start: Math.max(stored.start, start) } : stored,
+      stored.incarnation === record.incarnation && stored.reset === record.reset
+        ? { ...stored, start: Math.max(stored.start, start) }
+        : stored,
     );
   }
 
+  amend(name: string, change: (group: GroupRecord) => Partial<GroupRecord>): Promise<GroupRecord> {
+    return this.#update(name, (stored) => ({ ...existing(name, stored), ...change(existing(name, stored)) }));
+  }
+
   async unbind(name: string, pattern: string): Promise<void> {
-    await this.#update(name, (stored) => {
-      const group = existing(name, stored);
-      return { ...group, bindings: withoutBinding(name, group.bindings, pattern) };
-    });
+    await this.amend(name, ({ bindings }) => ({ bindings: withoutBinding(name, bindings, pattern) }));
   }
 
   /** It can be run again, should the deletion be cut short. */

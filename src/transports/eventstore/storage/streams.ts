@@ -103,11 +103,20 @@ export class Streams {
 
   /** The first number from `from` on that has not been trimmed away; undefined if there is none. */
   async first(stream: string, from: number): Promise<number | undefined> {
+    return (await this.#firstEntry(stream, from))?.number;
+  }
+
+  async #firstEntry(stream: string, from: number): Promise<NumberedEntry | undefined> {
     for (let next = from, count = 1; ; count = LONGEST_PAGE) {
       const page = await this.page(stream, next, count, { bare: true });
-      if (page.events[0] || page.atEnd) return page.events[0]?.number;
+      if (page.events[0] || page.atEnd) return page.events[0];
       next = page.next;
     }
+  }
+
+  /** When the first event from this number on was written. */
+  async timeAt(stream: string, from: number): Promise<number | undefined> {
+    return Date.parse((await this.#firstEntry(stream, from))?.entry.updated ?? "") || undefined;
   }
 
   /** Undefined if the event is gone. */

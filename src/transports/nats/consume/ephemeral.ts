@@ -75,6 +75,12 @@ export async function probe(session: Session, stream: string, config: Partial<Co
   return info;
 }
 
+/** The sequence just before the first message that was stored at this time or later. */
+export async function sequenceAt(session: Session, stream: string, time: number): Promise<number> {
+  const config = { deliver_policy: DeliverPolicy.StartTime, opt_start_time: new Date(time).toISOString() };
+  return (await probe(session, stream, config)).delivered.stream_seq;
+}
+
 export interface OrderedReader<Item> {
   /** How many messages lay ahead when it was opened. */
   readonly pending: number;

@@ -5,10 +5,10 @@ import { unsupported } from "../../../port/errors.ts";
 import { describe } from "../../../support/describe.ts";
 import { invalidOption } from "../../../support/options.ts";
 import type { Session } from "../client/session.ts";
-import { probe, type StreamView, startingAfter } from "../consume/ephemeral.ts";
+import { probe, type StreamView, sequenceAt, startingAfter } from "../consume/ephemeral.ts";
 import { durableQueue, ensureDurable, findConsumer } from "../consume/queue.ts";
 import { routeLog } from "../consume/route-log.ts";
-import { type Bounds, baseOf, boundsOf, describeBase } from "../storage/streams.ts";
+import { type Bounds, baseOf, boundsOf, describeBase, getMessage } from "../storage/streams.ts";
 import { ExternalEntry } from "./entry.ts";
 
 const SUBJECT = /^(?:(?:[^\s\p{Cc}.*>]+|\*)\.)*(?:[^\s\p{Cc}.*>]+|[*>])$/u;
@@ -64,6 +64,12 @@ export async function findSource(
     queue: durableQueue(view, consumer, 1),
     isWorkQueue,
     head: () => bounds().then(({ base, last }) => base + last),
+    positionAt: async (time) => (await bounds()).base + (await sequenceAt(session, stream, time)),
+    async first(after) {
+      const { base } = await bounds();
+      const stored = await getMessage(session, stream, { seq: Math.max(0, after - base) + 1, next_by_subj: filter });
+      return stored && { position: base + stored.seq, time: stored.time.getTime() };
+    },
     async count(after) {
       // A work queue allows no second consumer on a subject.
       if (isWorkQueue) return (await findConsumer(session, stream, consumer))?.num_pending ?? 0;

@@ -1,7 +1,8 @@
-import type { StreamInfo } from "@nats-io/jetstream";
+import type { StoredMsg, StreamInfo } from "@nats-io/jetstream";
 import { escapeName } from "../../../kit/names.ts";
 import type { Counts, EntryFilter } from "../../../port/driver.ts";
-import { probe, startingAfter } from "../consume/ephemeral.ts";
+import { fromStored, NatsEntry } from "../consume/entry.ts";
+import { probe, sequenceAt, startingAfter } from "../consume/ephemeral.ts";
 import type { Names, SubjectAddress } from "../storage/names.ts";
 import { boundsOf, type Streams } from "../storage/streams.ts";
 
@@ -27,10 +28,16 @@ export async function readCounts(streams: Streams): Promise<Counts> {
   const eventSubjects = subjectsOf(names, events);
   const bounds = boundsOf(events);
   const counted = new Map<string, Promise<number>>();
+  const sequences = new Map<number, Promise<number>>();
 
   /** A look at the next message is far cheaper than a consumer, and most routes have none. */
-  const anyAfter = (filter: string, after: number): Promise<unknown> =>
-    streams.get("events", { seq: after - bounds.base + 1, next_by_subj: filter });
+  const anyAfter = (filter: string, after: number): Promise<StoredMsg | undefined> =>
+    streams.get("events", { seq: Math.max(0, after - bounds.base) + 1, next_by_subj: filter });
+
+  const entryAfter = async (filter: string, after: number): Promise<NatsEntry | undefined> => {
+    const stored = await anyAfter(filter, after);
+    return stored && new NatsEntry(...fromStored(stored), bounds.base, names.addressOf(stored.subject));
+  };
 
   const countAfter = async (filter: string, after: number): Promise<number> => {
     if (!(await anyAfter(filter, after))) return 0;
@@ -58,6 +65,22 @@ export async function readCounts(streams: Streams): Promise<Counts> {
       let count = 0;
       for (const { name } of matched) count += await countOnce(name, after);
       return count;
+    },
+    async first(route: number, after: number, matches: EntryFilter): Promise<NatsEntry | undefined> {
+      const next = await entryAfter(names.routeFilter(route), after);
+      if (!next || matches(next.type, next.to)) return next;
+      let first: NatsEntry | undefined;
+      for (const { name } of eventSubjects.filter((each) => each.route === route && matches(each.type, each.to))) {
+        const entry = await entryAfter(name, after);
+        if (entry && entry.position < (first?.position ?? Infinity)) first = entry;
+      }
+      return first;
+    },
+    async positionAt(_route: number, time: number): Promise<number> {
+      // The routes share one stream, and a queue over several of them has one position.
+      const sequence = sequences.get(time) ?? sequenceAt(session, names.stream("events"), time);
+      sequences.set(time, sequence);
+      return bounds.base + (await sequence);
     },
     dead: async (group) => dead.state.subjects?.[names.subject("dead", escapeName(group))] ?? 0,
   };

@@ -1,6 +1,5 @@
-import { DeliverPolicy } from "@nats-io/jetstream";
 import type { TrimPolicy } from "../../../port/driver.ts";
-import { probe } from "../consume/ephemeral.ts";
+import { sequenceAt } from "../consume/ephemeral.ts";
 import { boundsOf, type Streams } from "./streams.ts";
 
 /** All routes share one stream, so it is cut below the first message that any group, or the retention, still needs. */
@@ -16,13 +15,8 @@ export async function trimEvents(streams: Streams, policy: TrimPolicy): Promise<
       streams.get("events", { seq: Math.max(0, floor - base) + 1, next_by_subj: names.routeFilter(route) }),
     ),
   );
-  const opt_start_time = new Date(policy.olderThan).toISOString();
-  const young = await probe(session, stream, { deliver_policy: DeliverPolicy.StartTime, opt_start_time });
-  const keepFrom = Math.min(
-    last + 1,
-    young.delivered.stream_seq + 1,
-    ...needed.map((message) => message?.seq ?? Infinity),
-  );
+  const lastOld = await sequenceAt(session, stream, policy.olderThan);
+  const keepFrom = Math.min(last + 1, lastOld + 1, ...needed.map((message) => message?.seq ?? Infinity));
   // A purge to sequence 0 or 1 empties the stream, and a filtered one makes other consumers skip messages.
   if (keepFrom > Math.max(first, 1)) await session.call(() => session.jsm.streams.purge(stream, { seq: keepFrom }));
 }

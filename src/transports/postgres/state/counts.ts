@@ -5,7 +5,8 @@ import type { Database } from "../client/database.ts";
 /** Counting a backlog reads all of it. */
 export const COUNT_TIMEOUT = 60_000;
 
-type Tally = [type: string, recipient: string | null, count: string];
+type Tally = [type: string, recipient: string | null, count: string, first: string];
+type Found = [position: string, type: string, recipient: string | null, time: string];
 
 export async function countsBy(database: Database, table: string, column: string): Promise<Map<string, number>> {
   const text = `SELECT ${column}, count(*) FROM ${database.schema}.${table}
@@ -20,7 +21,7 @@ export function countsOf(database: Database): Counts {
   const mutex = new Mutex();
   const tallies = new Map<string, Promise<Tally[]>>();
   const tally = (route: number, after: number): Promise<Tally[]> => {
-    const text = `SELECT type, recipient, count(*) FROM ${schema}.events
+    const text = `SELECT type, recipient, count(*), min(position) FROM ${schema}.events
       WHERE namespace = $1 AND route = $2 AND position > $3 GROUP BY type, recipient`;
     const key = `${route} ${after}`;
     const rows = tallies.get(key) ?? mutex.run(() => database.query<Tally>(text, [route, after], COUNT_TIMEOUT));
@@ -31,6 +32,25 @@ export function countsOf(database: Database): Counts {
   return {
     entries: async (route, after, matches) =>
       (await tally(route, after)).reduce((sum, [type, to, n]) => sum + (matches(type, to ?? undefined) ? +n : 0), 0),
+    async first(route, after, matches) {
+      // The very next event is the one as a rule, which spares a second count of the backlog.
+      const text = `SELECT position, type, recipient, date_part('epoch', due_at) * 1000 FROM ${schema}.events
+        WHERE namespace = $1 AND route = $2 AND position > $3 ORDER BY position LIMIT 1`;
+      const next = async (position: number): Promise<Found | undefined> =>
+        (await mutex.run(() => database.query<Found>(text, [route, position])))[0];
+      let found = await next(after);
+      if (found && !matches(found[1], found[2] ?? undefined)) {
+        const matched = (await tally(route, after)).filter(([type, to]) => matches(type, to ?? undefined));
+        const position = matched.reduce((least, [, , , first]) => Math.min(least, Number(first)), Infinity);
+        found = position === Infinity ? undefined : await next(position - 1);
+      }
+      return found && { position: Number(found[0]), time: Number(found[3]) };
+    },
+    async positionAt(route, time) {
+      const text = `SELECT coalesce(min(position) FILTER (WHERE due_at >= to_timestamp($3::float8 / 1000)) - 1, max(position), 0)
+        FROM ${schema}.events WHERE namespace = $1 AND route = $2`;
+      return Number((await mutex.run(() => database.query(text, [route, time], COUNT_TIMEOUT)))[0]?.[0]);
+    },
     async dead(group) {
       dead ??= mutex.run(() => countsBy(database, "dead_letters", "group_name"));
       return (await dead).get(group) ?? 0;

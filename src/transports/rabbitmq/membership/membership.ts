@@ -34,6 +34,8 @@ interface MemberSetup {
 
 /** This instance in one group: it reads the queues that its rank gives it. */
 export class RabbitMembership implements Joinable {
+  readonly #reset = new AbortController();
+  readonly reset: AbortSignal = this.#reset.signal;
   readonly name: string;
   readonly assignor: PartitionAssignor;
   readonly #setup: MemberSetup;
@@ -166,6 +168,7 @@ export class RabbitMembership implements Joinable {
 
   /** Reads these queues, and drains the others. */
   #read(sources: readonly QueueSpec[]): void {
+    if (this.reset.aborted && this.#assignments.size === 0) return;
     const wanted = new Set(sources.map(({ queue }) => queue));
     for (const [queue, controller] of this.#assignments) {
       if (wanted.has(queue)) continue;
@@ -187,6 +190,7 @@ export class RabbitMembership implements Joinable {
     const group = findGroup(layout, this.name);
     if (layout.id !== this.#layoutId) this.#redeclare().catch(ignore);
     else if (group?.incarnation === this.#group.incarnation) {
+      if (group.resetting || group.reset !== this.#group.reset) this.#reset.abort();
       this.#group = group;
       this.assignor.rebalanceNow();
       if (this.#assigning) this.#bindCopy().catch(ignore);

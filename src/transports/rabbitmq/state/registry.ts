@@ -131,7 +131,7 @@ export class RabbitRegistry {
       if (!unfinished && stored.bindings.length === bindings.length) return [stored, false];
       const incarnation = stored?.incarnation ?? `${held.value.id}/${held.value.version}`;
       const successor = stored ? stored.successor : held.value.deletedNames?.includes(name) || undefined;
-      const next = { name, mode, external, bindings, incarnation, successor, unfinished };
+      const next = { ...stored, name, mode, external, bindings, incarnation, successor, unfinished };
       if (!unfinished) await this.#rebind(stored);
       // Stored first, so that no queue collects without a record that names it.
       await storeGroup(held, name, next);
@@ -215,6 +215,14 @@ export class RabbitRegistry {
       const bindings = withoutBinding(name, group.bindings, pattern);
       await this.topologyOf(group).unbind(held.channel.amqp, pattern);
       if (bindings.length < group.bindings.length) await storeGroup(held, name, { ...group, bindings });
+    });
+  }
+
+  amend(name: string, change: Pick<GroupRecord, "reset" | "resetting">): Promise<GroupRecord> {
+    return this.hold(async (held) => {
+      const group = { ...existing(name, findGroup(held.value, name)), ...change };
+      await storeGroup(held, name, group);
+      return group;
     });
   }
 

@@ -116,6 +116,12 @@ export class GroupTopology {
     if (shape.mode === "ordered" && shape.external !== undefined) this.rescued = names.ofGroup(shape.name, "rescued");
   }
 
+  /** Those that its routes may have. */
+  get stores(): ReturnType<typeof storeNames>[] {
+    const routes = this.rescued ? ["source"] : this.journal ? this.#routes.slice(1).map(String) : [];
+    return routes.map((route) => storeNames(this.#names, this.#shape.name, route));
+  }
+
   /** Whether either of the two queues that are declared first is there. */
   async exists(): Promise<boolean> {
     for (const queue of [this.dead, ...this.queues.slice(0, 1)])
@@ -164,8 +170,7 @@ export class GroupTopology {
   async delete(amqp: Channel): Promise<void> {
     for (const queue of [...this.queues, this.dead, this.rescued, this.journal])
       if (queue) await amqp.deleteQueue(queue);
-    const stored = this.rescued ? ["source"] : this.journal ? this.#routes.slice(1).map(String) : [];
-    for (const { gate, pages } of stored.map((route) => storeNames(this.#names, this.#shape.name, route))) {
+    for (const { gate, pages } of this.stores) {
       await amqp.deleteExchange(gate);
       await amqp.deleteQueue(pages);
     }

@@ -6,6 +6,9 @@ import { latest, type Sample } from "../history.ts";
 import { linkTo } from "../route.ts";
 import { linkToParked, parkedIn } from "./parked.tsx";
 
+/** A group that keeps up has a younger backlog, whose age would only flicker. */
+const NOTABLE_AGE = 10_000;
+
 function Tile(props: { label: string; value: string; note: string; tone?: Tone | false; href?: string }): VNode {
   const Tag = props.href ? "a" : "div";
   return (
@@ -41,6 +44,7 @@ export function Tiles({
     now,
     ...reports.flatMap((report) => report.stuck.slice(0, 1)).map(({ since }) => Date.parse(since)),
   );
+  const age = Math.max(0, ...groups.map((group) => group.age ?? 0));
   const parked = parkedIn(groups);
   const withDead = groups.filter(({ dead }) => dead > 0);
   return (
@@ -48,7 +52,7 @@ export function Tiles({
       <Tile
         label="Backlog"
         value={count(sum(groups, ({ backlog }) => backlog))}
-        note={`${count(running)} running on ${plural(instances, "instance")}`}
+        note={`${count(running)} running on ${plural(instances, "instance")}${age < NOTABLE_AGE ? "" : `; oldest ${duration(age)}`}`}
       />
       <Tile
         label="Handled per second"

@@ -26,7 +26,7 @@ function InstanceRow({ report }: { report: InstanceReport }): VNode {
       </td>
       <td class="lead wide">
         {report.partitions.length === 0 ? (
-          <span class="muted">No partitions</span>
+          <span class="muted">{report.idle ? "Idle: no partitions" : "No partitions"}</span>
         ) : (
           <ul class="partitions" aria-label="Partitions">
             {report.partitions.map((partition) => (

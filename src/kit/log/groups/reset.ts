@@ -1,0 +1,138 @@
+import { LanebusError } from "../../../errors.ts";
+import type { Counts, ExternalSource, LogDriver, Positions } from "../../../port/driver.ts";
+import type { ResetCounts, ResetPlan, ResetPoint } from "../../../port/transport.ts";
+import { newToken } from "../../../support/token.ts";
+import { checkResettable, existing } from "../../group-rules.ts";
+import { announceVersion } from "../../membership/roster.ts";
+import { countBetween, countMove, Resets, totalOf } from "../../reset.ts";
+import { keys } from "../../state/keys.ts";
+import { countsOf, scan } from "../scan-counts.ts";
+import type { GroupDefinition, GroupRecord } from "./definition.ts";
+import type { Registry } from "./registry.ts";
+import { readRoutes, readSource } from "./standing.ts";
+
+/** Copies that are not found by then count as events. */
+const COPY_SEARCH_TIME = 10_000;
+
+/** A reset gives the group a new incarnation, so its checkpoints, journals and inbox ids all stop counting at once. */
+export class LogResets {
+  readonly #driver: LogDriver;
+  readonly #registry: Registry;
+  readonly #resets: Resets<GroupRecord>;
+
+  constructor(driver: LogDriver, registry: Registry, closed: AbortSignal) {
+    const { stateStore } = driver;
+    this.#driver = driver;
+    this.#registry = registry;
+    this.#resets = new Resets({
+      stateStore,
+      closed,
+      read: async (name) => (await registry.get(name)).record,
+      awaitInstances: ({ name, version }) => announceVersion(stateStore, keys.roster(name), version),
+      apply: (record) => this.#apply(record),
+    });
+  }
+
+  /** The group, for an instance to join. */
+  async joinable(name: string): Promise<GroupDefinition> {
+    const group = await this.#registry.get(name);
+    return group.record.resetting ? this.#resets.joinable(name).then(() => this.joinable(name)) : group;
+  }
+
+  async plan(name: string, from: ResetPoint): Promise<ResetPlan> {
+    const registry = this.#registry;
+    const group = await registry.get(name);
+    checkResettable(group.record);
+    const source = await registry.sourceOf(group.record);
+    if (source?.isWorkQueue) {
+      const message = `Group "${name}" reads a work queue, which keeps no history and has no position to move. To skip its backlog, purge it.`;
+      throw new LanebusError("UNSUPPORTED", message);
+    }
+    const move = (record: GroupRecord): Promise<GroupRecord> => this.#moved(record, source, from);
+    const decide = (): Promise<GroupRecord> => registry.update(name, (stored) => move(existing(name, stored)));
+    const counts = await this.#count(group, registry.define(await move(group.record)), source, from);
+    return { ...counts, run: () => this.#resets.run(name, decide) };
+  }
+
+  /** As for a new group, today's bindings hold for all of the history. */
+  async #moved(record: GroupRecord, source: ExternalSource | undefined, from: ResetPoint): Promise<GroupRecord> {
+    const { start, bindings } = this.#registry.define(record);
+    const heads = await this.#driver.heads(start.length);
+    const [incarnation, version] = [newToken(), record.version + 1];
+    return {
+      ...record,
+      incarnation,
+      version,
+      rebornAt: version,
+      reset: incarnation,
+      resetting: true,
+      resetAt: heads,
+      changes: [{ after: await this.#positionsAt(from, heads), add: bindings, remove: [] }],
+      sourceStart: from === "beginning" ? 0 : await (from === "now" ? source?.head() : source?.positionAt(from)),
+    };
+  }
+
+  async #positionsAt(from: ResetPoint, heads: Positions): Promise<Positions> {
+    if (typeof from === "string") return heads.map((head) => (from === "now" ? head : 0));
+    const counts = await countsOf(this.#driver);
+    return Promise.all(heads.map((_, route) => counts.positionAt(route, from)));
+  }
+
+  async #apply(record: GroupRecord): Promise<void> {
+    const registry = this.#registry;
+    const group = registry.define(record);
+    const source = await registry.sourceOf(record);
+    await registry.queueOf(group)?.delete();
+    if (record.mode === "unordered") await source?.queue.delete();
+    await registry.createQueues(group, source);
+    await registry.clearRoutes(group);
+    await registry.update(record.name, (stored) => {
+      const current = existing(record.name, stored);
+      return current.reset === record.reset ? { ...current, resetting: undefined } : current;
+    });
+  }
+
+  async #count(
+    old: GroupDefinition,
+    next: GroupDefinition,
+    source: ExternalSource | undefined,
+    from: ResetPoint,
+  ): Promise<ResetCounts> {
+    const { routes } = await readRoutes(this.#registry, old);
+    const counts = await countsOf(this.#driver);
+    const moves = await Promise.all(
+      routes.map(async (standing, route): Promise<ResetCounts> => {
+        const target = next.start[route] as number;
+        const under = (group: GroupDefinition) => (after: number) => group.count(counts, route, after);
+        const { repeat, skip } = await countMove(standing, target, under(old), under(next));
+        const copies = await this.#countCopies(counts, old.record.name, route, target, standing.position);
+        return { repeat: repeat - copies, skip };
+      }),
+    );
+    if (source) {
+      const standing = await readSource(this.#registry, old, source);
+      moves.push(await countMove(standing, next.record.sourceStart ?? 0, (after) => source.count(after)));
+      routes.push(standing);
+    }
+    const { repeat, skip } = totalOf(moves);
+    if (from !== "now") return { repeat, skip };
+    const queued = routes.reduce((sum, { stored }) => sum + (stored ? stored.backlog + stored.parkedEvents : 0), 0);
+    return { repeat: 0, skip: skip + queued };
+  }
+
+  /** A broker's counts cannot tell the group's retries and replays from the events that were sent to it. */
+  async #countCopies(counts: Counts, group: string, route: number, after: number, through: number): Promise<number> {
+    const sentAfter = (position: number): Promise<number> => counts.entries(route, position, (_, to) => to === group);
+    let left = await countBetween(sentAfter, after, through);
+    let copies = 0;
+    if (left === 0) return 0;
+    const stop = AbortSignal.timeout(COPY_SEARCH_TIME);
+    for await (const entries of scan(this.#driver.route(route), after, stop, { group, patterns: [] })) {
+      const sent = entries.filter(({ to }) => to === group).slice(0, left);
+      copies += sent.filter(({ note }) => note !== undefined).length;
+      left -= sent.length;
+      if (left === 0) break;
+    }
+    return copies;
+  }
+}

@@ -1,0 +1,103 @@
+import { type Attributes, type BatchObservableResult, type MeterProvider, metrics } from "@opentelemetry/api";
+import type { Bus, GroupSummary, OutboxStats, Stats } from "../index.ts";
+import { singleFlight } from "../support/async.ts";
+import { anObject, checkOptions, checkValue, isRecord, rule } from "../support/options.ts";
+import { endsWithin } from "../support/time.ts";
+import { SCOPE } from "./instruments.ts";
+
+export interface GaugeOptions {
+  /** Default: the global one, which must have been set by now. */
+  meterProvider?: MeterProvider;
+}
+
+/** Half of Prometheus's default timeout, since a scrape that fails loses the process's other metrics too. */
+const READING_TIME = 5000;
+
+type Gauges<Subject> = Record<string, [unit: string, description: string, (subject: Subject) => number | undefined]>;
+
+function seconds(ms: number | undefined): number | undefined {
+  return ms && ms / 1000;
+}
+
+function longestStuck({ reports }: GroupSummary): number {
+  const times = reports.flatMap(({ stuck }) => (stuck[0] ? Date.now() - Date.parse(stuck[0].since) : []));
+  return Math.max(0, ...times);
+}
+
+const OF_GROUP: Gauges<GroupSummary> = {
+  backlog: ["{message}", "Events that the group has not settled.", ({ backlog }) => backlog],
+  "backlog.age": ["s", "How long the oldest of them has been due.", ({ age }) => seconds(age)],
+  dead_letters: ["{message}", "Dead letters that wait for a replay or a drop.", ({ dead }) => dead],
+  "parked.keys": ["{key}", "Keys that have stopped at a dead letter.", ({ parked }) => parked.keys],
+  "parked.events": ["{message}", "Events behind those letters.", ({ parked }) => parked.events],
+  "stuck.keys": [
+    "{key}",
+    "Keys that are retrying, wait for a version, or have a slow handler.",
+    ({ reports }) => reports.reduce((sum, { stuckCount }) => sum + stuckCount, 0),
+  ],
+  "stuck.age": ["s", "How long the longest of them has been stuck.", (group) => seconds(longestStuck(group))],
+  instances: ["{instance}", "Live instances.", ({ instances }) => instances],
+  "instances.idle": [
+    "{instance}",
+    "Those that have no partition.",
+    ({ reports }) => reports.filter(({ idle }) => idle).length,
+  ],
+  "breakers.open": [
+    "{instance}",
+    "Instances in which a handler fails on every event.",
+    ({ reports }) => reports.filter(({ breaker }) => breaker === "open").length,
+  ],
+};
+
+const OF_OUTBOX: Gauges<OutboxStats> = {
+  depth: ["{message}", "Committed events that are due and not yet with the broker.", ({ depth }) => depth],
+  age: ["s", "How long the oldest of them has been due.", ({ age }) => seconds(age)],
+  refused: ["{message}", "Committed events that the broker will not take.", ({ refused }) => refused],
+};
+
+const aBus = rule("a bus", (value) => isRecord(value) && typeof value.stats === "function");
+
+/**
+ * Reports `bus.stats()` as gauges, read at each collection. They cover the whole namespace, so one process is enough.
+ * Gives the function that ends it.
+ */
+export function observeStats(bus: Pick<Bus, "stats" | "describe">, options: GaugeOptions = {}): () => void {
+  checkValue("The first argument of observeStats()", bus, aBus);
+  checkOptions("observeStats()", options, { meterProvider: anObject });
+  const meter = (options.meterProvider ?? metrics).getMeter(SCOPE);
+  const create = <Subject>(prefix: string, gauges: Gauges<Subject>) =>
+    Object.entries(gauges).map(([name, [unit, description, read]]) => ({
+      gauge: meter.createObservableGauge(`lanebus.${prefix}.${name}`, { unit, description }),
+      read,
+    }));
+  const [ofGroup, ofOutbox] = [create("group", OF_GROUP), create("outbox", OF_OUTBOX)];
+  const up = meter.createObservableGauge("lanebus.stats.up", { description: "0 if the figures could not be read." });
+  const inNamespace: Attributes = { "lanebus.namespace": bus.describe().namespace };
+  const readStats = singleFlight((): Promise<Stats | undefined> => bus.stats().catch(() => undefined));
+  const groupsSeen = new Set<string>();
+  let hasOutbox = false;
+
+  /** The SDK goes on exporting the last value of a series that is left out, so one that is not known is given as NaN. */
+  const collect = async (result: BatchObservableResult): Promise<void> => {
+    const observe = <Subject>(
+      gauges: ReturnType<typeof create<Subject>>,
+      subject?: Subject,
+      more?: Attributes,
+    ): void => {
+      for (const { gauge, read } of gauges)
+        result.observe(gauge, (subject && read(subject)) ?? Number.NaN, { ...inNamespace, ...more });
+    };
+    const reading = readStats();
+    const stats = (await endsWithin(READING_TIME, reading)) ? await reading : undefined;
+    const groups = new Map(stats?.groups.map((group) => [group.name, group]));
+    for (const name of groups.keys()) groupsSeen.add(name);
+    hasOutbox ||= stats?.outbox !== undefined;
+    result.observe(up, stats ? 1 : 0, inNamespace);
+    for (const name of groupsSeen) observe(ofGroup, groups.get(name), { "messaging.consumer.group.name": name });
+    if (hasOutbox) observe(ofOutbox, stats?.outbox);
+  };
+
+  const all = [up, ...[...ofGroup, ...ofOutbox].map(({ gauge }) => gauge)];
+  meter.addBatchObservableCallback(collect, all);
+  return () => meter.removeBatchObservableCallback(collect, all);
+}
