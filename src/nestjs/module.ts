@@ -10,8 +10,10 @@ import { LANEBUS, LANEBUS_OPTIONS, type LanebusModuleOptions, lifecycleOptionsOf
 
 function nestLogger(): BusLogger {
   const logger = new Logger("Lanebus");
-  const at = (level: "warn" | "error") => (details: { err?: Error }, message: string) =>
-    logger[level]([message, ...framesOf(details.err?.cause)].join(""));
+  const at =
+    (level: "warn" | "error") =>
+    (details: { err?: Error }, message: string): void =>
+      logger[level]([message, ...framesOf(details.err?.cause)].join(""));
   return { warn: at("warn"), error: at("error") };
 }
 
@@ -19,7 +21,12 @@ function busOf({ consume: _, stopTimeout: __, logger = nestLogger(), ...options 
   return createBus({ ...options, logger });
 }
 
-function lifecycleOf(bus: Bus, options: LanebusModuleOptions, modules: ModulesContainer, config: ApplicationConfig) {
+function lifecycleOf(
+  bus: Bus,
+  options: LanebusModuleOptions,
+  modules: ModulesContainer,
+  config: ApplicationConfig,
+): Lifecycle {
   if ([...modules.values()].filter(({ metatype }) => metatype === LanebusModule).length > 1) {
     throw invalidOption("LanebusModule is configured twice. Import it once: every module can then inject its bus.");
   }

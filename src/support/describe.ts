@@ -46,7 +46,10 @@ export function isError(value: unknown): value is Error {
 /** The message of anything that can be thrown. */
 export function messageOf(thrown: unknown): string {
   if (typeof thrown === "string") return thrown;
-  if (thrown instanceof AggregateError && !thrown.message) return thrown.errors.map(messageOf).join("; ");
+  // By name, since under Jest the errors of Node itself are from another realm.
+  if (isError(thrown) && thrown.name === "AggregateError" && !thrown.message && "errors" in thrown) {
+    return [thrown.errors].flat().map(messageOf).join("; ");
+  }
   return isError(thrown) ? String(thrown.message) : inspect(thrown, { depth: 1, breakLength: Infinity });
 }
 

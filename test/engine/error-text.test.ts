@@ -1,5 +1,6 @@
+import { runInNewContext } from "node:vm";
 import { expect, it } from "vitest";
-import { explain, redact } from "../../src/support/describe.ts";
+import { explain, messageOf, redact } from "../../src/support/describe.ts";
 import { presentLetter } from "../../src/ui/present.ts";
 import { Keyed, lettersOf, publishSteps, rig, started, tick, useRig } from "./rig.ts";
 
@@ -58,4 +59,9 @@ it("keeps an error's causes in its report, its stuck key and its dead letter", a
 
 it("does not open a cause that is no error", () => {
   expect(explain(new Error("refused", { cause: { authorization: "Bearer s3cret" } }))).toBe("refused");
+});
+
+it("gives each address's refusal, also when the error is from another realm, as Node's are under Jest", () => {
+  const source = `new AggregateError([new Error("refused by ::1"), new Error("refused by 127.0.0.1")])`;
+  expect(messageOf(runInNewContext(source))).toBe("refused by ::1; refused by 127.0.0.1");
 });

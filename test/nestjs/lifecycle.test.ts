@@ -6,6 +6,7 @@ import { expect, it, onTestFinished, vi } from "vitest";
 import { createBus, LanebusError, memory, PermanentError } from "../../src/index.ts";
 import { Group, InjectBus, LANEBUS, LanebusHealthIndicator, LanebusModule, On } from "../../src/nestjs/index.ts";
 import { until } from "../../src/testing/conformance/rig.ts";
+import { memoryStore } from "../../src/testing/index.ts";
 import { Billed, gate, Placed, startApp } from "./app.ts";
 
 const QUIET = { logger: false, abortOnError: false } as const;
@@ -98,6 +99,24 @@ it("fails the application's start when the bus cannot start, and leaves the bus 
   const app = await NestFactory.create(root, new ExpressAdapter(), QUIET);
   await expect(app.init()).rejects.toMatchObject({ code: "ACCESS_DENIED" });
   expect(app.get(LANEBUS).health().problems).toEqual(["The bus was stopped."]);
+});
+
+it("starts and is ready with tolerateOutage, and handles its outbox once the broker is there", async () => {
+  const [broker, store, handled] = [memory(), memoryStore(), []];
+  let isUp = false;
+  const open = (settings) => (isUp ? broker.open(settings) : Promise.reject(new LanebusError("UNAVAILABLE", "Down")));
+  const root = moduleOf({
+    imports: [LanebusModule.forRoot({ transport: { name: "flaky", open }, store, tolerateOutage: true })],
+    providers: [groupNamed("orders", ({ id }) => handled.push(id))],
+  });
+  const app = await NestFactory.createApplicationContext(root, QUIET);
+  onTestFinished(() => app.close());
+  const bus = app.get(LANEBUS);
+  expect(app.get(LanebusHealthIndicator).isHealthy("bus")).toEqual({ bus: { status: "up" } });
+  await store.transaction((tx) => bus.publish(Placed, { id: "a" }, { tx }));
+  isUp = true;
+  await until(() => handled.length > 0 && bus.health().ok);
+  expect(handled).toEqual(["a"]);
 });
 
 it.each(["global", "plain"])("lets handlers and requests finish before a %s module closes its pool", async (kind) => {
