@@ -16,7 +16,7 @@ export type { BusOptions, Middleware } from "./bus/options.ts";
 export type { RefusedEvent, RefusedEvents } from "./bus/refused.ts";
 export type { InstanceReport } from "./bus/report.ts";
 export type { ResetOptions, ResetSummary } from "./bus/reset.ts";
-export type { GroupSummary, Health, Stats } from "./bus/status.ts";
+export type { GroupSummary, Health, Stats, StatsOptions } from "./bus/status.ts";
 export type { TailOptions } from "./bus/tail.ts";
 export type {
   BatchContext,

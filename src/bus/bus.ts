@@ -33,7 +33,7 @@ import {
 import type { RefusedEvents } from "./refused.ts";
 import { type ResetOptions, type ResetSummary, resetGroup } from "./reset.ts";
 import { shutDown } from "./shutdown.ts";
-import { type Health, judgeHealth, type Parts, readStats, type Stats } from "./status.ts";
+import { type Health, judgeHealth, type Parts, readStats, type Stats, type StatsOptions } from "./status.ts";
 import { needsStore, Storage } from "./storage.ts";
 import { openTail, type TailOptions } from "./tail.ts";
 
@@ -54,7 +54,7 @@ export interface Bus extends Publishing, AsyncDisposable {
   /** Events in the outbox that the broker would not take. */
   refused(): RefusedEvents;
   /** Every group in the namespace, read from the broker. */
-  stats(): Promise<Stats>;
+  stats(options?: StatsOptions): Promise<Stats>;
   /** The events that are published once it has resolved, each key's in order. It takes nothing from any group. */
   tail(pattern?: string, options?: TailOptions): Promise<AsyncIterableIterator<BusEvent>>;
   /** Stops a group collecting a type or pattern. What it has collected stays. */
@@ -200,8 +200,8 @@ class LaneBus implements Bus {
     return this.#storageFor("refused()").refused();
   }
 
-  stats(): Promise<Stats> {
-    return readStats(this.#parts, this.#home);
+  stats(options: StatsOptions = {}): Promise<Stats> {
+    return readStats(this.#parts, this.#home, options);
   }
 
   tail(pattern = "*", options: TailOptions = {}): Promise<AsyncIterableIterator<BusEvent>> {

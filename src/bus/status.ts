@@ -1,6 +1,7 @@
 import { ageOf } from "../consume/execute/decoder.ts";
 import type { OutboxStats } from "../port/store.ts";
 import type { Connection, GroupStats } from "../port/transport.ts";
+import { aBoolean, checkOptions } from "../support/options.ts";
 import { earliest } from "../support/time.ts";
 import type { BackgroundStart } from "./background-start.ts";
 import type { BrokerClient } from "./broker-client.ts";
@@ -21,6 +22,14 @@ export interface Stats {
   groups: GroupSummary[];
   /** Only on a bus with a store. */
   outbox?: OutboxStats;
+}
+
+/** Each is true by default. The broker and the store can be down apart, and the outbox matters most when the broker is. */
+export interface StatsOptions {
+  /** With false, the broker is not asked. */
+  groups?: boolean;
+  /** With false, the store is not asked. */
+  outbox?: boolean;
 }
 
 export interface Health {
@@ -50,9 +59,14 @@ function summaryOf({ oldest, ...stats }: GroupStats, connection: Connection): Gr
 }
 
 /** Of a transport other than `home`, only this bus's own groups are listed. */
-export async function readStats({ groups, brokers, storage }: Parts, home: BrokerClient): Promise<Stats> {
+export async function readStats(
+  { groups, brokers, storage }: Parts,
+  home: BrokerClient,
+  options: StatsOptions,
+): Promise<Stats> {
+  checkOptions("stats()", options, { groups: aBoolean, outbox: aBoolean });
   const summaries: GroupSummary[] = [];
-  for (const broker of brokers) {
+  for (const broker of options.groups === false ? [] : brokers) {
     for (const stored of await broker.use((connection) => connection.stats())) {
       const stats = summaryOf(stored, broker.connection as Connection);
       const local = groups.find(({ name }) => name === stats.name);
@@ -61,7 +75,9 @@ export async function readStats({ groups, brokers, storage }: Parts, home: Broke
     }
   }
   summaries.sort((a, b) => (a.name < b.name ? -1 : 1));
-  return storage ? { groups: summaries, outbox: await storage.stats() } : { groups: summaries };
+  return storage && options.outbox !== false
+    ? { groups: summaries, outbox: await storage.stats() }
+    : { groups: summaries };
 }
 
 function problemsOf({ groups, brokers, storage }: Parts): string[] {

@@ -26,7 +26,7 @@ function pointOf(text: string): ResetOptions["from"] {
 }
 
 function effectOf({ repeat, skip, parked, dead }: ResetSummary, from: ResetOptions["from"]): string {
-  const behind = from === "now" ? "" : " Of those, the ones that the history from there does not hold are skipped too.";
+  const behind = from === "now" ? "" : " Those come again only if the history from there holds them.";
   return [
     `${counted(repeat, "event")} to repeat and ${counted(skip, "unhandled event")} to skip.`,
     parked.keys > 0 && `It frees ${parkedKeys(parked)}.${parked.events > 0 ? behind : ""}`,

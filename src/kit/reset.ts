@@ -1,6 +1,7 @@
 /** Moves a group, for any broker that has a state store and rosters. */
 import { busStopped } from "../errors.ts";
 import type { StateStore } from "../port/driver.ts";
+import type { StoreCounts } from "../port/route-store.ts";
 import type { ResetCounts } from "../port/transport.ts";
 import type { StoredGroup } from "./group-rules.ts";
 import type { ProgressRecord } from "./log/consume/progress.ts";
@@ -68,17 +69,23 @@ export async function countBetween(countAfter: CountAfter, after: number, throug
   return after >= through ? 0 : Math.max(0, (await countAfter(after)) - (await countAfter(through)));
 }
 
+interface Reading extends Pick<ProgressRecord, "position" | "pending"> {
+  /** Its key queues. Their events were read at or before `position`, but where is not known. */
+  readonly stored?: StoreCounts | undefined;
+}
+
 /** What moving one reading to `target` would do. The group may count other events `ahead` of it than `behind` it. */
 export async function countMove(
-  { position, pending }: Pick<ProgressRecord, "position" | "pending">,
+  { position, pending, stored }: Reading,
   target: number,
   ahead: CountAfter,
   behind: CountAfter = ahead,
 ): Promise<ResetCounts> {
   const kept = pending.filter((at) => at > target).length;
+  const queued = stored && target >= position ? stored.backlog + stored.parkedEvents : 0;
   return {
     repeat: (await countBetween(behind, target, position)) - kept,
-    skip: (await countBetween(ahead, position, target)) + pending.length - kept,
+    skip: (await countBetween(ahead, position, target)) + pending.length - kept + queued,
   };
 }
 

@@ -1,5 +1,5 @@
 import { type Attributes, type BatchObservableResult, type MeterProvider, metrics } from "@opentelemetry/api";
-import type { Bus, GroupSummary, OutboxStats, Stats } from "../index.ts";
+import type { Bus, GroupSummary, OutboxStats, Stats, StatsOptions } from "../index.ts";
 import { singleFlight } from "../support/async.ts";
 import { anObject, checkOptions, checkValue, isRecord, rule } from "../support/options.ts";
 import { endsWithin } from "../support/time.ts";
@@ -55,6 +55,15 @@ const OF_OUTBOX: Gauges<OutboxStats> = {
   refused: ["{message}", "Committed events that the broker will not take.", ({ refused }) => refused],
 };
 
+/** Gives undefined for a reading that fails or is late. A late one is not made again while it lasts. */
+function readerOf(bus: Pick<Bus, "stats">, options: StatsOptions): () => Promise<Stats | undefined> {
+  const read = singleFlight(() => bus.stats(options).catch(() => undefined));
+  return async () => {
+    const reading = read();
+    return (await endsWithin(READING_TIME, reading)) ? reading : undefined;
+  };
+}
+
 const aBus = rule("a bus", (value) => isRecord(value) && typeof value.stats === "function");
 
 /**
@@ -73,7 +82,7 @@ export function observeStats(bus: Pick<Bus, "stats" | "describe">, options: Gaug
   const [ofGroup, ofOutbox] = [create("group", OF_GROUP), create("outbox", OF_OUTBOX)];
   const up = meter.createObservableGauge("lanebus.stats.up", { description: "0 if the figures could not be read." });
   const inNamespace: Attributes = { "lanebus.namespace": bus.describe().namespace };
-  const readStats = singleFlight((): Promise<Stats | undefined> => bus.stats().catch(() => undefined));
+  const [readGroups, readOutbox] = [readerOf(bus, { outbox: false }), readerOf(bus, { groups: false })];
   const groupsSeen = new Set<string>();
   let hasOutbox = false;
 
@@ -87,14 +96,13 @@ export function observeStats(bus: Pick<Bus, "stats" | "describe">, options: Gaug
       for (const { gauge, read } of gauges)
         result.observe(gauge, (subject && read(subject)) ?? Number.NaN, { ...inNamespace, ...more });
     };
-    const reading = readStats();
-    const stats = (await endsWithin(READING_TIME, reading)) ? await reading : undefined;
-    const groups = new Map(stats?.groups.map((group) => [group.name, group]));
+    const [ofBroker, ofStore] = await Promise.all([readGroups(), readOutbox()]);
+    const groups = new Map(ofBroker?.groups.map((group) => [group.name, group]));
     for (const name of groups.keys()) groupsSeen.add(name);
-    hasOutbox ||= stats?.outbox !== undefined;
-    result.observe(up, stats ? 1 : 0, inNamespace);
+    hasOutbox ||= ofStore?.outbox !== undefined;
+    result.observe(up, ofBroker && ofStore ? 1 : 0, inNamespace);
     for (const name of groupsSeen) observe(ofGroup, groups.get(name), { "messaging.consumer.group.name": name });
-    if (hasOutbox) observe(ofOutbox, stats?.outbox);
+    if (hasOutbox) observe(ofOutbox, ofStore?.outbox);
   };
 
   const all = [up, ...[...ofGroup, ...ofOutbox].map(({ gauge }) => gauge)];

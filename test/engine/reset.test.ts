@@ -156,6 +156,13 @@ describe("a reset", () => {
     expect(seen).toEqual([1, 2]);
   });
 
+  it("to a later time counts the events in key queues as skipped", async () => {
+    const bus = await started(recording([], () => Promise.reject(new PermanentError("no"))));
+    await publishSteps(bus, ["a"], 4);
+    await tick(1000);
+    expect(await bus.resetGroup("g", { from: new Date(), dryRun: true })).toMatchObject({ repeat: 0, skip: 3 });
+  });
+
   it("keeps an event that was sent with a delay", async () => {
     const seen: number[] = [];
     const bus = await started(recording(seen));

@@ -4,10 +4,11 @@ import type { AddressInfo } from "node:net";
 import { PrometheusExporter } from "@opentelemetry/exporter-prometheus";
 import { MeterProvider } from "@opentelemetry/sdk-metrics";
 import { expect, it, onTestFinished, vi } from "vitest";
-import { type Bus, PermanentError } from "../../src/index.ts";
+import { type Bus, createBus, PermanentError } from "../../src/index.ts";
 import { observeStats } from "../../src/otel/index.ts";
-import { createTestBus } from "../../src/testing/index.ts";
+import { createTestBus, memoryStore } from "../../src/testing/index.ts";
 import { read } from "../docs/pages.ts";
+import { Line } from "../engine/faulty-broker.ts";
 import { fail, Keyed, publishSteps } from "../engine/rig.ts";
 
 /** Gives a scrape over HTTP, as `name group` to value. */
@@ -45,8 +46,6 @@ async function troubledBus() {
 
 it("Prometheus's exporter serves each figure to alert on, and every one that the documented rules use", async () => {
   const bus = await troubledBus();
-  const stats = await bus.stats();
-  vi.spyOn(bus, "stats").mockResolvedValue({ ...stats, outbox: { depth: 4, age: 2500, delayed: 0, refused: 1 } });
   const samples = await (await exported(bus)).scrape();
   expect(samples).toMatchObject({
     lanebus_stats_up: 1,
@@ -63,9 +62,9 @@ it("Prometheus's exporter serves each figure to alert on, and every one that the
     "lanebus_group_backlog_age audit": 90,
     "lanebus_group_instances audit": 0,
     "lanebus_group_stuck_age audit": 0,
-    lanebus_outbox_depth: 4,
-    lanebus_outbox_age: 2.5,
-    lanebus_outbox_refused: 1,
+    lanebus_outbox_depth: 0,
+    lanebus_outbox_age: 0,
+    lanebus_outbox_refused: 0,
   });
   expect(samples["lanebus_group_stuck_age orders"]).toBeGreaterThanOrEqual(90);
   const used = read("docs/observability.md").match(/(?<=expr: .*)lanebus_(group|outbox|stats)\w+/g) ?? [];
@@ -85,5 +84,17 @@ it("serves no old figure for a group that is gone or in an outage, and reads not
   expect(await known()).toEqual([["lanebus_stats_up", 0]]);
   stop();
   await scrape();
-  expect(stats).toHaveBeenCalledOnce();
+  expect(stats).toHaveBeenCalledTimes(2);
+});
+
+it("serves the outbox's depth and age while the broker is down", async () => {
+  const [line, store] = [new Line(), memoryStore()];
+  await using bus = createBus({ transport: line, store, logger: { warn() {}, error() {} } });
+  await bus.start();
+  const { scrape } = await exported(bus);
+  line.cut();
+  await store.transaction((tx) => bus.publish(Keyed, { key: "a", n: 1 }, { tx }));
+  await expect.poll(async () => (await scrape()).lanebus_outbox_age).toBeGreaterThan(0.05);
+  expect(await scrape()).toMatchObject({ lanebus_stats_up: 0, lanebus_outbox_depth: 1 });
+  line.mend();
 });

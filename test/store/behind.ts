@@ -5,7 +5,7 @@ import type { Broker } from "../support/broker.ts";
 import { Child } from "../support/child.ts";
 import type { PostgresServer } from "../support/postgres-server.ts";
 import { TcpProxy } from "../support/proxy.ts";
-import { expectDeletedGroupsIdsDoNotCount } from "./deleted-group.ts";
+import { expectDeletedGroupsIdsDoNotCount, expectIdsBeforeResetDoNotCount } from "./deleted-group.ts";
 import { Desk, firstArrivals, numbers } from "./desk.ts";
 import { expectTicketingPasses } from "./run-ticketing.ts";
 import { type Append, eventIn, tap } from "./tap.ts";
@@ -36,6 +36,11 @@ export function itRelaysTo(launch: () => Promise<Broker>, db: { server: Postgres
     broker = await launch();
   });
   afterAll(() => broker?.dispose());
+
+  it.concurrent("counts no inbox id from before a reset", async () => {
+    await using desk = await Desk.on(db.server, broker.transport());
+    await expectIdsBeforeResetDoNotCount(desk);
+  });
 
   it.concurrent("counts no inbox id of a deleted group", async () => {
     await using desk = await Desk.on(db.server, broker.transport());

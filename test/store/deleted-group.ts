@@ -29,3 +29,11 @@ export async function expectDeletedGroupsIdsDoNotCount(desk: Desk) {
     await until(() => !second.health().ok);
   }
 }
+
+/** The group is reset while it runs, by a bus that has no store. */
+export async function expectIdsBeforeResetDoNotCount(desk: Desk) {
+  const bus = await desk.instance(inboxGroup);
+  expect(await isHandled(bus, "1")).toBe(true);
+  await desk.bus({ store: undefined }).resetGroup("g", { from: "now" });
+  expect([await isHandled(bus, "1"), await isHandled(bus, "1")]).toEqual([true, false]);
+}

@@ -61,6 +61,15 @@ describe("an older revision", () => {
     expect((await tail.next()).value).toMatchObject({ revision: 2, data: { id: "a", cents: 100 } });
   });
 
+  it("keeps its revision through the outbox", async () => {
+    const bus = testBus();
+    bus.group("g", { inbox: true }).on(V3, () => {});
+    await bus.start();
+    await bus.transaction((tx) => bus.publish(V2, { id: "a", cents: 100 }, { tx }));
+    await bus.settled();
+    expect(bus.handled()).toMatchObject([{ revision: 3, data: euros(100) }]);
+  });
+
   it("is upcast when its dead letter is replayed after a deploy, and so are the events behind it", async () => {
     const options = { transport: memory(), logger: { warn() {}, error() {} } };
     await using old = createBus(options);

@@ -48,10 +48,9 @@ export class LogResets {
       const message = `Group "${name}" reads a work queue, which keeps no history and has no position to move. To skip its backlog, purge it.`;
       throw new LanebusError("UNSUPPORTED", message);
     }
-    const move = (record: GroupRecord): Promise<GroupRecord> => this.#moved(record, source, from);
-    const decide = (): Promise<GroupRecord> => registry.update(name, (stored) => move(existing(name, stored)));
-    const counts = await this.#count(group, registry.define(await move(group.record)), source, from);
-    return { ...counts, run: () => this.#resets.run(name, decide) };
+    const decide = (): Promise<GroupRecord> =>
+      registry.update(name, (stored) => this.#moved(existing(name, stored), source, from));
+    return { ...(await this.#count(group, source, from)), run: () => this.#resets.run(name, decide) };
   }
 
   /** As for a new group, today's bindings hold for all of the history. */
@@ -92,13 +91,14 @@ export class LogResets {
     });
   }
 
-  async #count(
-    old: GroupDefinition,
-    next: GroupDefinition,
-    source: ExternalSource | undefined,
-    from: ResetPoint,
-  ): Promise<ResetCounts> {
-    const { routes } = await readRoutes(this.#registry, old);
+  async #count(old: GroupDefinition, source: ExternalSource | undefined, from: ResetPoint): Promise<ResetCounts> {
+    const registry = this.#registry;
+    const [{ routes }, inSource] = await Promise.all([
+      readRoutes(registry, old),
+      source && readSource(registry, old, source),
+    ]);
+    // Only now, so that a running group cannot have read past "now".
+    const next = registry.define(await this.#moved(old.record, source, from));
     const counts = await countsOf(this.#driver);
     const moves = await Promise.all(
       routes.map(async (standing, route): Promise<ResetCounts> => {
@@ -109,15 +109,9 @@ export class LogResets {
         return { repeat: repeat - copies, skip };
       }),
     );
-    if (source) {
-      const standing = await readSource(this.#registry, old, source);
-      moves.push(await countMove(standing, next.record.sourceStart ?? 0, (after) => source.count(after)));
-      routes.push(standing);
-    }
-    const { repeat, skip } = totalOf(moves);
-    if (from !== "now") return { repeat, skip };
-    const queued = routes.reduce((sum, { stored }) => sum + (stored ? stored.backlog + stored.parkedEvents : 0), 0);
-    return { repeat: 0, skip: skip + queued };
+    if (source && inSource)
+      moves.push(await countMove(inSource, next.record.sourceStart ?? 0, (after) => source.count(after)));
+    return totalOf(moves);
   }
 
   /** A broker's counts cannot tell the group's retries and replays from the events that were sent to it. */

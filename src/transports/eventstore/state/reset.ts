@@ -72,14 +72,16 @@ export class EventStoreResets extends Resets<GroupRecord> {
     const session = this.#session;
     const { source } = session.subscriptionsOf(group);
     const countFrom = (number: number): Promise<number> => this.#admin.countFrom(group.external, number);
-    const target = await this.#numberAt(group.external, from);
-    if (source) {
-      const position = (await session.streams.end(group.external)) - (await this.#admin.unsettled(source, group.start));
-      return totalOf([await countMove({ position, pending: [] }, target, countFrom)]);
-    }
-    const checkpoint = await readCheckpoint(session.checkpointOf(group, "source"));
-    const { backlog = 0, parkedEvents = 0 } = (from === "now" && checkpoint.journal?.counts) || {};
-    return totalOf([await countMove(checkpoint, target, countFrom), { repeat: 0, skip: backlog + parkedEvents }]);
+    const reading = source
+      ? {
+          position: (await session.streams.end(group.external)) - (await this.#admin.unsettled(source, group.start)),
+          pending: [],
+        }
+      : await readCheckpoint(session.checkpointOf(group, "source")).then((at) => ({
+          ...at,
+          stored: at.journal?.counts,
+        }));
+    return totalOf([await countMove(reading, await this.#numberAt(group.external, from), countFrom)]);
   }
 
   async #apply(group: GroupRecord): Promise<void> {
