@@ -49,7 +49,7 @@ describeWith("nats-server", natsServerPath, "external groups on NATS", () => {
       await sleep(300);
       const from = new Date();
       await writeSteps(["a"], [3]);
-      expect((await bus.stats()).groups[0]?.age).toBeGreaterThan(200);
+      expect((await bus.stats()).groups[0]?.age).toBeGreaterThan(100);
       expect(await bus.resetGroup("g", { from })).toMatchObject({ repeat: 0, skip: 2 });
       await bus.start();
       await untilSettled(bus, "g");

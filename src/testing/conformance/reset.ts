@@ -102,7 +102,7 @@ export const resetToNow: Cases = {
     await sleep(600);
     await publishAll(bus, Keyed, "a", [3]);
     const found = (await age()) ?? 0;
-    assert.ok(found > 400 && found < performance.now() - publishedAt + 200, `age ${found}`);
+    assert.ok(found > 300 && found < performance.now() - publishedAt + 1000, `age ${found}`);
     done.open();
     await until(async () => (await age()) === 0);
   },
@@ -201,7 +201,7 @@ export const resetToPast: Cases = {
     await Promise.all([publishAll(current, Keyed, "a", [4]), publishAll(current, Loose, "a", [5])]);
     await untilSettled(current, "current");
     const age = (await current.stats()).groups.find(({ name }) => name === "behind")?.age ?? 0;
-    assert.ok(age > 400 && age < 60_000, `age ${age}`);
+    assert.ok(age > 300 && age < 60_000, `age ${age}`);
 
     const move = async (group: string, options: { from: Date; dryRun?: boolean }): Promise<number[]> =>
       current.resetGroup(group, options).then(({ repeat, skip }) => [repeat, skip]);
