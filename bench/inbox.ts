@@ -1,7 +1,14 @@
 /** Handlers that each insert a row once, against a loop by hand that keeps the same promise on the same pool. */
 import { randomUUID } from "node:crypto";
 import pg from "pg";
-import { createBus, defineEvent, type HandlerTransaction, type Transport } from "../dist/index.js";
+import {
+  createBus,
+  defineEvent,
+  type Group,
+  type HandlerTransaction,
+  type InTransaction,
+  type Transport,
+} from "../dist/index.js";
 import { postgresStore } from "../dist/transports/postgres/index.js";
 import { PostgresServer } from "../test/support/postgres-server.ts";
 import type { Payload } from "./contender.ts";
@@ -9,11 +16,13 @@ import { perSecond, timed } from "./figures.ts";
 import { checked, publishAll, traffic } from "./traffic.ts";
 import type { Workload } from "./workload.ts";
 
-const EVENTS = Number(process.env.INBOX_EVENTS ?? 20_000);
+const EVENTS = 16_000;
 const WARM_UP_EVENTS = 3000;
 const KEYS = 1000;
 /** All of a default pool. */
 const LOOPS = 10;
+/** The inbox's part of one. */
+const HANDLERS = 8;
 
 const TABLES = "CREATE TABLE seen (id text PRIMARY KEY); CREATE TABLE notes (key text, version integer, body text)";
 
@@ -38,12 +47,35 @@ function byHand(pool: pg.Pool, count: number) {
   return timed(() => Promise.all(Array.from({ length: LOOPS }, loop)));
 }
 
-async function throughInbox(pool: pg.Pool, transport: Transport, namespace: string, count: number) {
+/** The inbox's own transactions, with no broker and no engine around them: the most that it could reach. */
+async function storeAlone(pool: pg.Pool, namespace: string, count: number) {
+  const { inbox } = postgresStore(pool).session(namespace, false);
+  const owner = await inbox.enter("alone", undefined);
+  const payloads = traffic(count, KEYS);
+  const loop = async () => {
+    for (const payload of payloads) {
+      const transaction = await inbox.begin(owner, undefined);
+      await transaction.record([{ source: "bench", type: Noted.type, id: randomUUID() }]);
+      await save(transaction.tx as HandlerTransaction, payload);
+      await transaction.commit();
+    }
+  };
+  return timed(() => Promise.all(Array.from({ length: HANDLERS }, loop)));
+}
+
+const oneByOne = (group: Group<InTransaction>) => group.on(Noted, (payload, { tx }) => save(tx, payload));
+
+const inBatches = (group: Group<InTransaction>) =>
+  group.onBatch(Noted, async (payloads, { tx }) => {
+    for (const payload of payloads) await save(tx, payload);
+  });
+
+async function throughInbox(pool: pg.Pool, transport: Transport, namespace: string, count: number, listen = oneByOne) {
   const { handle, done } = checked(count, true);
   // The hook runs after the commit.
   const hooks = { onAck: ({ data }: { data: unknown }) => void handle(data as Payload) };
   const bus = createBus({ transport, namespace, store: postgresStore(pool), hooks });
-  bus.group("bench", { inbox: true }).on(Noted, (payload, { tx }) => save(tx, payload));
+  listen(bus.group("bench", { inbox: true }));
   await bus.setup();
   await publishAll({ publish: (payload) => bus.publish(Noted, payload) }, traffic(count, KEYS));
   const ms = await timed(() => Promise.all([bus.start(), done]));
@@ -53,7 +85,7 @@ async function throughInbox(pool: pg.Pool, transport: Transport, namespace: stri
 
 export const inboxWorkload: Workload = {
   unit: "events/s",
-  parts: "by hand / ratio",
+  parts: "by hand / store alone / onBatch",
   better: "higher",
   alone: true,
   async measure({ contender, url, name }) {
@@ -67,10 +99,13 @@ export const inboxWorkload: Workload = {
       // Half before and half after, so that a drift of the machine's speed favours neither.
       const before = await byHand(pool, EVENTS / 2);
       const inbox = await throughInbox(pool, transport, name, EVENTS);
+      const alone = await storeAlone(pool, name, EVENTS / 2);
+      const batched = await throughInbox(pool, transport, `${name}b`, EVENTS, inBatches);
       const hand = before + (await byHand(pool, EVENTS / 2));
       const saved = Number((await pool.query("SELECT count(*) FROM notes")).rows[0].count);
-      if (saved !== 2 * (WARM_UP_EVENTS + EVENTS)) throw new Error(`${saved} rows were saved`);
-      return { value: perSecond(EVENTS, inbox), parts: [perSecond(EVENTS, hand), hand / inbox] };
+      if (saved !== 2 * WARM_UP_EVENTS + 3.5 * EVENTS) throw new Error(`${saved} rows were saved`);
+      const parts = [perSecond(EVENTS, hand), perSecond(EVENTS / 2, alone), perSecond(EVENTS, batched)];
+      return { value: perSecond(EVENTS, inbox), parts };
     } finally {
       await pool.end();
       await database.dispose();

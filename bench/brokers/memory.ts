@@ -29,6 +29,6 @@ const transport = memory();
 
 export default {
   launch: async () => ({ url: "memory://", dispose: async () => {} }),
-  contenders: [lanebus(() => transport, ["ordered", "faulty", "flood", "idle", "inbox"]), loop],
+  contenders: [lanebus(() => transport, ["ordered", "faulty", "flood", "idle"]), loop],
   targets: [{ workload: "flood", peer: "memory/loop", times: 1 / 3 }],
 } satisfies BrokerBench;

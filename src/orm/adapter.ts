@@ -30,6 +30,8 @@ export interface Orm<Client> {
   isOutside?(client: Client): boolean;
   /** For an ORM that tells so by an error. */
   saysEnded?(error: unknown): boolean;
+  /** The pool, where the store may have been given the same one. */
+  pool?(client: Client): object | undefined;
   poolSize?(client: Client): number | undefined;
 }
 
@@ -82,7 +84,10 @@ export function adapt<Client extends object, Tx>(
       if (orm.isTransaction(client)) {
         throw invalidOption(`An inbox begins its own transactions, so give ${orm.name} a client that is in none.`);
       }
-      return { pool: client, connections: poolSize ?? orm.poolSize?.(client) ?? DEFAULT_POOL_SIZE };
+      return {
+        pool: orm.pool?.(client) ?? client,
+        connections: poolSize ?? orm.poolSize?.(client) ?? DEFAULT_POOL_SIZE,
+      };
     },
     async transaction(work) {
       await orm.transaction(client, async (tx) => {

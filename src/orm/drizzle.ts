@@ -13,6 +13,7 @@ const DRIZZLE: Orm<DrizzleClient> = {
   rows: async (client, text) => (await client.execute(text)).rows,
   transaction: (client, work) => client.transaction((tx) => work(tx as DrizzleClient)),
   isTransaction: (client) => "rollback" in client,
+  pool: ({ $client }) => $client,
   // On a single client, the handlers' transactions would run into each other.
   poolSize: ({ $client }) => $client && (($client as { options?: { max?: number } }).options?.max ?? 1),
 };

@@ -28,6 +28,7 @@ import { postgresPath } from "../support/postgres-server.ts";
 import { TcpProxy } from "../support/proxy.ts";
 import { describeWith } from "../support/requires.ts";
 import { Desk, numbers, usePostgres } from "./desk.ts";
+import { hasPrisma, KITS } from "./orms.ts";
 
 type InboxContext = Context & { tx: HandlerTransaction };
 
@@ -418,6 +419,22 @@ describeWith("postgres", postgresPath, "the inbox", () => {
     await untilSettled(bus, "g");
     proxy.cut();
     expect([(await notes(desk)).sort(), desk.errors]).toEqual([[1, 2], []]);
+  });
+
+  it.concurrent("keeps a slow handler's transaction in each ORM, whatever limit that has of its own", async () => {
+    await using desk = await open();
+    const names = Object.keys(KITS).filter((name) => name !== "Prisma" || hasPrisma);
+    const orms = await Promise.all(names.map((name) => KITS[name](desk.url)));
+    const bus = await desk.instance((bus) =>
+      orms.map((orm, n) =>
+        bus
+          .group(`g${n}`, { inbox: orm.adapt(orm.root) })
+          .on(Keyed, (_, { tx }) => sleep(10_500).then(() => orm.save(tx, n))),
+      ),
+    );
+    await bus.publish(Keyed, { key: "a", n: 1 });
+    await Promise.all(orms.map((orm, n) => untilSettled(bus, `g${n}`).then(orm.close)));
+    expect([(await notes(desk)).sort(), desk.errors]).toEqual([range(orms.length), []]);
   });
 
   it.concurrent("retries after a lost connection, whatever retry.when says", async () => {

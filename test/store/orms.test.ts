@@ -12,6 +12,7 @@ import {
   untilSettled,
   Versioned,
 } from "../../src/testing/conformance/rig.ts";
+import { postgresStore } from "../../src/transports/postgres/index.ts";
 import { postgresPath } from "../support/postgres-server.ts";
 import { describeWith } from "../support/requires.ts";
 import { Desk, numbers, usePostgres } from "./desk.ts";
@@ -139,6 +140,21 @@ describeWith("postgres", postgresPath, "ORMs", () => {
         await stopped;
         await until(async () => (await desk.count("pg_stat_activity WHERE state LIKE 'idle in%'")) === 0);
         expect([late[0]?.status, await scene.saved()]).toEqual(["rejected", []]);
+      });
+
+      it("retries when its connection is lost, whatever retry.when says", async () => {
+        await using scene = await open();
+        const { desk, orm } = scene;
+        if (orm.pool) postgresStore(orm.pool);
+        const handler = async (_: Step, ctx: Context) => {
+          await orm.save(ctx.tx, ctx.attempt);
+          const [{ pid }] = (await orm.sql(ctx.tx, "SELECT pg_backend_pid() AS pid")) as [{ pid: number }];
+          if (ctx.attempt === 1) await desk.rows(`SELECT pg_terminate_backend(${pid}, 10000)`);
+        };
+        const bus = await scene.consume(handler, { retry: { delay: 1, when: () => false } });
+        await bus.publish(Keyed, step(1));
+        await untilSettled(bus, "g");
+        expect(await scene.saved()).toEqual([2]);
       });
 
       it("refuses a transaction as an inbox, and names an ORM that is on another database", async () => {

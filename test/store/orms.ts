@@ -13,6 +13,8 @@ import { fromDrizzle, fromKnex, fromKysely, fromTypeOrm, type OrmOptions } from 
 // biome-ignore lint/suspicious/noExplicitAny: each ORM has its own type of client
 export interface Kit<Client = any> {
   root: Client;
+  /** Where the ORM leaves the errors of its connections to its user. */
+  pool?: pg.Pool;
   adapt(client: Client, options?: OrmOptions): OrmAdapter<Client>;
   transaction(work: (tx: Client) => Promise<void>): Promise<unknown>;
   /** Through the ORM's own models or builder. */
@@ -48,6 +50,7 @@ export const KITS: Record<string, (url: string) => Promise<Kit>> = {
     const notes = pgTable("notes", { n: integer() });
     return {
       root,
+      pool: root.$client,
       adapt: fromDrizzle,
       transaction: (work) => root.transaction(work),
       save: (tx, n) => tx.insert(notes).values({ n }),
@@ -57,9 +60,11 @@ export const KITS: Record<string, (url: string) => Promise<Kit>> = {
   },
 
   async Kysely(url) {
-    const root = new Kysely({ dialect: new PostgresDialect({ pool: new pg.Pool({ connectionString: url }) }) });
+    const pool = new pg.Pool({ connectionString: url });
+    const root = new Kysely({ dialect: new PostgresDialect({ pool }) });
     return {
       root,
+      pool,
       adapt: fromKysely,
       transaction: (work) => root.transaction().execute(work),
       save: (trx, n) => trx.insertInto("notes").values({ n }).execute(),
