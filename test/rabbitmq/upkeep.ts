@@ -22,6 +22,18 @@ export function describeUpkeep({ scenario, server }: OnRabbit) {
     server().ctl("eval", `{ok, _} = supervisor:start_child(rabbit_fifo_dlx_sup, [${resource(queue)}]).`);
 
   describe("what the broker does not tell", () => {
+    scenario("a journal that does not answer fails health, and its group goes on when it does", async (stage) => {
+      const journal = new Names(stage.namespace).ofGroup("g", "journal");
+      const tell = (what: string) => server().ctl("eval", `sys:${what}('%2F_${journal}').`);
+      const seen: number[] = [];
+      const bus = await stage.instance((bus) => bus.group("g").on(Keyed, ({ n }) => seen.push(n)), FEW);
+      await tell("suspend");
+      await bus.publish(Keyed, { key: "a", n: 1 });
+      await until(() => !bus.health().ok).finally(() => tell("resume"));
+      expect(stage.errors.map(({ message }) => message).join()).toContain(`"${journal}" did not answer`);
+      await until(() => seen.length === 1 && bus.health().ok);
+    });
+
     scenario("a level that stops is reported until it moves, and one that only waits is not", async (stage) => {
       const seen: number[] = [];
       const bus = await stage.instance((bus) => bus.group("g").on(Loose, ({ n }) => seen.push(n)), {

@@ -19,6 +19,8 @@ import {
 import { expectCleanExit } from "./exit.ts";
 import { Bulky, expectNoSkips, type Launch, nameOf, SLACK, Stage, scenariosOn, steadily } from "./stage.ts";
 
+/** RabbitMQ 3.10 saves its list of quorum queues twice a second, and one that a kill leaves out never gets a leader. */
+const NEW_QUEUE_TIME = 1000;
 const PUBLISH_TIMEOUT = 2000;
 
 /** A broker that is new, down, restarting or full. They take turns on one broker. */
@@ -66,6 +68,7 @@ export function outageScenarios(launch: Launch) {
     });
     await until(() => had("stored").length >= 10);
 
+    await sleep(NEW_QUEUE_TIME);
     await stage.broker.stop("kill");
     const waiting = Promise.all(range(49, 2).map((n) => patient.publish(Keyed, { key: "patient", n })));
     await until(() => had("PUBLISH_TIMEOUT").length > 0);

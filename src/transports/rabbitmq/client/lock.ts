@@ -127,9 +127,9 @@ export async function withLock<T>(
  * A queue takes back a closed channel's deliveries a moment after that channel's lock is free. This waits for that,
  * and gives the number of messages. The wait is bounded, since a cluster goes on counting a dead node's consumers.
  */
-export async function awaitVacancy({ amqp }: ManagedChannel, queue: string): Promise<number> {
+export async function awaitVacancy(channel: ManagedChannel, queue: string): Promise<number> {
   for (const deadline = performance.now() + VACANCY_WAIT; ; await sleep(10)) {
-    const { consumerCount, messageCount } = await amqp.checkQueue(queue);
+    const { consumerCount, messageCount } = await channel.check(queue);
     if (consumerCount === 0 || performance.now() > deadline) return messageCount;
   }
 }

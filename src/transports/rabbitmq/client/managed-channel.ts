@@ -1,5 +1,5 @@
 import { setMaxListeners } from "node:events";
-import type { Channel, Message } from "amqplib";
+import type { Channel, GetMessage, Message, Replies } from "amqplib";
 import { LanebusError } from "../../../errors.ts";
 import { unavailable } from "../../../port/errors.ts";
 import { ignore } from "../../../support/async.ts";
@@ -9,7 +9,7 @@ import { takeOverConsumers } from "./internals.ts";
 
 export const MAX_PREFETCH = 65_535;
 const CLOSE_TIME = 3000;
-const SUBSCRIBE_TIME = 10_000;
+const ANSWER_TIME = 10_000;
 
 type Labels = Pick<Message, "fields" | "properties">;
 
@@ -46,12 +46,21 @@ export class ManagedChannel<Kind extends Channel = Channel> {
   async subscribe(queue: string, prefetch: number, tag?: string): Promise<string> {
     const steps = Promise.all([this.amqp.prefetch(prefetch), this.amqp.consume(queue, ignore, { consumerTag: tag })]);
     // A request that reaches a queue while it recovers can go unanswered, and a new one then works.
-    return (await this.answerOf(queue, SUBSCRIBE_TIME, steps))[1].consumerTag;
+    return (await this.answerOf(queue, ANSWER_TIME, steps))[1].consumerTag;
+  }
+
+  check(queue: string): Promise<Replies.AssertQueue> {
+    return this.answerOf(queue, ANSWER_TIME, this.amqp.checkQueue(queue));
+  }
+
+  /** The message goes back to the head of the queue when the channel closes. */
+  get(queue: string): Promise<GetMessage | false> {
+    return this.answerOf(queue, ANSWER_TIME, this.amqp.get(queue));
   }
 
   /** A channel that waits for an answer hears nothing else, not even that its consumer is cancelled. So it is closed. */
   answerOf<T>(queue: string, patience: number, request: Promise<T>): Promise<T> {
-    const cancel = afterUnref(patience, () => void this.close(unavailable(`The queue "${queue}" did not answer`)));
+    const cancel = afterUnref(patience, () => void this.close(silent(queue)));
     return this.race(request).finally(cancel);
   }
 
@@ -95,6 +104,13 @@ function shareStrings({ fields, properties }: Message, like: Labels): void {
   if (fields.routingKey === like.fields.routingKey) fields.routingKey = like.fields.routingKey;
   if (properties.contentType === like.properties.contentType) properties.contentType = like.properties.contentType;
   if (properties.type === like.properties.type) properties.type = like.properties.type;
+}
+
+function silent(queue: string): LanebusError {
+  return new LanebusError(
+    "UNAVAILABLE",
+    `The queue "${queue}" did not answer. If that lasts, see whether it has a leader, with "rabbitmq-queues quorum_status".`,
+  );
 }
 
 function cancelled(): LanebusError {

@@ -133,8 +133,8 @@ export class ManagedConnection {
   }
 
   /** As `use`, but undefined if a queue or an exchange is not there. */
-  tryUse<T>(work: (amqp: Channel) => Promise<T>): Promise<T | undefined> {
-    return this.use(({ amqp }) => work(amqp)).catch((error: unknown) => {
+  tryUse<T>(work: (amqp: Channel, channel: ManagedChannel) => Promise<T>): Promise<T | undefined> {
+    return this.use((channel) => work(channel.amqp, channel)).catch((error: unknown) => {
       if (!hasReply(error, Reply.notFound)) throw error;
       return undefined;
     });

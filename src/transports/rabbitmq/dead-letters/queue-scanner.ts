@@ -117,7 +117,7 @@ export class QueueScanner {
 
   /** A quorum queue that is slow to answer is counted as empty, so a zero is put to the test. */
   async #recount(): Promise<number> {
-    const first = await this.#connection.use(({ amqp }) => amqp.get(this.#queue));
+    const first = await this.#connection.use((channel) => channel.get(this.#queue));
     return first ? first.fields.messageCount + 1 : 0;
   }
 

@@ -109,7 +109,7 @@ export class ExternalClaim extends ChannelClaim {
  */
 async function countByTaking(channel: ManagedChannel, queue: string, prefetch: number): Promise<number> {
   const { amqp } = channel;
-  const first = await amqp.get(queue);
+  const first = await channel.get(queue);
   if (!first) return 0;
   // If more came back than a reader takes, the rest would get ahead of that reader's returns.
   await amqp.cancel(await channel.subscribe(queue, prefetch - 1));

@@ -21,8 +21,7 @@ export async function keepRenewing(services: Services, expiry: number): Promise<
 
 async function renew(services: Services): Promise<void> {
   const { connection, names, registry, counters } = services;
-  // The message goes back to the head when the channel closes.
-  const touch = (queue: string): Promise<unknown> => connection.tryUse((amqp) => amqp.get(queue));
+  const touch = (queue: string): Promise<unknown> => connection.tryUse((_, channel) => channel.get(queue));
   // Under the layout's lock, since two buses that each took a message could put them back the other way round.
   const { groups } = await registry.hold(async ({ value }) => {
     const levels = levelsTo(value.longestWait ?? 0).map((wait) => names.own(`wait/${wait}`));
