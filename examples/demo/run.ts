@@ -58,7 +58,9 @@ export class Run {
     await this.#watch(Promise.all([...this.#copies.values()].map((copy) => copy.ready)));
     const startedAt = performance.now();
     await this.#watch(this.#publish());
-    this.#progress.say(`Published ${EVENTS} events in ${Math.round(performance.now() - startedAt)} ms`);
+    this.#progress.say(
+      `Published ${EVENTS - DAMAGED.behind} events in ${Math.round(performance.now() - startedAt)} ms`,
+    );
     const settled = (await this.#freeParkedKey()) && (await this.#until(() => this.#isSettled()));
     this.#summarize(startedAt);
 
@@ -98,7 +100,9 @@ export class Run {
   /** No publish waits for another: a key's order is the order of the calls. */
   #publish(): Promise<unknown> {
     const publishes = TICKET_IDS.flatMap((id) =>
-      PRICES.map((price, step) => this.#bus.publish(step === 0 ? TicketCreated : TicketUpdated, { id, price })),
+      PRICES.slice(0, id === DAMAGED.id ? -DAMAGED.behind : undefined).map((price, step) =>
+        this.#bus.publish(step === 0 ? TicketCreated : TicketUpdated, { id, price }),
+      ),
     );
     return Promise.all(publishes);
   }
@@ -146,6 +150,9 @@ export class Run {
     this.#copies.get(name)?.remove();
     const how = this.#inProcess ? "stops gracefully" : "is killed with SIGKILL";
     this.#progress.say(`${name} ${how} at ${orders.saved}/${EVENTS}, with ${inHand.length} in hand`);
+    // Only now, since a crash may repeat an event that is being put behind a dead letter, and the demo counts them.
+    for (const price of PRICES.slice(-DAMAGED.behind))
+      this.#bus.publish(TicketUpdated, { id: DAMAGED.id, price }).catch((error: Error) => this.abort(error));
   }
 
   #noteTakeover(name: string, ticketId: string): void {
