@@ -1,5 +1,6 @@
 import assert from "node:assert/strict";
 import { type Bus, defineEvent, type GroupOptions } from "../../index.ts";
+import { sleep } from "../../support/time.ts";
 import {
   type Cases,
   Keyed,
@@ -74,15 +75,22 @@ async function passesLongHandlers(
   const first = await join();
   await publishSteps(publisher, slow, 2);
   await until(() => first.health().groups[0]?.running === slow.length);
-  const startedAt = performance.now();
-  await handOver(first, join);
-  await publishSteps(
-    publisher,
-    range(64).map((index) => `healthy${index}`),
-    1,
-  );
-  await until(() => healthy.size === 64);
-  assert.ok(performance.now() - startedAt < SLACK * 2000);
+  let isHandedOver = false;
+  const handing = handOver(first, join).finally(() => {
+    isHandedOver = true;
+  });
+  for (let isLast = false, round = 0; !isLast; round++) {
+    isLast = isHandedOver;
+    await publishSteps(
+      publisher,
+      range(64, 64 * round).map((index) => `healthy${index}`),
+      1,
+    );
+    const publishedAt = performance.now();
+    await until(() => healthy.size === 64 * (round + 1));
+    assert.ok(performance.now() - publishedAt < SLACK * 2000);
+    await Promise.race([handing, sleep(100)]);
+  }
   for (const key of slow) assert.deepEqual(log.get(key), ["start 1.1"]);
   finish.open();
   await until(() => slow.every((key) => log.get(key)?.includes("end 2")));
