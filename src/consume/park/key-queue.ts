@@ -104,11 +104,13 @@ const tails = new WeakMap<KeyQueue, { id: string; next: number }>();
 export function addPage(queue: KeyQueue, length: number, at: "front" | "back"): string {
   const tail = (at === "back" && tails.get(queue)) || { id: newWord(), next: 0 };
   const { id, next } = tail;
-  queue.runs ??= [];
-  const last = queue.runs.at(-1);
-  if (at === "front") queue.runs.unshift([id, next, next + 1]);
+  const { runs = [] } = queue;
+  const last = runs.at(-1);
+  const added: Run[] = [[id, next, next + 1]];
+  // A push would set room aside for sixteen more, for every parked key.
+  if (at === "front") queue.runs = added.concat(runs);
   else if (last?.[0] === id && last[2] === next) last[2]++;
-  else queue.runs.push([id, next, next + 1]);
+  else queue.runs = runs.concat(added);
   if (at === "back") tails.set(queue, { id, next: next + 1 });
   queue.size += length;
   return `${id}-${next}`;
