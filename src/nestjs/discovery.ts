@@ -9,13 +9,15 @@ import {
 } from "@nestjs/core";
 import { invalidOption } from "../support/options.ts";
 import { type GroupDeclaration, groupOf, type HandlerDeclaration, handlersOf, type Lookup } from "./decorators.ts";
-import type { Call, Enhance } from "./enhancers.ts";
+import type { Enhance, Module } from "./enhancers.ts";
+import type { Call } from "./supervise.ts";
 
 type Wrapper = ReturnType<DiscoveryService["getProviders"]>[number];
 
 /** A provider with `@Group`. */
 export interface Subscriber {
   readonly type: Type;
+  readonly module: Module;
   readonly group: GroupDeclaration;
   readonly handlers: readonly (HandlerDeclaration & { readonly method: string })[];
   readonly get: Lookup;
@@ -39,9 +41,16 @@ export function findSubscribers(modules: ModulesContainer): Subscriber[] {
       if (!group)
         throw invalidOption(`${type.name} has event handlers, but no group. Add @Group("name") to the class.`);
       if (handlers.length === 0) throw invalidOption(`${type.name} has @Group, but no method with @On or @OnBatch.`);
+      const twin = subscribers.find((other) => other.type === type);
+      if (twin) {
+        throw invalidOption(
+          `${type.name} is provided twice, by ${twin.module.name} and by ${module.name}. Provide it once, and export it from there.`,
+        );
+      }
       if (isSingleton(wrapper)) singletons.add(wrapper.instance);
       subscribers.push({
         type,
+        module,
         group,
         handlers,
         get: (token) => moduleRef.get(token, { strict: false }),

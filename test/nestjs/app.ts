@@ -13,7 +13,7 @@ export async function startApp({ imports = [], ...rest }: ModuleMetadata, option
   const bus = createTestBus();
   onTestFinished(() => bus.stop());
   const app = await Test.createTestingModule({
-    imports: [LanebusModule.forRoot({ transport: memory(), ...options }), ...imports],
+    imports: [LanebusModule.forRoot({ transport: memory(), stopTimeout: 0, ...options }), ...imports],
     ...rest,
   })
     .overrideProvider(LANEBUS)

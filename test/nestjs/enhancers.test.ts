@@ -1,5 +1,6 @@
 import {
   Catch,
+  Controller,
   ForbiddenException,
   Inject,
   Injectable,
@@ -11,10 +12,10 @@ import {
   UsePipes,
 } from "@nestjs/common";
 import { APP_FILTER, APP_GUARD, APP_INTERCEPTOR, APP_PIPE, REQUEST, Reflector } from "@nestjs/core";
-import { tap } from "rxjs";
+import { catchError, from, of, race, retry, tap } from "rxjs";
 import { beforeEach, expect, it } from "vitest";
 import { Group, On, OnBatch, UseGlobalEnhancers } from "../../src/nestjs/index.ts";
-import { Billed, Placed, startApp } from "./app.ts";
+import { Billed, gate, Placed, startApp } from "./app.ts";
 
 let steps = [];
 beforeEach(() => {
@@ -106,6 +107,77 @@ it("constructs a request-scoped guard for each event", async () => {
   const { bus, place } = await startApp({ providers: [Orders] });
   await place("a", "b");
   expect([bus.handled(), bus.deadLettered()]).toMatchObject([[{ key: "a" }], [{ key: "b" }]]);
+});
+
+it.each([
+  ["singleton", Banned],
+  ["request-scoped", ScopedGuard],
+])("runs a %s guard on a controller's handler", async (_, guard) => {
+  @Controller()
+  @Group("orders", ONCE)
+  class Orders {
+    @SetMetadata("banned", "b")
+    @On(Placed)
+    @UseGuards(guard)
+    placed() {}
+  }
+  const { bus, place } = await startApp({ controllers: [Orders] });
+  await place("a", "b");
+  expect([bus.handled(), bus.deadLettered()]).toMatchObject([[{ key: "a" }], [{ key: "b" }]]);
+});
+
+it("refuses a guard that Nest would pass over, since it has not constructed it", async () => {
+  @Group("orders")
+  class Orders {
+    @On(Placed)
+    @UseGuards(Banned)
+    placed() {}
+  }
+  const providers = [{ provide: Orders, useFactory: () => new Orders() }];
+  await expect(startApp({ providers })).rejects.toThrow("Orders.placed: Nest has not constructed Banned");
+});
+
+it.each([
+  ["swallows", catchError(() => of("fine"))],
+  ["retries", retry(1)],
+])("commits nothing of a method that threw, though an interceptor %s its error", async (_, operator) => {
+  @UseInterceptors({ intercept: (_, next) => next.handle().pipe(operator) })
+  class Handlers {
+    calls = 0;
+
+    @On(Placed)
+    async placed(_, { tx }) {
+      await tx?.query("INSERT");
+      if (++this.calls === 1) throw new Error("half done");
+    }
+  }
+  @Group("inbox", { inbox: true, ...ONCE })
+  class WithInbox extends Handlers {}
+  @Group("plain", ONCE)
+  class Without extends Handlers {}
+  const { bus, place } = await startApp({ providers: [WithInbox, Without] });
+  await place("a");
+  expect(bus.queries()).toEqual([]);
+  expect(bus.deadLettered()).toMatchObject([{ group: "inbox", error: { message: "half done" } }]);
+  expect(bus.handled()).toMatchObject([{ group: "plain" }]);
+});
+
+it("starts no later event of a key while a method that its interceptor gave up on runs", async () => {
+  const impatience = gate();
+  @Group("orders")
+  @UseInterceptors({ intercept: (_, next) => race(next.handle(), from(impatience.opened)) })
+  class Orders {
+    @On(Placed)
+    async placed(_, { id }) {
+      steps.push(id);
+      impatience.open();
+      await bus.clock.sleep(1000);
+    }
+  }
+  const { bus } = await startApp({ providers: [Orders] });
+  for (const id of ["first", "second"]) await bus.publish(Placed, { id: "a" }, { id });
+  await bus.settled();
+  expect([steps, bus.handled()]).toEqual([["first"], []]);
 });
 
 const GLOBALS = [

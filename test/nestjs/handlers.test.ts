@@ -110,6 +110,21 @@ describe("discovery", () => {
     await expect(startApp({ providers: [First, Second] })).rejects.toThrow("First and Second both give options");
     expect(() => Group("")).toThrow(/group name/);
   });
+
+  it("names the class and the method of a mistake", async () => {
+    @Group("orders")
+    class Orders {
+      @On(Placed)
+      placed() {}
+    }
+    class Again extends Orders {}
+    @Module({ providers: [Orders] })
+    class Feature {}
+    await expect(startApp({ providers: [Orders, Again] })).rejects.toThrow(/^Again.placed: .* has a handler for/);
+    await expect(startApp({ imports: [Feature], providers: [Orders] })).rejects.toThrow(
+      /Orders is provided twice, by \w+ and by Feature/,
+    );
+  });
 });
 
 describe("scopes", () => {

@@ -27,7 +27,7 @@ beforeEach(async () => {
     .overrideProvider(LANEBUS)
     .useValue(bus)
     .overrideProvider(LANEBUS_OPTIONS)
-    .useValue({})
+    .useValue({ stopTimeout: 0 })
     .overrideProvider(DataSource)
     .useValue(dataSource)
     .compile();
