@@ -85,7 +85,10 @@ export class UnitOfWork implements AttemptTransaction {
 
   #transaction(): Promise<InboxTransaction> {
     this.#begun ??= this.#begin().then((transaction) => {
-      this.#attempt.watchAbort((reason) => transaction.abort(reason));
+      this.#attempt.watchAbort((reason) => {
+        transaction.abort(reason);
+        this.#attempt.watchEnd(() => void transaction.discard());
+      });
       return transaction;
     }, retryIfUnavailable);
     return this.#begun;

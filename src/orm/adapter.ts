@@ -10,6 +10,7 @@ import {
   rule,
   secret,
 } from "../support/options.ts";
+import { transactionOver } from "../support/transaction-over.ts";
 
 /** These count where the adapter is a group's `inbox`. */
 export interface OrmOptions {
@@ -53,6 +54,18 @@ function notInTransaction(adapter: string): Error {
   return invalidOption(
     `The client given to ${adapter} is not in a transaction, so nothing was written. Pass the one that the ORM gives to its transaction's callback, and await publish() there.`,
   );
+}
+
+/**
+ * A check of each statement, for an ORM that would run one after its transaction has ended. There it would commit by
+ * itself, and again at the event's retry.
+ */
+export function refusingAfter(...ends: string[]): (text: string) => void {
+  let isOver = false;
+  return (text) => {
+    if (ends.includes(text)) isOver = true;
+    else if (isOver) throw transactionOver();
+  };
 }
 
 function queryOn<Client extends object>(orm: Orm<Client>, client: Client): Transaction["query"] {

@@ -1,4 +1,4 @@
-/** Adapters for ORMs on PostgreSQL. They import none: each uses the public methods of the client that it is given. */
+/** Adapters for ORMs on PostgreSQL. They import none: each works through the client that it is given. */
 export type { OrmOptions } from "./adapter.ts";
 export { fromDrizzle } from "./drizzle.ts";
 export { fromKnex } from "./knex.ts";

@@ -186,7 +186,7 @@ export interface InboxTransaction {
   readonly mustRestart: boolean;
   /** Rejects unless the transaction that `begin` opened is what was committed. */
   commit(): Promise<void>;
-  /** Undoes it at once, though its handler goes on. `discard` follows when that has ended. */
+  /** Undoes it at once, though its handler goes on. `discard` follows when that has ended, or been given up on. */
   abort(reason: unknown): void;
   /** Undoes whatever is not committed, and frees the connection. Never rejects. */
   discard(): Promise<void>;

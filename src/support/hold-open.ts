@@ -1,3 +1,5 @@
+import { invalidOption } from "./options.ts";
+
 export interface HeldOpen<Args> {
   /** What the callback was given. */
   readonly args: Args;
@@ -10,6 +12,7 @@ export function holdOpen<Args extends unknown[]>(
   run: (callback: (...args: Args) => Promise<void>) => Promise<void>,
 ): Promise<HeldOpen<Args>> {
   return new Promise((opened, failed) => {
+    let isOpen = false;
     const callback = (...args: Args): Promise<void> =>
       new Promise((resolve, reject) => {
         const end = (error?: Error): Promise<void> => {
@@ -17,9 +20,13 @@ export function holdOpen<Args extends unknown[]>(
           else resolve();
           return ended;
         };
+        isOpen = true;
         opened({ args, end });
       });
     const ended = run(callback);
-    ended.catch(failed);
+    ended.then(
+      () => isOpen || failed(invalidOption("The ORM's transaction ended without calling its callback.")),
+      failed,
+    );
   });
 }

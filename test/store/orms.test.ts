@@ -1,5 +1,7 @@
 import { spawnSync } from "node:child_process";
+import { setTimeout as sleep } from "node:timers/promises";
 import { fileURLToPath } from "node:url";
+import type { EntityManager } from "typeorm";
 import { expect, it } from "vitest";
 import type { Bus, Context, GroupOptions } from "../../src/index.ts";
 import {
@@ -20,6 +22,7 @@ import { hasPrisma, KITS } from "./orms.ts";
 
 const step = (n: number) => ({ key: "what? $1 :name", n });
 const undo = () => Promise.reject(new Error("undo"));
+const CONNECTIONS = "pg_stat_activity WHERE datname = current_database()";
 const NOT_IN_TRANSACTION = { code: "INVALID_OPTION", message: expect.stringContaining("not in a transaction") };
 
 describeWith("postgres", postgresPath, "ORMs", () => {
@@ -141,6 +144,79 @@ describeWith("postgres", postgresPath, "ORMs", () => {
         await until(async () => (await desk.count("pg_stat_activity WHERE state LIKE 'idle in%'")) === 0);
         expect([late[0]?.status, await scene.saved()]).toEqual(["rejected", []]);
       });
+
+      // It takes a second, and only Drizzle would run the late statement.
+      if (name === "Drizzle")
+        it("gives back the connection of a handler that never ends, which can then write nothing", async () => {
+          await using scene = await open();
+          const { desk, orm } = scene;
+          let kept: unknown;
+          const bus = await scene.consume((_, { tx }) => {
+            kept = tx;
+            return new Promise(() => {});
+          });
+          await bus.publish(Keyed, step(1));
+          await until(() => kept !== undefined);
+          await bus.stop({ timeout: 0 });
+          await until(async () => (await desk.count(`${CONNECTIONS} AND state LIKE 'idle in%'`)) === 0);
+          await expect(async () => await orm.save(kept, 1)).rejects.toThrow();
+          expect(await scene.saved()).toEqual([]);
+        });
+
+      it("neither loses nor doubles an event whose handler leaves a statement behind", async () => {
+        await using scene = await open();
+        const { orm } = scene;
+        const behind: PromiseLike<unknown>[] = [];
+        const bus = await scene.consume(async (_, { tx, attempt }) => {
+          await orm.save(tx, attempt);
+          const leave = async (last: () => PromiseLike<unknown>) => {
+            await orm.sql(tx, "SELECT 1 AS one FROM pg_sleep(0.05)");
+            await last();
+          };
+          // The first comes just behind the ROLLBACK, and the second just ahead of the COMMIT.
+          if (attempt === 1) behind.push(leave(() => orm.sql(tx, "INSERT INTO notes (n) VALUES (-1)")).catch(() => {}));
+          if (attempt === 1) await sleep(10).then(undo);
+          if (attempt === 2) behind.push(leave(() => orm.sql(tx, "SELECT 1 / 0")).catch(() => {}));
+          await sleep(10);
+        });
+        await bus.publish(Keyed, step(1));
+        await untilSettled(bus, "g");
+        await Promise.all(behind);
+        expect(await scene.saved()).toBeOneOf([[2], [3]]);
+      });
+
+      if (name === "TypeORM") {
+        it("commits nothing, and leaves no transaction open, when a nested one has no end", async () => {
+          await using scene = await open();
+          const { desk, orm } = scene;
+          const bus = await scene.consume(async (_, { tx, attempt }) => {
+            await orm.save(tx, attempt);
+            if (attempt < 3) await (tx as unknown as EntityManager).queryRunner?.startTransaction();
+            if (attempt === 2) await undo();
+          });
+          await bus.publish(Keyed, step(1));
+          await untilSettled(bus, "g");
+          expect(await scene.saved()).toEqual([3]);
+          expect(desk.errors.map(({ message }) => message)).toEqual(
+            ["left a transaction open", "undo"].map((text) => expect.stringContaining(text)),
+          );
+        });
+
+        it("saves nothing that an aborted handler writes in nested transactions", async () => {
+          await using scene = await open();
+          const { desk, orm } = scene;
+          const handler = async (_: Step, { tx, attempt }: Context) => {
+            if (attempt > 1) return;
+            await until(async () => (await desk.count(`${CONNECTIONS} AND state LIKE '%(aborted)'`)) === 1);
+            for (const n of [1, 2])
+              await (tx as unknown as EntityManager).transaction(async (inner) => orm.save(inner, n)).catch(() => {});
+          };
+          const bus = await scene.consume(handler, { timeout: 300 });
+          await bus.publish(Keyed, step(1));
+          await untilSettled(bus, "g");
+          expect(await scene.saved()).toEqual([]);
+        });
+      }
 
       it("retries when its connection is lost, whatever retry.when says", async () => {
         await using scene = await open();

@@ -118,3 +118,13 @@ it("runs a service that is written for an ORM, on a stand-in that all its transa
   await bus.clock.advance(2);
   expect([numbers(bus.published(Loose)), ends]).toEqual([[2], ["commit", "rollback", "commit"]]);
 });
+
+it("fails the attempt, in place of hanging, when a stand-in never runs the transaction", async () => {
+  const bus = testBus();
+  const inbox = fromTypeOrm({ transaction: vi.fn() } as never);
+  bus.group("g", { inbox, retry: { attempts: 1 } }).on(Keyed, () => {});
+  await bus.start();
+  await bus.publish(Keyed, step(1));
+  await bus.settled();
+  expect(bus.deadLettered()).toMatchObject([{ error: { message: expect.stringContaining("its callback") } }]);
+});

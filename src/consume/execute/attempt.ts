@@ -41,6 +41,7 @@ export class Attempt {
   #verdict: Outcome | undefined;
   #abortReason: LanebusError | undefined;
   #ended = false;
+  #endListener: (() => void) | undefined;
   #awaitsAck = false;
   #cancelTimeout: Cancel | undefined;
   #cancelAckWait: Cancel | undefined;
@@ -71,6 +72,11 @@ export class Attempt {
     if (this.#abortReason) listener(this.#abortReason);
     else if (this.#abortListeners) this.#abortListeners.push(listener);
     else this.#abortListeners = [listener];
+  }
+
+  /** An aborted attempt ends after its grace, though the user's code may never return. It takes one listener. */
+  watchEnd(listener: () => void): void {
+    this.#endListener = listener;
   }
 
   limitTime(ms: number, timedOut: () => LanebusError): void {
@@ -123,6 +129,7 @@ export class Attempt {
     this.#cancelTimeout?.();
     this.#cancelAckWait?.();
     this.#cancelGrace?.();
+    this.#endListener?.();
     this.#onEnd(this, this.#verdict ?? outcome);
   }
 }

@@ -3,10 +3,10 @@ import { sqlStateOf } from "../client/errors.ts";
 
 const SAVED_NOTHING = "so the inbox did not commit it";
 
-export function transactionOver(): LanebusError {
+export function rolledBackAtCommit(): LanebusError {
   return new LanebusError(
     "INVALID_STATE",
-    "The handler's transaction is over. Await each use of ctx.tx in the handler.",
+    "A statement on ctx.tx failed after the handler had returned, so nothing was saved. Await each use of ctx.tx.",
   );
 }
 

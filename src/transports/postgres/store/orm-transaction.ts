@@ -4,10 +4,11 @@ import type { EventIdentity, InboxTransaction, OrmAdapter, Transaction } from ".
 import { ignore } from "../../../support/async.ts";
 import { type HeldOpen, holdOpen } from "../../../support/hold-open.ts";
 import { afterUnref, type Cancel, endsWithin } from "../../../support/time.ts";
+import { transactionOver } from "../../../support/transaction-over.ts";
 import { translate } from "../client/errors.ts";
 import { QUERY_TIMEOUT } from "../client/pool.ts";
 import type { StoreDatabase } from "./database.ts";
-import { explainFailedCommit, transactionOver } from "./inbox-errors.ts";
+import { explainFailedCommit, rolledBackAtCommit } from "./inbox-errors.ts";
 import { BEGIN_TIMEOUT, CLOSE_GUARD, HEARTBEAT_INTERVAL, type InboxSql } from "./inbox-sql.ts";
 
 /** By its transaction, not its process, so that a cancel which comes late finds nothing. */
@@ -90,6 +91,9 @@ export class OrmTransaction implements InboxTransaction {
     } catch (error) {
       throw explainFailedCommit(error as LanebusError);
     }
+    // A statement that nobody awaited can fail between those two, and COMMIT then succeeds, having saved nothing.
+    const [status] = (await this.#database.query("SELECT txid_status($1)", [this.#id])).flat();
+    if (status !== "committed") throw rolledBackAtCommit();
   }
 
   async discard(): Promise<void> {
@@ -101,8 +105,8 @@ export class OrmTransaction implements InboxTransaction {
   }
 
   /**
-   * Frees the locks, but keeps the connection until the handler ends, in a transaction that refuses every statement.
-   * Drizzle would run a late one on a connection that it had given back, where it would commit.
+   * Frees the locks, but keeps the connection until `discard`, in a transaction that refuses every statement. One that
+   * the ORM has already accepted could otherwise follow the ROLLBACK, and commit by itself.
    */
   async #abort(): Promise<void> {
     this.#endUse();

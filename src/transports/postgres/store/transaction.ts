@@ -3,9 +3,10 @@ import { unavailable } from "../../../port/errors.ts";
 import type { EventIdentity, HandlerTransaction, InboxTransaction } from "../../../port/store.ts";
 import { ignore } from "../../../support/async.ts";
 import { after, afterUnref, type Cancel } from "../../../support/time.ts";
+import { transactionOver } from "../../../support/transaction-over.ts";
 import { translate } from "../client/errors.ts";
 import { type PostgresPoolClient, QUERY_TIMEOUT } from "../client/pool.ts";
-import { explainFailedCommit, transactionOver } from "./inbox-errors.ts";
+import { explainFailedCommit } from "./inbox-errors.ts";
 import { BEGIN_TIMEOUT, CLOSE_GUARD, HEARTBEAT_INTERVAL, type InboxSql } from "./inbox-sql.ts";
 import { isStricter, Nesting, type QueryFn } from "./nesting.ts";
 
