@@ -177,7 +177,8 @@ export const order: Cases = {
         .group("g", { ack: "manual", ackWait: 300, retry: { delay: 1 } })
         .on("step.*", (step, { attempt, ack, key }) => {
           seen.push(`${key ?? "loose"} ${(step as Step).n}.${attempt}`);
-          if (attempt > 1 || (step as Step).n > 1) setImmediate(ack);
+          // After the handler has returned, and before any timer: a stall could put `ackWait` ahead of a `setImmediate`.
+          if (attempt > 1 || (step as Step).n > 1) queueMicrotask(() => process.nextTick(ack));
         }),
     );
     await Promise.all([publishSteps(bus, ["k"], 2), publishSteps(bus, [""], 1, Loose)]);
