@@ -53,7 +53,10 @@ const RULES: Rules<AnyOptions> = {
   key: aFunction,
   version: aFunction,
   revision: integerFrom(1),
-  upcast: rule("an object of functions by revision, such as { 1: (old) => next }", isRecord),
+  upcast: rule(
+    "an object of functions by revision, such as { 1: (old) => next }",
+    (value) => isRecord(value) && !(Symbol.iterator in value),
+  ),
 };
 
 /** The oldest revisions may be left out, once no such event is left. A hole could only be a mistake. */
@@ -61,8 +64,10 @@ function checkUpcasters(type: string, { revision = 1, upcast = {} }: AnyOptions)
   const names = Object.keys(upcast);
   const oldest = revision - names.length;
   if (oldest < 1 || names.some((name, index) => name !== String(oldest + index))) {
+    const needed = Number(names.at(-1)) + 1;
+    const advice = needed > revision ? `Set "revision" to ${needed}, or name` : "Name";
     throw invalidOption(
-      `"${type}" is at revision ${revision}, but has upcasters from ${names.join(", ")}. Name each by the revision that it takes, with none missing up to the one before "revision".`,
+      `"${type}" is at revision ${revision}, but has upcasters from ${names.join(", ")}. ${advice} each by the revision that it takes, with none missing up to the one before "revision".`,
     );
   }
   for (const [name, step] of Object.entries(upcast)) checkValue(`upcast[${name}] of "${type}"`, step, aFunction);

@@ -139,11 +139,32 @@ describe("a newer revision", () => {
     expect(owned()).toEqual([1, 1]);
     await Promise.all(buses.map((bus) => bus.stop()));
   });
+
+  it("gets its own five minutes when a canary restarts, long after the old instance first met one", async () => {
+    vi.useFakeTimers();
+    onTestFinished(() => void vi.useRealTimers());
+    const options = { transport: memory(), partitions: 1, logger: { warn() {}, error() {} } };
+    const [old, canary] = [createBus(options), createBus(options)];
+    const handler = vi.fn();
+    old.group("g").on(V1, () => {});
+    const group = canary.group("g").on(V2, handler);
+    for (const bus of [old, canary]) await bus.start();
+    await old.publish(V2, { id: "a", cents: 1 });
+    await vi.advanceTimersByTimeAsync(360_000);
+    await group.pause();
+    await old.publish(V2, { id: "a", cents: 2 });
+    await vi.advanceTimersByTimeAsync(30_000);
+    await group.resume();
+    await vi.advanceTimersByTimeAsync(1000);
+    expect([handler.mock.calls.length, await old.deadLetters("g").count()]).toEqual([2, 0]);
+    await Promise.all([old.stop(), canary.stop()]);
+  });
 });
 
 it.each([
   [{ revision: 0 }, /integer of 1 or more/],
-  [{ upcast: { 1: key } }, /at revision 1, but has upcasters from 1/],
+  [{ upcast: { 1: key } }, /at revision 1, but has upcasters from 1. Set "revision" to 2, or name/],
+  [{ revision: 2, upcast: new Map([[1, key]]) as never }, /an object of functions/],
   [{ revision: 2, upcast: { 2: key } }, /the revision that it takes/],
   [{ revision: 4, upcast: { 1: key, 3: key } }, /none missing/],
   [{ revision: 2, upcast: { 1: "x" as never } }, /must be a function/],
