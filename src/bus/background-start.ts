@@ -29,7 +29,10 @@ export class BackgroundStart {
       await attempt();
       this.fault = undefined;
     } catch (error) {
-      if (!hasCode(error, "UNAVAILABLE")) throw error;
+      if (!hasCode(error, "UNAVAILABLE")) {
+        this.#hasResolved = false;
+        throw error;
+      }
       this.#note(error);
       void this.#retry(attempt);
     }

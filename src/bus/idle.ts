@@ -13,7 +13,7 @@ export function warnIfIdle(group: string, partitions: number, isIdle: () => bool
     if (idleChecks !== 2) return;
     reporter.log(
       "warn",
-      `This instance of group "${group}" is idle: others have all ${partitions} partitions, so it gets no event with a key until one of them leaves. For more throughput, raise concurrency instead of adding instances.`,
+      `This instance of group "${group}" is idle: others have all ${partitions} partitions, so it gets no event with a key until one of them leaves. Unless it lacks a handler that they have, there are too many instances: for more throughput, raise concurrency instead.`,
     );
   };
   let cancel = afterUnref(CHECK_INTERVAL, check);

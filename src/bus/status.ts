@@ -12,6 +12,8 @@ import type { Storage } from "./storage.ts";
 export interface GroupSummary extends Omit<GroupStats, "reports" | "oldest"> {
   /** How long the oldest event of the backlog has been due, in milliseconds; 0 if there is none. Undefined if nothing tells. */
   age: number | undefined;
+  /** The longest time for which one of its keys has been stuck, in milliseconds; 0 if none is. */
+  stuckAge: number;
   /** One from each live instance, wherever it runs. */
   reports: InstanceReport[];
   /** This instance's own view, for a group that it defines. */
@@ -35,7 +37,7 @@ export interface StatsOptions {
 export interface Health {
   /** Whether this instance is connected, and every group of it is consuming. */
   ok: boolean;
-  /** For a readiness probe. The same as `ok`, but with `tolerateOutage` it is true from the start until the stop. */
+  /** For a readiness probe. The same as `ok`, but with `tolerateOutage` it stays true from the start until the stop. */
   ready: boolean;
   /** Why it is not `ok`. */
   problems: string[];
@@ -52,10 +54,11 @@ export interface Parts {
 /** The instances know of what the broker does not show: the events in key queues, and on RabbitMQ all. */
 function summaryOf({ oldest, ...stats }: GroupStats, connection: Connection): GroupSummary {
   const reports = readReports(stats.reports);
-  const reported = reports.flatMap((report) => [report.oldest, report.stuck[0]?.since]);
-  const due = earliest([oldest, ...reported.map((time) => Date.parse(time ?? ""))]);
-  const age = due === undefined ? undefined : Math.max(0, Math.round(ageOf(connection, due)));
-  return { ...stats, age: stats.backlog === 0 ? 0 : age, reports };
+  const ageAt = (time: number | undefined): number | undefined =>
+    time === undefined ? undefined : Math.max(0, Math.round(ageOf(connection, time)));
+  const stuckSince = earliest(reports.map(({ stuck }) => Date.parse(stuck[0]?.since ?? "")));
+  const due = earliest([oldest, stuckSince, ...reports.map((report) => Date.parse(report.oldest ?? ""))]);
+  return { ...stats, age: stats.backlog === 0 ? 0 : ageAt(due), stuckAge: ageAt(stuckSince) ?? 0, reports };
 }
 
 /** Of a transport other than `home`, only this bus's own groups are listed. */
@@ -101,7 +104,7 @@ export function judgeHealth(parts: Parts, stopped: boolean, start: BackgroundSta
   const ok = problems.length === 0;
   return {
     ok,
-    ready: start ? start.isReady && !stopped : ok,
+    ready: ok || (start?.isReady === true && !stopped),
     problems,
     groups: parts.groups.map((group) => group.status()),
   };

@@ -1,6 +1,7 @@
-import { type Attributes, type BatchObservableResult, type MeterProvider, metrics } from "@opentelemetry/api";
+import { type Attributes, type BatchObservableResult, diag, type MeterProvider, metrics } from "@opentelemetry/api";
 import type { Bus, GroupSummary, OutboxStats, Stats, StatsOptions } from "../index.ts";
 import { singleFlight } from "../support/async.ts";
+import { explain } from "../support/describe.ts";
 import { anObject, checkOptions, checkValue, isRecord, rule } from "../support/options.ts";
 import { endsWithin } from "../support/time.ts";
 import { SCOPE } from "./instruments.ts";
@@ -19,11 +20,6 @@ function seconds(ms: number | undefined): number | undefined {
   return ms && ms / 1000;
 }
 
-function longestStuck({ reports }: GroupSummary): number {
-  const times = reports.flatMap(({ stuck }) => (stuck[0] ? Date.now() - Date.parse(stuck[0].since) : []));
-  return Math.max(0, ...times);
-}
-
 const OF_GROUP: Gauges<GroupSummary> = {
   backlog: ["{message}", "Events that the group has not settled.", ({ backlog }) => backlog],
   "backlog.age": ["s", "How long the oldest of them has been due.", ({ age }) => seconds(age)],
@@ -35,7 +31,7 @@ const OF_GROUP: Gauges<GroupSummary> = {
     "Keys that are retrying, wait for a version, or have a slow handler.",
     ({ reports }) => reports.reduce((sum, { stuckCount }) => sum + stuckCount, 0),
   ],
-  "stuck.age": ["s", "How long the longest of them has been stuck.", (group) => seconds(longestStuck(group))],
+  "stuck.age": ["s", "How long the longest of them has been stuck.", ({ stuckAge }) => seconds(stuckAge)],
   instances: ["{instance}", "Live instances.", ({ instances }) => instances],
   "instances.idle": [
     "{instance}",
@@ -55,9 +51,13 @@ const OF_OUTBOX: Gauges<OutboxStats> = {
   refused: ["{message}", "Committed events that the broker will not take.", ({ refused }) => refused],
 };
 
+function logFault(error: unknown): undefined {
+  diag.warn(`lanebus could not read its gauges: ${explain(error)}`);
+}
+
 /** Gives undefined for a reading that fails or is late. A late one is not made again while it lasts. */
 function readerOf(bus: Pick<Bus, "stats">, options: StatsOptions): () => Promise<Stats | undefined> {
-  const read = singleFlight(() => bus.stats(options).catch(() => undefined));
+  const read = singleFlight(() => bus.stats(options).catch(logFault));
   return async () => {
     const reading = read();
     return (await endsWithin(READING_TIME, reading)) ? reading : undefined;

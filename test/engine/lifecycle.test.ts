@@ -256,6 +256,7 @@ describe("health and stats", () => {
       name: "g",
       backlog: 4,
       age: 500,
+      stuckAge: 500,
       dead: 0,
       parked: { keys: 0, events: 0 },
       instances: 1,

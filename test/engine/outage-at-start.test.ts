@@ -61,6 +61,24 @@ it("still rejects for a fault that is no outage, and may then start again", asyn
   expect(bus.health()).toMatchObject({ ok: true, ready: true });
 });
 
+it("is ready whenever it is ok, as a publisher that never starts is", async () => {
+  await using all = scene();
+  all.broker.fault = undefined;
+  await all.bus.publish(Keyed, { key: "a", n: 1 });
+  expect(all.bus.health()).toMatchObject({ ok: true, ready: true });
+});
+
+it("is not ready after a start that was refused, though its setup was not", async () => {
+  await using all = scene();
+  const { broker, rig, bus } = all;
+  broker.fault = undefined;
+  await rig.instance((other) => other.group("g", { ordered: false }).on(Keyed, () => {}));
+  await bus.setup();
+  bus.group("g").on(Keyed, () => {});
+  await expect(bus.start()).rejects.toMatchObject({ code: "CONFLICT" });
+  expect(bus.health().ready).toBe(false);
+});
+
 it("leaves no timer when it is stopped in the outage", async () => {
   await using all = scene();
   const timers = () => process.getActiveResourcesInfo().filter((name) => name === "Timeout").length;

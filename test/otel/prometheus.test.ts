@@ -1,6 +1,7 @@
 import { once } from "node:events";
 import { createServer } from "node:http";
 import type { AddressInfo } from "node:net";
+import { diag } from "@opentelemetry/api";
 import { PrometheusExporter } from "@opentelemetry/exporter-prometheus";
 import { MeterProvider } from "@opentelemetry/sdk-metrics";
 import { expect, it, onTestFinished, vi } from "vitest";
@@ -31,7 +32,8 @@ async function exported(bus: Bus) {
 }
 
 async function troubledBus() {
-  const bus = createTestBus({ now: Date.now() - 90_000 });
+  // Far from this host's clock, which no age may go by.
+  const bus = createTestBus({ now: 0 });
   onTestFinished(() => bus.stop());
   bus.group("orders", { retry: { delay: 600_000 } }).on(Keyed, ({ key }) => {
     throw key === "parked" ? new PermanentError("no") : new Error("not yet");
@@ -55,6 +57,7 @@ it("Prometheus's exporter serves each figure to alert on, and every one that the
     "lanebus_group_parked_keys orders": 1,
     "lanebus_group_parked_events orders": 2,
     "lanebus_group_stuck_keys orders": 1,
+    "lanebus_group_stuck_age orders": 90,
     "lanebus_group_instances orders": 1,
     "lanebus_group_instances_idle orders": 0,
     "lanebus_group_breakers_open orders": 0,
@@ -66,7 +69,6 @@ it("Prometheus's exporter serves each figure to alert on, and every one that the
     lanebus_outbox_age: 0,
     lanebus_outbox_refused: 0,
   });
-  expect(samples["lanebus_group_stuck_age orders"]).toBeGreaterThanOrEqual(90);
   const used = read("docs/observability.md").match(/(?<=expr: .*)lanebus_(group|outbox|stats)\w+/g) ?? [];
   expect(used.length).toBeGreaterThan(5);
   expect(Object.keys(samples).map((name) => name.split(" ")[0])).toEqual(expect.arrayContaining(used));
@@ -81,7 +83,9 @@ it("serves no old figure for a group that is gone or in an outage, and reads not
   await bus.deleteGroup("audit");
   expect(await ofAudit()).toEqual([]);
   const stats = vi.spyOn(bus, "stats").mockImplementation(async () => fail("The broker is down."));
+  const warn = vi.spyOn(diag, "warn");
   expect(await known()).toEqual([["lanebus_stats_up", 0]]);
+  expect(warn).toHaveBeenCalledWith(expect.stringContaining("The broker is down."));
   stop();
   await scrape();
   expect(stats).toHaveBeenCalledTimes(2);
