@@ -257,8 +257,9 @@ export class LocalGroup implements Group {
 
   #dropMembership(): void {
     this.#stopIdleWatch?.();
+    const left = this.#membership?.leave(this.consumer?.running ? this.consumer.idle() : undefined);
     // A handler may be what calls `resume`, so the next join does not wait for this.
-    this.#leaving = Promise.allSettled([this.#leaving, this.#membership?.leave()]).then(ignore);
+    this.#leaving = Promise.allSettled([this.#leaving, left]).then(ignore);
     this.#membership = undefined;
   }
 

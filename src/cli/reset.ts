@@ -10,14 +10,16 @@ interface Options extends GlobalOptions {
 }
 
 /** A time without a zone would mean one thing on a laptop and another on a server. */
-const TIME = /^(\d{4}-\d\d-\d\d)(T\d\d:\d\d(:\d\d(\.\d+)?)?(Z|[+-]\d\d:\d\d))?$/;
+const TIME = /^(\d{4}-\d\d-\d\d)(?:[T ](\d\d:\d\d(?::\d\d(?:\.\d+)?)?) ?(?:Z|UTC|([+-]\d\d)(?::?(\d\d))?))?$/i;
 
 function pointOf(text: string): ResetOptions["from"] {
   if (text === "beginning" || text === "now") return text;
-  const day = TIME.exec(text)?.[1];
+  const [, day, time = "00:00", zoneHours = "+00", zoneMinutes = "00"] = TIME.exec(text) ?? [];
   // `Date` takes 30 February for a day in March.
   const isReal = day !== undefined && new Date(day).toJSON()?.startsWith(day);
-  const date = new Date(isReal ? text : Date.now() - (parseAge(text) ?? Number.NaN));
+  const date = new Date(
+    isReal ? `${day}T${time}${zoneHours}:${zoneMinutes}` : Date.now() - (parseAge(text) ?? Number.NaN),
+  );
   if (!Number.isNaN(date.getTime())) return date;
   throw new Failure(
     "USAGE",

@@ -29,7 +29,8 @@ export class Memberships<Member extends Joinable> {
     await prepare?.(group.reset ?? (group.successor ? group.incarnation : undefined));
     if (this.closed.aborted) throw busStopped();
     const member = create();
-    const leave = (): Promise<void> => member.leave().finally(() => this.#members.delete(member));
+    const leave: Membership["leave"] = (handlersEnded) =>
+      member.leave(handlersEnded).finally(() => this.#members.delete(member));
     this.#members.add(member);
     try {
       await member.start();

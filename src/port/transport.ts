@@ -244,8 +244,11 @@ export interface Membership {
   problem(): string | undefined;
   /** While true, this instance counts as one that lacks a handler: the work goes to those that do not, if any is live. */
   setOutdated?(isOutdated: boolean): void;
-  /** Drains every claim, which takes as long as `consume` does, and lets other instances have the routes. */
-  leave(): Promise<void>;
+  /**
+   * Drains every claim, which takes as long as `consume` does, and lets other instances have the routes. A handler can outlive
+   * its claim, so a reset must also wait for `handlersEnded`, which is given while any is running.
+   */
+  leave(handlersEnded?: Promise<void>): Promise<void>;
 }
 
 /** The right to work on a route, for as long as it lasts. */

@@ -112,7 +112,7 @@ describeWith("nats-server", natsServerPath, "the command", () => {
     await until(async () => (await statsOf(s.service, "g")).backlog === 0);
     const [asked, tried] = await Promise.all([
       s.run("reset", "g", "--from", "beginning"),
-      s.run("reset", "g", "--from", "2020-01-01", "--dry-run", "--json"),
+      s.run("reset", "g", "--from", "2020-01-01 01:00:00+01", "--dry-run", "--json"),
     ]);
     expect([asked.code, asked.stderr]).toEqual([2, expect.stringMatching(/3 events to repeat and 0 unh.*add --yes/)]);
     expect(JSON.parse(tried.stdout)).toMatchObject({ reset: false, from: "2020-01-01T00:00:00.000Z", repeat: 3 });

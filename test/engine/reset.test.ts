@@ -194,6 +194,41 @@ describe("a reset", () => {
     ]);
   });
 
+  it.each([
+    ["with no key", Loose, [1], []],
+    ["that parked its key", Keyed, [], ["late-replay"]],
+  ])("to a time loses no replay %s that the group has yet to read", async (_, event, handled, reasons) => {
+    const seen: number[] = [];
+    const work = vi.fn().mockRejectedValueOnce(new PermanentError("no"));
+    const bus = newBus();
+    const group = recording(seen, work)(bus);
+    await bus.start();
+    await bus.publish(event, { key: "a", n: 1 });
+    await tick(5000);
+    await group.pause();
+    const from = new Date(Date.now() - 1000);
+    await within(0, bus.deadLetters("g").replay("all"));
+    expect(await within(0, bus.resetGroup("g", { from }))).toMatchObject({ repeat: 0, skip: 0 });
+    await group.resume();
+    await tick(1000);
+    expect([seen, (await lettersOf(bus)).map(({ reason }) => reason)]).toEqual([handled, reasons]);
+  });
+
+  it.each([true, false])("counts the backlog of an unbound type as skipped (read: %s)", async (isRead) => {
+    const first = newBus({ partitions: 1 });
+    first
+      .group("g")
+      .on(Keyed, () => {})
+      .on(Versioned, () => {});
+    await first.setup();
+    await publishSteps(first, ["a"], 3, Versioned);
+    await publishSteps(first, ["b"], 2);
+    await within(0, first.unbind("g", Versioned));
+    if (isRead) await started((bus) => bus.group("g").on(Keyed, () => {}));
+    await tick(500);
+    expect(await within(0, first.resetGroup("g", BEGINNING))).toMatchObject({ repeat: isRead ? 2 : 0, skip: 3 });
+  });
+
   it("leaves the version gate to judge by what the user has stored", async () => {
     const stored = new Map<string, number>();
     const seen: number[] = [];

@@ -60,6 +60,7 @@ export class GroupMember {
   #reports: ReportWriter | undefined;
   #beats = 0;
   #leaving = false;
+  #lingers = false;
   #closed = false;
   #outdated = false;
   #running: Promise<void> = Promise.resolve();
@@ -87,9 +88,14 @@ export class GroupMember {
     this.#changed.notify();
   }
 
-  /** Drains every assignment, then leaves the roster. */
-  leave(): Promise<void> {
+  /** Drains every assignment, then leaves the roster, though not before `workEnded`. */
+  leave(workEnded?: Promise<void>): Promise<void> {
     this.#leaving = true;
+    this.#lingers ||= workEnded !== undefined;
+    void workEnded?.then(() => {
+      this.#lingers = false;
+      this.#changed.notify();
+    });
     void this.#reports?.stop();
     for (const controller of this.#assignments.values()) controller.drain();
     this.#changed.notify();
@@ -108,7 +114,7 @@ export class GroupMember {
     const stopListening = this.#stateStore.listen?.(this.#plan.key, this.#changed.notify);
     while (!this.#closed) {
       const changed = this.#changed.wait();
-      const last = this.#leaving && this.#assignments.size === 0;
+      const last = this.#leaving && this.#assignments.size === 0 && !this.#lingers;
       const ok = await this.#beat(last).then(
         () => this.#clearFault("beat"),
         (error: unknown) => this.#fault("beat", error),

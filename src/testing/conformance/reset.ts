@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
 import { type Bus, PermanentError } from "../../index.ts";
-import { sleep } from "../../support/time.ts";
+import { endsWithin, sleep } from "../../support/time.ts";
 import { History } from "./history.ts";
 import {
   ascending,
@@ -84,6 +84,29 @@ export const resetToNow: Cases = {
     await admin.deadLetters("g").replay("all");
     await untilCount(3, () => seen.length);
     assert.deepEqual(seen.toSorted(), ["failing 4", "parked 1", "parked 4"]);
+  },
+
+  async "a reset waits for a handler that has outlived its instance's partitions"(rig) {
+    const log: string[] = [];
+    const mayEnd = latch();
+    const handle = async ({ n }: Step): Promise<void> => {
+      log.push(`start ${n}`);
+      if (n === 1) await mayEnd.opened;
+      log.push(`end ${n}`);
+    };
+    const define = (bus: Bus): unknown => bus.group("g").on(Keyed, handle);
+    const leaving = await rig.instance(define, { partitions: 1 });
+    await publishAll(leaving, Keyed, "a", [1]);
+    await untilCount(1, () => log.length);
+    const next = await rig.instance(define);
+    void leaving.stop({ timeout: 60_000 });
+    await until(() => leaving.health().groups[0]?.partitions.length === 0);
+    const reset = next.resetGroup("g", { from: "now" }).then(() => publishAll(next, Keyed, "a", [2]));
+    if (await endsWithin(1000, reset)) await untilCount(3, () => log.length);
+    mayEnd.open();
+    await reset;
+    await untilCount(4, () => log.length);
+    assert.deepEqual(log, ["start 1", "end 1", "start 2", "end 2"]);
   },
 
   async "a broadcast group has no position to reset"(rig) {

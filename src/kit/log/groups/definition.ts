@@ -22,7 +22,10 @@ export interface GroupRecord extends StoredGroup {
   changes: [BindingChange, ...BindingChange[]];
   /** Where it starts in its external source. */
   sourceStart?: number | undefined;
-  /** The heads at its last reset. The retries and replays up to here are copies, so they are not read again. */
+  /**
+   * How far it had settled at its last reset. The retries and replays up to here have run, so they are not read again. A later
+   * one may be all that is left of its event.
+   */
   resetAt?: Positions | undefined;
 }
 
@@ -117,7 +120,7 @@ export class GroupDefinition {
   }
 
   /** The entries past `position` that are for the group. */
-  async count(counts: Counts, route: number, position: number): Promise<number> {
+  async count(counts: Pick<Counts, "entries">, route: number, position: number): Promise<number> {
     let total = 0;
     for (const [index, { after, matches }] of this.#epochs.entries()) {
       const end = this.#epochs[index + 1]?.after[route];
@@ -128,7 +131,15 @@ export class GroupDefinition {
     return total;
   }
 
-  /** The time of the first of those. */
+  /** Those of them whose types it no longer binds. */
+  async countUnbound(counts: Counts, route: number, position: number): Promise<number> {
+    if (this.record.changes.every(({ remove }) => remove.length === 0)) return 0;
+    const entries: Counts["entries"] = (_, after, matches) =>
+      counts.entries(route, after, (type, to) => to === undefined && matches(type, to) && !this.binds(type));
+    return this.count({ entries }, route, position);
+  }
+
+  /** The time of the first entry past `position` that is for the group. */
   async oldest(counts: Counts, route: number, position: number): Promise<number | undefined> {
     for (const [index, { after, matches }] of this.#epochs.entries()) {
       const end = this.#epochs[index + 1]?.after[route] ?? Infinity;

@@ -94,8 +94,8 @@ export class LogMembership implements Joinable {
     this.#member.setOutdated(isOutdated);
   }
 
-  leave(): Promise<void> {
-    return this.#member.leave();
+  leave(handlersEnded?: Promise<void>): Promise<void> {
+    return this.#member.leave(handlersEnded);
   }
 
   abandon(): void {

@@ -4,15 +4,28 @@ import type { ResetCounts, ResetPlan, ResetPoint } from "../../../port/transport
 import { newToken } from "../../../support/token.ts";
 import { checkResettable, existing } from "../../group-rules.ts";
 import { announceVersion } from "../../membership/roster.ts";
-import { countBetween, countMove, Resets, totalOf } from "../../reset.ts";
+import { type CountAfter, countBetween, countMove, Resets, totalOf } from "../../reset.ts";
 import { keys } from "../../state/keys.ts";
 import { countsOf, scan } from "../scan-counts.ts";
 import type { GroupDefinition, GroupRecord } from "./definition.ts";
 import type { Registry } from "./registry.ts";
-import { readRoutes, readSource } from "./standing.ts";
+import { readRoutes, readSource, type Standing } from "./standing.ts";
 
 /** Copies that are not found by then count as events. */
 const COPY_SEARCH_TIME = 10_000;
+
+/** The unsettled events past `target` that will not come again, though `countMove` takes it that they will. */
+async function countUnbound(
+  { floor, position, pending }: Standing,
+  target: number,
+  countAfter: CountAfter,
+): Promise<{ pending: number; unread: number }> {
+  const read = await countBetween(countAfter, Math.max(floor, target), position);
+  return {
+    pending: Math.min(read, pending.filter((at) => at > target).length),
+    unread: await countAfter(Math.max(position, target)),
+  };
+}
 
 /** A reset gives the group a new incarnation, so its checkpoints, journals and inbox ids all stop counting at once. */
 export class LogResets {
@@ -55,8 +68,9 @@ export class LogResets {
 
   /** As for a new group, today's bindings hold for all of the history. */
   async #moved(record: GroupRecord, source: ExternalSource | undefined, from: ResetPoint): Promise<GroupRecord> {
-    const { start, bindings } = this.#registry.define(record);
-    const heads = await this.#driver.heads(start.length);
+    const group = this.#registry.define(record);
+    const { routes } = await readRoutes(this.#registry, group);
+    const heads = await this.#driver.heads(group.start.length);
     const [incarnation, version] = [newToken(), record.version + 1];
     return {
       ...record,
@@ -65,8 +79,8 @@ export class LogResets {
       rebornAt: version,
       reset: incarnation,
       resetting: true,
-      resetAt: heads,
-      changes: [{ after: await this.#positionsAt(from, heads), add: bindings, remove: [] }],
+      resetAt: heads.map((_, route) => Math.max(routes[route]?.floor ?? 0, record.resetAt?.[route] ?? 0)),
+      changes: [{ after: await this.#positionsAt(from, heads), add: group.bindings, remove: [] }],
       sourceStart: from === "beginning" ? 0 : await (from === "now" ? source?.head() : source?.positionAt(from)),
     };
   }
@@ -105,8 +119,10 @@ export class LogResets {
         const target = next.start[route] as number;
         const under = (group: GroupDefinition) => (after: number) => group.count(counts, route, after);
         const { repeat, skip } = await countMove(standing, target, under(old), under(next));
-        const copies = await this.#countCopies(counts, old.record.name, route, target, standing.position);
-        return { repeat: repeat - copies, skip };
+        const copiesEnd = Math.min(standing.position, next.record.resetAt?.[route] as number);
+        const copies = await this.#countCopies(counts, old.record.name, route, target, copiesEnd);
+        const unbound = await countUnbound(standing, target, (after) => old.countUnbound(counts, route, after));
+        return { repeat: repeat - copies + unbound.pending, skip: skip + unbound.pending + unbound.unread };
       }),
     );
     if (source && inSource)

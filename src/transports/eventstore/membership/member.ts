@@ -68,8 +68,8 @@ export abstract class Member implements Joinable {
     this.groupMember.setOutdated(isOutdated);
   }
 
-  leave(): Promise<void> {
-    return this.groupMember.leave();
+  leave(handlersEnded?: Promise<void>): Promise<void> {
+    return this.groupMember.leave(handlersEnded);
   }
 
   /** Nothing needs the replays below this number any more. */

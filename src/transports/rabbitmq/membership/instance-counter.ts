@@ -10,6 +10,8 @@ export type Tier = "current" | "outdated";
 const SPARES = 3;
 /** RabbitMQ 4 takes a minute to say that a queue is out of reach. */
 const ANSWER_TIME = 4000;
+/** Well within the time that a handover waits for handlers, during which the instance still consumes its queues. */
+const BRIEF_HANDLER_TIME = 250;
 /** Not a quorum queue: those go on counting the consumers of a node that is down. */
 const COUNTING_QUEUE: Options.AssertQueue = { expires: 60_000, arguments: { "x-queue-type": "classic" } };
 
@@ -29,6 +31,21 @@ export class InstanceCounter {
     return this.#session.names.ofGroup(this.#group, `${tier}-${spare}`);
   }
 
+  /** Its consumers are the instances that have left, and still run a handler. */
+  get finishingQueue(): string {
+    return this.#session.names.ofGroup(this.#group, "finishing");
+  }
+
+  async countAsFinishing(handlersEnded: Promise<void>): Promise<void> {
+    if (await endsWithin(BRIEF_HANDLER_TIME, handlersEnded)) return;
+    const queue = this.finishingQueue;
+    await this.#session.connection.use(async (channel) => {
+      await channel.answerOf(queue, ANSWER_TIME, channel.amqp.assertQueue(queue, COUNTING_QUEUE));
+      await channel.subscribe(queue, 1);
+      await handlersEnded;
+    });
+  }
+
   async count(channel: ManagedChannel, tier: Tier, spare?: number): Promise<number> {
     const queue = this.queueOf(tier, spare);
     return (await channel.answerOf(queue, ANSWER_TIME, channel.amqp.assertQueue(queue, COUNTING_QUEUE))).consumerCount;
@@ -39,6 +56,7 @@ export class InstanceCounter {
       for (let spare = 0; spare <= SPARES; spare++) {
         for (const tier of ["current", "outdated"] as const) await amqp.deleteQueue(this.queueOf(tier, spare));
       }
+      await amqp.deleteQueue(this.finishingQueue);
     });
   }
 

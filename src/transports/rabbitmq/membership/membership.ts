@@ -16,6 +16,7 @@ import type { Services } from "../services.ts";
 import { findGroup, type GroupRecord, isEarlier, type Layout } from "../state/layout.ts";
 import { ownsPartitions, quorum } from "../storage/topology.ts";
 import { PartitionAssignor } from "./assignor.ts";
+import { InstanceCounter } from "./instance-counter.ts";
 import { watchForStrayConsumers } from "./stray-consumers.ts";
 
 /** How long a broadcast instance's queue waits for it to reconnect. */
@@ -126,7 +127,9 @@ export class RabbitMembership implements Joinable {
     this.assignor.rebalanceNow();
   }
 
-  leave(): Promise<void> {
+  leave(handlersEnded?: Promise<void>): Promise<void> {
+    if (handlersEnded)
+      new InstanceCounter(this.#setup.services, this.name).countAsFinishing(handlersEnded).catch(ignore);
     this.#left ??= this.#leave();
     return this.#left;
   }

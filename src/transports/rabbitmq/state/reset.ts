@@ -59,11 +59,12 @@ async function reset(services: Services, name: string, lock: ManagedChannel): Pr
 }
 
 async function isConsumed(services: Services, group: GroupRecord): Promise<boolean> {
-  if ((await new InstanceCounter(services, group.name).total()) > 0) return true;
+  const instances = new InstanceCounter(services, group.name);
+  if ((await instances.total()) > 0) return true;
   const { queues, rescued, stores } = services.registry.topologyOf(group);
   // Other software may read a source too, but not one that is read in order.
   const source = rescued && group.external ? [rescued, group.external] : [];
-  for (const queue of [...queues, ...source, ...stores.map(({ pages }) => pages)])
+  for (const queue of [...queues, ...source, ...stores.map(({ pages }) => pages), instances.finishingQueue])
     if ((await services.connection.tryUse((amqp) => amqp.checkQueue(queue)))?.consumerCount) return true;
   return false;
 }
