@@ -16,6 +16,10 @@ export type { BusOptions, Middleware } from "./bus/options.ts";
 export type { RefusedEvent, RefusedEvents } from "./bus/refused.ts";
 export type { InstanceReport } from "./bus/report.ts";
 export type { ResetOptions, ResetSummary } from "./bus/reset.ts";
+export type { Saga, SagaHandler, TimerHandler } from "./bus/saga.ts";
+export type { SagaOptions } from "./bus/saga-options.ts";
+export type { SagaContext } from "./saga/draft.ts";
+export type { SagaKey } from "./saga/inspect.ts";
 export type { GroupSummary, Health, Stats, StatsOptions } from "./bus/status.ts";
 export type { TailOptions } from "./bus/tail.ts";
 export type {

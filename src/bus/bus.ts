@@ -1,3 +1,8 @@
+import type { StandardSchemaV1 } from "@standard-schema/spec";
+import type { Jsonified } from "../event/json.ts";
+import { inspectKey, type SagaKey } from "../saga/inspect.ts";
+import { LocalSaga, type Saga, type SagaParts } from "./saga.ts";
+import type { SagaOptions } from "./saga-options.ts";
 import type { GroupRef, InTransaction, Publishing } from "../consume/handler.ts";
 import { consoleLogger, Reporter } from "../consume/observe/reporter.ts";
 import { ReadBudget } from "../consume/schedule/read-budget.ts";
@@ -7,7 +12,7 @@ import { anEvent, type EventDefinition } from "../event/define.ts";
 import type { BusEvent } from "../event/envelope.ts";
 import { checkName, checkPattern } from "../event/names.ts";
 import { unsupported } from "../port/errors.ts";
-import type { OrmAdapter } from "../port/store.ts";
+import type { HandlerTransaction, OrmAdapter } from "../port/store.ts";
 import type { Retention, Transport } from "../port/transport.ts";
 import { type Published, Publisher } from "../publish/publisher.ts";
 import { type Destination, type PublishOptions, requestOf } from "../publish/request.ts";
@@ -44,6 +49,18 @@ export interface Bus extends Publishing, AsyncDisposable {
   group<Tx>(name: string, options: GroupOptions<NoInfer<Tx>> & { inbox: OrmAdapter<Tx> }): Group<InTransaction<Tx>, Tx>;
   /** Defines a durable consumer group. Add its handlers with `on`, before `start`. */
   group(name: string, options?: GroupOptions): Group;
+  /** Defines a group that keeps a state and timers for each key, checked by `schema`. Needs a store. */
+  saga<Schema extends StandardSchemaV1, Tx = HandlerTransaction>(
+    name: string,
+    options: SagaOptions<StandardSchemaV1.InferOutput<Schema>, Tx> & { schema: Schema },
+  ): Saga<StandardSchemaV1.InferOutput<Schema>, Tx>;
+  /** The same with a type in place of a schema. The state must be JSON. */
+  saga<State = unknown, Tx = HandlerTransaction>(
+    name: string,
+    options?: SagaOptions<Jsonified<NoInfer<State>>, Tx>,
+  ): Saga<Jsonified<State>, Tx>;
+  /** A key's state, as it is stored, and its timers, of any saga in the namespace. Undefined if it has neither. */
+  inspect(saga: GroupRef, key: string | number): Promise<SagaKey | undefined>;
   /** Creates the groups on the broker, so that events collect, without consuming. */
   setup(): Promise<void>;
   /** `setup`, then consumes. Once it resolves, no later event is missed. After a failure it may be called again. */
@@ -128,6 +145,27 @@ class LaneBus implements Bus {
   group(name: string, options: GroupOptions = {}): Group<InTransaction> {
     checkName("group name", name);
     checkGroupOptions(name, options);
+    return this.#addGroup(name, options);
+  }
+
+  saga<State, Tx>(name: string, options?: SagaOptions<State, Tx>): Saga<State, Tx>;
+  saga(name: string, options: SagaOptions = {}): Saga {
+    return new LocalSaga(name, options, {
+      storage: this.#storageFor("saga()"),
+      publish: this.#dispatch,
+      clock: this.#options.clock ?? systemClock,
+      reporter: this.#reporter,
+      source: this.#service,
+      escapeAttributes: this.#options.escapeAttributes ?? false,
+      addGroup: (...group) => this.#addGroup(name, ...group),
+    });
+  }
+
+  async inspect(saga: GroupRef, key: string | number): Promise<SagaKey | undefined> {
+    return inspectKey(this.#storageFor("inspect()").session.sagas, nameOf(saga), key);
+  }
+
+  #addGroup(name: string, options: GroupOptions, saga?: SagaParts): LocalGroup {
     if (this.#stopping) throw busStopped();
     if (this.#starting)
       throw new LanebusError("INVALID_STATE", "The bus has started. Define every group before start().");
@@ -143,12 +181,12 @@ class LaneBus implements Bus {
     }
     const middleware = placed(this.#middleware, broker.transport, () => group.describe());
     const group: LocalGroup = new LocalGroup(name, options, broker, {
-      reporter: this.#reporter.forGroup(name, [options.hooks, ...middleware.map((each) => each.watch?.(name))]),
+      reporter: this.#reporter.forGroup(name, [saga?.hooks, options.hooks, ...middleware.map((each) => each.watch?.(name))]),
       clock: this.#options.clock ?? systemClock,
       identity: { id: this.#id, service: this.#service },
       readAllowance: this.#readBudget.addGroup(),
       publish: this.#dispatch,
-      openInbox: storage && (() => storage.inbox(name, group.options, this.#dispatch)),
+      openInbox: saga?.open ?? (storage && (() => storage.inbox(name, group.options, this.#dispatch))),
       middleware,
     });
     this.#groups.set(name, group);
@@ -296,6 +334,7 @@ class LaneBus implements Bus {
     try {
       await this.#setup();
       await Promise.all(groups.map((group) => group.start()));
+      this.#storage?.start();
     } catch (error) {
       if (!this.#stopping) await Promise.allSettled(groups.map((group) => group.retreat()));
       throw error;

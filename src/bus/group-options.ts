@@ -108,7 +108,7 @@ const anOrmAdapter = rule(
   (value) => isRecord(value) && typeof value.capacity === "function" && typeof value.transaction === "function",
 );
 
-const GROUP_RULES: Rules<GroupOptions> = {
+export const GROUP_RULES: Rules<GroupOptions> = {
   concurrency: integerFrom(1, 100_000),
   retry: anObject,
   timeout: durationFrom(1),

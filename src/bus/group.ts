@@ -62,11 +62,14 @@ export interface GroupStatus extends ConsumerStatus {
   state: "new" | "consuming" | "paused" | "stopped";
 }
 
+/** What commits a group's attempts: its inbox, or a saga's steps. */
+export type GroupInbox = Pick<Inbox, "size" | "enter" | "withConnection">;
+
 type Wiring = Pick<ConsumerSettings, "reporter" | "publish" | "clock"> & {
   readonly readAllowance: ReadAllowance;
   readonly middleware: readonly Middleware[];
   readonly identity: Identity;
-  readonly openInbox: (() => Promise<Inbox>) | undefined;
+  readonly openInbox: (() => Promise<GroupInbox>) | undefined;
 };
 
 /** A group as this bus runs it. */
@@ -81,7 +84,7 @@ export class LocalGroup implements Group {
   readonly #changes = new Mutex();
   #membership: Membership | undefined;
   #leaving: Promise<void> = Promise.resolve();
-  #inbox: Inbox | undefined;
+  #inbox: GroupInbox | undefined;
   /** Why a resumed group has not joined again. */
   #rejoinFault: LanebusError | undefined;
   #cancelRejoin: Cancel | undefined;

@@ -2,11 +2,13 @@ import type { Reporter } from "../consume/observe/reporter.ts";
 import type { PublishFn } from "../consume/settings.ts";
 import type { LanebusError } from "../errors.ts";
 import { Inbox, sweepInbox } from "../inbox/inbox.ts";
+import { HeldRows } from "../outbox/held-rows.ts";
 import { Relay } from "../outbox/relay.ts";
 import { publishIn } from "../outbox/write.ts";
 import type { OutboxStats, StoreSession, Transaction } from "../port/store.ts";
 import type { Batcher } from "../publish/batcher.ts";
 import type { Published, Write } from "../publish/publisher.ts";
+import type { Upkeep } from "../support/upkeep.ts";
 import { invalidOption } from "../support/options.ts";
 import type { BrokerClient } from "./broker-client.ts";
 import type { GroupOptions } from "./group-options.ts";
@@ -38,6 +40,8 @@ export class Storage {
   readonly #targets = new Map<Batcher, RelayTarget>();
   readonly #stopping = new AbortController();
   readonly #unwatch: (() => void) | undefined;
+  readonly #upkeeps = new Set<Upkeep>();
+  #hasStarted = false;
   #sweeps = false;
   #awaitsSetup = false;
 
@@ -81,7 +85,7 @@ export class Storage {
   ): Promise<Published> {
     const targets = batchers.map((batcher) => this.#targets.get(batcher) as RelayTarget);
     const names = targets.map((target) => target.names[0]);
-    const published = await publishIn(this.#session.outbox, tx, names, publish);
+    const published = await publishIn(HeldRows.of(tx) ?? this.#session.outbox, tx, names, publish);
     for (const { relay } of targets) relay?.nudge();
     return published;
   }
@@ -91,13 +95,44 @@ export class Storage {
     const inbox = await Inbox.open(this.#session.inbox, group, orm, publish);
     const shortfall = inbox.shortfall(options.concurrency);
     if (shortfall) this.#reporter.report("warn", shortfall);
-    if (!this.#sweeps) void sweepInbox(this.#session.inbox, this.#reporter, this.#stopping.signal);
-    this.#sweeps = true;
+    this.sweepInbox();
     return inbox;
   }
 
-  forgetGroup(group: string): Promise<void> {
-    return this.#session.inbox.forget(group);
+  sweepInbox(): void {
+    if (!this.#sweeps) void sweepInbox(this.#session.inbox, this.#reporter, this.#stopping.signal);
+    this.#sweeps = true;
+  }
+
+  get session(): StoreSession {
+    return this.#session;
+  }
+
+  /** The outbox's target for the bus's own transport. */
+  get homeTarget(): string {
+    return this.#home.names[0];
+  }
+
+  /** Tells the relays that this bus has committed rows. */
+  readonly nudge = (): void => {
+    for (const { relay } of this.#targets.values()) relay?.nudge();
+  };
+
+  /** Runs it from `start` until `stop`, and counts its fault as a problem. */
+  keep(upkeep: Upkeep): void {
+    this.#upkeeps.add(upkeep);
+    if (this.#hasStarted) upkeep.start(this.#stopping.signal);
+  }
+
+  /** Call once the groups consume. */
+  start(): void {
+    this.#hasStarted = true;
+    for (const upkeep of this.#upkeeps) upkeep.start(this.#stopping.signal);
+  }
+
+  async forgetGroup(group: string): Promise<void> {
+    await this.#session.sagas.forget(group);
+    await this.#session.inbox.forget(group);
   }
 
   refused(): RefusedEvents {
@@ -109,7 +144,8 @@ export class Storage {
   }
 
   problems(): string[] {
-    return [...this.#targets.values()].flatMap(({ relay }) => relay?.fault?.message ?? []);
+    const relays = [...this.#targets.values()].map(({ relay }) => relay);
+    return [...relays, ...this.#upkeeps].flatMap((each) => each?.fault?.message ?? []);
   }
 
   /** The groups on other transports are stopping, and what went to `memory()` now would end with the process. */

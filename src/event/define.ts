@@ -45,11 +45,13 @@ export type DataOf<Event extends EventDefinition> = NonNullable<Event["~types"]>
 
 type AnyOptions = EventOptions<never> & { schema?: StandardSchemaV1 };
 
+export const aSchema: Rule = rule(
+  "a Standard Schema, such as one from zod, Valibot or ArkType",
+  (value) => typeof (value as StandardSchemaV1 | null)?.["~standard"]?.validate === "function",
+);
+
 const RULES: Rules<AnyOptions> = {
-  schema: rule(
-    "a Standard Schema, such as one from zod, Valibot or ArkType",
-    (value) => typeof (value as StandardSchemaV1 | null)?.["~standard"]?.validate === "function",
-  ),
+  schema: aSchema,
   key: aFunction,
   version: aFunction,
   revision: integerFrom(1),

@@ -25,7 +25,7 @@ export function checkType(type: unknown): void {
   if (!isType(type)) throw invalidName("event type", type, MAX_TYPE_LENGTH);
 }
 
-export function checkName(what: "group name" | "namespace", name: unknown): void {
+export function checkName(what: "group name" | "namespace" | "timer name", name: unknown): void {
   if (!isWords(name, MAX_NAME_LENGTH)) throw invalidName(what, name, MAX_NAME_LENGTH);
 }
 
@@ -56,4 +56,15 @@ export function toKey(key: unknown, type: string): string {
 /** The type to append an event under when it goes back to its group: other software's types may fit no broker. */
 export function routableType(type: string): string {
   return isType(type) ? type : "unknown";
+}
+
+const TIMER_PREFIX = "lanebus.timer.";
+
+/** The type of the event that a saga's timer travels as. */
+export function timerType(name: string): string {
+  return TIMER_PREFIX + name;
+}
+
+export function timerNameOf(type: string): string | undefined {
+  return type.startsWith(TIMER_PREFIX) ? type.slice(TIMER_PREFIX.length) : undefined;
 }

@@ -8,7 +8,7 @@ export class Publishes {
   readonly #failures: unknown[] = [];
   #closed = false;
 
-  constructor(publish: PublishFn, { tx, client }: InboxTransaction) {
+  constructor(publish: PublishFn, { tx, client }: Pick<InboxTransaction, "tx" | "client">) {
     this.publish = (to, event, data, options, cause) => {
       const given = options?.tx ?? tx;
       const published = publish(to, event, data, { ...options, tx: given === tx ? client : options?.tx }, cause);

@@ -10,7 +10,7 @@ import { type Awaitable, ignore } from "../support/async.ts";
 import { Publishes } from "./publishes.ts";
 
 /** `retry.when` is written for the handler's errors, and must not give up on an event because the database was away. */
-function retryIfUnavailable(error: unknown): never {
+export function retryIfUnavailable(error: unknown): never {
   throw hasCode(error, "UNAVAILABLE") ? new RetryableError(error.message, { cause: error }) : error;
 }
 

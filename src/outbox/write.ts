@@ -8,7 +8,7 @@ import { newToken } from "../support/token.ts";
  * or middleware is still at work, a reservation. So events keep their call order, and no commit can leave one behind.
  */
 export async function publishIn(
-  table: OutboxTable,
+  table: Pick<OutboxTable, "write" | "reserve">,
   tx: Transaction,
   targets: readonly string[],
   publish: (write: Write) => Promise<Published>,

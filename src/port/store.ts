@@ -1,6 +1,6 @@
 /**
- * What the outbox and the inbox need of a database. Failures are `LanebusError`s, and every call that does not run in
- * a caller's transaction settles within seconds, outage or not.
+ * What the outbox, the inbox and sagas need of a database. Failures are `LanebusError`s, and every call that does not
+ * run in a caller's transaction settles within seconds, outage or not.
  */
 
 export interface Store {
@@ -11,9 +11,10 @@ export interface Store {
 export interface StoreSession {
   readonly outbox: OutboxTable;
   readonly inbox: InboxTable;
+  readonly sagas: SagaTable;
   /** Creates or upgrades what the store needs. The other calls do that too, if it has not been done. */
   ready(): Promise<void>;
-  /** The outbox's targets and the inbox's groups that the namespace has any row of. */
+  /** The outbox's targets and the groups, with an inbox or a saga, that the namespace has any row of. */
   users(): Promise<{ targets: string[]; groups: string[] }>;
   /** Deletes every row of the namespace. It takes as long as it needs. */
   clear(): Promise<void>;
@@ -47,6 +48,12 @@ export interface NewOutboxRow {
   readonly body: string;
   /** The same on every send of the row, for a broker that can drop duplicates. */
   readonly token: string;
+}
+
+/** An event that the store adds to the outbox as part of another change, with a row for each target. */
+export interface OutboxEntry {
+  readonly targets: readonly string[];
+  readonly row: NewOutboxRow;
 }
 
 export interface OutboxRow extends Omit<NewOutboxRow, "delay"> {
@@ -147,6 +154,8 @@ export interface OutboxTable {
   stats(): Promise<OutboxStats>;
   /** For a store that knows when rows fall due, so that a relay need not wait for its next look. Gives the way to stop. */
   watch?(onDue: () => void): () => void;
+  /** For a store that records publishes. Called in the async context of one whose row may come later, in an entry. */
+  onHeld?(row: NewOutboxRow): void;
 }
 
 /** The connections that handlers draw on. Sessions that share them give the same `pool`. */
@@ -206,4 +215,97 @@ export interface InboxTable {
   /** Deletes some of the ids that are past their time, and tells whether more are left. */
   sweep(): Promise<boolean>;
   forget(group: string): Promise<void>;
+}
+
+/** The right to commit the steps of a partition's keys. It lasts until the partition's fence gets another holder. */
+export interface Fence {
+  readonly partition: number;
+  readonly holder: string;
+}
+
+export interface SagaQuery {
+  readonly key: string;
+  readonly partition?: number | undefined;
+  readonly event?: EventIdentity | undefined;
+}
+
+export interface StoredTimer {
+  readonly name: string;
+  readonly id: string;
+  /** In epoch milliseconds, by the store's clock. */
+  readonly dueAt: number;
+}
+
+/** A key as it was at one moment. */
+export interface SagaRecord {
+  /** Undefined if the key has neither a state nor a timer. */
+  readonly version: string | undefined;
+  /** JSON. */
+  readonly state: string | undefined;
+  readonly timers: readonly StoredTimer[];
+  /** Whether the inbox has the query's event. */
+  readonly isHandled: boolean;
+  /** Of the fence of the query's partition. */
+  readonly holder: string | undefined;
+}
+
+export interface NewTimer {
+  readonly name: string;
+  readonly id: string;
+  /** Milliseconds from the commit, or epoch milliseconds. Both go by the store's clock. */
+  readonly due: { readonly after: number } | { readonly at: number };
+  /** The event that it becomes. */
+  readonly type: string;
+  readonly body: string;
+}
+
+export interface SagaStep {
+  readonly key: string;
+  readonly fence: Fence | undefined;
+  /** To record in the inbox. */
+  readonly event: EventIdentity | undefined;
+  /** The version that the step read. */
+  readonly expected: string | undefined;
+  /** Undefined deletes the key, whose timers are then all in `clear`. */
+  readonly version: string | undefined;
+  readonly state: string | undefined;
+  /** The names of timers to delete, before those of `set` are added. */
+  readonly clear: readonly string[];
+  readonly set: readonly NewTimer[];
+  readonly publishes: readonly OutboxEntry[];
+}
+
+/** `stale`: the fence has another holder, or the key another version. `duplicate`: the inbox has the event. */
+export type StepResult = "committed" | "stale" | "duplicate";
+
+export interface TimerSending {
+  readonly saga: string;
+  readonly target: string;
+  /** Each row's token is this, followed by a number that no other row of the call has. */
+  readonly token: string;
+  /** A timer is sent again after this long, or after as long as has passed since it was first sent, if that is more. */
+  readonly resendAfter: number;
+}
+
+/** Each saga's states and timers. A saga goes by the name of its group, and keeps its events' ids in that inbox. */
+export interface SagaTable {
+  /** A record for each query. */
+  load(owner: InboxOwner, queries: readonly SagaQuery[]): Promise<SagaRecord[]>;
+  /** Once it resolves, no step under an earlier holder commits, not even one that was under way. */
+  takeFence(saga: string, fence: Fence): Promise<void>;
+  /**
+   * Applies each step whole or not at all, in one transaction: its own, or the `client` of an inbox's. A step that is
+   * turned down changes nothing, and does not affect the others.
+   */
+  commit(owner: InboxOwner, steps: readonly SagaStep[], client?: Transaction): Promise<StepResult[]>;
+  /**
+   * Adds some of the due timers to the outbox, under their keys and addressed to the saga: by time, and then by name,
+   * however many callers race. The timers stay until a step clears them. Gives how many it sent, and if none, the
+   * milliseconds until the next. The cost must not grow with the number of timers that wait.
+   */
+  sendDue(sending: TimerSending): Promise<{ sent: number; nextIn: number }>;
+  /** Keeps the timer, if it still has this id, but sends it no more. */
+  stopSending(saga: string, key: string, timerId: string): Promise<void>;
+  /** Deletes the saga's fences, timers and states. */
+  forget(saga: string): Promise<void>;
 }

@@ -1,3 +1,4 @@
+import { types } from "node:util";
 import { LanebusError } from "../errors.ts";
 import { describe } from "./describe.ts";
 
@@ -41,6 +42,11 @@ export function durationFrom(min: number): Rule {
     (value) => typeof value === "number" && value >= min && value <= HUNDRED_YEARS,
   );
 }
+
+export const aDate: Rule = rule(
+  "a Date, up to 100 years ahead",
+  (value) => types.isDate(value) && value.getTime() - Date.now() <= HUNDRED_YEARS,
+);
 
 export function oneOf(...choices: readonly unknown[]): Rule {
   return rule(choices.map(describe).join(" or "), (value) => choices.includes(value));

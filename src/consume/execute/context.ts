@@ -15,6 +15,8 @@ export interface Scope {
   readonly tx?: HandlerTransaction;
   /** Goes round the handler itself, inside any middleware. */
   readonly watch?: (handler: () => Awaitable<unknown>) => Promise<void>;
+  /** Adds to a single event's context, before middleware sees it. */
+  readonly extend?: (ctx: Context) => void;
 }
 
 /** Functions are handed out by getters, so that they survive destructuring yet cost nothing when unused. */

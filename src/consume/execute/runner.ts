@@ -120,6 +120,7 @@ export class Runner {
     if (!single) return this.#callBatch(attempt, jobs, scope);
     const handler: Handler = watched(single, scope);
     const ctx = new JobContext(attempt, first, group, this.#decoder, scope);
+    scope.extend?.(ctx);
     return middleware.length === 0 ? handler(ctx.data, ctx) : runLayers(middleware, ctx, () => handler(ctx.data, ctx));
   }
 

@@ -1,5 +1,6 @@
 import { type EventDefinition, revisionOf, versionOf } from "../../event/define.ts";
 import type { BusEvent } from "../../event/envelope.ts";
+import { timerNameOf } from "../../event/names.ts";
 import { schemaMismatch } from "../../event/schema.ts";
 import { upcast } from "../../event/upcast.ts";
 import { type Awaitable, andThen, isThenable } from "../../support/async.ts";
@@ -56,7 +57,7 @@ export class Screening {
 
   #expiry(job: Job): Outcome | undefined {
     const ttl = Math.min(job.event.ttl ?? Infinity, this.#settings.ttl ?? Infinity);
-    if (ttl === Infinity || job.note?.replayed) return undefined;
+    if (ttl === Infinity || job.note?.replayed || timerNameOf(job.event.type)) return undefined;
     return (this.#decoder.lagOf(job) ?? 0) > ttl ? { kind: "expired" } : undefined;
   }
 }

@@ -22,6 +22,10 @@ interface GroupRecords {
   readonly entries: Map<string, Entry>;
 }
 
+function keyOf({ incarnation }: InboxOwner, { source, type, id }: EventIdentity): string {
+  return JSON.stringify([incarnation, source, type, id]);
+}
+
 /** One namespace's. */
 export class MemoryInbox implements InboxTable {
   readonly retention: number;
@@ -55,7 +59,7 @@ export class MemoryInbox implements InboxTable {
       tx: held ? held.args[0] : client,
       client,
       mustRestart: false,
-      record: (events) => this.#record(owner, transaction, events),
+      record: (events) => this.record(owner, transaction, events),
       within: (handler) => this.#transactions.within(transaction, handler),
       abort: () => transaction.rollBack(),
       async commit() {
@@ -81,9 +85,14 @@ export class MemoryInbox implements InboxTable {
     this.groups.delete(group);
   }
 
-  async #record(owner: InboxOwner, writer: MemoryTransaction, events: readonly EventIdentity[]): Promise<Set<number>> {
+  has(owner: InboxOwner, event: EventIdentity): boolean {
+    const entry = this.groups.get(owner.group)?.entries.get(keyOf(owner, event));
+    return entry?.writer.state === "committed" && this.#counts(entry);
+  }
+
+  async record(owner: InboxOwner, writer: MemoryTransaction, events: readonly EventIdentity[]): Promise<Set<number>> {
     const { entries } = this.#recordsOf(owner.group);
-    const keys = events.map(({ source, type, id }) => JSON.stringify([owner.incarnation, source, type, id]));
+    const keys = events.map((event) => keyOf(owner, event));
     // It takes none of its keys until all are free, so that two batches cannot deadlock.
     for (;;) {
       writer.checkOpen();

@@ -2,6 +2,7 @@ import type {
   Clock,
   NewOutboxRow,
   OutboxBehind,
+  OutboxEntry,
   OutboxFront,
   OutboxRow,
   OutboxStats,
@@ -16,7 +17,8 @@ import type {
 } from "../../index.ts";
 import { describe } from "../../support/describe.ts";
 import { invalidOption } from "../../support/options.ts";
-import type { MemoryTransaction, Transactions } from "./transaction.ts";
+import { ignore } from "../../support/async.ts";
+import { MemoryTransaction, type Transactions } from "./transaction.ts";
 
 interface Row {
   readonly id: number;
@@ -47,6 +49,8 @@ export class MemoryOutbox implements OutboxTable {
   readonly #rows = new Map<string, Row>();
   readonly #leases = new Map<string, Lease>();
   readonly #watchers = new Set<() => void>();
+  /** Stands for the commit of each row that waits for one outside any transaction. */
+  readonly #held = new WeakMap<NewOutboxRow, MemoryTransaction>();
   readonly #transactions: Transactions;
   readonly #clock: Clock;
   readonly #onWrite: (transaction: MemoryTransaction) => void;
@@ -89,6 +93,18 @@ export class MemoryOutbox implements OutboxTable {
       },
       cancel: async () => void transaction.reservations--,
     };
+  }
+
+  onHeld(row: NewOutboxRow): void {
+    const publish = new MemoryTransaction();
+    this.#held.set(row, publish);
+    this.#onWrite(publish);
+  }
+
+  /** As part of another table's change. */
+  add(transaction: MemoryTransaction, { targets, row }: OutboxEntry): void {
+    transaction.onCommit(() => this.#held.get(row)?.commit());
+    this.#takePlace(transaction, targets, ignore)(row);
   }
 
   async claim(lease: RelayLease): Promise<string[]> {
@@ -182,12 +198,12 @@ export class MemoryOutbox implements OutboxTable {
   }
 
   /** A prompt row stands where it took its place, however late it is written. */
-  #takePlace(transaction: MemoryTransaction, targets: readonly string[]): (row: NewOutboxRow) => void {
+  #takePlace(transaction: MemoryTransaction, targets: readonly string[], onWrite = this.#onWrite): (row: NewOutboxRow) => void {
     const places = targets.map((target) => ({ id: ++this.#lastId, target }));
     const takenAt = this.#clock.elapsed();
     return ({ delay, ...content }) => {
       const dueAt = delay === undefined ? takenAt : this.#clock.elapsed() + delay;
-      this.#onWrite(transaction);
+      onWrite(transaction);
       transaction.onCommit(() => {
         for (const place of places) this.#rows.set(String(place.id), { ...place, content, dueAt });
         const wait = dueAt - this.#clock.elapsed();

@@ -5,6 +5,7 @@ import { aFunction, checkOptions, checkValue, durationFrom, either, oneOf, type 
 import { afterUnref } from "../../support/time.ts";
 import { MemoryInbox } from "./inbox.ts";
 import { MemoryOutbox } from "./outbox.ts";
+import { MemorySagas } from "./sagas.ts";
 import { type Answer, type MemoryTransaction, type Query, Transactions } from "./transaction.ts";
 
 export interface MemoryStoreOptions {
@@ -26,6 +27,12 @@ export interface TestTransactions {
 
 export interface MemoryStore extends Store, TestTransactions {}
 
+interface Tables {
+  readonly outbox: MemoryOutbox;
+  readonly inbox: MemoryInbox;
+  readonly sagas: MemorySagas;
+}
+
 const DEFAULT_INBOX_RETENTION = 14 * 86_400_000;
 
 const RULES: Rules<MemoryStoreOptions> = {
@@ -41,7 +48,7 @@ export function memoryStore(options: MemoryStoreOptions = {}): MemoryStore {
 
 export class StoreInMemory implements MemoryStore {
   readonly #transactions: Transactions;
-  readonly #namespaces = new Map<string, { outbox: MemoryOutbox; inbox: MemoryInbox }>();
+  readonly #namespaces = new Map<string, Tables>();
   readonly #clock: Clock;
   readonly #retention: number;
   readonly #onWrite: (transaction: MemoryTransaction) => void;
@@ -68,21 +75,25 @@ export class StoreInMemory implements MemoryStore {
   readonly queries = (): Query[] => [...this.#transactions.queries];
 
   session(namespace: string): StoreSession {
-    const tables = this.#namespaces.get(namespace) ?? {
-      outbox: new MemoryOutbox(this.#transactions, this.#clock, this.#onWrite),
-      inbox: new MemoryInbox(this.#transactions, this.#clock, this.#retention),
-    };
+    const tables = this.#namespaces.get(namespace) ?? this.#newTables();
     this.#namespaces.set(namespace, tables);
-    const { outbox, inbox } = tables;
+    const { outbox, inbox, sagas } = tables;
     return {
       ...tables,
       ready: async () => {},
-      users: async () => ({ targets: outbox.targets, groups: [...inbox.groups.keys()] }),
+      users: async () => ({ targets: outbox.targets, groups: [...new Set([...inbox.groups.keys(), ...sagas.names])] }),
       async clear() {
         outbox.clear();
         inbox.groups.clear();
+        sagas.clear();
       },
       close: async () => {},
     };
+  }
+
+  #newTables(): Tables {
+    const outbox = new MemoryOutbox(this.#transactions, this.#clock, this.#onWrite);
+    const inbox = new MemoryInbox(this.#transactions, this.#clock, this.#retention);
+    return { outbox, inbox, sagas: new MemorySagas(this.#transactions, this.#clock, outbox, inbox) };
   }
 }

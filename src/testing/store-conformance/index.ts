@@ -3,6 +3,7 @@ import { inbox } from "./inbox.ts";
 import { outbox } from "./outbox.ts";
 import { relaying } from "./relaying.ts";
 import { StoreRig, type StoreUnderTest } from "./rig.ts";
+import { sagas } from "./sagas.ts";
 
 export interface StoreConformanceCase {
   readonly name: string;
@@ -12,7 +13,7 @@ export interface StoreConformanceCase {
 
 /** What every store must pass, under any test runner. */
 export function storeConformanceCases(): StoreConformanceCase[] {
-  return Object.entries({ ...outbox, ...relaying, ...inbox }).map(([name, check]) => ({
+  return Object.entries({ ...outbox, ...relaying, ...inbox, ...sagas }).map(([name, check]) => ({
     name,
     async run(subject: StoreUnderTest): Promise<void> {
       const rig = new StoreRig(subject);

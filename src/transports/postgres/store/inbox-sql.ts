@@ -32,6 +32,11 @@ export async function setUpOn(database: StoreDatabase): Promise<string[]> {
   return [`SET LOCAL idle_in_transaction_session_timeout = ${SILENCE_LIMIT}`, ...watching, OPEN_GUARD];
 }
 
+/** In hexadecimal. */
+export function fullKey(incarnation: string, { source, type, id }: EventIdentity): string {
+  return hash("sha256", id) + hash("sha256", JSON.stringify([incarnation, source, type, id]));
+}
+
 export interface Recording {
   readonly call: string;
   /** Reads the call's answer, as the indexes of the events that are new. */
@@ -60,8 +65,8 @@ export class InboxSql {
 
   record(events: readonly EventIdentity[]): Recording {
     const indexes = new Map<string, number>();
-    for (const [index, { source, type, id }] of events.entries()) {
-      const key = hash("sha256", id) + hash("sha256", JSON.stringify([this.#incarnation, source, type, id]));
+    for (const [index, event] of events.entries()) {
+      const key = fullKey(this.#incarnation, event);
       if (!indexes.has(key)) indexes.set(key, index);
     }
     // Sorted, so that two batches with ids in common cannot deadlock.

@@ -17,6 +17,7 @@ import { borrow, type PoolHandle, StoreDatabase } from "./database.ts";
 import { PostgresInbox } from "./inbox.ts";
 import { namespaceRows } from "./namespace.ts";
 import { PostgresOutbox } from "./outbox.ts";
+import { PostgresSagas } from "./sagas.ts";
 
 export interface PostgresStoreOptions {
   /** Where the tables are. Default "lanebus". */
@@ -56,6 +57,7 @@ export function storeOn(lend: () => Awaitable<PoolHandle>, options: PostgresStor
       return {
         outbox: new PostgresOutbox(database),
         inbox: new PostgresInbox(database, inboxRetention),
+        sagas: new PostgresSagas(database, inboxRetention),
         ...namespaceRows(database),
         ready: () => database.ready().then(ignore),
         close: () => database.close(),

@@ -1,4 +1,5 @@
 import type { MigrationSet } from "../storage/migrate.ts";
+import { sagaTables } from "./saga-tables.ts";
 
 export const STORE_MIGRATIONS: MigrationSet = {
   name: "store",
@@ -128,5 +129,6 @@ BEGIN
 END $function$;
 `,
     },
+    { breaking: false, sql: sagaTables },
   ],
 };

@@ -15,11 +15,15 @@ export function namespaceRows(database: StoreDatabase): Pick<StoreSession, "user
       UNION ALL
       SELECT (SELECT min(group_name) FROM ${schema}.inbox WHERE namespace = $1 AND group_name > name)
       FROM names WHERE name IS NOT NULL
-    ) SELECT DISTINCT split_part(name, ' ', 1) FROM names WHERE name IS NOT NULL`;
+    ) SELECT DISTINCT split_part(name, ' ', 1) FROM names WHERE name IS NOT NULL
+    UNION SELECT saga FROM ${schema}.saga_fences WHERE namespace = $1`;
   return {
     users: async () => ({ targets: await column(targets), groups: await column(groups) }),
     async clear() {
       const statements = [
+        deleteSome(`${schema}.saga_timers`),
+        deleteSome(`${schema}.saga_states`, "length(state)"),
+        deleteSome(`${schema}.saga_fences`),
         deleteSome(`${schema}.outbox`, "length(body)"),
         deleteSome(`${schema}.outbox_leases`),
         deleteSome(`${schema}.inbox`),

@@ -1,0 +1,70 @@
+import { LanebusError } from "../errors.ts";
+import type { NewOutboxRow, OutboxEntry, OutboxTable, Reservation, Transaction } from "../port/store.ts";
+
+const heldByTx = new WeakMap<object, HeldRows>();
+
+interface Place {
+  readonly targets: readonly string[];
+  row: NewOutboxRow | "reserved" | "cancelled";
+}
+
+/** Takes the outbox's place for a `tx`, and keeps its publishes in memory for a commit that is yet to begin. */
+export class HeldRows implements Pick<OutboxTable, "write" | "reserve"> {
+  readonly #table: OutboxTable;
+  readonly #places: Place[] = [];
+  #isClosed = false;
+
+  constructor(table: OutboxTable, tx: object) {
+    this.#table = table;
+    heldByTx.set(tx, this);
+  }
+
+  static of(tx: Transaction): HeldRows | undefined {
+    return heldByTx.get(tx);
+  }
+
+  async write(_: Transaction, targets: readonly string[], row: NewOutboxRow): Promise<void> {
+    this.#fill(this.#takePlace(targets), row);
+  }
+
+  async reserve(_: Transaction, targets: readonly string[]): Promise<Reservation> {
+    const place = this.#takePlace(targets);
+    return {
+      fill: async (row) => this.#fill(place, row),
+      async cancel() {
+        place.row = "cancelled";
+      },
+    };
+  }
+
+  /** In call order. */
+  take(): OutboxEntry[] {
+    this.close();
+    return this.#places.flatMap(({ targets, row }) => {
+      if (row !== "reserved") return row === "cancelled" ? [] : { targets, row };
+      throw new LanebusError("INVALID_STATE", "The commit came before publish() had written its event. Await it first.");
+    });
+  }
+
+  close(): void {
+    this.#isClosed = true;
+  }
+
+  checkOpen(): void {
+    if (!this.#isClosed) return;
+    throw new LanebusError("INVALID_STATE", "The step's transaction is over. Await each use of ctx in the handler.");
+  }
+
+  #takePlace(targets: readonly string[]): Place {
+    this.checkOpen();
+    const place: Place = { targets, row: "reserved" };
+    this.#places.push(place);
+    return place;
+  }
+
+  #fill(place: Place, row: NewOutboxRow): void {
+    this.checkOpen();
+    place.row = row;
+    this.#table.onHeld?.(row);
+  }
+}
