@@ -18,8 +18,6 @@ export type { InstanceReport } from "./bus/report.ts";
 export type { ResetOptions, ResetSummary } from "./bus/reset.ts";
 export type { Saga, SagaHandler, TimerHandler } from "./bus/saga.ts";
 export type { SagaOptions } from "./bus/saga-options.ts";
-export type { SagaContext } from "./saga/draft.ts";
-export type { SagaKey } from "./saga/inspect.ts";
 export type { GroupSummary, Health, Stats, StatsOptions } from "./bus/status.ts";
 export type { TailOptions } from "./bus/tail.ts";
 export type {
@@ -55,5 +53,7 @@ export type * from "./port/store.ts";
 export type * from "./port/transport.ts";
 export type { OutgoingEvent, Published } from "./publish/publisher.ts";
 export type { PublishOptions } from "./publish/request.ts";
+export type { SagaContext } from "./saga/draft.ts";
+export type { SagaKey } from "./saga/inspect.ts";
 export type { Clock } from "./support/clock.ts";
 export { type MemoryOptions, memory } from "./transports/memory/index.ts";

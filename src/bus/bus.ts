@@ -1,8 +1,4 @@
 import type { StandardSchemaV1 } from "@standard-schema/spec";
-import type { Jsonified } from "../event/json.ts";
-import { inspectKey, type SagaKey } from "../saga/inspect.ts";
-import { LocalSaga, type Saga, type SagaParts } from "./saga.ts";
-import type { SagaOptions } from "./saga-options.ts";
 import type { GroupRef, InTransaction, Publishing } from "../consume/handler.ts";
 import { consoleLogger, Reporter } from "../consume/observe/reporter.ts";
 import { ReadBudget } from "../consume/schedule/read-budget.ts";
@@ -10,12 +6,14 @@ import type { PublishFn } from "../consume/settings.ts";
 import { busStopped, hasCode, LanebusError } from "../errors.ts";
 import { anEvent, type EventDefinition } from "../event/define.ts";
 import type { BusEvent } from "../event/envelope.ts";
+import type { Jsonified } from "../event/json.ts";
 import { checkName, checkPattern } from "../event/names.ts";
 import { unsupported } from "../port/errors.ts";
 import type { HandlerTransaction, OrmAdapter } from "../port/store.ts";
 import type { Retention, Transport } from "../port/transport.ts";
 import { type Published, Publisher } from "../publish/publisher.ts";
 import { type Destination, type PublishOptions, requestOf } from "../publish/request.ts";
+import { inspectKey, type SagaKey } from "../saga/inspect.ts";
 import { systemClock } from "../support/clock.ts";
 import { checkOptions, checkValue, durationFrom } from "../support/options.ts";
 import { newToken } from "../support/token.ts";
@@ -37,6 +35,8 @@ import {
 } from "./options.ts";
 import type { RefusedEvents } from "./refused.ts";
 import { type ResetOptions, type ResetSummary, resetGroup } from "./reset.ts";
+import { LocalSaga, type Saga, type SagaParts } from "./saga.ts";
+import type { SagaOptions } from "./saga-options.ts";
 import { shutDown } from "./shutdown.ts";
 import { type Health, judgeHealth, type Parts, readStats, type Stats, type StatsOptions } from "./status.ts";
 import { needsStore, Storage } from "./storage.ts";
@@ -181,7 +181,11 @@ class LaneBus implements Bus {
     }
     const middleware = placed(this.#middleware, broker.transport, () => group.describe());
     const group: LocalGroup = new LocalGroup(name, options, broker, {
-      reporter: this.#reporter.forGroup(name, [saga?.hooks, options.hooks, ...middleware.map((each) => each.watch?.(name))]),
+      reporter: this.#reporter.forGroup(name, [
+        saga?.hooks,
+        options.hooks,
+        ...middleware.map((each) => each.watch?.(name)),
+      ]),
       clock: this.#options.clock ?? systemClock,
       identity: { id: this.#id, service: this.#service },
       readAllowance: this.#readBudget.addGroup(),

@@ -34,7 +34,9 @@ export interface SagaOptions<State = unknown, Tx = HandlerTransaction>
 
 const RULES = {
   schema: aSchema,
-  ...Object.fromEntries([...OF_A_GROUP, "fallback" as const, "inbox" as const].map((name) => [name, GROUP_RULES[name]])),
+  ...Object.fromEntries(
+    [...OF_A_GROUP, "fallback" as const, "inbox" as const].map((name) => [name, GROUP_RULES[name]]),
+  ),
 } as Rules<SagaOptions>;
 
 /** Checks a saga's options, and gives those of its group. */

@@ -98,15 +98,20 @@ export class LocalSaga implements Saga {
     storage.keep(timers.upkeep);
   }
 
-  on(target: EventDefinition | string, handler: SagaHandler<never, never>, options?: HandlerOptions<never>): this {
+  on(
+    target: EventDefinition | string,
+    handler: SagaHandler<never, never>,
+    options?: HandlerOptions<never, never>,
+  ): this {
     checkValue(`The handler of on() in saga "${this.name}"`, handler, aFunction);
     const step: Handler = (data, ctx) => {
       // A pattern such as "*" also matches a timer that has lost its handler.
       const timer = timerNameOf(ctx.type);
-      if (timer) throw new LanebusError("NO_HANDLER", `No handler here takes timer "${timer}". Add onTimer("${timer}").`);
+      if (timer)
+        throw new LanebusError("NO_HANDLER", `No handler here takes timer "${timer}". Add onTimer("${timer}").`);
       return (handler as Handler)(data, ctx);
     };
-    this.#group.on(target, step, options as HandlerOptions<never, never>);
+    this.#group.on(target, step, options);
     return this;
   }
 

@@ -42,7 +42,10 @@ export class HeldRows implements Pick<OutboxTable, "write" | "reserve"> {
     this.close();
     return this.#places.flatMap(({ targets, row }) => {
       if (row !== "reserved") return row === "cancelled" ? [] : { targets, row };
-      throw new LanebusError("INVALID_STATE", "The commit came before publish() had written its event. Await it first.");
+      throw new LanebusError(
+        "INVALID_STATE",
+        "The commit came before publish() had written its event. Await it first.",
+      );
     });
   }
 

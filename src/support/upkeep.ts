@@ -53,9 +53,9 @@ export class Upkeep {
     const at = clock.elapsed() + ms;
     if (this.#hasEnded || at >= this.#alarmAt) return;
     this.#cancelAlarm();
-    if (ms <= 0) return this.#ring();
     this.#alarmAt = at;
-    this.#cancelAlarm = clock.after(ms, this.#ring);
+    if (ms > 0) this.#cancelAlarm = clock.after(ms, this.#ring);
+    else this.#ring();
   }
 
   readonly #ring = (): void => {

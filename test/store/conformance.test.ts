@@ -5,6 +5,7 @@ import { postgresPath } from "../support/postgres-server.ts";
 import { describeWith } from "../support/requires.ts";
 import { Desk, usePostgres } from "./desk.ts";
 import { KITS, type Kit } from "./orms.ts";
+import { sagasOnPostgres } from "./sagas.ts";
 
 describeWith("postgres", postgresPath, "postgresStore", () => {
   const db = usePostgres();
@@ -36,4 +37,6 @@ describeWith("postgres", postgresPath, "postgresStore", () => {
       it.concurrent(name, () => run({ store: postgresStore(desk.pool), ...subject() }));
     }
   });
+
+  sagasOnPostgres(() => desk);
 });

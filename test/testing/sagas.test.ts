@@ -9,6 +9,10 @@ const DAY = 86_400_000;
 const step = (n: number, key = "a") => ({ key, n });
 const numbers = (events: { data: unknown }[]) => events.map(({ data }) => (data as { n: number }).n);
 
+function save<State>(ctx: { state: State }, state: State) {
+  ctx.state = state;
+}
+
 function testBus(options?: TestBusOptions) {
   const bus = createTestBus({ now: 0, ...options });
   onTestFinished(() => bus.stop());
@@ -45,7 +49,7 @@ it("cancels the order that is not paid in time, and only that one", async () => 
       ctx.state = { total: 5 };
       ctx.setTimer("unpaid", 15 * MINUTE);
     })
-    .on(Paid, (_, ctx) => void (ctx.state = undefined))
+    .on(Paid, (_, ctx) => save(ctx, undefined))
     .onTimer("unpaid", async (ctx) => {
       await ctx.publish(Cancelled, { id: ctx.key }, { metadata: ctx.metadata });
       ctx.state = undefined;
@@ -68,7 +72,7 @@ it("cancels the order that is not paid in time, and only that one", async () => 
 
 it("keeps nothing of a failed attempt: no change in place, no timer and no publish", async () => {
   const { bus, saga, fired, run } = await scripted({ retry: { attempts: 2, delay: 1 } });
-  await run((ctx) => void (ctx.state = [0]));
+  await run((ctx) => save(ctx, [0]));
   await run(async (ctx) => {
     (ctx.state as number[]).push(ctx.attempt);
     ctx.setTimer(ctx.attempt === 1 ? "t" : "u", 10);
@@ -102,7 +106,7 @@ it("lets a timer set itself again", async () => {
 
 it.each<[string, (ctx: SagaContext) => unknown, string[]]>([
   ["cleared", (ctx) => ctx.clearTimer("t"), []],
-  ["ended with its key", (ctx) => void (ctx.state = undefined), []],
+  ["ended with its key", (ctx) => save(ctx, undefined), []],
   ["replaced", (ctx) => ctx.setTimer("t", 1000), ["t 1100"]],
   ["left alone", () => {}, ["t 100"]],
 ])("judges at its turn a timer that is on its way, and %s", async (_, change, expected) => {
@@ -116,7 +120,10 @@ it.each<[string, (ctx: SagaContext) => unknown, string[]]>([
 });
 
 it("runs a timer once that waited for days behind a parked key, whatever the saga's filter and ttl", async () => {
-  const { bus, fired, run } = await scripted({ ttl: 1000, filter: ({ type }: { type: string }) => type === Keyed.type });
+  const { bus, fired, run } = await scripted({
+    ttl: 1000,
+    filter: ({ type }: { type: string }) => type === Keyed.type,
+  });
   await run((ctx) => ctx.setTimer("t", 10));
   await run(() => Promise.reject(new PermanentError("no")));
   await bus.clock.advance(2 * DAY);
@@ -157,9 +164,9 @@ it("makes one dead letter of a timer that fails, and runs it when that is replay
 });
 
 it("runs the fallback as a step", async () => {
-  const fallback = (_: unknown, ctx: SagaContext) => void (ctx.state = [ctx.state, ctx.failure?.reason]);
+  const fallback = (_: unknown, ctx: SagaContext) => save(ctx, [ctx.state, ctx.failure?.reason]);
   const { saga, run } = await scripted({ fallback });
-  await run((ctx) => void (ctx.state = 1));
+  await run((ctx) => save(ctx, 1));
   await run((ctx) => {
     ctx.state = 2;
     throw new PermanentError("no");
@@ -207,8 +214,8 @@ it("reads and saves the state through its schema", async () => {
 });
 
 it.each<[string, (ctx: SagaContext) => unknown, RegExp]>([
-  ["a state that is no JSON", (ctx) => void (ctx.state = new Map()), /cannot be saved.*a Map/],
-  ["a huge state", (ctx) => void (ctx.state = "x".repeat(1e6)), /the limit is 1000000/],
+  ["a state that is no JSON", (ctx) => save(ctx, new Map()), /cannot be saved.*a Map/],
+  ["a huge state", (ctx) => save(ctx, "x".repeat(1e6)), /the limit is 1000000/],
   ["an unknown timer", (ctx) => ctx.setTimer("typo", 1), /Add onTimer\("typo"\)/],
   ["a bad time", (ctx) => ctx.setTimer("t", new Date(Number.NaN)), /time of timer "t" must be/],
   ["a publish that fails unawaited", (ctx) => void ctx.publish(Keyed, step(1, "")), /key of "step.keyed"/],
@@ -244,7 +251,7 @@ function cluster() {
 it("shares commits between keys", async () => {
   const { sagas, start } = cluster();
   const commit = vi.spyOn(sagas, "commit");
-  const bus = await start((bus) => bus.saga("s").on(Keyed, ({ n }, ctx) => void (ctx.state = n)));
+  const bus = await start((bus) => bus.saga("s").on(Keyed, ({ n }, ctx) => save(ctx, n)));
   await publishSteps(bus, keysNamed(100), 5);
   await until(() => bus.health().groups[0]?.handled === 500);
   expect(commit.mock.calls.length).toBeLessThan(125);
@@ -259,7 +266,7 @@ it("turns down a commit that arrives after its partition has gone to another ins
     sent.open();
     return late.then(() => commit(...args));
   });
-  const first = await start((bus) => bus.saga("s").on(Keyed, (_, ctx) => void (ctx.state = "first")));
+  const first = await start((bus) => bus.saga("s").on(Keyed, (_, ctx) => save(ctx, "first")));
   await first.publish(Keyed, step(1));
   await sent.opened;
   await first.stop({ timeout: 0 });
@@ -280,7 +287,7 @@ it("applies a step once whose commit went through unanswered", async () => {
   const commit = sagas.commit.bind(sagas);
   vi.spyOn(sagas, "commit").mockImplementationOnce((...args) => commit(...args).then(() => Promise.reject("lost")));
   const bus = await start((bus) =>
-    bus.saga<number>("s", { retry: { delay: 1 } }).on(Keyed, (_, ctx) => void (ctx.state = (ctx.state ?? 0) + 1)),
+    bus.saga<number>("s", { retry: { delay: 1 } }).on(Keyed, (_, ctx) => save(ctx, (ctx.state ?? 0) + 1)),
   );
   await bus.publish(Keyed, step(1));
   await until(() => bus.health().groups[0]?.duplicates === 1);

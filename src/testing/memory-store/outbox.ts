@@ -15,9 +15,9 @@ import type {
   Snapshot,
   Transaction,
 } from "../../index.ts";
+import { ignore } from "../../support/async.ts";
 import { describe } from "../../support/describe.ts";
 import { invalidOption } from "../../support/options.ts";
-import { ignore } from "../../support/async.ts";
 import { MemoryTransaction, type Transactions } from "./transaction.ts";
 
 interface Row {
@@ -198,7 +198,11 @@ export class MemoryOutbox implements OutboxTable {
   }
 
   /** A prompt row stands where it took its place, however late it is written. */
-  #takePlace(transaction: MemoryTransaction, targets: readonly string[], onWrite = this.#onWrite): (row: NewOutboxRow) => void {
+  #takePlace(
+    transaction: MemoryTransaction,
+    targets: readonly string[],
+    onWrite = this.#onWrite,
+  ): (row: NewOutboxRow) => void {
     const places = targets.map((target) => ({ id: ++this.#lastId, target }));
     const takenAt = this.#clock.elapsed();
     return ({ delay, ...content }) => {

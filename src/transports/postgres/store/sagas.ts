@@ -22,7 +22,13 @@ const TIMERS_PER_SEND = 1000;
 const OF_SAGA = "namespace = $1 AND saga = $2";
 const RESULTS: Record<string, StepResult> = { c: "committed", s: "stale", d: "duplicate" };
 
-type Loaded = [version: string | null, state: string | null, timers: string | null, seen: string, holder: string | null];
+type Loaded = [
+  version: string | null,
+  state: string | null,
+  timers: string | null,
+  seen: string,
+  holder: string | null,
+];
 
 /** Of the key as JSON, since UTF-8 would make one key of two that differ in a lone surrogate. */
 function hashOf(key: string): string {
