@@ -8,6 +8,7 @@ import { TcpProxy } from "../support/proxy.ts";
 import { expectDeletedGroupsIdsDoNotCount, expectIdsBeforeResetDoNotCount } from "./deleted-group.ts";
 import { Desk, firstArrivals, numbers } from "./desk.ts";
 import { expectTicketingPasses } from "./run-ticketing.ts";
+import { expectSagaSurvivesHandovers } from "./sagas.ts";
 import { type Append, eventIn, tap } from "./tap.ts";
 import { expectExactTransfers, TRANSFERS, TRANSFERS_TIMEOUT } from "./transfers.ts";
 
@@ -40,6 +41,11 @@ export function itRelaysTo(launch: () => Promise<Broker>, db: { server: Postgres
   it.concurrent("counts no inbox id from before a reset", async () => {
     await using desk = await Desk.on(db.server, broker.transport());
     await expectIdsBeforeResetDoNotCount(desk);
+  });
+
+  it.concurrent("loses and doubles no step or timer while a saga's instances are cut short", async () => {
+    await using desk = await Desk.on(db.server, broker.transport());
+    await expectSagaSurvivesHandovers(desk);
   });
 
   it.concurrent("counts no inbox id of a deleted group", async () => {

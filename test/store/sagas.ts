@@ -1,0 +1,49 @@
+import { expect, it } from "vitest";
+import type { Bus } from "../../src/index.ts";
+import { Keyed, keysNamed, publishSteps, range, until } from "../../src/testing/conformance/rig.ts";
+import type { Desk } from "./desk.ts";
+
+/** What only a real database shows. */
+export function sagasOnPostgres(deskOf: () => Desk) {
+  it.concurrent.each([false, true])("commits a saga's own rows with its step, with inbox: %s", async (inbox) => {
+    const desk = deskOf();
+    const name = `own_${inbox}`;
+    await desk.rows(`CREATE TABLE ${name} (attempt integer)`);
+    const define = (bus: Bus) =>
+      bus.saga(name, { inbox, retry: { delay: 1 } }).on(Keyed, async (_, ctx) => {
+        ctx.state = ctx.attempt;
+        await ctx.tx.query(`INSERT INTO ${name} VALUES ($1)`, [ctx.attempt]);
+        if (ctx.attempt === 1) throw new Error("undo");
+        if (ctx.attempt === 2) await ctx.tx.query("SELECT 1 / 0").catch(() => {});
+      });
+    await using bus = await desk.instance(define, { namespace: name });
+    await bus.publish(Keyed, { key: "a", n: 1 });
+    await until(() => bus.health().groups[0]?.handled);
+    expect([(await bus.inspect(name, "a"))?.state, await desk.rows(`TABLE ${name}`)]).toEqual([3, [{ attempt: 3 }]]);
+  });
+}
+
+export async function expectSagaSurvivesHandovers(desk: Desk) {
+  const define = (bus: Bus) =>
+    bus
+      .saga<(number | string)[]>("churn")
+      .on(Keyed, ({ n }, ctx) => {
+        ctx.state = [...(ctx.state ?? []), n];
+        if (n === 20) ctx.setTimer("end", 0);
+      })
+      .onTimer("end", (ctx) => ctx.state?.push("end"));
+  const start = () => desk.instance(define);
+  const keys = keysNamed(12);
+  let bus = await start();
+  await publishSteps(bus, keys, 20);
+  for (const _ of range(2)) {
+    await until(() => bus.health().groups[0]?.handled);
+    await bus.stop({ timeout: 0 });
+    bus = await start();
+    // There may be nothing else left for it to handle.
+    await bus.publish(Keyed, { key: "other", n: 0 });
+  }
+  const states = () => Promise.all(keys.map(async (key) => (await bus.inspect("churn", key))?.state as unknown[]));
+  await until(async () => (await states()).every((state) => state?.includes("end")));
+  expect(await states()).toEqual(keys.map(() => [...range(20, 1), "end"]));
+}
