@@ -64,6 +64,7 @@ export type WorkloadName =
   | "footprint"
   | "footprint-x10"
   | "idle"
+  | "hot-key"
   | "inbox"
   | "hears-all"
   | "choosy"

@@ -13,6 +13,7 @@ const ON_A_BROKER: WorkloadName[] = [
   "footprint",
   "footprint-x10",
   "idle",
+  "hot-key",
   "inbox",
   "hears-all",
   "choosy",

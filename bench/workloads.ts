@@ -2,6 +2,7 @@ import { partitionOf } from "../dist/event/partition.js";
 import { choosyWorkloads } from "./choosy.ts";
 import { type Client, type Handle, IDLE_LIMIT, MEMORY_LIMIT, SERIAL_QUEUES, type WorkloadName } from "./contender.ts";
 import { idleLoad, median, peakMemory, perSecond, timed } from "./figures.ts";
+import { hotKeyWorkload } from "./hot-key.ts";
 import { inboxWorkload } from "./inbox.ts";
 import { checked, payloadOf, publishAll, traffic } from "./traffic.ts";
 import type { Run, Workload } from "./workload.ts";
@@ -154,6 +155,7 @@ export const workloads: Record<WorkloadName, Workload> = {
     },
   },
   ...choosyWorkloads(warmUp),
+  "hot-key": hotKeyWorkload,
   inbox: inboxWorkload,
   footprint: footprintWorkload(FOOTPRINT_EVENTS),
   "footprint-x10": footprintWorkload(10 * FOOTPRINT_EVENTS),
