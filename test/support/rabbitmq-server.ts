@@ -12,8 +12,10 @@ import { findProgram, freePort } from "./programs.ts";
 export const rabbitServerPath =
   process.env.RABBITMQ_SERVER ?? findProgram("rabbitmq-server", ["/usr/lib/rabbitmq/bin"]);
 
-/** Few schedulers that never spin, since the tests share the cores. */
-const THRIFTY = "+S 2:2 +SDcpu 1:1 +sbwt none +sbwtdcpu none +sbwtdio none";
+/** Tests run several brokers at once, where a benchmark or a campaign has the cores to itself. */
+const SCHEDULERS = process.env.VITEST ? "+S 1:1 +SDio 2" : "+S 2:2";
+/** Few schedulers that never spin, since the clients share the cores. */
+const THRIFTY = `${SCHEDULERS} +SDcpu 1:1 +sbwt none +sbwtdcpu none +sbwtdio none`;
 
 export interface RabbitSetup {
   /** Added to `rabbitmq.conf`. */
