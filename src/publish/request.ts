@@ -54,7 +54,7 @@ const RULES: Rules<PublishOptions> = {
   delay: durationFrom(0),
   ttl: durationFrom(1),
   tx: rule(
-    "a client that is in a transaction and has pg's query()",
+    "a client that is in a transaction and has pg's query(), or an ORM's through lanebus/orm",
     (value) => typeof (value as Transaction | null)?.query === "function",
   ),
 };
