@@ -136,7 +136,7 @@ export function itServesOperators(url: () => string, contents: () => Promise<unk
       s.run("dead", "list", "g", "--parked", "--key", "a", "--json"),
       s.run("dead", "drop", "g", "--all"),
     ]);
-    expect(all.stdout).toMatch(/DEAD +PARKED +BEHIND .*\ng +\d+ +2 +2 +4 /);
+    expect(all.stdout).toMatch(/DEAD +PARKED +BEHIND .*\ng +\d+ +\S+ +2 +2 +4 /);
     expect(one.stdout).toMatch(/^Parked keys +2, with 4 events behind$/m);
     expect(one.stdout).toMatch(/^a +step\.keyed +\d+s +3 +\S+ +.*no stock$/m);
     expect(table.stdout).toMatch(/ step\.keyed +b +yes +1 +1 +.*no stock$/m);

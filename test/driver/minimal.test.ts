@@ -46,9 +46,13 @@ describe("a driver with only the required methods", () => {
 });
 
 describe.each([
-  { ability: "queues", hidden: { queue: undefined } },
-  { ability: "delays", hidden: { forwardDelayed: undefined, countDelayed: undefined, dropDelayed: undefined } },
-])("memory without $ability", ({ ability, hidden }) => {
+  { ability: "queues", cases: 6, hidden: { queue: undefined } },
+  {
+    ability: "delays",
+    cases: 5,
+    hidden: { forwardDelayed: undefined, countDelayed: undefined, dropDelayed: undefined },
+  },
+])("memory without $ability", ({ ability, cases, hidden }) => {
   const without = () => {
     const drivers = new Map<string, MemoryLog>();
     return logTransport("memory", ({ namespace }) => {
@@ -59,8 +63,8 @@ describe.each([
   };
   itConforms(without, { retains: true, [ability]: false });
 
-  it("swaps five cases for one of refusal", () => {
+  it("swaps the cases that need it for one of refusal", () => {
     const all = conformanceCases({ retains: true });
-    expect(conformanceCases({ retains: true, [ability]: false })).toHaveLength(all.length - 5 + 1);
+    expect(conformanceCases({ retains: true, [ability]: false })).toHaveLength(all.length - cases + 1);
   });
 });

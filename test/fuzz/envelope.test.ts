@@ -46,6 +46,7 @@ it("reads back whatever it wrote", () => {
       type: fc.constant("a.b:c"),
       key: maybe(some),
       version: maybe(fc.maxSafeInteger()),
+      revision: fc.integer({ min: 1, max: 5 }),
       data: maybe(fc.oneof(json, record, anyText)),
       metadata: record,
       time: fc.constant("2026-03-01T12:00:00.000Z"),
