@@ -127,7 +127,7 @@ class LaneBus implements Bus {
     // A transport's own store is in a database that has been found to hold the namespace.
     const mustExist = options.store !== undefined && options.createNamespace === false;
     const session = (options.store ?? options.transport.store)?.session(options.namespace ?? "default", mustExist);
-    this.#storage = session && new Storage(session, this.#home, this.#reporter);
+    this.#storage = session && new Storage(session, this.#home, this.#reporter, options);
     if (options.tolerateOutage && !session) throw needsStore("tolerateOutage");
     this.#backgroundStart = options.tolerateOutage ? new BackgroundStart(this.#reporter) : undefined;
     this.#everywhere = { batchers: [this.#home.batcher], group: undefined };
@@ -360,7 +360,9 @@ class LaneBus implements Bus {
       const destination: Destination = group ? { batchers: [this.#brokerOf(group).batcher], group } : this.#everywhere;
       // A relay would create the store's tables, for a namespace that may turn out not to exist.
       if (this.#options.createNamespace !== false || this.#home.connection || options?.tx) this.#storage?.relayHome();
-      const request = requestOf(destination, event, options, cause);
+      const request = requestOf(destination, event, options, cause, this.#options.clock ?? systemClock);
+      if (options?.dedupe !== undefined)
+        return this.#storageFor("dedupe").publishOnce(options.dedupe, options.tx, this.#publisher, request, data);
       if (options?.tx === undefined) return this.#publisher.publish(request, data);
       return this.#storageFor("tx").publish(options.tx, destination.batchers, (write) =>
         this.#publisher.publish(request, data, write),

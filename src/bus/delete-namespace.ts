@@ -51,8 +51,9 @@ export async function deleteNamespace(parts: NamespaceParts, { storeRows }: Dele
     const hasRows = users !== undefined && users.targets.length + users.groups.length > 0;
     // Rows can outlive their namespace, if it was deleted without its store.
     if (!exists && !(hasRows && storeRows === "delete")) throw unknownNamespace(namespace);
-    if (session && hasRows) {
-      if (storeRows === undefined) await checkDispensable(parts, session, users, groups);
+    // Dedupe values name no user, and go all the same.
+    if (session && users) {
+      if (hasRows && storeRows === undefined) await checkDispensable(parts, session, users, groups);
       await session.clear();
     }
     for (const connection of connections) await connection.deleteNamespace();

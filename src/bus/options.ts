@@ -52,6 +52,8 @@ export interface BusOptions {
   retention?: number;
   /** How long `publish` waits for a broker that confirms nothing. Default 30,000. */
   publishTimeout?: number;
+  /** How long the `dedupe` value of a publish is remembered. Default a day. */
+  dedupeWindow?: number;
   /** In bytes, with the envelope. Default 1,000,000, or the broker's limit if that is lower. */
   maxEventSize?: number;
   /** Escapes what CloudEvents forbids in a key or an id, such as a newline. 0.1.0 cannot undo that. Default false. */
@@ -108,6 +110,7 @@ const RULES: Rules<BusOptions> = {
   partitions: integerFrom(1, MAX_PARTITIONS),
   retention: aRetention,
   publishTimeout: durationFrom(1),
+  dedupeWindow: durationFrom(1),
   maxEventSize: integerFrom(256),
   escapeAttributes: aBoolean,
   logger: rule(

@@ -2,16 +2,19 @@ import type { Reporter } from "../consume/observe/reporter.ts";
 import type { PublishFn } from "../consume/settings.ts";
 import type { LanebusError } from "../errors.ts";
 import { Inbox, sweepInbox } from "../inbox/inbox.ts";
+import { DEFAULT_DEDUPE_WINDOW, Dedupe } from "../outbox/dedupe.ts";
 import { HeldRows } from "../outbox/held-rows.ts";
 import { Relay } from "../outbox/relay.ts";
 import { publishIn } from "../outbox/write.ts";
 import type { OutboxStats, StoreSession, Transaction } from "../port/store.ts";
 import type { Batcher } from "../publish/batcher.ts";
-import type { Published, Write } from "../publish/publisher.ts";
+import type { Published, Publisher, Write } from "../publish/publisher.ts";
+import type { Request } from "../publish/request.ts";
 import { invalidOption } from "../support/options.ts";
 import type { Upkeep } from "../support/upkeep.ts";
 import type { BrokerClient } from "./broker-client.ts";
 import type { GroupOptions } from "./group-options.ts";
+import { type BusOptions, DEFAULT_PUBLISH_TIMEOUT } from "./options.ts";
 import { type RefusedEvents, refusedEventsOf } from "./refused.ts";
 
 /**
@@ -36,6 +39,7 @@ export function needsStore(what: string): LanebusError {
 export class Storage {
   readonly #session: StoreSession;
   readonly #reporter: Reporter;
+  readonly #dedupe: Dedupe;
   readonly #home: RelayTarget;
   readonly #targets = new Map<Batcher, RelayTarget>();
   readonly #stopping = new AbortController();
@@ -43,9 +47,12 @@ export class Storage {
   readonly #upkeeps = new Set<Upkeep>();
   #hasStarted = false;
   #sweeps = false;
+  #sweepsDedupes = false;
   #awaitsSetup = false;
 
-  constructor(session: StoreSession, home: BrokerClient, reporter: Reporter) {
+  constructor(session: StoreSession, home: BrokerClient, reporter: Reporter, options: BusOptions) {
+    const { dedupeWindow = DEFAULT_DEDUPE_WINDOW, publishTimeout = DEFAULT_PUBLISH_TIMEOUT } = options;
+    this.#dedupe = new Dedupe(session.outbox, dedupeWindow, publishTimeout);
     this.#session = session;
     this.#reporter = reporter;
     this.#home = { broker: home, names: [homeTarget(home)] };
@@ -87,6 +94,26 @@ export class Storage {
     const names = targets.map((target) => target.names[0]);
     const published = await publishIn(HeldRows.of(tx) ?? this.#session.outbox, tx, names, publish);
     for (const { relay } of targets) relay?.nudge();
+    return published;
+  }
+
+  async publishOnce(
+    value: string | number,
+    tx: Transaction | undefined,
+    publisher: Publisher,
+    request: Request,
+    data: unknown,
+  ): Promise<Published> {
+    const names = request.destination.batchers.map((batcher) => (this.#targets.get(batcher) as RelayTarget).names[0]);
+    const { outbox } = this.#session;
+    const table = { retention: Infinity, sweep: () => outbox.sweep() };
+    if (!this.#sweepsDedupes) void sweepInbox(table, this.#reporter, this.#stopping.signal);
+    this.#sweepsDedupes = true;
+    if (!tx) return this.#dedupe.publish(value, names, (admit) => publisher.publish({ ...request, admit }, data));
+    const published = await this.#dedupe.publishIn(tx, value, names, (write) =>
+      publisher.publish(request, data, write),
+    );
+    this.nudge();
     return published;
   }
 
@@ -156,6 +183,7 @@ export class Storage {
   async stop(): Promise<void> {
     this.#stopping.abort();
     await Promise.all([...this.#targets.values()].map(({ relay }) => relay?.stop({ flush: true })));
+    await this.#dedupe.settled();
   }
 
   close(): Promise<void> {

@@ -69,7 +69,11 @@ export class Inbox implements Transactions {
 }
 
 /** Deletes old ids until `stop` aborts. */
-export async function sweepInbox(table: InboxTable, reporter: Reporter, stop: AbortSignal): Promise<void> {
+export async function sweepInbox(
+  table: Pick<InboxTable, "retention" | "sweep">,
+  reporter: Reporter,
+  stop: AbortSignal,
+): Promise<void> {
   const interval = Math.min(Math.max(table.retention, SHORTEST_SWEEP_INTERVAL), LONGEST_SWEEP_INTERVAL);
   while (!stop.aborted) {
     const more = await table.sweep().catch((error) => {

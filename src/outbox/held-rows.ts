@@ -11,10 +11,13 @@ interface Place {
 /** Takes the outbox's place for a `tx`, and keeps its publishes in memory for a commit that is yet to begin. */
 export class HeldRows implements Pick<OutboxTable, "write" | "reserve"> {
   readonly #table: OutboxTable;
+  readonly #open: () => Promise<Transaction>;
   readonly #places: Place[] = [];
   #isClosed = false;
 
-  constructor(table: OutboxTable, tx: object) {
+  /** `open` gives a transaction that the commit will be part of, for a publish that needs the store's answer first. */
+  constructor(table: OutboxTable, tx: object, open: () => Promise<Transaction>) {
+    this.#open = open;
     this.#table = table;
     heldByTx.set(tx, this);
   }
@@ -31,6 +34,11 @@ export class HeldRows implements Pick<OutboxTable, "write" | "reserve"> {
     const place = this.#takePlace(targets);
     return {
       fill: async (row) => this.#fill(place, row),
+      dedupe: async (claim) => {
+        this.checkOpen();
+        const reservation = await this.#table.reserve(await this.#open(), targets);
+        return reservation.dedupe(claim).finally(() => reservation.cancel());
+      },
       async cancel() {
         place.row = "cancelled";
       },

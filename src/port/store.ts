@@ -92,7 +92,25 @@ export interface RefusedRow extends OutboxRow {
 export interface Reservation {
   fill(row: NewOutboxRow): Promise<void>;
   cancel(): Promise<void>;
+  /** Makes the claim in the transaction, and gives the first event's id if it loses. Rejects once that has ended. */
+  dedupe(claim: DedupeClaim): Promise<string | undefined>;
 }
+
+/** A bid to be the one event of a name, for `window` ms. It waits for an open transaction that has won the name. */
+export interface DedupeClaim {
+  /** Of any length. */
+  readonly name: string;
+  readonly id: string;
+  readonly window: number;
+}
+
+export interface StandbyClaim extends DedupeClaim {
+  /** A delayed event, which is added to the outbox if the claim wins, in the same commit. */
+  readonly standby: OutboxEntry;
+}
+
+/** The id of the event that has the name, or, for a claim that wins, the ids of its rows. */
+export type DedupeResult = { readonly firstId: string } | { readonly rows: readonly string[] };
 
 export interface OutboxStats {
   /** Events that are due and not yet with the broker. */
@@ -152,9 +170,15 @@ export interface OutboxTable {
   replayRefused(choice: RefusedChoice): Promise<number>;
   dropRefused(choice: RefusedChoice): Promise<number>;
   stats(): Promise<OutboxStats>;
+  /** A result for each claim. Of several for one name, the first counts first. */
+  dedupe(claims: readonly StandbyClaim[]): Promise<DedupeResult[]>;
+  /** Deletes standby rows, whose events have reached the broker. */
+  withdraw(rows: readonly string[]): Promise<void>;
+  /** Deletes some of the claims that are past their window, and tells whether more are left. */
+  sweep(): Promise<boolean>;
   /** For a store that knows when rows fall due, so that a relay need not wait for its next look. Gives the way to stop. */
   watch?(onDue: () => void): () => void;
-  /** For a store that records publishes. Called in the async context of one whose row may come later, in an entry. */
+  /** For a store that records publishes. Called in the async context of one whose row comes later, or never. */
   onHeld?(row: NewOutboxRow): void;
 }
 

@@ -13,6 +13,8 @@ import { findOversize } from "./size.ts";
 
 export interface Published {
   id: string;
+  /** Only with `dedupe`. If true, nothing was published, and `id` is that of the first event. */
+  duplicate?: boolean;
 }
 
 /** What publish middleware sees. It may change `metadata` and `traceparent` before it calls `next`. */
@@ -20,7 +22,7 @@ export type OutgoingEvent = Readonly<Omit<BusEvent, "metadata" | "traceparent">>
   Pick<BusEvent, "metadata" | "traceparent">;
 
 /** Takes an event in the place of the batchers. */
-export type Write = (address: Address, body: string) => Promise<void>;
+export type Write = (address: Address, body: string, id: string) => Promise<void>;
 
 /** An event whose data is JSON already. Middleware may still change its envelope. */
 interface Draft {
@@ -99,8 +101,10 @@ export class Publisher {
     const { batchers } = request.destination;
     const address = addressOf(request, draft.event);
     const { id } = draft.event;
-    if (write) return runLayers(middleware, draft.event, () => write(address, this.#seal(draft))).then(() => ({ id }));
-    if (batchers.length > 1 || middleware.length > 0) return this.#sendInSteps(batchers, address, draft);
+    if (write)
+      return runLayers(middleware, draft.event, () => write(address, this.#seal(draft), id)).then(() => ({ id }));
+    if (batchers.length > 1 || middleware.length > 0 || request.admit)
+      return this.#sendInSteps(request, address, draft);
     const body = this.#seal(draft);
     return new Promise((resolve, reject) => {
       const pending = batchers[0].reserve(address, (error) => (error ? reject(error) : resolve({ id })));
@@ -108,7 +112,7 @@ export class Publisher {
     });
   }
 
-  async #sendInSteps(batchers: readonly Batcher[], address: Address, draft: Draft): Promise<Published> {
+  async #sendInSteps({ destination, admit }: Request, address: Address, draft: Draft): Promise<Published> {
     const { middleware } = this.#settings;
     const outer = inMiddleware.getStore();
     const parent = outer?.places.length ? outer : undefined;
@@ -117,11 +121,14 @@ export class Publisher {
     const send = async (): Promise<void> => {
       call.places = [];
       const body = this.#seal(draft);
-      for (const place of places) await place.fill(body);
+      const fill = async (): Promise<void> => {
+        for (const place of places) await place.fill(body);
+      };
+      await (admit ? admit(address, body, draft.event.id, fill) : fill());
     };
     try {
       // Places are taken now, so that slow middleware cannot change the order.
-      for (const batcher of batchers) places.push(reservePlace(batcher, address, call));
+      for (const batcher of destination.batchers) places.push(reservePlace(batcher, address, call));
       if (middleware.length === 0) await send();
       else await inMiddleware.run(call, runLayers<OutgoingEvent>, middleware, draft.event, send);
       return { id: draft.event.id };

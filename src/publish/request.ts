@@ -5,8 +5,21 @@ import type { BusEvent, Metadata } from "../event/envelope.ts";
 import { snapshot } from "../event/json.ts";
 import { toKey } from "../event/names.ts";
 import type { Transaction } from "../port/store.ts";
+import type { Clock } from "../support/clock.ts";
 import { CAUSE } from "../support/instrumenting.ts";
-import { checkOptions, checkValue, durationFrom, isRecord, type Rule, type Rules, rule } from "../support/options.ts";
+import {
+  aDate,
+  checkOptions,
+  checkValue,
+  durationFrom,
+  either,
+  invalidOption,
+  isRecord,
+  type Rule,
+  type Rules,
+  rule,
+  someText,
+} from "../support/options.ts";
 import type { Batcher } from "./batcher.ts";
 import type { Address } from "./pending-publish.ts";
 
@@ -21,6 +34,10 @@ export interface PublishOptions {
   correlationId?: string;
   /** The event is due, and joins its key's order, this much later. */
   delay?: number;
+  /** The same as `delay`, until this time by the publisher's clock. One that has passed is no delay. */
+  at?: Date;
+  /** Of the publishes of a type with this value, only the first in `dedupeWindow` goes out. Needs a store. */
+  dedupe?: string | number | undefined;
   /** The event expires once it has been due for this long. */
   ttl?: number;
   /** A client with an open transaction, to write the event in. It goes out if that commits. Needs a store. */
@@ -39,7 +56,11 @@ export interface Request {
   readonly options: PublishOptions;
   /** The event whose handler is publishing. */
   readonly cause: BusEvent | undefined;
+  readonly admit?: Admit;
 }
+
+/** Decides, once the event has its place in its key's order, whether to `send` it. */
+export type Admit = (address: Address, body: string, id: string, send: () => Promise<void>) => Promise<void>;
 
 const anId: Rule = rule(
   "a string of 1 to 256 characters",
@@ -52,6 +73,8 @@ const RULES: Rules<PublishOptions> = {
   id: anId,
   correlationId: anId,
   delay: durationFrom(0),
+  at: aDate,
+  dedupe: either(someText, rule("a finite number", Number.isFinite)),
   ttl: durationFrom(1),
   tx: rule(
     "a client that is in a transaction and has pg's query(), or an ORM's through lanebus/orm",
@@ -74,12 +97,15 @@ export function requestOf(
   definition: EventDefinition,
   options: (PublishOptions & { [CAUSE]?: BusEvent }) | undefined,
   cause: BusEvent | undefined,
+  clock: Clock,
 ): Request {
   checkValue("The event to publish", definition, anEvent);
   if (options === undefined) return { destination, definition, options: NO_OPTIONS, cause };
   checkOptions("publish()", options, RULES);
   // The event may be built after the call has returned, and the caller may reuse its options by then.
-  const { id, correlationId, key, delay, ttl, metadata } = options;
+  const { id, correlationId, key, at, ttl, metadata } = options;
+  if (at && options.delay !== undefined) throw invalidOption("In publish(), at and delay cannot be combined.");
+  const delay = at ? Math.max(0, at.getTime() - clock.now()) : options.delay;
   return {
     destination,
     definition,

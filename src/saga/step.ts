@@ -74,7 +74,7 @@ export class Step implements AttemptTransaction {
     this.#job = attempt.jobs[0];
     this.#own = own;
     this.#services = services;
-    this.#held = new HeldRows(services.outbox, this.#onDemand);
+    this.#held = new HeldRows(services.outbox, this.#onDemand, async () => (await own.open()).client);
     attempt.watchAbort(() => this.#held.close());
   }
 

@@ -1,5 +1,6 @@
 import type {
   Clock,
+  DedupeResult,
   NewOutboxRow,
   OutboxBehind,
   OutboxEntry,
@@ -13,11 +14,13 @@ import type {
   RelayLease,
   Reservation,
   Snapshot,
+  StandbyClaim,
   Transaction,
 } from "../../index.ts";
 import { ignore } from "../../support/async.ts";
 import { describe } from "../../support/describe.ts";
 import { invalidOption } from "../../support/options.ts";
+import { MemoryDedupes } from "./dedupes.ts";
 import { MemoryTransaction, type Transactions } from "./transaction.ts";
 
 interface Row {
@@ -52,6 +55,7 @@ export class MemoryOutbox implements OutboxTable {
   /** Stands for the commit of each row that waits for one outside any transaction. */
   readonly #held = new WeakMap<NewOutboxRow, MemoryTransaction>();
   readonly #transactions: Transactions;
+  readonly #dedupes: MemoryDedupes;
   readonly #clock: Clock;
   readonly #onWrite: (transaction: MemoryTransaction) => void;
   #lastId = 0;
@@ -60,6 +64,7 @@ export class MemoryOutbox implements OutboxTable {
   constructor(transactions: Transactions, clock: Clock, onWrite: (transaction: MemoryTransaction) => void) {
     this.#transactions = transactions;
     this.#clock = clock;
+    this.#dedupes = new MemoryDedupes(clock);
     this.#onWrite = onWrite;
   }
 
@@ -70,6 +75,7 @@ export class MemoryOutbox implements OutboxTable {
   clear(): void {
     this.#rows.clear();
     this.#leases.clear();
+    this.#dedupes.clear();
   }
 
   watch(onDue: () => void): () => void {
@@ -91,6 +97,7 @@ export class MemoryOutbox implements OutboxTable {
         transaction.reservations--;
         write(row);
       },
+      dedupe: (claim) => this.#dedupes.claim(transaction, claim),
       cancel: async () => void transaction.reservations--,
     };
   }
@@ -105,6 +112,28 @@ export class MemoryOutbox implements OutboxTable {
   add(transaction: MemoryTransaction, { targets, row }: OutboxEntry): void {
     transaction.onCommit(() => this.#held.get(row)?.commit());
     this.#takePlace(transaction, targets, ignore)(row);
+  }
+
+  async dedupe(claims: readonly StandbyClaim[]): Promise<DedupeResult[]> {
+    const results: DedupeResult[] = [];
+    for (const claim of claims) {
+      const transaction = new MemoryTransaction();
+      const firstId = await this.#dedupes.claim(transaction, claim);
+      const rows = claim.standby.targets.map((_, index) => String(this.#lastId + 1 + index));
+      if (firstId === undefined) this.add(transaction, claim.standby);
+      transaction.commit();
+      results.push(firstId === undefined ? { rows } : { firstId });
+    }
+    return results;
+  }
+
+  async withdraw(rows: readonly string[]): Promise<void> {
+    for (const id of rows) this.#rows.delete(id);
+  }
+
+  async sweep(): Promise<boolean> {
+    this.#dedupes.sweep();
+    return false;
   }
 
   async claim(lease: RelayLease): Promise<string[]> {

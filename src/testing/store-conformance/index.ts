@@ -1,4 +1,5 @@
 import { ignore } from "../../support/async.ts";
+import { dedupe } from "./dedupe.ts";
 import { inbox } from "./inbox.ts";
 import { outbox } from "./outbox.ts";
 import { relaying } from "./relaying.ts";
@@ -13,7 +14,7 @@ export interface StoreConformanceCase {
 
 /** What every store must pass, under any test runner. */
 export function storeConformanceCases(): StoreConformanceCase[] {
-  return Object.entries({ ...outbox, ...relaying, ...inbox, ...sagas }).map(([name, check]) => ({
+  return Object.entries({ ...outbox, ...relaying, ...inbox, ...sagas, ...dedupe }).map(([name, check]) => ({
     name,
     async run(subject: StoreUnderTest): Promise<void> {
       const rig = new StoreRig(subject);

@@ -1,4 +1,5 @@
 import type { MigrationSet } from "../storage/migrate.ts";
+import { dedupeTable } from "./dedupe.ts";
 import { sagaTables } from "./saga-tables.ts";
 
 export const STORE_MIGRATIONS: MigrationSet = {
@@ -130,5 +131,6 @@ END $function$;
 `,
     },
     { breaking: false, sql: sagaTables },
+    { breaking: false, sql: dedupeTable },
   ],
 };

@@ -24,6 +24,7 @@ export function namespaceRows(database: StoreDatabase): Pick<StoreSession, "user
         deleteSome(`${schema}.saga_timers`),
         deleteSome(`${schema}.saga_states`, "length(state)"),
         deleteSome(`${schema}.saga_fences`),
+        deleteSome(`${schema}.dedupes`),
         deleteSome(`${schema}.outbox`, "length(body)"),
         deleteSome(`${schema}.outbox_leases`),
         deleteSome(`${schema}.inbox`),

@@ -6,6 +6,7 @@ import { sqlStateOf, translate } from "../client/errors.ts";
 import { isPgClient } from "../client/internals.ts";
 import { printMigrations } from "../storage/migrate.ts";
 import type { StoreDatabase } from "./database.ts";
+import { claimsAsJson, readClaims } from "./dedupe.ts";
 import { bytesLiteral, millisecondsLiteral, textLiteral } from "./literals.ts";
 import { STORE_MIGRATIONS } from "./migrations.ts";
 
@@ -53,10 +54,17 @@ export class OutboxWriter {
       fill: async (row) => {
         const text = `UPDATE ${this.#table} SET (${ROW_COLUMNS}) = (${rowValues(row)}) ${reserved}`;
         if ((await run(tx, text)).length > 0) return;
-        throw new LanebusError(
-          "INVALID_STATE",
-          "The transaction ended before the event was written, and was rolled back. Await publish() before COMMIT.",
-        );
+        throw endedEarly();
+      },
+      // After the transaction, a claim would commit by itself, and its event would never go out.
+      dedupe: async (claim) => {
+        const { schema, namespace, isReady } = this.#database;
+        if (!isReady) await this.#awaitTables(tx, `${schema}.dedupes`);
+        const call = `${schema}.dedupe_claim(${textLiteral(namespace)}, ${textLiteral(claimsAsJson([claim]))}::jsonb)`;
+        const [row] = await run(tx, `SELECT ${call} AS answer FROM ${this.#table} WHERE id = ${ids[0]}`);
+        if (!row) throw endedEarly();
+        const [result] = readClaims((row as { answer: string }).answer);
+        return result && "firstId" in result ? result.firstId : undefined;
       },
       cancel: () => run(tx, `DELETE FROM ${this.#table} ${reserved}`).then(ignore, ignore),
     };
@@ -90,16 +98,16 @@ export class OutboxWriter {
    * The first publish cannot wait here for the migrations, or a COMMIT could pass it, so it waits in the database. If
    * callers hold the whole pool, nothing else can create the tables, and then their transaction does.
    */
-  async #awaitTables(tx: Transaction): Promise<void> {
+  async #awaitTables(tx: Transaction, table: string = this.#table): Promise<void> {
     const database = this.#database;
     const [polls, lastResort] = database.isPoolExhausted
       ? [POLLS_WHILE_EXHAUSTED, `EXECUTE $script$ ${printMigrations(database.schemaName, STORE_MIGRATIONS)} $script$`]
-      : [POLLS_WHILE_MIGRATING, `PERFORM FROM ${this.#table} LIMIT 0`];
+      : [POLLS_WHILE_MIGRATING, `PERFORM FROM ${table} LIMIT 0`];
     database.ready().catch(ignore);
     const text = `DO $wait$ BEGIN
       FOR poll IN 1..${polls} LOOP
         BEGIN
-          PERFORM FROM ${this.#table} LIMIT 0;
+          PERFORM FROM ${table} LIMIT 0;
           RETURN;
         EXCEPTION WHEN undefined_table THEN
           PERFORM pg_sleep(${TABLE_POLL_SECONDS});
@@ -109,6 +117,13 @@ export class OutboxWriter {
     END $wait$`;
     await run(tx, text);
   }
+}
+
+function endedEarly(): LanebusError {
+  return new LanebusError(
+    "INVALID_STATE",
+    "The transaction ended before the event was written, and was rolled back. Await publish() before COMMIT.",
+  );
 }
 
 async function run(tx: Transaction, text: string): Promise<readonly unknown[]> {

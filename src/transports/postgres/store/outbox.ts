@@ -1,5 +1,6 @@
 import { lastNumber } from "../../../kit/dead-letters.ts";
 import type {
+  DedupeResult,
   OutboxBehind,
   OutboxFront,
   OutboxStats,
@@ -8,13 +9,17 @@ import type {
   RefusedChoice,
   RefusedRow,
   RelayLease,
+  StandbyClaim,
 } from "../../../port/store.ts";
 import type { Snapshot } from "../../../port/transport.ts";
 import { isRowId } from "../client/pool.ts";
 import type { StoreDatabase } from "./database.ts";
+import { claimsAsJson, readClaims } from "./dedupe.ts";
 import { OutboxReader } from "./outbox-reader.ts";
 import { pageOf, ROW_COLUMNS, type Row, rowOf } from "./outbox-rows.ts";
 import { OutboxWriter } from "./outbox-writer.ts";
+
+const CLAIMS_PER_DELETE = 5000;
 
 /** Refusals share this lock, so that a snapshot can wait for those that have their time but have not committed. */
 const REFUSAL_LOCK = "hashtext('lanebus.refused'), hashtext($1::text)";
@@ -121,6 +126,30 @@ export class PostgresOutbox extends OutboxWriter implements OutboxTable {
       FROM ${this.#rows} WHERE namespace = $1`;
     const [depth = 0, age = 0, delayed = 0, refused = 0] = (await this.#query(text)).flat().map(Number);
     return { depth, age, delayed, refused };
+  }
+
+  async dedupe(claims: readonly StandbyClaim[]): Promise<DedupeResult[]> {
+    const [row] = await this.#query(
+      `SELECT ${this.#database.schema}.dedupe_claim($1, $2::jsonb)`,
+      claimsAsJson(claims),
+    );
+    return readClaims(row?.[0] as string);
+  }
+
+  async withdraw(rows: readonly string[]): Promise<void> {
+    await this.#query(`DELETE FROM ${this.#rows} WHERE namespace = $1 AND id = ANY($2::bigint[])`, rows);
+  }
+
+  /** Of every namespace, as for the inbox. */
+  async sweep(): Promise<boolean> {
+    const table = `${this.#database.schema}.dedupes`;
+    const text = `
+      WITH gone AS (
+        DELETE FROM ${table} WHERE ctid = ANY(ARRAY(
+          SELECT ctid FROM ${table} WHERE expires_at < now() ORDER BY expires_at LIMIT $1 FOR UPDATE SKIP LOCKED
+        )) RETURNING 1
+      ) SELECT count(*) FROM gone`;
+    return Number((await this.#database.query(text, [CLAIMS_PER_DELETE]))[0]?.[0]) === CLAIMS_PER_DELETE;
   }
 
   async #changeRefused(statement: string, choice: RefusedChoice): Promise<number> {

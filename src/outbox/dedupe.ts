@@ -1,0 +1,94 @@
+import type { DedupeClaim, DedupeResult, NewOutboxRow, OutboxTable, StandbyClaim, Transaction } from "../port/store.ts";
+import type { Address } from "../publish/pending-publish.ts";
+import type { Published, Write } from "../publish/publisher.ts";
+import type { Admit } from "../publish/request.ts";
+import { ignore } from "../support/async.ts";
+import { gather } from "../support/gather.ts";
+import { newToken } from "../support/token.ts";
+import { HeldRows } from "./held-rows.ts";
+
+export const DEFAULT_DEDUPE_WINDOW = 86_400_000;
+/** Beyond the publish's own time limit. */
+const STANDBY_MARGIN = 5000;
+
+function resultOf({ id }: Published, firstId: string | undefined): Published {
+  return { id: firstId ?? id, duplicate: firstId !== undefined };
+}
+
+/** Publishes that go out only if they are the first with their value. A value is never taken without its event. */
+export class Dedupe {
+  readonly #table: OutboxTable;
+  readonly #window: number;
+  readonly #standbyDelay: number;
+  readonly #claim: (claim: StandbyClaim) => Promise<DedupeResult>;
+  readonly #withdraw: (rows: readonly string[]) => Promise<unknown>;
+  readonly #underWay = new Set<Promise<unknown>>();
+
+  constructor(table: OutboxTable, window: number, publishTimeout: number) {
+    this.#table = table;
+    this.#window = window;
+    this.#standbyDelay = publishTimeout + STANDBY_MARGIN;
+    this.#claim = gather(
+      (claims: StandbyClaim[]) => table.dedupe(claims),
+      ({ standby }) => standby.row.body.length,
+    );
+    this.#withdraw = gather((rows: (readonly string[])[]) => table.withdraw(rows.flat()).then(() => rows));
+  }
+
+  /**
+   * The event goes straight to the broker, in its place among plain publishes. A delayed copy is stored with the claim,
+   * and goes in its stead if this process dies or the send fails, since others have been told that it is published.
+   */
+  async publish(
+    value: string | number,
+    targets: readonly string[],
+    publish: (admit: Admit) => Promise<Published>,
+  ): Promise<Published> {
+    let firstId: string | undefined;
+    const published = publish(async (address, body, id, send) => {
+      const row = { ...address, body, token: newToken(), delay: Math.max(address.delay ?? 0, this.#standbyDelay) };
+      this.#table.onHeld?.(row);
+      const result = await this.#claim({ ...this.#claimOf(value, address, id), standby: { targets, row } });
+      if ("firstId" in result) firstId = result.firstId;
+      // A copy that stays is only a repeat.
+      else await send().then(() => this.#withdraw(result.rows).catch(ignore));
+    });
+    this.#underWay.add(published);
+    return resultOf(await published.finally(() => this.#underWay.delete(published)), firstId);
+  }
+
+  /** The place in `tx` is taken at once, as by any publish, and is filled or given up when the store has answered. */
+  async publishIn(
+    tx: Transaction,
+    value: string | number,
+    targets: readonly string[],
+    publish: (write: Write) => Promise<Published>,
+  ): Promise<Published> {
+    const reserving = (HeldRows.of(tx) ?? this.#table).reserve(tx, targets);
+    reserving.catch(ignore);
+    let firstId: string | undefined;
+    let isFilled = false;
+    try {
+      const published = await publish(async (address, body, id) => {
+        const row: NewOutboxRow = { ...address, body, token: newToken() };
+        const reservation = await reserving;
+        firstId = await reservation.dedupe(this.#claimOf(value, address, id));
+        if (firstId !== undefined) return this.#table.onHeld?.(row);
+        isFilled = true;
+        await reservation.fill(row);
+      });
+      return resultOf(published, firstId);
+    } finally {
+      if (!isFilled) await (await reserving).cancel();
+    }
+  }
+
+  /** Resolves when the publishes so far have withdrawn their copies. */
+  async settled(): Promise<void> {
+    await Promise.allSettled(this.#underWay);
+  }
+
+  #claimOf(value: string | number, { type, to }: Address, id: string): DedupeClaim {
+    return { name: JSON.stringify([type, to ?? "", String(value)]), id, window: this.#window };
+  }
+}
