@@ -19,4 +19,6 @@ await build({
 });
 
 for (const path of files.filter((each) => each.endsWith(".d.ts"))) cpSync(join("dist", path), join("dist/cjs", path));
+// tsc leaves out what is JavaScript already.
+for (const to of ["dist", "dist/cjs"]) cpSync("src/schedules/load-croner.cjs", join(to, "schedules/load-croner.cjs"));
 writeFileSync("dist/cjs/package.json", `{ "type": "commonjs", "sideEffects": false }\n`);

@@ -18,6 +18,7 @@ export type { InstanceReport } from "./bus/report.ts";
 export type { ResetOptions, ResetSummary } from "./bus/reset.ts";
 export type { Saga, SagaHandler, TimerHandler } from "./bus/saga.ts";
 export type { SagaOptions } from "./bus/saga-options.ts";
+export type { ScheduleOptions, ScheduleSummary } from "./bus/schedules.ts";
 export type { GroupSummary, Health, Stats, StatsOptions } from "./bus/status.ts";
 export type { TailOptions } from "./bus/tail.ts";
 export type {

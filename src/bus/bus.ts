@@ -14,6 +14,7 @@ import type { Retention, Transport } from "../port/transport.ts";
 import { type Published, Publisher } from "../publish/publisher.ts";
 import { type Destination, type PublishOptions, requestOf } from "../publish/request.ts";
 import { inspectKey, type SagaKey } from "../saga/inspect.ts";
+import type { Awaitable } from "../support/async.ts";
 import { systemClock } from "../support/clock.ts";
 import { checkOptions, checkValue, durationFrom } from "../support/options.ts";
 import { newToken } from "../support/token.ts";
@@ -37,6 +38,7 @@ import type { RefusedEvents } from "./refused.ts";
 import { type ResetOptions, type ResetSummary, resetGroup } from "./reset.ts";
 import { LocalSaga, type Saga, type SagaParts } from "./saga.ts";
 import type { SagaOptions } from "./saga-options.ts";
+import { type ScheduleOptions, type ScheduleSummary, Schedules } from "./schedules.ts";
 import { shutDown } from "./shutdown.ts";
 import { type Health, judgeHealth, type Parts, readStats, type Stats, type StatsOptions } from "./status.ts";
 import { needsStore, Storage } from "./storage.ts";
@@ -61,6 +63,17 @@ export interface Bus extends Publishing, AsyncDisposable {
   ): Saga<Jsonified<State>, Tx>;
   /** A key's state, as it is stored, and its timers, of any saga in the namespace. Undefined if it has neither. */
   inspect(saga: GroupRef, key: string | number): Promise<SagaKey | undefined>;
+  /** Publishes one event for each tick from `start` on, however many instances define it. Needs a store. */
+  schedule<Input>(
+    name: string,
+    options: ScheduleOptions,
+    event: EventDefinition<Input>,
+    data: (due: Date) => Awaitable<NoInfer<Input>>,
+  ): void;
+  /** Ends a schedule for every instance, until one that defines it starts. False if the store had none of that name. */
+  unschedule(name: string): Promise<boolean>;
+  /** Every schedule in the namespace, read from the store. */
+  schedules(): Promise<ScheduleSummary[]>;
   /** Creates the groups on the broker, so that events collect, without consuming. */
   setup(): Promise<void>;
   /** `setup`, then consumes. Once it resolves, no later event is missed. After a failure it may be called again. */
@@ -114,6 +127,7 @@ class LaneBus implements Bus {
   readonly #backgroundStart: BackgroundStart | undefined;
   readonly #readBudget = new ReadBudget();
   readonly #groups = new Map<string, LocalGroup>();
+  #schedules: Schedules | undefined;
   #everywhere: Destination;
   #starting: Promise<void> | undefined;
   #stopping: Promise<void> | undefined;
@@ -163,6 +177,19 @@ class LaneBus implements Bus {
 
   async inspect(saga: GroupRef, key: string | number): Promise<SagaKey | undefined> {
     return inspectKey(this.#storageFor("inspect()").session.sagas, nameOf(saga), key);
+  }
+
+  schedule(name: string, options: ScheduleOptions, event: EventDefinition, data: (due: Date) => unknown): void {
+    if (this.#stopping) throw busStopped();
+    this.#schedulesFor("schedule()").define(name, options, event, data);
+  }
+
+  async unschedule(name: string): Promise<boolean> {
+    return this.#schedulesFor("unschedule()").remove(name);
+  }
+
+  async schedules(): Promise<ScheduleSummary[]> {
+    return this.#schedulesFor("schedules()").list();
   }
 
   #addGroup(name: string, options: GroupOptions, saga?: SagaParts): LocalGroup {
@@ -338,6 +365,7 @@ class LaneBus implements Bus {
     try {
       await this.#setup();
       await Promise.all(groups.map((group) => group.start()));
+      await this.#schedules?.register();
       this.#storage?.start();
     } catch (error) {
       if (!this.#stopping) await Promise.allSettled(groups.map((group) => group.retreat()));
@@ -375,6 +403,15 @@ class LaneBus implements Bus {
   #storageFor(what: string): Storage {
     if (this.#storage) return this.#storage;
     throw needsStore(what);
+  }
+
+  #schedulesFor(what: string): Schedules {
+    this.#schedules ??= new Schedules(this.#storageFor(what), {
+      clock: this.#options.clock ?? systemClock,
+      publish: this.#dispatch,
+      report: (fault) => this.#reporter.report("warn", fault),
+    });
+    return this.#schedules;
   }
 
   #useRetention<T>(action: (retention: Retention) => Promise<T>): Promise<T> {

@@ -51,7 +51,7 @@ export async function deleteNamespace(parts: NamespaceParts, { storeRows }: Dele
     const hasRows = users !== undefined && users.targets.length + users.groups.length > 0;
     // Rows can outlive their namespace, if it was deleted without its store.
     if (!exists && !(hasRows && storeRows === "delete")) throw unknownNamespace(namespace);
-    // Dedupe values name no user, and go all the same.
+    // Dedupe values and schedules name no user, and go all the same.
     if (session && users) {
       if (hasRows && storeRows === undefined) await checkDispensable(parts, session, users, groups);
       await session.clear();

@@ -27,6 +27,7 @@ export async function shutDown({
 }: Shutdown): Promise<void> {
   const deadline = performance.now() + timeout;
   storage?.leaveOtherTransports();
+  storage?.endUpkeep();
   const left = Promise.allSettled(groups.map((group) => group.stop()));
   if (groups.some(({ consumer }) => consumer?.running)) await finishHandlers(groups, timeout);
   refusePublishes();

@@ -148,13 +148,17 @@ export class Storage {
   /** Runs it from `start` until `stop`, and counts its fault as a problem. */
   keep(upkeep: Upkeep): void {
     this.#upkeeps.add(upkeep);
-    if (this.#hasStarted) upkeep.start(this.#stopping.signal);
+    if (this.#hasStarted) upkeep.start();
+  }
+
+  drop(upkeep: Upkeep): void {
+    this.#upkeeps.delete(upkeep);
   }
 
   /** Call once the groups consume. */
   start(): void {
     this.#hasStarted = true;
-    for (const upkeep of this.#upkeeps) upkeep.start(this.#stopping.signal);
+    for (const upkeep of this.#upkeeps) upkeep.start();
   }
 
   async forgetGroup(group: string): Promise<void> {
@@ -178,6 +182,11 @@ export class Storage {
   /** The groups on other transports are stopping, and what went to `memory()` now would end with the process. */
   leaveOtherTransports(): void {
     for (const target of this.#targets.values()) if (target !== this.#home) void target.relay?.stop({ flush: false });
+  }
+
+  /** Once the bus is stopping, due timers and ticks are left to other instances. */
+  endUpkeep(): void {
+    for (const upkeep of this.#upkeeps) upkeep.end();
   }
 
   async stop(): Promise<void> {

@@ -25,7 +25,7 @@ export function checkType(type: unknown): void {
   if (!isType(type)) throw invalidName("event type", type, MAX_TYPE_LENGTH);
 }
 
-export function checkName(what: "group name" | "namespace" | "timer name", name: unknown): void {
+export function checkName(what: "group name" | "namespace" | "timer name" | "schedule name", name: unknown): void {
   if (!isWords(name, MAX_NAME_LENGTH)) throw invalidName(what, name, MAX_NAME_LENGTH);
 }
 

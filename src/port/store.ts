@@ -12,6 +12,7 @@ export interface StoreSession {
   readonly outbox: OutboxTable;
   readonly inbox: InboxTable;
   readonly sagas: SagaTable;
+  readonly schedules: ScheduleTable;
   /** Creates or upgrades what the store needs. The other calls do that too, if it has not been done. */
   ready(): Promise<void>;
   /** The outbox's targets and the groups, with an inbox or a saga, that the namespace has any row of. */
@@ -332,4 +333,27 @@ export interface SagaTable {
   stopSending(saga: string, key: string, timerId: string): Promise<void>;
   /** Deletes the saga's fences, timers and states. */
   forget(saga: string): Promise<void>;
+}
+
+/** Times are in epoch milliseconds. */
+export interface StoredSchedule {
+  readonly name: string;
+  readonly cron: string;
+  readonly timezone: string;
+  readonly next: number;
+  readonly last?: number | undefined;
+  /** New at each write. */
+  readonly version: string;
+}
+
+export interface ScheduleTable {
+  /** The one of that name, or all of them, and the store's time. */
+  read(name?: string): Promise<{ now: number; schedules: StoredSchedule[] }>;
+  /**
+   * Stores it and adds the entries to the outbox, in one commit. False, with nothing done, unless the stored version is
+   * `expected`, which is undefined for a schedule that is not there.
+   */
+  write(schedule: StoredSchedule, expected: string | undefined, entries: readonly OutboxEntry[]): Promise<boolean>;
+  /** False if it was not there. */
+  remove(name: string): Promise<boolean>;
 }

@@ -1,5 +1,5 @@
 import type { LanebusError } from "../errors.ts";
-import { Condition, ignore, onAbort } from "./async.ts";
+import { Condition, ignore } from "./async.ts";
 import { inEmptyContext } from "./async-context.ts";
 import type { Clock } from "./clock.ts";
 import { afterUnref, type Cancel } from "./time.ts";
@@ -33,10 +33,9 @@ export class Upkeep {
     this.#settings = settings;
   }
 
-  start(stop: AbortSignal): void {
+  start(): void {
     if (this.#hasStarted) return;
     this.#hasStarted = true;
-    onAbort(stop, () => this.end());
     inEmptyContext(() => void this.#run());
   }
 

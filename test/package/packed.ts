@@ -43,14 +43,14 @@ export async function pack() {
   await run(checkout, "npm", "pack", "--pack-destination", temp);
 }
 
-/** A CommonJS project that has the tarball, and of this repository's packages only the named ones. */
+/** A CommonJS project that has the tarball, and of this repository's packages only croner and the named ones. */
 export async function createApp(name: string, packages: string[]) {
   const app = join(temp, name);
   const lanebus = join(app, "node_modules/lanebus");
   mkdirSync(lanebus, { recursive: true });
   writeFileSync(join(app, "package.json"), "{}");
   await run(lanebus, "tar", "-xzf", tarball, "--strip-components=1");
-  for (const each of packages) {
+  for (const each of ["croner", ...packages]) {
     const link = join(app, "node_modules", each);
     mkdirSync(dirname(link), { recursive: true });
     symlinkSync(join(root, "node_modules", each), link);

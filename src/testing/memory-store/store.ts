@@ -6,6 +6,7 @@ import { afterUnref } from "../../support/time.ts";
 import { MemoryInbox } from "./inbox.ts";
 import { MemoryOutbox } from "./outbox.ts";
 import { MemorySagas } from "./sagas.ts";
+import { MemorySchedules } from "./schedules.ts";
 import { type Answer, type MemoryTransaction, type Query, Transactions } from "./transaction.ts";
 
 export interface MemoryStoreOptions {
@@ -31,6 +32,7 @@ interface Tables {
   readonly outbox: MemoryOutbox;
   readonly inbox: MemoryInbox;
   readonly sagas: MemorySagas;
+  readonly schedules: MemorySchedules;
 }
 
 const DEFAULT_INBOX_RETENTION = 14 * 86_400_000;
@@ -77,7 +79,7 @@ export class StoreInMemory implements MemoryStore {
   session(namespace: string): StoreSession {
     const tables = this.#namespaces.get(namespace) ?? this.#newTables();
     this.#namespaces.set(namespace, tables);
-    const { outbox, inbox, sagas } = tables;
+    const { outbox, inbox, sagas, schedules } = tables;
     return {
       ...tables,
       ready: async () => {},
@@ -86,6 +88,7 @@ export class StoreInMemory implements MemoryStore {
         outbox.clear();
         inbox.groups.clear();
         sagas.clear();
+        schedules.clear();
       },
       close: async () => {},
     };
@@ -94,6 +97,7 @@ export class StoreInMemory implements MemoryStore {
   #newTables(): Tables {
     const outbox = new MemoryOutbox(this.#transactions, this.#clock, this.#onWrite);
     const inbox = new MemoryInbox(this.#transactions, this.#clock, this.#retention);
-    return { outbox, inbox, sagas: new MemorySagas(this.#transactions, this.#clock, outbox, inbox) };
+    const sagas = new MemorySagas(this.#transactions, this.#clock, outbox, inbox);
+    return { outbox, inbox, sagas, schedules: new MemorySchedules(this.#clock, outbox) };
   }
 }

@@ -18,6 +18,7 @@ import { PostgresInbox } from "./inbox.ts";
 import { namespaceRows } from "./namespace.ts";
 import { PostgresOutbox } from "./outbox.ts";
 import { PostgresSagas } from "./sagas.ts";
+import { PostgresSchedules } from "./schedules.ts";
 
 export interface PostgresStoreOptions {
   /** Where the tables are. Default "lanebus". */
@@ -58,6 +59,7 @@ export function storeOn(lend: () => Awaitable<PoolHandle>, options: PostgresStor
         outbox: new PostgresOutbox(database),
         inbox: new PostgresInbox(database, inboxRetention),
         sagas: new PostgresSagas(database, inboxRetention),
+        schedules: new PostgresSchedules(database),
         ...namespaceRows(database),
         ready: () => database.ready().then(ignore),
         close: () => database.close(),

@@ -1,6 +1,7 @@
 import type { MigrationSet } from "../storage/migrate.ts";
 import { dedupeTable } from "./dedupe.ts";
 import { sagaTables } from "./saga-tables.ts";
+import { scheduleTable } from "./schedule-table.ts";
 
 export const STORE_MIGRATIONS: MigrationSet = {
   name: "store",
@@ -132,5 +133,6 @@ END $function$;
     },
     { breaking: false, sql: sagaTables },
     { breaking: false, sql: dedupeTable },
+    { breaking: false, sql: scheduleTable },
   ],
 };

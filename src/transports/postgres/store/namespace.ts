@@ -21,6 +21,7 @@ export function namespaceRows(database: StoreDatabase): Pick<StoreSession, "user
     users: async () => ({ targets: await column(targets), groups: await column(groups) }),
     async clear() {
       const statements = [
+        deleteSome(`${schema}.schedules`),
         deleteSome(`${schema}.saga_timers`),
         deleteSome(`${schema}.saga_states`, "length(state)"),
         deleteSome(`${schema}.saga_fences`),

@@ -1,0 +1,1 @@
+export function loadCroner(): typeof import("croner");
