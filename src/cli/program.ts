@@ -148,6 +148,18 @@ export function createProgram(): Command {
   addDeadCommands(program.command("dead").description("list, show, replay or drop dead letters"));
   addRefusedCommands(program.command("refused").description("list, replay or drop the outbox's refused events"));
   program
+    .command("saga")
+    .description("show the state and timers of one key of a saga")
+    .argument("<saga>")
+    .argument("<key>")
+    .addOption(store())
+    .action(run(() => import("./sagas.ts"), "saga"));
+  program
+    .command("schedules")
+    .description("list the schedules, with each one's last and next tick")
+    .addOption(store())
+    .action(run(() => import("./sagas.ts"), "schedules"));
+  program
     .command("unbind")
     .description("stop a group collecting a type or pattern")
     .argument("<group>")

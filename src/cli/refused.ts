@@ -7,7 +7,7 @@ import { confirm, printResult } from "./terminal.ts";
 import { clip, counted, toSeconds } from "./text.ts";
 
 /** It asks the broker first, so a mistyped namespace is an error and not an empty outbox. */
-function withOutbox(options: GlobalOptions, work: (bus: Bus) => Promise<void>): Promise<void> {
+export function withOutbox(options: GlobalOptions, work: (bus: Bus) => Promise<void>): Promise<void> {
   return withBus(options, async (bus) => {
     if ((await bus.stats()).outbox) return work(bus);
     throw new Failure("USAGE", "Name the outbox's PostgreSQL database with --store or LANEBUS_STORE_URL.");

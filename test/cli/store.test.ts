@@ -43,6 +43,32 @@ describeWith("postgres", postgresPath, "the command and the outbox", () => {
     expect(await sql(url, "SELECT FROM pg_namespace WHERE nspname = 'lanebus'")).toEqual([]);
   });
 
+  it.concurrent("shows a key of a saga, and the schedules", async () => {
+    const url = await db.server.createDatabase();
+    await using desk = new Desk(url, postgres(url));
+    const bus = desk.bus({ store: undefined });
+    bus.schedule("yearly", { cron: "0 0 1 1 *" }, Loose, () => ({ key: "", n: 0 }));
+    bus
+      .saga("s")
+      .onTimer("late", () => {})
+      .on(Keyed, (_, ctx) => {
+        ctx.state = { note: "\u202e" };
+        ctx.setTimer("late", new Date("2099-01-01"));
+      });
+    await bus.start();
+    await bus.publish(Keyed, { key: "a", n: 1 });
+    await until(() => bus.inspect("s", "a"));
+    const { run } = commandOn(url, desk.namespace);
+    const [key, absent, schedules] = await Promise.all([
+      run("saga", "s", "a"),
+      run("saga", "s", "b", "--json"),
+      run("schedules"),
+    ]);
+    expect(key.stdout).toBe('{\n  "note": "\\u202e"\n}\n\nTIMER  DUE AT\nlate   2099-01-01T00:00:00Z\n');
+    expect(absent).toMatchObject({ code: 3, stderr: expect.stringContaining("NOT_FOUND") });
+    expect(schedules.stdout).toMatch(/^SCHEDULE .+ NEXT\nyearly +0 0 1 1 \* +UTC +- +\d+-01-01T00:00:00Z\n$/);
+  });
+
   it.concurrent("drops the refused events that it asked about, and none that was refused later", async () => {
     const url = await db.server.createDatabase();
     await using desk = new Desk(url, postgres(url));
