@@ -64,12 +64,12 @@ export function findSubscribers(modules: ModulesContainer): Subscriber[] {
   return subscribers;
 }
 
-function isSingleton(wrapper: Wrapper): boolean {
+export function isSingleton(wrapper: Wrapper): boolean {
   return wrapper.isDependencyTreeStatic() && !wrapper.isTransient;
 }
 
 /** What a scoped factory makes is known only by its token. */
-function classOf(wrapper: Wrapper): Type | undefined {
+export function classOf(wrapper: Wrapper): Type | undefined {
   const type = isSingleton(wrapper) ? wrapper.instance?.constructor : wrapper.inject ? wrapper.token : wrapper.metatype;
   return typeof type === "function" ? type : undefined;
 }

@@ -30,8 +30,10 @@ const ARGUMENTS = {
   exchangeKeyForValue: (type: number, _: unknown, [data, ctx]: unknown[]): unknown => (type === BODY ? data : ctx),
 };
 
-export function declareParameters(prototype: object, method: string): void {
-  const parameters = { [`${BODY}:0`]: { index: 0, pipes: [] }, [`${CONTEXT}:1`]: { index: 1, pipes: [] } };
+/** A timer has no data to pipe, so its method gets the context first. */
+export function declareParameters(prototype: object, method: string, hasData: boolean): void {
+  const first = hasData ? BODY : CONTEXT;
+  const parameters = { [`${first}:0`]: { index: 0, pipes: [] }, [`${CONTEXT}:1`]: { index: 1, pipes: [] } };
   Reflect.defineMetadata(PARAMETERS, parameters, prototype.constructor, method);
 }
 

@@ -5,7 +5,10 @@ export {
   type Lookup,
   On,
   OnBatch,
+  OnTimer,
   type Provided,
+  Saga,
+  Schedule,
   UseGlobalEnhancers,
 } from "./decorators.ts";
 export { type LanebusHealth, LanebusHealthIndicator } from "./health.ts";

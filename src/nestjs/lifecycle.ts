@@ -4,14 +4,16 @@ import type { Bus, Group } from "../index.ts";
 import { ignore } from "../support/async.ts";
 import { endsWithin } from "../support/time.ts";
 
+export type Pausable = Pick<Group, "pause">;
+
 /** The steps by which a bus starts and stops with its application. */
 export class Lifecycle {
   readonly #bus: Bus;
-  readonly #defineGroups: () => Group[];
-  #groups: Group[] = [];
+  readonly #defineGroups: () => Pausable[];
+  #groups: Pausable[] = [];
   #stopTimeLeft: number;
 
-  constructor(bus: Bus, defineGroups: () => Group[], stopTimeout: number) {
+  constructor(bus: Bus, defineGroups: () => Pausable[], stopTimeout: number) {
     this.#bus = bus;
     this.#defineGroups = defineGroups;
     this.#stopTimeLeft = stopTimeout;

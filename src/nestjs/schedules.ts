@@ -1,0 +1,34 @@
+import { MetadataScanner, type ModulesContainer } from "@nestjs/core";
+import { invalidOption } from "../support/options.ts";
+import { type ScheduleDeclaration, schedulesOf } from "./decorators.ts";
+import { classOf, isSingleton } from "./discovery.ts";
+
+/** A method with `@Schedule`. */
+export interface Scheduled extends ScheduleDeclaration {
+  /** Its class and its name. */
+  readonly place: string;
+  data(due: Date): unknown;
+}
+
+export function findSchedules(modules: ModulesContainer): Scheduled[] {
+  const scanner = new MetadataScanner();
+  const seen = new Set<unknown>();
+  const wrappers = [...modules.values()].flatMap((each) => [...each.providers.values(), ...each.controllers.values()]);
+  return wrappers.flatMap((wrapper) => {
+    const type = classOf(wrapper);
+    if (!type?.prototype || wrapper.isAlias || seen.has(wrapper.instance)) return [];
+    if (isSingleton(wrapper)) seen.add(wrapper.instance);
+    return scanner.getAllMethodNames(type.prototype).flatMap((method) =>
+      schedulesOf(type, method).map((declaration) => {
+        const place = `${type.name}.${method}`;
+        if (!isSingleton(wrapper)) throw invalidOption(`${place} has @Schedule, so its provider must be a singleton.`);
+        return {
+          ...declaration,
+          place,
+          data: (due: Date): unknown =>
+            Reflect.apply(Reflect.get(wrapper.instance as object, method), wrapper.instance, [due]),
+        };
+      }),
+    );
+  });
+}
