@@ -32,7 +32,10 @@ const group = bus.group("orders");
 
 // Publishing takes the schema's input.
 expectTypeOf<InputOf<typeof Ticket>>().toEqualTypeOf<{ id: string; price?: number | undefined; at: string | Date }>();
-expectTypeOf(bus.publish(Ticket, { id: "t", at: "2030" })).resolves.toEqualTypeOf<{ id: string }>();
+expectTypeOf(bus.publish(Ticket, { id: "t", at: "2030" })).resolves.toEqualTypeOf<{
+  id: string;
+  duplicate?: boolean;
+}>();
 bus.send(group, Count, { n: 1 }, { key: 7, delay: 5, metadata: { user: "u" } });
 // @ts-expect-error: a wrong type
 bus.publish(Ticket, { id: 1, at: "2030" });
