@@ -206,6 +206,7 @@ export function createProgram(): Command {
     .option("--read-only", "refuse replay and drop")
     .option("--title <text>", "shown in the header (default: the namespace)")
     .option("--origin <origins...>", "the page's own origins, on plain HTTP behind a proxy that changes Host")
+    .addOption(store())
     .action(run(() => import("./ui.ts"), "ui"));
   program
     .command("asyncapi")

@@ -1,7 +1,7 @@
 import type { Bus, LetterChoice, LetterFilter, ParkedCounts } from "../index.ts";
 import { invalidOption } from "../support/options.ts";
-import { presentLetter } from "./present.ts";
-import type { Counted, LetterPage, Matches, Snapshot, State } from "./protocol.ts";
+import { excerptOf, presentLetter } from "./present.ts";
+import type { Counted, LetterPage, Matches, SagaKeyView, ScheduleList, Snapshot, State } from "./protocol.ts";
 import { json, refuse, respond } from "./responses.ts";
 import { answerWithin, SharedReads } from "./shared-reads.ts";
 import { SharedTail } from "./shared-tail.ts";
@@ -44,7 +44,10 @@ export function endpointsOf(bus: Bus, title: string | undefined): Endpoints {
   const lettersOf = (query: URLSearchParams) => bus.deadLetters(required(query, "group"));
 
   async function state({ readOnly }: Call): Promise<Response> {
-    const read = async (): Promise<Snapshot> => ({ groups: (await bus.stats()).groups, at: Date.now() });
+    const read = async (): Promise<Snapshot> => {
+      const { groups, outbox } = await bus.stats();
+      return { groups, hasStore: outbox && true, at: Date.now() };
+    };
     const snapshot = await answerWithin(STATS_TIME, reads.read("stats", read));
     return json({ ...snapshot, title, readOnly } satisfies State);
   }
@@ -64,6 +67,15 @@ export function endpointsOf(bus: Bus, title: string | undefined): Endpoints {
     const found = await lettersOf(query).get(required(query, "id"));
     if (!found) return refuse(404, "This dead letter is gone. It was replayed or dropped.");
     return json(presentLetter(found, OPENED_DATA_LENGTH));
+  }
+
+  async function saga({ query }: Call): Promise<Response> {
+    const found = await bus.inspect(required(query, "saga"), required(query, "key"));
+    return json(found ? ({ ...found, state: excerptOf(found.state, OPENED_DATA_LENGTH) } satisfies SagaKeyView) : null);
+  }
+
+  async function schedules(): Promise<Response> {
+    return json({ schedules: await reads.read("schedules", () => bus.schedules()) } satisfies ScheduleList);
   }
 
   async function tail({ query, request }: Call): Promise<Response> {
@@ -86,6 +98,8 @@ export function endpointsOf(bus: Bus, title: string | undefined): Endpoints {
     letters: ["GET", letters],
     letter: ["GET", letter],
     count: ["GET", async ({ query }) => json((await lettersOf(query).snapshot(filterOf(query))) satisfies Matches)],
+    saga: ["GET", saga],
+    schedules: ["GET", schedules],
     tail: ["GET", tail],
     replay: ["POST", (call) => take("replay", call)],
     drop: ["POST", (call) => take("drop", call)],

@@ -12,7 +12,7 @@ function textOf(value: unknown): [string, Excerpt["format"]] {
   return shown === value ? [JSON.stringify(value) ?? "", "json"] : [String(shown), "text"];
 }
 
-function excerptOf(value: unknown, maxLength: number): Excerpt {
+export function excerptOf(value: unknown, maxLength: number): Excerpt {
   const [text, format] = textOf(value);
   return { text: text.slice(0, maxLength), format, clipped: text.length > maxLength };
 }

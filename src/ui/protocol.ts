@@ -1,11 +1,13 @@
 // What the handler sends and the page reads.
 
-import type { BusEvent, DeadLetter, GroupSummary, ParkedCounts } from "../index.ts";
+import type { BusEvent, DeadLetter, GroupSummary, ParkedCounts, SagaKey, ScheduleSummary } from "../index.ts";
 
 export interface Snapshot {
   /** When the broker was read, by the server's clock, in epoch milliseconds. */
   at: number;
   groups: GroupSummary[];
+  /** Set if the bus has a store, and so can show sagas and schedules. */
+  hasStore?: true | undefined;
 }
 
 export interface State extends Snapshot {
@@ -27,6 +29,14 @@ export interface EventView extends Omit<BusEvent, "data" | "metadata"> {
 
 export interface LetterView extends Omit<DeadLetter, "event" | "body"> {
   event: EventView;
+}
+
+export interface SagaKeyView extends Omit<SagaKey, "state"> {
+  state: Excerpt;
+}
+
+export interface ScheduleList {
+  schedules: ScheduleSummary[];
 }
 
 export interface LetterPage {

@@ -2,6 +2,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { type Bus, createBus, defineEvent, LanebusError, memory, PermanentError, RetryableError } from "lanebus";
 import { nats } from "lanebus/nats";
 import { rabbitmq } from "lanebus/rabbitmq";
+import { memoryStore } from "lanebus/testing";
 import { createDashboard, type ServeOptions, serveDashboard, toNodeListener } from "lanebus/ui";
 import type { Browser, BrowserContextOptions, Locator, Page } from "playwright-core";
 import { afterAll, beforeAll, expect, it, onTestFinished } from "vitest";
@@ -53,6 +54,30 @@ describeWith("chromium", chromiumPath, "the dashboard in a browser", () => {
   const click = (within: Page | Locator, name: string) => within.getByRole("button", { name, exact: true }).click();
   const follow = (page: Page, name: string) => page.getByRole("navigation").getByRole("link", { name }).click();
   const rows = (page: Page, count: number) => until(async () => (await page.locator("tbody tr").count()) === count);
+
+  it("shows a saga's key as text until it ends, and the schedules", async () => {
+    await using bus = createBus({ transport: memory(), store: memoryStore() });
+    bus.schedule("yearly", { cron: "0 0 1 1 *", timezone: "Europe/Berlin" }, Ticket, () => ({ id: "tick" }));
+    bus
+      .saga("checkout")
+      .onTimer("unpaid", () => {})
+      .on(Ticket, ({ note }, ctx) => {
+        ctx.setTimer("unpaid", new Date("2099-01-01"));
+        ctx.state = note;
+      });
+    await bus.start();
+    await bus.publish(Ticket, { id: "t&1", note: MARKUP });
+    const page = await show(bus, "overview");
+    await follow(page, "Sagas");
+    await see(page, /-12-31T23:00:00Z/);
+    await page.getByLabel("Saga", { exact: true }).fill("checkout");
+    await page.getByLabel("Exact key").fill("t&1");
+    await click(page, "Look up");
+    await see(page, MARKUP);
+    await see(page, "2099-01-01T00:00:00Z");
+    await bus.publish(Ticket, { id: "t&1" });
+    await see(page, "No state or timer");
+  });
 
   async function failAndReplay(bus: Bus) {
     let broken = true;

@@ -11,6 +11,7 @@ import { DeadLetters } from "./views/dead-letters.tsx";
 import { Group } from "./views/group.tsx";
 import { Overview } from "./views/overview.tsx";
 import { Routing } from "./views/routing.tsx";
+import { Sagas } from "./views/sagas.tsx";
 import { StuckKeys } from "./views/stuck-keys.tsx";
 import { LiveTail } from "./views/tail.tsx";
 
@@ -20,6 +21,7 @@ const VIEWS = new Map<string, FunctionComponent<ViewProps>>([
   ["dead", DeadLetters],
   ["tail", LiveTail],
   ["routing", Routing],
+  ["sagas", Sagas],
 ]);
 
 function Tabs({ live, route }: { live: Live; route: Route }): VNode {
@@ -39,6 +41,7 @@ function Tabs({ live, route }: { live: Live; route: Route }): VNode {
       {tab("dead", "Dead letters", dead, "bad")}
       {tab("tail", "Live tail")}
       {tab("routing", "Routing")}
+      {live.state?.hasStore && tab("sagas", "Sagas")}
     </nav>
   );
 }

@@ -1,7 +1,7 @@
 import { useEffect, useState } from "preact/hooks";
 import { type Query, queryText } from "./client.ts";
 
-export type View = "overview" | "group" | "stuck" | "dead" | "tail" | "routing";
+export type View = "overview" | "group" | "stuck" | "dead" | "tail" | "routing" | "sagas";
 
 /** It lives in the URL's fragment, so that a view can be bookmarked and passed on. */
 export interface Route {

@@ -9,7 +9,7 @@ function layOut({ text, format, clipped }: Excerpt): string {
   return format === "json" && text && !clipped ? JSON.stringify(JSON.parse(text), null, 2) : text;
 }
 
-function Block({ title, excerpt }: { title: string; excerpt: Excerpt }): VNode {
+export function Block({ title, excerpt }: { title: string; excerpt: Excerpt }): VNode {
   const notes = [FORMAT_NOTES[excerpt.format], excerpt.clipped && `first ${count(excerpt.text.length)} characters`];
   return (
     <>
