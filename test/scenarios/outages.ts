@@ -14,13 +14,12 @@ import {
   statsOf,
   until,
   untilBalanced,
+  untilParked,
   untilSettled,
 } from "../../src/testing/conformance/rig.ts";
 import { expectCleanExit } from "./exit.ts";
 import { Bulky, expectNoSkips, type Launch, nameOf, SLACK, Stage, scenariosOn, steadily } from "./stage.ts";
 
-/** RabbitMQ 3.10 saves its list of quorum queues twice a second, and one that a kill leaves out never gets a leader. */
-const NEW_QUEUE_TIME = 1000;
 const PUBLISH_TIMEOUT = 2000;
 
 /** A broker that is new, down, restarting or full. They take turns on one broker. */
@@ -52,7 +51,9 @@ export function outageScenarios(launch: Launch) {
 
   scenario("publishes in an outage wait, time out or overflow, and all that resolve arrive", async (stage) => {
     const history = new History();
-    await stage.instance((bus) => bus.group("g").on(Keyed, (step) => history.run(step)));
+    const handle = (step: Step) =>
+      nameOf(step) === nameOf({ key: "parked", n: 1 }) ? Promise.reject(new PermanentError("No")) : history.run(step);
+    await stage.instance((bus) => bus.group("g").on(Keyed, handle));
     const hasty = stage.bus({ publishTimeout: PUBLISH_TIMEOUT });
     const patient = stage.bus({ publishTimeout: 100_000 });
     const outcomes = new Map<number, { code: string; took: number }>();
@@ -68,7 +69,9 @@ export function outageScenarios(launch: Launch) {
     });
     await until(() => had("stored").length >= 10);
 
-    await sleep(NEW_QUEUE_TIME);
+    // Last before the kill, since RabbitMQ forgets a queue that is under a second old, and parking creates one.
+    await publishSteps(patient, ["parked"], 3);
+    await untilParked(patient, "g", { keys: 1, events: 2 });
     await stage.broker.stop("kill");
     const waiting = Promise.all(range(49, 2).map((n) => patient.publish(Keyed, { key: "patient", n })));
     await until(() => had("PUBLISH_TIMEOUT").length > 0);
@@ -93,6 +96,9 @@ export function outageScenarios(launch: Launch) {
     const missing = () => had("stored").filter((n) => !history.steps.get("hasty")?.includes(n));
     await until(() => missing().length === 0 && history.steps.get("patient")?.includes(50), missing);
     expectNoSkips(history.steps.get("patient"), 50);
+    await patient.deadLetters("g").drop("all");
+    await until(() => history.steps.get("parked")?.includes(3));
+    expect([...new Set(history.steps.get("parked"))]).toEqual([2, 3]);
     const arrivals = [...new Set(history.steps.get("hasty"))];
     expect(arrivals.filter((n) => outcomes.get(n)?.code === "stored")).toEqual(had("stored").sort((a, b) => a - b));
   });

@@ -260,6 +260,7 @@ export abstract class ChannelClaim implements Claim {
     let storedAcks = 0;
     return new RabbitRouteStore({
       ...this.setup,
+      draining: this.draining,
       group: spec.name,
       route: String(source.partition ?? "source"),
       awaitTurn: async () => {

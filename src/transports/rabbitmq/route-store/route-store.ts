@@ -4,7 +4,7 @@ import { pagesOf } from "../../../kit/dead-letters.ts";
 import { NOTHING_STORED, type Page, type RouteStore, type StoreCounts } from "../../../port/route-store.ts";
 import { ignore, onAbort } from "../../../support/async.ts";
 import { piecesOf } from "../../../support/text.ts";
-import { afterUnref, type Cancel } from "../../../support/time.ts";
+import { afterUnref, type Cancel, sleep } from "../../../support/time.ts";
 import { newToken } from "../../../support/token.ts";
 import { hasReply, Reply, resourceLost, translate } from "../client/errors.ts";
 import type { ManagedChannel } from "../client/managed-channel.ts";
@@ -16,6 +16,11 @@ import { PageReader, ReaderEnded } from "./page-reader.ts";
 
 /** A cluster can leave a queue without a leader if it is declared just after a deletion, so an empty one is kept a while. */
 const IDLE_TIME = 60_000;
+/** A node saves its list of quorum queues after a second. If it is killed first, a new queue loses what it has confirmed. */
+const SAVING_TIME = 1100;
+/** A handover that has taken this long will probably store pages, and cannot spare all of `SAVING_TIME` then. */
+const SLOW_HANDOVER = 350;
+const ANSWER_TIME = 3000;
 
 export interface StoreSetup {
   readonly services: Services;
@@ -25,6 +30,7 @@ export interface StoreSetup {
   readonly journal: GroupJournal;
   /** The claim's. Once it has ended, this owner can declare and delete nothing. */
   readonly channel: ManagedChannel;
+  readonly draining: AbortSignal;
   /** Resolves once the route is the claim's. False if it is draining instead. */
   awaitTurn(): Promise<boolean>;
   /** Waits until the last owner has stopped its handlers. */
@@ -50,6 +56,8 @@ export class RabbitRouteStore implements RouteStore {
   #number = 0;
   #from = 0;
   #mayHavePages = false;
+  /** Resolves once the queue of pages is known to keep them. */
+  #safeQueue: Promise<void> | undefined;
   #cancelDeletion: Cancel | undefined;
   #deletion: Promise<unknown> | undefined;
 
@@ -77,6 +85,8 @@ export class RabbitRouteStore implements RouteStore {
     this.#number = Math.max(stored?.number ?? 0, Math.floor(this.#setup.services.clock.now()));
     this.#from = stored?.from ?? this.#number;
     this.#mayHavePages = Boolean(stored?.text);
+    if (stored?.counts.backlog || stored?.counts.parkedEvents) this.#safeQueue = Promise.resolve();
+    onAbort(this.#setup.draining, () => void this.#prepareHandover().catch(ignore));
     if (!this.#mayHavePages) this.#deleteWhenIdle();
     return stored?.text ?? "";
   }
@@ -115,6 +125,7 @@ export class RabbitRouteStore implements RouteStore {
     this.#cancelDeletion?.();
     this.#cancelDeletion = afterUnref(IDLE_TIME, () => {
       this.#bound.delete(pages);
+      this.#safeQueue = undefined;
       this.#deletion = Promise.resolve()
         .then(() => channel.race(channel.amqp.deleteQueue(pages)))
         .catch(ignore);
@@ -187,10 +198,40 @@ export class RabbitRouteStore implements RouteStore {
 
   async #bind(queue: string): Promise<void> {
     const { amqp } = this.#setup.channel;
-    if (queue === this.#names.pages) await amqp.assertQueue(queue, quorum());
+    if (queue === this.#names.pages) {
+      await this.#awaitSafeQueue();
+      await amqp.assertQueue(queue, quorum());
+    }
     await amqp.assertExchange(this.#names.gate, "direct");
     await amqp.bindQueue(queue, this.#names.gate, this.#keyOf(queue));
     this.#bound.add(queue);
+  }
+
+  async #prepareHandover(): Promise<void> {
+    const { ended } = this.#setup.channel;
+    await sleep(SLOW_HANDOVER, ended, afterUnref);
+    if (!ended.aborted && !this.#safeQueue && (await this.hasSuccessor())) await this.#awaitSafeQueue();
+  }
+
+  #awaitSafeQueue(): Promise<void> {
+    this.#safeQueue ??= this.#declareSafely().catch((error: unknown) => {
+      this.#safeQueue = undefined;
+      throw error;
+    });
+    return this.#safeQueue;
+  }
+
+  /** For a queue that holds no page that the journal names. */
+  async #declareSafely(): Promise<void> {
+    const { services, channel } = this.#setup;
+    const { pages } = this.#names;
+    await channel.amqp.assertQueue(pages, quorum());
+    const answer = services.connection.useInTurn((probe) => probe.answerOf(pages, ANSWER_TIME, probe.amqp.get(pages)));
+    await Promise.all([answer, sleep(SAVING_TIME, channel.ended)]).catch(async (error: unknown) => {
+      // An early kill can also leave it with no leader for good, so the next try makes a new one.
+      await channel.amqp.deleteQueue(pages);
+      throw error;
+    });
   }
 
   #keyOf(queue: string): string {
