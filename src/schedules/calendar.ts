@@ -19,7 +19,8 @@ export class Calendar {
     try {
       if (!SHAPE.test(cron)) throw new Error("it must have five fields, or six with the seconds first");
       new Intl.DateTimeFormat("en", { timeZone: timezone });
-      const pattern = new Cron(cron, { timezone });
+      // By default a list, such as "0 2,14 * * *", would lose a tick in spring and double one in autumn.
+      const pattern = new Cron(cron, { timezone, fixedTimeRule: "no-wildcard" });
       this.#after = (time) => pattern.nextRun(time);
       this.after(now);
     } catch (error) {

@@ -20,6 +20,9 @@ it.each([
   ["a time that spring skips", "30 2 * * *", "2026-03-28T00:00Z", 3 * DAY, "03-28T01:30 03-29T01:00 03-30T00:30"],
   ["a time that autumn repeats", "30 2 * * *", "2026-10-24T00:00Z", 3 * DAY, "10-24T00:30 10-25T00:30 10-26T01:30"],
   ["hours through autumn's", "0 * * * *", "2026-10-24T23:30Z", 3 * HOUR, "10-25T00:00 10-25T01:00 10-25T02:00"],
+  ["a list that spring skips", "0 2,14 * * *", "2026-03-28T23:00Z", DAY, "03-29T01:00 03-29T12:00"],
+  ["a list that autumn repeats", "0 2,14 * * *", "2026-10-24T23:00Z", DAY, "10-25T00:00 10-25T13:00"],
+  ["a range that autumn repeats", "30 1-3 * * *", "2026-10-24T23:00Z", DAY, "10-24T23:30 10-25T00:30 10-25T02:30"],
   ["seconds", "*/30 * * * * *", "2026-01-01T00:00Z", 60_000, "01-01T00:00 01-01T00:01"],
 ])("ticks once for %s", async (_, cron, now, ms, expected) => {
   const bus = testBus(now);
