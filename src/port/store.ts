@@ -259,6 +259,8 @@ export interface StoredTimer {
   readonly id: string;
   /** In epoch milliseconds, by the store's clock. */
   readonly dueAt: number;
+  /** Whether `stopSending` was called for it. */
+  readonly isStopped: boolean;
 }
 
 /** A key as it was at one moment. */

@@ -17,6 +17,7 @@ import type {
   SagaRecord,
   SagaStep,
   StepResult,
+  StoredTimer,
   Transaction,
 } from "../port/store.ts";
 import type { Awaitable } from "../support/async.ts";
@@ -92,12 +93,15 @@ export class Step implements AttemptTransaction {
       );
     }
     const timer = timerNameOf(type);
+    if (timer) await this.#services.timers.stopping(id);
     // A timer needs no record in the inbox, since its step clears it.
     const reading = await this.#read(key, timer ? undefined : event).catch(retryIfUnavailable);
     if (!reading) return INTERRUPTED;
     const { isHandled, timers, state } = reading.record;
     if (isHandled) return DUPLICATE;
-    if (timer && !timers.some((stored) => stored.id === id)) return CLEARED;
+    // Of a timer that was given up on, only the dead letter may run, and not the copies that were on their way.
+    const mayRun = (stored: StoredTimer): boolean => !stored.isStopped || this.#job.note?.replayed === true;
+    if (timer && !timers.some((stored) => stored.id === id && mayRun(stored))) return CLEARED;
     const draft = new Draft(await this.#services.codec.read(key, state), timers, timer);
     try {
       if (await this.#handle(draft, call)) return await this.#commit(reading, draft);

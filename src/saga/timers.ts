@@ -30,6 +30,7 @@ export interface TimerSettings {
 export class Timers {
   readonly upkeep: Upkeep;
   readonly #settings: TimerSettings;
+  readonly #stopping = new Map<string, Promise<void>>();
 
   constructor(settings: TimerSettings) {
     const { saga, clock, report } = settings;
@@ -67,7 +68,16 @@ export class Timers {
   /** For a timer that was given up on. It stays set, so that its dead letter can be replayed. */
   async stopSending({ key, id }: BusEvent): Promise<void> {
     const { table, saga, report } = this.#settings;
-    if (key !== undefined) await table.stopSending(saga, key, id).catch((error) => report(asBrokerError(error)));
+    if (key === undefined) return;
+    const stopped = table.stopSending(saga, key, id).catch((error) => report(asBrokerError(error)));
+    this.#stopping.set(id, stopped);
+    await stopped;
+    this.#stopping.delete(id);
+  }
+
+  /** Nothing awaits a hook, so the next copy of a timer could read the store before `stopSending` has written it. */
+  stopping(id: string): Promise<void> | undefined {
+    return this.#stopping.get(id);
   }
 
   async #sendDue(): Promise<number> {

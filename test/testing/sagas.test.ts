@@ -149,6 +149,35 @@ it("sends a timer again that a reset has skipped, and applies no history twice",
   expect(bus.health().groups[0]?.duplicates).toBe(1);
 });
 
+it("keeps the order of a key's timers that are sent again", async () => {
+  const { bus, saga, fired, run } = await scripted();
+  await run((ctx) => {
+    ctx.setTimer("u", new Date(-1000));
+    ctx.setTimer("t", new Date(10));
+    return bus.clock.sleep(20);
+  });
+  const paused = saga.pause();
+  await bus.clock.advance(20);
+  await paused;
+  expect((await bus.resetGroup(saga, { from: "now" })).skip).toBe(2);
+  await saga.resume();
+  await bus.clock.advance(DAY);
+  expect(fired.map(([name]) => name)).toEqual(["u", "t"]);
+});
+
+it("gives a timer to its own handler, though a pattern matches it", async () => {
+  const bus = testBus();
+  const seen: string[] = [];
+  bus
+    .saga("s")
+    .on("*", (_, ctx) => ctx.setTimer("t", 10))
+    .onTimer("t", ({ type }) => seen.push(type));
+  await bus.start();
+  await bus.publish(Keyed, step(1));
+  await bus.clock.advance(DAY);
+  expect([seen, bus.deadLettered()]).toEqual([["lanebus.timer.t"], []]);
+});
+
 it("makes one dead letter of a timer that fails, and runs it when that is replayed", async () => {
   let isBroken = true;
   const { bus, fired, run } = await scripted({ parkKeys: false }, () => {
@@ -161,6 +190,35 @@ it("makes one dead letter of a timer that fails, and runs it when that is replay
   await bus.deadLetters("s").replay("all");
   await bus.clock.advance(DAY);
   expect([fired.length, await bus.inspect("s", "a")]).toEqual([1, undefined]);
+});
+
+it.each([true, false])("runs no later copy of a timer that is a dead letter, with parkKeys: %s", async (parkKeys) => {
+  let calls = 0;
+  const { bus, saga, fired, run } = await scripted({ parkKeys, retry: { delay: 1 } }, () => {
+    if (++calls === 1) throw new PermanentError("no");
+    if (calls === 2) throw new Error("once more");
+  });
+  await run((ctx) => ctx.setTimer("t", 10));
+  await saga.pause();
+  await bus.clock.advance(30 * MINUTE);
+  await saga.resume();
+  await bus.clock.advance(DAY);
+  expect(calls).toBe(1);
+  await bus.deadLetters("s").replay("all");
+  await bus.clock.advance(DAY);
+  expect([calls, fired.length, await bus.inspect("s", "a")]).toEqual([3, 1, undefined]);
+});
+
+it("runs no copy of a timer whose dead letter was dropped", async () => {
+  const { bus, saga, run } = await scripted({}, () => Promise.reject(new PermanentError("no")));
+  await run((ctx) => ctx.setTimer("t", 10));
+  await saga.pause();
+  await bus.clock.advance(30 * MINUTE);
+  await saga.resume();
+  await bus.clock.advance(DAY);
+  await bus.deadLetters("s").drop("all");
+  await bus.clock.advance(DAY);
+  expect(bus.deadLettered()).toHaveLength(1);
 });
 
 it("runs the fallback as a step", async () => {

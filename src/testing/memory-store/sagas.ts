@@ -69,7 +69,12 @@ export class MemorySagas implements SagaTable {
       return {
         version: record?.version,
         state: record?.state,
-        timers: [...(record?.timers.values() ?? [])].map(({ name, id, dueAt }) => ({ name, id, dueAt })),
+        timers: [...(record?.timers.values() ?? [])].map(({ name, id, dueAt, sendAt }) => ({
+          name,
+          id,
+          dueAt,
+          isStopped: sendAt === undefined,
+        })),
         isHandled: event !== undefined && this.#inbox.has(owner, event),
         holder: partition === undefined ? undefined : saga?.holders.get(partition),
       };
@@ -101,7 +106,7 @@ export class MemorySagas implements SagaTable {
     if (!queue) return { sent: 0, nextIn: Infinity };
     const now = this.#clock.now();
     const due = queue.takeDue(now).filter(({ sendAt }) => sendAt !== undefined);
-    due.sort((a, b) => Number(a.sendAt) - Number(b.sendAt) || (a.name < b.name ? -1 : Number(a.name > b.name)));
+    due.sort((a, b) => a.dueAt - b.dueAt || (a.name < b.name ? -1 : Number(a.name > b.name)));
     const transaction = new MemoryTransaction();
     for (const [index, timer] of due.entries()) {
       const { type, key, body } = timer;

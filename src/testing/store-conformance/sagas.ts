@@ -131,6 +131,12 @@ export const sagas: StoreCases = {
     assert.ok(sent === 0 && nextIn > HOUR / 4 && nextIn <= HOUR / 2 + 1, `${sent} sent, and the next in ${nextIn}`);
   },
 
+  async "timers that are sent again keep their order"(rig) {
+    await rig.session.sagas.commit(OWNER, [stepOf("k", { set: [timerOf("b", { at: 1 }), timerOf("a", { at: 2 })] })]);
+    await until(async () => (await sendDue(rig, 1)) && (await outboxBodies(rig)).length === 4);
+    assert.deepEqual(await outboxBodies(rig), ["b", "a", "b", "a"]);
+  },
+
   async "a timer is sent again until it is stopped, and stays set"(rig) {
     const { sagas } = rig.session;
     await sagas.commit(OWNER, [stepOf("k", { set: [timerOf("t", { after: 0 })] })]);
@@ -139,7 +145,7 @@ export const sagas: StoreCases = {
     await sagas.stopSending("s", "k", "t");
     await until(async () => (await sendDue(rig, 1)).nextIn === Infinity);
     assert.equal((await outboxBodies(rig)).length, 2);
-    assert.equal((await sagas.load(OWNER, [{ key: "k" }]))[0]?.timers.length, 1);
+    assert.equal((await sagas.load(OWNER, [{ key: "k" }]))[0]?.timers[0]?.isStopped, true);
   },
 
   async "a saga commits each step once, and nothing of an attempt that fails"(rig) {

@@ -69,8 +69,9 @@ export class PostgresSagas implements SagaTable {
     // Each look-up is a subquery with a limit or an aggregate, which stale statistics cannot turn into a join.
     const text = `
       SELECT stored.version, encode(stored.state, 'base64'),
-        (SELECT json_agg(json_build_object('name', name, 'id', id, 'dueAt', floor(extract(epoch FROM due_at) * 1000)))
-          FROM ${schema}.saga_timers WHERE ${ofKey}),
+        (SELECT json_agg(json_build_object(
+          'name', name, 'id', id, 'dueAt', floor(extract(epoch FROM due_at) * 1000), 'isStopped', send_at IS NULL
+        )) FROM ${schema}.saga_timers WHERE ${ofKey}),
         (SELECT count(*) FROM ${schema}.inbox
           WHERE namespace = $1 AND group_name = $2 AND id_hash = decode(asked.event, 'hex')),
         (SELECT holder FROM ${schema}.saga_fences WHERE ${OF_SAGA} AND partition = asked.part)
@@ -121,10 +122,10 @@ export class PostgresSagas implements SagaTable {
           send_at = now() + greatest($5::float8 * interval '1 millisecond', now() - sent_at)
         FROM due WHERE ${OF_SAGA} AND timer.key_hash = due.key_hash AND timer.name = due.name
           AND timer.key_hash = ANY(ARRAY(SELECT key_hash FROM due))
-        RETURNING type, key, body, due.send_at, due.name
+        RETURNING type, key, body, due_at, due.name
       ), sent AS (
         INSERT INTO ${this.#schema}.outbox (namespace, target, type, key, recipient, token, body)
-        SELECT $1, $3::text, type, key, $2, $4::text || row_number() OVER (), body FROM marked ORDER BY send_at, name
+        SELECT $1, $3::text, type, key, $2, $4::text || row_number() OVER (), body FROM marked ORDER BY due_at, name
         RETURNING 1
       ) SELECT (SELECT count(*) FROM sent), (
         SELECT extract(epoch FROM send_at - now()) * 1000 FROM ${timers} WHERE ${OF_SAGA} AND send_at IS NOT NULL
