@@ -51,7 +51,8 @@ describeWith("rabbitmq-server", rabbitServerPath, "a RabbitMQ with tight limits"
       "ssl_options.verify = verify_none",
     ];
     // The broker looks for overdue deliveries at each tick, which by default is a minute.
-    return { config: config.join("\n"), advanced: "{channel_tick_interval, 250}" };
+    // With one scheduler, RabbitMQ 4.3 often lets a delivery outlast the timeout.
+    return { config: config.join("\n"), advanced: "{channel_tick_interval, 250}", schedulers: 2 };
   });
 
   async function refusalOf(stage: Stage, options: RabbitMQOptions) {

@@ -13,9 +13,10 @@ export const rabbitServerPath =
   process.env.RABBITMQ_SERVER ?? findProgram("rabbitmq-server", ["/usr/lib/rabbitmq/bin"]);
 
 /** Tests run several brokers at once, where a benchmark or a campaign has the cores to itself. */
-const SCHEDULERS = process.env.VITEST ? "+S 1:1 +SDio 2" : "+S 2:2";
+const SCHEDULERS = process.env.VITEST ? 1 : 2;
 /** Few schedulers that never spin, since the clients share the cores. */
-const THRIFTY = `${SCHEDULERS} +SDcpu 1:1 +sbwt none +sbwtdcpu none +sbwtdio none`;
+const thrifty = (schedulers: 1 | 2) =>
+  `${schedulers === 1 ? "+S 1:1 +SDio 2" : "+S 2:2"} +SDcpu 1:1 +sbwt none +sbwtdcpu none +sbwtdio none`;
 
 export interface RabbitSetup {
   /** Added to `rabbitmq.conf`. */
@@ -24,6 +25,7 @@ export interface RabbitSetup {
   advanced?: string;
   /** A node whose name server and cookie this one shares, so that the two can form a cluster. */
   beside?: RabbitServer;
+  schedulers?: 1 | 2;
 }
 
 function killOnExit(child: ChildProcess) {
@@ -51,7 +53,7 @@ export class RabbitServer {
 
   constructor(
     [port, distPort, epmdPort]: [number, number, number],
-    { config = "", advanced = "", beside }: RabbitSetup,
+    { config = "", advanced = "", beside, schedulers = SCHEDULERS }: RabbitSetup,
   ) {
     const file = (name: string, text: string) => {
       writeFileSync(join(this.#folder, name), text, { mode: 0o600 });
@@ -78,8 +80,8 @@ export class RabbitServer {
       RABBITMQ_CONFIG_FILE: file("rabbitmq.conf", `log.file.level = warning\n${config}\n`),
       RABBITMQ_ADVANCED_CONFIG_FILE: file("advanced.config", `[{rabbit, [${advanced}]}].`),
       RABBITMQ_ENABLED_PLUGINS_FILE: file("plugins", "[]."),
-      RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS: `${THRIFTY} -start_epmd false -kernel inet_dist_use_interface {127,0,0,1}`,
-      RABBITMQ_CTL_ERL_ARGS: `${THRIFTY} -start_epmd false -kernel inet_dist_use_interface {127,0,0,1}`,
+      RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS: `${thrifty(schedulers)} -start_epmd false -kernel inet_dist_use_interface {127,0,0,1}`,
+      RABBITMQ_CTL_ERL_ARGS: `${thrifty(schedulers)} -start_epmd false -kernel inet_dist_use_interface {127,0,0,1}`,
       // With this, the script becomes the broker's process, which signals then reach.
       RUNNING_UNDER_SYSTEMD: "true",
     };
