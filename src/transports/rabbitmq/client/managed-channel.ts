@@ -54,8 +54,8 @@ export class ManagedChannel<Kind extends Channel = Channel> {
   }
 
   /** The message goes back to the head of the queue when the channel closes. */
-  get(queue: string): Promise<GetMessage | false> {
-    return this.answerOf(queue, ANSWER_TIME, this.amqp.get(queue));
+  get(queue: string, patience: number = ANSWER_TIME): Promise<GetMessage | false> {
+    return this.answerOf(queue, patience, this.amqp.get(queue));
   }
 
   /** A channel that waits for an answer hears nothing else, not even that its consumer is cancelled. So it is closed. */

@@ -226,7 +226,7 @@ export class RabbitRouteStore implements RouteStore {
     const { services, channel } = this.#setup;
     const { pages } = this.#names;
     await channel.amqp.assertQueue(pages, quorum());
-    const answer = services.connection.useInTurn((probe) => probe.answerOf(pages, ANSWER_TIME, probe.amqp.get(pages)));
+    const answer = services.connection.useInTurn((probe) => probe.get(pages, ANSWER_TIME));
     await Promise.all([answer, sleep(SAVING_TIME, channel.ended)]).catch(async (error: unknown) => {
       // An early kill can also leave it with no leader for good, so the next try makes a new one.
       await channel.amqp.deleteQueue(pages);
