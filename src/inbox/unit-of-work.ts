@@ -25,6 +25,29 @@ function txOf({ tx }: InboxTransaction): HandlerTransaction {
   return tx as HandlerTransaction;
 }
 
+/** Makes `call` with a scope whose publishes go into the transaction. Tells whether the handler ran to its end. */
+export async function runHandler(
+  transaction: Pick<InboxTransaction, "client" | "within">,
+  scope: Omit<Scope, "watch"> & { readonly tx: HandlerTransaction },
+  call: (scope: Scope) => Awaitable<unknown>,
+): Promise<boolean> {
+  const publishes = new Publishes(scope.publish, { tx: scope.tx, client: transaction.client });
+  let threw = false;
+  const watch = async (handler: () => Awaitable<unknown>): Promise<void> => {
+    threw = true;
+    await handler();
+    threw = false;
+  };
+  try {
+    const handle = (): Awaitable<unknown> => call({ ...scope, publish: publishes.publish, watch });
+    await (transaction.within ? transaction.within(handle) : handle());
+    if (!threw) await publishes.written().catch(retryIfUnavailable);
+    return !threw;
+  } finally {
+    publishes.close();
+  }
+}
+
 /** What one attempt commits together: the record of its events, its handler's writes, and its publishes. */
 export class UnitOfWork implements AttemptTransaction {
   readonly #attempt: Attempt;
@@ -53,29 +76,18 @@ export class UnitOfWork implements AttemptTransaction {
     const transaction = await this.#transaction();
     const recorded = await transaction.record(identities).catch(retryIfUnavailable);
     if (recorded.size === 0) return DUPLICATE;
-    const publishes = new Publishes(this.#publish, transaction);
-    let threw = false;
-    const watch = async (handler: () => Awaitable<unknown>): Promise<void> => {
-      threw = true;
-      await handler();
-      threw = false;
-    };
     try {
       if (!this.#isOurs(jobs)) return INTERRUPTED;
       const fresh = jobs.filter((_, index) => recorded.has(index));
-      const handle = () => call(fresh, { tx: txOf(transaction), publish: publishes.publish, watch });
-      await (transaction.within ? transaction.within(handle) : handle());
-      if (!threw) await publishes.written().catch(retryIfUnavailable);
-      publishes.close();
+      const scope = { tx: txOf(transaction), publish: this.#publish };
+      const hasRun = await runHandler(transaction, scope, (inner) => call(fresh, inner));
       if (transaction.mustRestart || !this.#isOurs(jobs)) return INTERRUPTED;
       // Middleware that swallows an error settles the event, but half of a handler's work is never saved.
-      if (!threw) await transaction.commit().catch(retryIfUnavailable);
+      if (hasRun) await transaction.commit().catch(retryIfUnavailable);
       return HANDLED;
     } catch (error) {
       if (transaction.mustRestart) return INTERRUPTED;
       throw error;
-    } finally {
-      publishes.close();
     }
   }
 

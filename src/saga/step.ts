@@ -6,8 +6,7 @@ import type { Job } from "../consume/schedule/job.ts";
 import type { PublishFn } from "../consume/settings.ts";
 import { PermanentError } from "../errors.ts";
 import { timerNameOf } from "../event/names.ts";
-import { Publishes } from "../inbox/publishes.ts";
-import { retryIfUnavailable } from "../inbox/unit-of-work.ts";
+import { retryIfUnavailable, runHandler } from "../inbox/unit-of-work.ts";
 import { HeldRows } from "../outbox/held-rows.ts";
 import type {
   Fence,
@@ -143,26 +142,9 @@ export class Step implements AttemptTransaction {
     const transaction = opensAtOnce ? await this.#own.open() : undefined;
     if (!this.#isOurs()) return false;
     const tx = (transaction?.tx ?? this.#onDemand) as HandlerTransaction;
-    const publishes = new Publishes(publish, { tx, client: this.#onDemand });
-    let threw = false;
-    const scope: Scope = {
-      tx,
-      publish: publishes.publish,
-      extend: (ctx: Context) => draft.attachTo(ctx, timerNames, () => this.#held.checkOpen()),
-      async watch(handler) {
-        threw = true;
-        await handler();
-        threw = false;
-      },
-    };
-    try {
-      const handle = (): Awaitable<unknown> => call([this.#job], scope);
-      await (transaction?.within ? transaction.within(handle) : handle());
-      if (!threw) await publishes.written().catch(retryIfUnavailable);
-      return !threw;
-    } finally {
-      publishes.close();
-    }
+    const extend = (ctx: Context): void => draft.attachTo(ctx, timerNames, () => this.#held.checkOpen());
+    const held = { client: this.#onDemand, within: transaction?.within?.bind(transaction) };
+    return runHandler(held, { tx, publish, extend }, (scope) => call([this.#job], scope));
   }
 
   async #commit({ query: { key, event }, record, fence }: Reading, draft: Draft): Promise<Outcome> {
