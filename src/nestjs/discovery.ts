@@ -24,42 +24,53 @@ export interface Subscriber {
   callOf(method: string, enhance: Enhance): Call;
 }
 
-export function findSubscribers(modules: ModulesContainer): Subscriber[] {
+interface Provider {
+  readonly module: Module;
+  readonly wrapper: Wrapper;
+  readonly type: Type;
+  readonly methods: readonly string[];
+}
+
+/** The providers and controllers that have a class. A singleton comes once, under whichever token is first. */
+export function* providersOf(modules: ModulesContainer): Generator<Provider> {
   const scanner = new MetadataScanner();
-  const subscribers: Subscriber[] = [];
   const singletons = new Set<unknown>();
   for (const module of modules.values()) {
-    const moduleRef: ModuleRef = module.getProviderByKey<ModuleRef>(ModuleRef).instance;
     for (const wrapper of [...module.providers.values(), ...module.controllers.values()]) {
       const type = classOf(wrapper);
       if (!type?.prototype || wrapper.isAlias || singletons.has(wrapper.instance)) continue;
-      const handlers = scanner
-        .getAllMethodNames(type.prototype)
-        .flatMap((method) => handlersOf(type, method).map((handler) => ({ ...handler, method })));
-      const group = groupOf(type);
-      if (!group && handlers.length === 0) continue;
-      if (!group)
-        throw invalidOption(`${type.name} has event handlers, but no group. Add @Group("name") to the class.`);
-      if (handlers.length === 0) throw invalidOption(`${type.name} has @Group, but no method with @On or @OnBatch.`);
-      const twin = subscribers.find((other) => other.type === type);
-      if (twin) {
-        throw invalidOption(
-          `${type.name} is provided twice, by ${twin.module.name} and by ${module.name}. Provide it once, and export it from there.`,
-        );
-      }
       if (isSingleton(wrapper)) singletons.add(wrapper.instance);
-      subscribers.push({
-        type,
-        module,
-        group,
-        handlers,
-        get: (token) => moduleRef.get(token, { strict: false }),
-        callOf: (method, enhance) =>
-          isSingleton(wrapper)
-            ? enhance(wrapper.instance as object, method, wrapper.id)
-            : scopedCall(moduleRef, wrapper, method, enhance),
-      });
+      yield { module, wrapper, type, methods: scanner.getAllMethodNames(type.prototype) };
     }
+  }
+}
+
+export function findSubscribers(modules: ModulesContainer): Subscriber[] {
+  const subscribers: Subscriber[] = [];
+  for (const { module, wrapper, type, methods } of providersOf(modules)) {
+    const handlers = methods.flatMap((method) => handlersOf(type, method).map((handler) => ({ ...handler, method })));
+    const group = groupOf(type);
+    if (!group && handlers.length === 0) continue;
+    if (!group) throw invalidOption(`${type.name} has event handlers, but no group. Add @Group("name") to the class.`);
+    if (handlers.length === 0) throw invalidOption(`${type.name} has @Group, but no method with @On or @OnBatch.`);
+    const twin = subscribers.find((other) => other.type === type);
+    if (twin) {
+      throw invalidOption(
+        `${type.name} is provided twice, by ${twin.module.name} and by ${module.name}. Provide it once, and export it from there.`,
+      );
+    }
+    const moduleRef: ModuleRef = module.getProviderByKey<ModuleRef>(ModuleRef).instance;
+    subscribers.push({
+      type,
+      module,
+      group,
+      handlers,
+      get: (token) => moduleRef.get(token, { strict: false }),
+      callOf: (method, enhance) =>
+        isSingleton(wrapper)
+          ? enhance(wrapper.instance as object, method, wrapper.id)
+          : scopedCall(moduleRef, wrapper, method, enhance),
+    });
   }
   return subscribers;
 }
@@ -69,7 +80,7 @@ export function isSingleton(wrapper: Wrapper): boolean {
 }
 
 /** What a scoped factory makes is known only by its token. */
-export function classOf(wrapper: Wrapper): Type | undefined {
+function classOf(wrapper: Wrapper): Type | undefined {
   const type = isSingleton(wrapper) ? wrapper.instance?.constructor : wrapper.inject ? wrapper.token : wrapper.metatype;
   return typeof type === "function" ? type : undefined;
 }

@@ -1,7 +1,7 @@
-import { MetadataScanner, type ModulesContainer } from "@nestjs/core";
+import type { ModulesContainer } from "@nestjs/core";
 import { invalidOption } from "../support/options.ts";
 import { type ScheduleDeclaration, schedulesOf } from "./decorators.ts";
-import { classOf, isSingleton } from "./discovery.ts";
+import { isSingleton, providersOf } from "./discovery.ts";
 
 /** A method with `@Schedule`. */
 export interface Scheduled extends ScheduleDeclaration {
@@ -11,14 +11,8 @@ export interface Scheduled extends ScheduleDeclaration {
 }
 
 export function findSchedules(modules: ModulesContainer): Scheduled[] {
-  const scanner = new MetadataScanner();
-  const seen = new Set<unknown>();
-  const wrappers = [...modules.values()].flatMap((each) => [...each.providers.values(), ...each.controllers.values()]);
-  return wrappers.flatMap((wrapper) => {
-    const type = classOf(wrapper);
-    if (!type?.prototype || wrapper.isAlias || seen.has(wrapper.instance)) return [];
-    if (isSingleton(wrapper)) seen.add(wrapper.instance);
-    return scanner.getAllMethodNames(type.prototype).flatMap((method) =>
+  return [...providersOf(modules)].flatMap(({ wrapper, type, methods }) =>
+    methods.flatMap((method) =>
       schedulesOf(type, method).map((declaration) => {
         const place = `${type.name}.${method}`;
         if (!isSingleton(wrapper)) throw invalidOption(`${place} has @Schedule, so its provider must be a singleton.`);
@@ -29,6 +23,6 @@ export function findSchedules(modules: ModulesContainer): Scheduled[] {
             Reflect.apply(Reflect.get(wrapper.instance as object, method), wrapper.instance, [due]),
         };
       }),
-    );
-  });
+    ),
+  );
 }
