@@ -8,6 +8,7 @@ import type { InboxOwner, InboxTable, OrmAdapter } from "../port/store.ts";
 import { invalidOption } from "../support/options.ts";
 import { afterUnref, sleep } from "../support/time.ts";
 import { ConnectionShare, poolSizeFor } from "./connection-share.ts";
+import { OwnTransaction } from "./own-transaction.ts";
 import { UnitOfWork } from "./unit-of-work.ts";
 
 const SHORTEST_SWEEP_INTERVAL = 1000;
@@ -60,11 +61,9 @@ export class Inbox implements Transactions {
 
   /** Goes round the whole attempt, so that neither `timeout` nor the version gate's reading starts before its wait ends. */
   async withConnection(attempt: Attempt, work: (transaction: AttemptTransaction) => Promise<void>): Promise<void> {
-    const giveBack = await this.#share.take();
-    // An abort ends the transaction, however long the handler goes on.
-    attempt.watchAbort(giveBack);
-    const begin = () => this.#table.begin(this.#owner, this.#orm);
-    await work(new UnitOfWork(attempt, begin, this.#publish)).finally(giveBack);
+    const own = new OwnTransaction(attempt, this.#share, () => this.#table.begin(this.#owner, this.#orm));
+    await own.reserve();
+    await work(new UnitOfWork(attempt, own, this.#publish));
   }
 }
 

@@ -4,15 +4,11 @@ import type { AttemptTransaction } from "../consume/execute/runner.ts";
 import type { VersionContext } from "../consume/handler.ts";
 import type { Job } from "../consume/schedule/job.ts";
 import type { PublishFn } from "../consume/settings.ts";
-import { hasCode, PermanentError, RetryableError } from "../errors.ts";
+import { PermanentError } from "../errors.ts";
 import type { EventIdentity, HandlerTransaction, InboxTransaction } from "../port/store.ts";
-import { type Awaitable, ignore } from "../support/async.ts";
+import type { Awaitable } from "../support/async.ts";
+import { type OwnTransaction, retryIfUnavailable } from "./own-transaction.ts";
 import { Publishes } from "./publishes.ts";
-
-/** `retry.when` is written for the handler's errors, and must not give up on an event because the database was away. */
-export function retryIfUnavailable(error: unknown): never {
-  throw hasCode(error, "UNAVAILABLE") ? new RetryableError(error.message, { cause: error }) : error;
-}
 
 function identityOf({ event, delivery, note }: Job): EventIdentity {
   const external = delivery.external ?? note?.external;
@@ -51,29 +47,23 @@ export async function runHandler(
 /** What one attempt commits together: the record of its events, its handler's writes, and its publishes. */
 export class UnitOfWork implements AttemptTransaction {
   readonly #attempt: Attempt;
-  readonly #begin: () => Promise<InboxTransaction>;
+  readonly #own: OwnTransaction;
   readonly #publish: PublishFn;
-  #begun: Promise<InboxTransaction> | undefined;
-  #opened: Promise<VersionContext> | undefined;
 
-  constructor(attempt: Attempt, begin: () => Promise<InboxTransaction>, publish: PublishFn) {
+  constructor(attempt: Attempt, own: OwnTransaction, publish: PublishFn) {
     this.#attempt = attempt;
-    this.#begin = begin;
+    this.#own = own;
     this.#publish = publish;
   }
 
   /** Records nothing yet, since the version gate may hold some of a batch back. */
-  open(): Promise<VersionContext> {
-    this.#opened ??= this.#transaction().then(async (transaction) => {
-      await transaction.record([]).catch(retryIfUnavailable);
-      return { tx: txOf(transaction) };
-    });
-    return this.#opened;
+  async open(): Promise<VersionContext> {
+    return { tx: txOf(await this.#own.open()) };
   }
 
   async run(jobs: readonly Job[], call: (fresh: readonly Job[], scope: Scope) => Awaitable<unknown>): Promise<Outcome> {
     const identities = jobs.map(identityOf);
-    const transaction = await this.#transaction();
+    const transaction = await this.#own.begin();
     const recorded = await transaction.record(identities).catch(retryIfUnavailable);
     if (recorded.size === 0) return DUPLICATE;
     try {
@@ -91,19 +81,8 @@ export class UnitOfWork implements AttemptTransaction {
     }
   }
 
-  async end(): Promise<void> {
-    await this.#begun?.then((transaction) => transaction.discard(), ignore);
-  }
-
-  #transaction(): Promise<InboxTransaction> {
-    this.#begun ??= this.#begin().then((transaction) => {
-      this.#attempt.watchAbort((reason) => {
-        transaction.abort(reason);
-        this.#attempt.watchEnd(() => void transaction.discard());
-      });
-      return transaction;
-    }, retryIfUnavailable);
-    return this.#begun;
+  end(): Promise<void> {
+    return this.#own.end();
   }
 
   #isOurs(jobs: readonly Job[]): boolean {

@@ -6,7 +6,8 @@ import type { Job } from "../consume/schedule/job.ts";
 import type { PublishFn } from "../consume/settings.ts";
 import { PermanentError } from "../errors.ts";
 import { timerNameOf } from "../event/names.ts";
-import { retryIfUnavailable, runHandler } from "../inbox/unit-of-work.ts";
+import { type OwnTransaction, retryIfUnavailable } from "../inbox/own-transaction.ts";
+import { runHandler } from "../inbox/unit-of-work.ts";
 import { HeldRows } from "../outbox/held-rows.ts";
 import type {
   Fence,
@@ -23,7 +24,6 @@ import type { Awaitable } from "../support/async.ts";
 import { newToken } from "../support/token.ts";
 import { Draft } from "./draft.ts";
 import type { Fences } from "./fences.ts";
-import type { OwnTransaction } from "./own-transaction.ts";
 import type { StateCodec } from "./state.ts";
 import type { Timers } from "./timers.ts";
 

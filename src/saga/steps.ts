@@ -2,10 +2,10 @@ import type { Attempt } from "../consume/execute/attempt.ts";
 import type { AttemptTransaction, Transactions } from "../consume/execute/runner.ts";
 import type { PublishFn } from "../consume/settings.ts";
 import { ConnectionShare } from "../inbox/connection-share.ts";
+import { OwnTransaction } from "../inbox/own-transaction.ts";
 import type { InboxOwner, OrmAdapter, SagaQuery, SagaStep, StepResult, StoreSession } from "../port/store.ts";
 import { gather } from "../support/gather.ts";
 import { Fences } from "./fences.ts";
-import { type Connections, OwnTransaction } from "./own-transaction.ts";
 import type { StateCodec } from "./state.ts";
 import { type Commit, Step, type StepServices } from "./step.ts";
 import type { Timers } from "./timers.ts";
@@ -33,7 +33,7 @@ export class Steps implements Transactions {
   readonly size: number;
   readonly #settings: StepsSettings;
   readonly #services: StepServices;
-  readonly #connections: Connections;
+  readonly #newTransaction: (attempt: Attempt) => OwnTransaction;
   #owner: InboxOwner;
 
   private constructor(settings: StepsSettings, share: ConnectionShare, orm: OrmAdapter | undefined) {
@@ -41,7 +41,7 @@ export class Steps implements Transactions {
     this.size = inbox ? share.size : Infinity;
     this.#settings = settings;
     this.#owner = { group: saga, incarnation: "" };
-    this.#connections = { take: () => share.take(), begin: () => session.inbox.begin(this.#owner, orm) };
+    this.#newTransaction = (attempt) => new OwnTransaction(attempt, share, () => session.inbox.begin(this.#owner, orm));
     this.#services = {
       ...settings,
       outbox: session.outbox,
@@ -64,7 +64,7 @@ export class Steps implements Transactions {
   };
 
   async withConnection(attempt: Attempt, work: (transaction: AttemptTransaction) => Promise<void>): Promise<void> {
-    const own = new OwnTransaction(attempt, this.#connections);
+    const own = this.#newTransaction(attempt);
     if (this.#services.opensAtOnce) await own.reserve();
     await work(new Step(attempt, own, this.#services));
   }

@@ -147,21 +147,28 @@ describeWith("postgres", postgresPath, "ORMs", () => {
 
       // It takes a second, and only Drizzle would run the late statement.
       if (name === "Drizzle")
-        it("gives back the connection of a handler that never ends, which can then write nothing", async () => {
-          await using scene = await open();
-          const { desk, orm } = scene;
-          let kept: unknown;
-          const bus = await scene.consume((_, { tx }) => {
-            kept = tx;
-            return new Promise(() => {});
-          });
-          await bus.publish(Keyed, step(1));
-          await until(() => kept !== undefined);
-          await bus.stop({ timeout: 0 });
-          await until(async () => (await desk.count(`${CONNECTIONS} AND state LIKE 'idle in%'`)) === 0);
-          await expect(async () => await orm.save(kept, 1)).rejects.toThrow();
-          expect(await scene.saved()).toEqual([]);
-        });
+        it.each(["group", "saga"] as const)(
+          "frees the connection of a %s's handler that never ends, which can then write nothing",
+          async (kind) => {
+            await using scene = await open();
+            const { desk, orm } = scene;
+            let kept: unknown;
+            const hang = (_: Step, { tx }: { tx: unknown }) => {
+              kept = tx;
+              return new Promise(() => {});
+            };
+            const options = { inbox: orm.adapt(orm.root) };
+            const bus = await desk.instance((bus) =>
+              kind === "saga" ? bus.saga("s", options).on(Keyed, hang) : bus.group("g", options).on(Keyed, hang),
+            );
+            await bus.publish(Keyed, step(1));
+            await until(() => kept !== undefined);
+            await bus.stop({ timeout: 0 });
+            await until(async () => (await desk.count(`${CONNECTIONS} AND state LIKE 'idle in%'`)) === 0);
+            await expect(async () => await orm.save(kept, 1)).rejects.toThrow();
+            expect(await scene.saved()).toEqual([]);
+          },
+        );
 
       it("neither loses nor doubles an event whose handler leaves a statement behind", async () => {
         await using scene = await open();
