@@ -48,6 +48,31 @@ describeWith("postgres", postgresPath, "what the inbox takes for a repeat", () =
     expect(await desk.rows(recordAsReleased(desk, "new"))).toEqual([]);
   });
 
+  it.concurrent.each([
+    ["first", [1000, 1], [false, true]],
+    ["second", [1, 1000], [true, false]],
+  ])("is an event until its own expiry, when the %s of two with one id lasts longer", async (_, hours, areNew) => {
+    await using desk = await Desk.on(db.server);
+    const sessionFor = (hour: number) =>
+      postgresStore(desk.pool, { inboxRetention: hour * 3_600_000 }).session(desk.namespace, false);
+    const { inbox, sagas } = sessionFor(1);
+    const owner = await inbox.enter("g", undefined);
+    const isNew = async (type: number) => {
+      const event = { source: "s", type: `t${type}`, id: "shared" };
+      const [loaded] = await sagas.load(owner, [{ key: "a", event }]);
+      const transaction = await sessionFor(hours[type] ?? 1).inbox.begin(owner, undefined);
+      const recorded = await transaction.record([event]);
+      await transaction.commit();
+      expect(loaded?.isHandled).toBe(recorded.size === 0);
+      return recorded.size === 1;
+    };
+    for (const type of range(3)) expect([await isNew(type), await isNew(type)]).toEqual([true, false]);
+    await desk.rows("UPDATE lanebus.inbox SET expires_at = expires_at - interval '2 hours'");
+    await inbox.sweep();
+    expect(await desk.rows(recordAsReleased(desk, "shared"))).toEqual([]);
+    expect([await isNew(0), await isNew(1)]).toEqual(areNew);
+  });
+
   it.concurrent("is no id of a deleted group", async () => {
     await using desk = await Desk.on(db.server);
     await expectDeletedGroupsIdsDoNotCount(desk);

@@ -391,7 +391,7 @@ describeWith("postgres", postgresPath, "the inbox", () => {
       `INSERT INTO lanebus.inbox SELECT 'old', 'old', int4send(n), now() FROM generate_series(1, 12000) n`,
     );
     await bus.publish(Keyed, { key: "a", n: 1 });
-    await until(async () => (await desk.count("notes")) === 3 && (await desk.count("lanebus.inbox")) === 4);
+    await until(async () => (await desk.count("notes")) === 3 && (await desk.count("lanebus.inbox")) === 2);
     await bus.deleteGroup("lasting");
     expect(await desk.rows("SELECT DISTINCT group_name FROM lanebus.inbox")).toEqual([{ group_name: "usual" }]);
   });

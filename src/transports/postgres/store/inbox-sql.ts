@@ -32,7 +32,7 @@ export async function setUpOn(database: StoreDatabase): Promise<string[]> {
   return [`SET LOCAL idle_in_transaction_session_timeout = ${SILENCE_LIMIT}`, ...watching, OPEN_GUARD];
 }
 
-/** In hexadecimal. */
+/** In hexadecimal. `inbox-table.ts` explains the two halves. */
 export function fullKey(incarnation: string, { source, type, id }: EventIdentity): string {
   return hash("sha256", id) + hash("sha256", JSON.stringify([incarnation, source, type, id]));
 }
@@ -43,13 +43,7 @@ export interface Recording {
   newOnes(answer: string | undefined): Set<number>;
 }
 
-/**
- * The statements of one group's transactions.
- *
- * An event has two rows. Its full key is the hash of its id, followed by that of all that identifies it. Its bare key is
- * the first half alone, which is all that 0.1.0 reads and writes. So a bare key with no full key after it is from
- * 0.1.0, and stands for every event with that id.
- */
+/** The statements of one group's transactions. */
 export class InboxSql {
   readonly setUp: readonly string[];
   readonly #incarnation: string;

@@ -50,7 +50,7 @@ export class PostgresInbox implements InboxTable {
     const read = `SELECT convert_from(id_hash, 'UTF8') FROM ${this.#table} WHERE ${OF_GROUP} ORDER BY expires_at`;
     const known = (await database.query(read, list)).flat();
     if (incarnation !== undefined && !known.includes(incarnation)) {
-      // Bare keys name no incarnation, so they must go. Once another instance has seen to that, the rows are new ones.
+      // The rows of 0.1.0 name no incarnation, so they must go. Once another instance has seen to that, the rows are new ones.
       const entered = `SELECT FROM ${this.#table} WHERE namespace = $1 AND group_name = $3 AND id_hash = $4`;
       await this.#deleteAll(group, `AND NOT EXISTS (${entered})`, [incarnationsOf(group), Buffer.from(incarnation)]);
       const add = `${this.#insert} VALUES ($1, $2, $3, now() + interval '1000 years') ON CONFLICT DO NOTHING`;

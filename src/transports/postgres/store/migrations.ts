@@ -1,5 +1,6 @@
 import type { MigrationSet } from "../storage/migrate.ts";
 import { dedupeTable } from "./dedupe.ts";
+import { inboxEvents } from "./inbox-table.ts";
 import { sagaTables } from "./saga-tables.ts";
 import { scheduleTable } from "./schedule-table.ts";
 
@@ -60,6 +61,8 @@ CREATE INDEX inbox_expiry ON ${schema}.inbox (expires_at);
       breaking: true,
       sql: (schema) => `ALTER TABLE ${schema}.outbox_leases ADD COLUMN terms text[] NOT NULL DEFAULT '{}';`,
     },
+    // Before the outbox's lock is taken, as in a handler, or a script that runs as one transaction could deadlock.
+    { breaking: false, sql: inboxEvents },
     {
       breaking: false,
       sql: (schema) => `
@@ -86,49 +89,6 @@ CREATE INDEX outbox_prompt_lanes ON ${schema}.outbox
   (namespace, target, coalesce(hashtextextended(encode(key, 'hex'), 0), id), id) WHERE NOT delayed AND refusal IS NULL;
 CREATE INDEX outbox_delayed_lanes ON ${schema}.outbox
   (namespace, target, coalesce(hashtextextended(encode(key, 'hex'), 0), id), due_at, id) WHERE delayed AND refusal IS NULL;
-`,
-    },
-    {
-      breaking: false,
-      // A function, since PostgreSQL keeps its plans.
-      sql: (schema) => `
--- Takes keys of 64 bytes, end to end in hexadecimal, and gives a digit for each: 1 if it is new. With no retention they never
--- expire. Each statement sees the rows of a transaction that an earlier one waited for.
-CREATE FUNCTION ${schema}.inbox_record(space text, owner text, keys text, retention_ms float8) RETURNS text
-LANGUAGE plpgsql AS $function$
-DECLARE
-  expiry timestamptz := coalesce(now() + retention_ms * interval '1 millisecond', 'infinity');
-  packed bytea := decode(keys, 'hex');
-  key bytea;
-  bare bytea;
-  is_new boolean;
-  answer text := '';
-BEGIN
-  FOR place IN 1..length(packed) BY 64 LOOP
-    key := substr(packed, place, 64);
-    bare := substr(key, 1, 32);
-    INSERT INTO ${schema}.inbox (namespace, group_name, id_hash, expires_at) VALUES (space, owner, bare, expiry)
-      ON CONFLICT DO NOTHING;
-    is_new := FOUND;
-    IF NOT is_new THEN
-      -- A bare key that has expired may have lost its full key to the sweep.
-      is_new := EXISTS (
-        SELECT FROM ${schema}.inbox WHERE namespace = space AND group_name = owner
-          AND id_hash > bare AND id_hash < bare || decode(repeat('ff', 33), 'hex')
-      ) OR NOT EXISTS (
-        SELECT FROM ${schema}.inbox WHERE namespace = space AND group_name = owner
-          AND id_hash = bare AND expires_at > clock_timestamp()
-      );
-    END IF;
-    IF is_new THEN
-      INSERT INTO ${schema}.inbox (namespace, group_name, id_hash, expires_at) VALUES (space, owner, key, expiry)
-        ON CONFLICT DO NOTHING;
-      is_new := FOUND;
-    END IF;
-    answer := answer || CASE WHEN is_new THEN '1' ELSE '0' END;
-  END LOOP;
-  RETURN answer;
-END $function$;
 `,
     },
     { breaking: false, sql: sagaTables },

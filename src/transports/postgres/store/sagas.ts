@@ -15,6 +15,7 @@ import { deleteSome } from "../storage/deletion.ts";
 import type { StoreDatabase } from "./database.ts";
 import { explainFailedCommit } from "./inbox-errors.ts";
 import { fullKey } from "./inbox-sql.ts";
+import { standsFor } from "./inbox-table.ts";
 import { nameLiteral, textLiteral } from "./literals.ts";
 import { base64, entriesAsJson } from "./outbox-entries.ts";
 
@@ -73,7 +74,7 @@ export class PostgresSagas implements SagaTable {
           'name', name, 'id', id, 'dueAt', floor(extract(epoch FROM due_at) * 1000), 'isStopped', send_at IS NULL
         )) FROM ${schema}.saga_timers WHERE ${ofKey}),
         (SELECT count(*) FROM ${schema}.inbox
-          WHERE namespace = $1 AND group_name = $2 AND id_hash = decode(asked.event, 'hex')),
+          WHERE namespace = $1 AND group_name = $2 AND ${standsFor("decode(asked.event, 'hex')")}),
         (SELECT holder FROM ${schema}.saga_fences WHERE ${OF_SAGA} AND partition = asked.part)
       FROM unnest($3::text[], $4::text[], $5::integer[]) WITH ORDINALITY asked (hash, event, part, place)
       LEFT JOIN LATERAL (SELECT version, state FROM ${schema}.saga_states WHERE ${ofKey} LIMIT 1) stored ON true
