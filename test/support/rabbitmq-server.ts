@@ -14,6 +14,8 @@ export const rabbitServerPath =
 
 /** Tests run several brokers at once, where a benchmark or a campaign has the cores to itself. */
 const SCHEDULERS = process.env.VITEST ? 1 : 2;
+/** RabbitMQ binds its first scheduler to the first core, so brokers that run at once would all queue for that one. */
+const BINDING = process.env.VITEST ? "u" : "db";
 /** Few schedulers that never spin, since the clients share the cores. */
 const thrifty = (schedulers: 1 | 2) =>
   `${schedulers === 1 ? "+S 1:1 +SDio 2" : "+S 2:2"} +SDcpu 1:1 +sbwt none +sbwtdcpu none +sbwtdio none`;
@@ -80,6 +82,7 @@ export class RabbitServer {
       RABBITMQ_CONFIG_FILE: file("rabbitmq.conf", `log.file.level = warning\n${config}\n`),
       RABBITMQ_ADVANCED_CONFIG_FILE: file("advanced.config", `[{rabbit, [${advanced}]}].`),
       RABBITMQ_ENABLED_PLUGINS_FILE: file("plugins", "[]."),
+      RABBITMQ_SCHEDULER_BIND_TYPE: BINDING,
       RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS: `${thrifty(schedulers)} -start_epmd false -kernel inet_dist_use_interface {127,0,0,1}`,
       RABBITMQ_CTL_ERL_ARGS: `${thrifty(schedulers)} -start_epmd false -kernel inet_dist_use_interface {127,0,0,1}`,
       // With this, the script becomes the broker's process, which signals then reach.
