@@ -38,9 +38,11 @@ export async function until(
   describe: () => unknown = () => condition.toString(),
 ): Promise<void> {
   const deadline = performance.now() + WAIT_LIMIT;
-  while (!(await condition())) {
-    if (performance.now() > deadline) throw new Error(`Still waiting after ${WAIT_LIMIT} ms: ${inspect(describe())}`);
-    await sleep(10);
+  for (let askedAt = performance.now(); !(await condition()); askedAt = performance.now()) {
+    const now = performance.now();
+    if (now > deadline) throw new Error(`Still waiting after ${WAIT_LIMIT} ms: ${inspect(describe())}`);
+    // A costly question, asked without a rest, would take the cores from the work that it waits for.
+    await sleep(Math.min(Math.max(10, 2 * (now - askedAt)), 250));
   }
 }
 
