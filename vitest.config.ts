@@ -1,5 +1,6 @@
 import { fileURLToPath } from "node:url";
 import { defineConfig } from "vitest/config";
+import { LongestFirst } from "./test/support/sequencer.ts";
 
 /** They need no broker, no browser and no build. */
 const FAST = [
@@ -22,6 +23,7 @@ export default defineConfig({
     // Most tests wait on a broker rather than compute, so more of them run at once than there are cores.
     maxWorkers: 3,
     maxConcurrency: 4,
+    sequence: { sequencer: LongestFirst },
     projects: [
       // Loading the source again for each file would take a third of their time.
       {
@@ -40,6 +42,7 @@ export default defineConfig({
           name: "slow",
           include: ["test/**/*.test.ts"],
           exclude: [...FAST, ...NEST, "**/node_modules/**"],
+          globalSetup: "test/support/bundles.ts",
           testTimeout: 120_000,
           hookTimeout: 120_000,
         },

@@ -3,6 +3,9 @@ import { once } from "node:events";
 import { createInterface } from "node:readline";
 import { fileURLToPath } from "node:url";
 
+/** From the URL of a source to that of its bundle. See `bundles.ts`. */
+const BUNDLES: Record<string, string> = JSON.parse(process.env.LANEBUS_BUNDLES ?? "{}");
+
 /** A program in a process of its own. Its argument is JSON, and so is each line that it reads or prints. */
 export class Child<Report> implements AsyncDisposable {
   readonly reports: Report[] = [];
@@ -12,7 +15,8 @@ export class Child<Report> implements AsyncDisposable {
   readonly exited: Promise<void>;
   readonly #process: ChildProcessWithoutNullStreams;
 
-  constructor(program: URL, argument: unknown, nodeFlags: string[] = []) {
+  constructor(source: URL, argument: unknown, nodeFlags: string[] = []) {
+    const program = new URL(BUNDLES[source.href] ?? source);
     const child = spawn(process.execPath, [
       ...nodeFlags,
       ...(program.pathname.endsWith(".ts") ? ["--import=tsx"] : []),
