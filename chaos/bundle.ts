@@ -30,10 +30,15 @@ export const MUTANTS = {
   },
   // A jammed key fills its partition's window.
   "spill-off": { file: "consume/park/spill.ts", find: "parking.spill(lane);", replace: "" },
+  // These two need a saga. Its events are not recorded, so only a crash shows the first.
+  "steps-repeat": { file: "saga/step.ts", find: "timer ? undefined : event", replace: "undefined" },
+  "timers-stay": { file: "saga/step.ts", find: "return CLEARED;", replace: ";" },
 } as const satisfies Record<string, Patch>;
 
+const inSource = (file: string): string => fileURLToPath(new URL(`../src/${file}`, import.meta.url));
+
 function patching({ file, find, replace }: Patch): Plugin {
-  const target = fileURLToPath(new URL(`../src/${file}`, import.meta.url));
+  const target = inSource(file);
   return {
     name: "mutant",
     setup(builder) {
@@ -51,16 +56,18 @@ function patching({ file, find, replace }: Patch): Plugin {
 }
 
 /** One file that holds the worker, lanebus and the clients, so that a process starts quickly. */
-export async function bundleWorker(folder: string, patch?: Patch): Promise<URL> {
+export async function bundleWorker(folder: string, patch?: Patch, program = "./worker/main.ts"): Promise<URL> {
   const outfile = join(folder, "worker.mjs");
   await build({
-    entryPoints: [fileURLToPath(new URL("./worker/main.ts", import.meta.url))],
+    entryPoints: [fileURLToPath(new URL(program, import.meta.url))],
     outfile,
     bundle: true,
     platform: "node",
     format: "esm",
     target: "node20",
     external: ["pg-native"],
+    // The examples import the package, which need not be built.
+    alias: { lanebus: inSource("index.ts"), "lanebus/postgres": inSource("transports/postgres/index.ts") },
     // The clients are CommonJS, and require Node's own modules.
     banner: { js: "const require = process.getBuiltinModule('module').createRequire(import.meta.url);" },
     plugins: patch ? [patching(patch)] : [],

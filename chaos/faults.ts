@@ -7,7 +7,7 @@ import type { Broker, Server } from "./servers.ts";
 
 export interface Scene {
   readonly fleet: Fleet;
-  /** The broker, and the outbox's database if there is one. */
+  /** The broker, and the store's database if there is one. */
   readonly brokers: readonly Broker[];
   readonly history: HistoryWriter;
   /** Aborts when the run is given up. */

@@ -12,7 +12,8 @@ const DEAD_LINK_TIME = 60_000;
 export interface FleetSetup {
   readonly program: URL;
   readonly nodes: readonly Server[];
-  readonly database: Server | undefined;
+  /** For each role that has a store. */
+  readonly databases: Record<Plan["role"], Server | undefined>;
   readonly history: HistoryWriter;
   readonly plan: Pick<Plan, "transport" | "history" | "log" | "fixes" | "seed">;
   log(text: string): void;
@@ -99,17 +100,15 @@ export class Fleet {
 
   /** With no slot, an extra consumer. */
   async spawn(slot = Infinity): Promise<Worker> {
-    const { nodes, database, plan, log } = this.#setup;
+    const { nodes, databases, plan, log } = this.#setup;
     const id = ++this.#lastId;
     const role = slot < PUBLISHERS ? "publisher" : "consumer";
     // Each prefers another node of a cluster.
     const links = await Promise.all(nodes.map((_, index) => TcpProxy.to(nodes[(id + index) % nodes.length] as Server)));
-    const toOutbox = role === "publisher" && database ? [await TcpProxy.to(database)] : [];
+    const database = databases[role];
+    const toStore = database ? [await TcpProxy.to(database)] : [];
     const urls = links.map(({ url }) => url);
-    const worker = new Worker(this.#setup, { ...plan, id, role, urls, outbox: toOutbox[0]?.url }, [
-      ...links,
-      ...toOutbox,
-    ]);
+    const worker = new Worker(this.#setup, { ...plan, id, role, urls, store: toStore[0]?.url }, [...links, ...toStore]);
     log(`${role} ${id} spawned`);
     worker.tell({ rate: this.#rate / PUBLISHERS });
     this.#workers.push(worker);

@@ -18,6 +18,7 @@ const settings = program
   .addOption(transports.makeOptionMandatory())
   .option("--cluster", "three nodes, which lose their leader", false)
   .option("--outbox", "publish in PostgreSQL transactions", false)
+  .option("--saga", "run a saga in the consumers, on a PostgreSQL store", false)
   .option("--seed <number>", "chooses the faults and the events", positive, 1)
   .option("--minutes <number>", "run at least this long", positive, 1)
   .option("--events <number>", "run until this many events are confirmed", positive, 0)

@@ -18,6 +18,9 @@ export function summaryOf({ checker, saboteur, duration }: Result): string {
     `${saboteur.faults} faults`,
     `${count(calls)} calls (${count(repeats)} repeats, ${count(aborted)} aborted, ${count(callsInCalm)} in calms)`,
     `${count(replays)} replays, ${count(drops)} drops`,
+    ...(checker.steps
+      ? [`${count(checker.steps.counts.steps)} steps (${count(checker.steps.counts.timers)} timers)`]
+      : []),
     `${checker.progress.probations.length} suspects`,
     `slowest takeover ${count(Math.max(0, ...checker.progress.takeovers))} ms`,
     `${checker.findings.length} findings`,

@@ -45,10 +45,10 @@ function family(name: string): { keyed: Definition[]; unkeyed: Definition } {
 }
 
 const TICKETS = family("ticket");
-const ACCOUNTS = family("account");
+export const ACCOUNTS = family("account");
 
 /** Few enough for a broker to filter them. */
-function isAccount(key: number): boolean {
+export function isAccount(key: number): boolean {
   return key % 8 === 4;
 }
 

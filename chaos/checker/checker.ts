@@ -6,6 +6,7 @@ import { Ledger } from "./ledger.ts";
 import { Processes } from "./processes.ts";
 import { Progress } from "./progress.ts";
 import { Publishes } from "./publishes.ts";
+import { Steps } from "./steps.ts";
 
 /**
  * Judges a history against guarantees 1, 2, 3 and 5, in one pass. It keeps a record for each key and for each event that is
@@ -21,13 +22,19 @@ export class Checker {
   readonly progress: Progress = new Progress(this.#findings, this.#healing, this.#ledger, this.#processes);
   readonly findings: Finding[] = this.#findings.all;
   readonly counts: Ledger["counts"] = this.#ledger.counts;
+  /** For a run that has the saga. */
+  readonly steps: Steps | undefined;
+
+  constructor({ saga = false } = {}) {
+    this.steps = saga ? new Steps(this.#findings) : undefined;
+  }
 
   /** What keeps the run from being whole up to `time`: events published by then, keys that are behind, unwell processes. */
   outstanding(time: number): number {
     let count = this.#processes.unwell.length + this.#lanes.peaksLeftBehind.filter(({ at }) => at <= time).length;
     for (const { publish, answer } of this.#ledger.open)
       if (publish.at <= time && (answer || this.#processes.of(publish.process).alive)) count++;
-    return count;
+    return count + (this.steps?.outstanding(time) ?? 0);
   }
 
   take(entry: Entry): void {
@@ -47,11 +54,13 @@ export class Checker {
   #published(entry: Entry): void {
     this.#ledger.published(entry);
     this.#publishes.called(entry);
+    this.steps?.published(entry);
   }
 
   #answered(entry: Entry): void {
     const debt = this.#ledger.answered(entry);
     this.#publishes.answered(entry, debt);
+    this.steps?.answered(entry);
     if (entry.kind === "confirm") this.progress.confirmed(entry, debt);
   }
 
@@ -101,5 +110,6 @@ export class Checker {
     this.#ledger.finish(at);
     this.#lanes.finish(at);
     this.#processes.finish(at);
+    this.steps?.finish(at);
   }
 }

@@ -2,7 +2,17 @@ import type { Entry, Step } from "../history.ts";
 import { GROUPS } from "../traffic.ts";
 
 export interface Finding {
-  readonly rule: "lost" | "phantom" | "early" | "skip" | "overlap" | "repeat" | "stall" | "publish" | "process";
+  readonly rule:
+    | "lost"
+    | "phantom"
+    | "early"
+    | "skip"
+    | "overlap"
+    | "repeat"
+    | "stall"
+    | "publish"
+    | "process"
+    | "saga";
   readonly message: string;
   readonly at: number;
   readonly step?: Step;

@@ -1,6 +1,6 @@
 import { PROBATION } from "../../src/consume/execute/crash-guard.ts";
 import type { Entry } from "../history.ts";
-import { delayOf } from "../traffic.ts";
+import { delayOf, GROUPS } from "../traffic.ts";
 import type { Findings } from "./findings.ts";
 import { type Healing, TAKEOVER_TIME } from "./healing.ts";
 import type { Debt, Ledger } from "./ledger.ts";
@@ -96,6 +96,8 @@ export class Progress {
 
   suspected(entry: Entry): void {
     this.probations.push(entry.at + PROBATION);
+    // The saga comes after the groups, and has no lines.
+    if (entry.group === GROUPS.length) return;
     for (const line of this.#linesOf(entry, entry.group)) line.movedAt = entry.at + PROBATION;
   }
 

@@ -6,6 +6,7 @@ import { type Bus, type BusEvent, createBus, type LanebusError } from "../../src
 import { sleep } from "../../src/support/time.ts";
 import { Fixes } from "../fixes.ts";
 import { HistoryWriter, type Step } from "../history.ts";
+import { defineSaga, SAGA } from "../saga.ts";
 import { GROUPS } from "../traffic.ts";
 import { transportTo } from "./connect.ts";
 import { defineGroups } from "./consumer.ts";
@@ -31,22 +32,24 @@ function onError({ message }: LanebusError, event?: BusEvent): void {
   if (!message.includes("Planned failure")) log(message);
   const group = GROUPS.findIndex(({ name }) => message.includes(`"${name}" is a suspect`));
   if (event && group >= 0) history.write("suspect", plan.id, [event.data as Step], group);
+  if (message.includes(`"${SAGA}" is a suspect`)) history.write("suspect", plan.id, undefined, GROUPS.length);
 }
 
-async function openOutbox(url: string): Promise<pg.Pool> {
+async function openPool(url: string): Promise<pg.Pool> {
   const { Pool } = (await import("pg")).default;
   return new Pool({ connectionString: url, connectionTimeoutMillis: 5000, query_timeout: 10_000 });
 }
 
 /** `start()` fails while the broker is out of reach, and a supervisor would then run the service again. */
-async function startBus(outbox: pg.Pool | undefined): Promise<Bus | undefined> {
+async function startBus(pool: pg.Pool | undefined): Promise<Bus | undefined> {
   while (!stopping.signal.aborted) {
     const bus = createBus({
       transport: await transportTo(plan.transport, plan.urls),
-      store: outbox && (await import("../../src/transports/postgres/index.ts")).postgresStore(outbox),
+      store: pool && (await import("../../src/transports/postgres/index.ts")).postgresStore(pool),
       hooks: { onError },
     });
     if (plan.role === "consumer") defineGroups(bus, history, fixes, plan.id);
+    if (plan.role === "consumer" && pool) defineSaga(bus, () => history.now());
     try {
       await bus.start();
       return bus;
@@ -84,14 +87,14 @@ createInterface(process.stdin)
 // After `stop()` the process must be able to exit by itself.
 process.stdin.unref();
 
-const outbox = plan.outbox === undefined ? undefined : await openOutbox(plan.outbox);
-const bus = await startBus(outbox);
+const pool = plan.store === undefined ? undefined : await openPool(plan.store);
+const bus = await startBus(pool);
 if (bus && plan.role === "publisher") {
-  publisher = new Publisher(bus, history, plan, outbox);
+  publisher = new Publisher(bus, history, plan, pool);
   publisher.rate = rate;
   operating = new Operator(bus, history, fixes, plan).run(stopping.signal, (error) => log(`operator: ${error}`));
 }
 if (bus) await Promise.all([watchHealth(bus), publisher?.run(stopping.signal)]);
 await Promise.all([bus?.stop(), operating]);
 // The pool is not lanebus's, and a dead link would keep its sockets open for ever.
-if (outbox) process.exit();
+if (pool) process.exit();

@@ -9,8 +9,8 @@ export interface Plan {
   readonly role: "publisher" | "consumer";
   readonly transport: TransportName;
   readonly urls: readonly string[];
-  /** The outbox's database, for a publisher that uses one. */
-  readonly outbox: string | undefined;
+  /** The store's database, for a publisher that uses the outbox or a consumer that runs the saga. */
+  readonly store: string | undefined;
   readonly history: HistoryPlace;
   /** The file that errors go to. */
   readonly log: string;
