@@ -105,6 +105,7 @@ export interface StateStore extends Partial<ChangeNotifier> {
   readonly leaseTime: number;
   /** What `now` reads, if the broker's clock can step: a `BrokerClock`. */
   readonly clock?: { ageOf(time: number): number; ago(ms: number): number };
+  readonly presence?: Presence;
   /** The broker's time in epoch milliseconds. Leases never rely on it. */
   now(): number;
   get(key: string): Promise<StoredRecord | undefined>;
@@ -134,6 +135,14 @@ export interface ChangeNotifier {
   /** Tells the key's listeners, in any process, to look. It may get lost. */
   signal(key: string): void;
   listen(key: string, listener: () => void): () => void;
+}
+
+/** An ability of a state store. Without it, the routes of a process that has died wait until its lease runs out. */
+export interface Presence {
+  /** This connection's. */
+  readonly id: string;
+  /** True only if that connection has closed or its process has ended, and never for one that is frozen or cut off. */
+  isGone(id: string): boolean;
 }
 
 /** An ability. Without it, the shared route has one owner as a partition does, and `ordered: false` is refused. */

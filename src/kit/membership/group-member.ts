@@ -68,7 +68,7 @@ export class GroupMember {
   constructor(stateStore: StateStore, plan: MemberPlan) {
     this.#stateStore = stateStore;
     this.#plan = plan;
-    this.#detector = new FailureDetector(stateStore.leaseTime);
+    this.#detector = new FailureDetector(stateStore);
     this.#lease = new Lease(stateStore, this.#lapse);
   }
 
@@ -170,6 +170,7 @@ export class GroupMember {
       beat: ++this.#beats,
       at: Math.round(this.#stateStore.now()),
       leaving: this.#leaving,
+      presence: this.#stateStore.presence?.id,
       ...state,
       complete: state.complete && !this.#outdated,
     };

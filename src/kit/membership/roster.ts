@@ -29,6 +29,8 @@ export interface RosterEntry {
   leaving: boolean;
   /** How far a broadcast instance has got. */
   floors?: Positions | undefined;
+  /** Its connection's `Presence.id`. */
+  presence?: string | undefined;
 }
 
 /** A group's instances and what each owns, in one record, so that every change to either is atomic. */
@@ -49,6 +51,7 @@ const anEntry = objectWith<RosterEntry>({
   complete: aFlag,
   leaving: aFlag,
   floors: optional(listOf(aCount)),
+  presence: optional(aString),
 });
 
 const ROSTER: RecordKind<Roster> = {
@@ -93,7 +96,12 @@ export async function updateRoster(
 }
 
 export function liveMembers(roster: Roster | undefined, stateStore: StateStore, leases = 1): RosterEntry[] {
-  return roster?.members.filter(({ at }) => stateStore.now() - at < leases * stateStore.leaseTime) ?? [];
+  const isRecent = ({ at }: RosterEntry): boolean => stateStore.now() - at < leases * stateStore.leaseTime;
+  return roster?.members.filter((member) => isRecent(member) && !isGone(member, stateStore)) ?? [];
+}
+
+function isGone({ presence }: RosterEntry, stateStore: StateStore): boolean {
+  return presence !== undefined && stateStore.presence?.isGone(presence) === true;
 }
 
 export async function isAnyStaying(stateStore: StateStore, key: string): Promise<boolean> {
@@ -111,29 +119,30 @@ export function quotaOf({ members }: Roster, id: string, partitions: number): nu
 
 /** Finds dead members by how long this process has seen their beat stand still, so that no two clocks need agree. */
 export class FailureDetector {
-  readonly #leaseTime: number;
+  readonly #stateStore: StateStore;
   #seen = new Map<string, { beat: number; since: number }>();
 
-  constructor(leaseTime: number) {
-    this.#leaseTime = leaseTime;
+  constructor(stateStore: StateStore) {
+    this.#stateStore = stateStore;
   }
 
   /** Milliseconds until a member's lease could run out. */
   get untilNextExpiry(): number {
     const since = Math.min(...Array.from(this.#seen.values(), (seen) => seen.since));
-    return since + this.#leaseTime - performance.now();
+    return since + this.#stateStore.leaseTime - performance.now();
   }
 
   removeSilent(roster: Roster, self?: string): void {
     const now = performance.now();
     const before = this.#seen;
     this.#seen = new Map();
-    for (const { id, beat } of roster.members) {
+    for (const member of roster.members) {
+      const { id, beat } = member;
       if (id === self) continue;
       const known = before.get(id);
       const seen = known?.beat === beat ? known : { beat, since: now };
       this.#seen.set(id, seen);
-      if (now - seen.since >= this.#leaseTime) removeMember(roster, id);
+      if (now - seen.since >= this.#stateStore.leaseTime || isGone(member, this.#stateStore)) removeMember(roster, id);
     }
   }
 
@@ -150,7 +159,7 @@ const ANNOUNCE_POLL_INTERVAL = 200;
  * group has just begun to collect.
  */
 export async function announceVersion(stateStore: StateStore, key: string, version: number): Promise<void> {
-  const detector = new FailureDetector(stateStore.leaseTime);
+  const detector = new FailureDetector(stateStore);
   const changed = new Condition();
   const stopListening = stateStore.listen?.(key, changed.notify);
   try {
