@@ -8,6 +8,8 @@ import { memory } from "./transports/memory/index.ts";
 import { serverOf } from "./transports/postgres/client/server.ts";
 import { resolveOptions } from "./transports/postgres/options.ts";
 import { storeOn } from "./transports/postgres/store/index.ts";
+import { resolveOptions as resolveFiles } from "./transports/sqlite/options.ts";
+import { storeAt } from "./transports/sqlite/store/index.ts";
 
 /** A function such as `nats`, which makes a transport from a URL. */
 export interface TransportFactory {
@@ -54,12 +56,24 @@ const BUILT_IN: readonly BuiltIn[] = [
     },
   },
   {
+    factory: "sqlite",
+    schemes: ["sqlite"],
+    peers: ["better-sqlite3@^12.11.1"],
+    store: (url) => {
+      type Loader = typeof import("./transports/sqlite/client/load.ts");
+      return storeAt(async () => (await load<Loader>("sqlite/client/load")).loadClient(), resolveFiles(url));
+    },
+  },
+  {
     factory: "eventStore",
     schemes: ["http", "https"],
     peers: [],
     server: (url, scheme) => firstServer(url, scheme === "https" ? 443 : 80),
   },
 ];
+
+/** A file has no host, so its URL needs no slashes. */
+const SCHEME = /^(sqlite(?=:)|[a-z][a-z\d+.-]*(?=:\/\/))/i;
 
 const IN_A_BUNDLE = "In a bundle, name the transports to choose from, as in fromUrl(url, [postgres, nats]).";
 
@@ -74,7 +88,7 @@ const someFactories: Rule = rule(
  */
 export function fromUrl(url: string, transports?: readonly TransportFactory[]): Transport {
   if (transports !== undefined) checkValue("The transports of fromUrl()", transports, someFactories);
-  const scheme = (typeof url === "string" && /^([a-z][a-z\d+.-]*):\/\//i.exec(url)?.[1]?.toLowerCase()) || "";
+  const scheme = (typeof url === "string" && SCHEME.exec(url)?.[0].toLowerCase()) || "";
   if (scheme === "memory") return memory();
   const choices = transports ?? BUILT_IN;
   const chosen = choices.find(({ schemes }) => schemes.includes(scheme));

@@ -30,7 +30,9 @@ export function transportOf({ url }: GlobalOptions): Transport {
 function storeOf({ store }: GlobalOptions): Store | undefined {
   if (!store) return undefined;
   if (/^postgres(ql)?:\/\//i.test(store)) return fromUrl(store).store;
-  throw new Failure("USAGE", "The store's URL must begin with postgres:// or postgresql://.");
+  // Here the URL names the store's own file. That of the events is never opened.
+  if (/^sqlite:/i.test(store)) return fromUrl(store.replace(/^sqlite:(\/\/)?/i, "sqlite:unused?store=")).store;
+  throw new Failure("USAGE", "The store's URL must begin with postgres://, postgresql:// or sqlite:.");
 }
 
 /** Runs `work` on a bus that creates no namespace. */

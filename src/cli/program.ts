@@ -45,7 +45,7 @@ function yes(): Option {
 }
 
 function store(): Option {
-  return new Option("--store <url>", "the PostgreSQL database of the outbox, if that is not the broker").env(
+  return new Option("--store <url>", "the PostgreSQL or SQLite database of the outbox, if that is not the broker").env(
     "LANEBUS_STORE_URL",
   );
 }

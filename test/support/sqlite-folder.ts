@@ -1,0 +1,40 @@
+import { mkdtempSync, rmSync } from "node:fs";
+import { createRequire } from "node:module";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import type Client from "better-sqlite3";
+
+export const sqliteClient = (): typeof Client => createRequire(import.meta.url)("better-sqlite3");
+
+/** `npm ci` leaves the client out. */
+export const hasSqlite = (() => {
+  try {
+    return Boolean(new (sqliteClient())(":memory:").close());
+  } catch {
+    return false;
+  }
+})();
+
+/** A temporary folder for a bus's files. */
+export class SqliteFolder implements AsyncDisposable {
+  readonly folder = mkdtempSync(join(tmpdir(), "lanebus-sqlite-"));
+  readonly path = join(this.folder, "bus.db");
+  readonly storePath = `${this.path}-store`;
+  readonly url = `sqlite:${this.path}`;
+
+  async [Symbol.asyncDispose]() {
+    rmSync(this.folder, { recursive: true, force: true });
+  }
+}
+
+/** Runs one statement on a connection of its own. */
+// biome-ignore lint/suspicious/noExplicitAny: rows are whatever the statement gives
+export function sqlOn(path: string, text: string, ...values: unknown[]): any[] {
+  const client = new (sqliteClient())(path);
+  try {
+    const statement = client.prepare(text);
+    return statement.reader ? statement.all(...values) : [statement.run(...values)];
+  } finally {
+    client.close();
+  }
+}
