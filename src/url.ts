@@ -56,6 +56,12 @@ const BUILT_IN: readonly BuiltIn[] = [
     },
   },
   {
+    factory: "redis",
+    schemes: ["redis", "rediss"],
+    peers: ["ioredis@^6.2.0"],
+    server: (url) => firstServer(url, 6379),
+  },
+  {
     factory: "sqlite",
     schemes: ["sqlite"],
     peers: ["better-sqlite3@^12.11.1"],

@@ -105,6 +105,11 @@ export interface StateStore extends Partial<ChangeNotifier> {
   readonly leaseTime: number;
   /** What `now` reads, if the broker's clock can step: a `BrokerClock`. */
   readonly clock?: { ageOf(time: number): number; ago(ms: number): number };
+  /**
+   * For a broker that can lose its latest writes, as in a failover. It changes before any call reaches a server that
+   * may have. Owners then drop what they remember, and start again from what is stored.
+   */
+  readonly era?: number;
   readonly presence?: Presence;
   /** The broker's time in epoch milliseconds. Leases never rely on it. */
   now(): number;

@@ -23,10 +23,12 @@ const sharedOf = new WeakMap<StateStore, Shared>();
 
 /** How long this process may go on trusting its last heartbeat, by its own clock. */
 export class Lease {
+  readonly #stateStore: StateStore;
   readonly #leaseTime: number;
   readonly #onLapse: () => void;
   readonly #renewed = new Condition();
   readonly #shared: Shared;
+  #era: number | undefined;
   #overdueAt = Infinity;
   #endsAt = Infinity;
   #cancelTimer: Cancel = ignore;
@@ -39,6 +41,7 @@ export class Lease {
       noneOverdue: new Condition(),
     };
     sharedOf.set(stateStore, this.#shared);
+    this.#stateStore = stateStore;
     this.#leaseTime = stateStore.leaseTime;
     this.#onLapse = onLapse;
   }
@@ -66,15 +69,17 @@ export class Lease {
     return this.#shared.overdue.size > 0 ? this.#shared.noneOverdue.wait() : undefined;
   };
 
-  /** For a process that was frozen, and wakes before its timers do. */
+  /** For a process that was frozen, and wakes before its timers do, and for a broker that may have lost the heartbeat. */
   readonly check = (): void => {
-    if (this.#endsAt !== Infinity && performance.now() >= this.#endsAt) this.#onLapse();
+    if (this.#endsAt === Infinity) return;
+    if (performance.now() >= this.#endsAt || this.#era !== this.#stateStore.era) this.#onLapse();
   };
 
   /** `sentAt` is when the heartbeat that has just been stored was sent. */
   renew(sentAt: number): void {
     if (this.#leaseTime === Infinity) return;
     this.check();
+    this.#era = this.#stateStore.era;
     this.#endsAt = sentAt + this.#leaseTime * SAFE_SHARE_OF_LEASE;
     this.#overdueAt = sentAt + this.#leaseTime * OVERDUE_SHARE_OF_LEASE;
     this.stopTimer();

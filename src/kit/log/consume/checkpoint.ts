@@ -98,6 +98,7 @@ export class Checkpoint {
   readonly #ref: CheckpointRef;
   readonly #controller: AssignmentController;
   readonly #record: CheckpointRecord;
+  readonly #era: number | undefined;
   readonly #writes = new Mutex();
   #stored: StoredRecord;
   #dirty = false;
@@ -109,6 +110,7 @@ export class Checkpoint {
     this.progress = new Progress(taken.record);
     this.#ref = ref;
     this.#controller = controller;
+    this.#era = ref.stateStore.era;
     this.#record = taken.record;
     this.#stored = taken.stored;
   }
@@ -127,6 +129,11 @@ export class Checkpoint {
 
   get crashes(): number {
     return this.#record.crashes;
+  }
+
+  /** The broker may have lost the dead letters and pages that this owner's acks and journal rest on. */
+  get isOutdated(): boolean {
+    return this.#era !== this.#ref.stateStore.era;
   }
 
   get journal(): JournalHead | undefined {
@@ -189,6 +196,7 @@ export class Checkpoint {
 
   async #store(snapshot: ProgressRecord, holder: string | null): Promise<void> {
     const { stateStore, key } = this.#ref;
+    if (this.isOutdated) return this.#controller.lose(ownershipLost());
     if (this.crashes > 1 && this.#changes < CHANGES_THAT_CLEAR) this.#record.crashFloor = floorOf(snapshot);
     const value = formatRecord(key, CHECKPOINT, { ...this.#record, ...snapshot, holder });
     let revision = await stateStore.put(key, value, this.#stored);
@@ -198,7 +206,7 @@ export class Checkpoint {
       // If it is damaged, the next attempt to take over says so.
       const ours =
         stored && parseRecord(key, { ...CHECKPOINT, dispensable: true }, stored)?.holder === this.#record.holder;
-      if (!ours) return this.#controller.lose(ownershipLost());
+      if (!ours || this.isOutdated) return this.#controller.lose(ownershipLost());
       revision = await stateStore.put(key, value, stored);
       if (revision === undefined) return this.#store(snapshot, holder);
     }

@@ -105,8 +105,10 @@ export class LogRouteStore implements RouteStore {
     return this.#pageStore.getPage(this.#nameOf(name));
   }
 
-  removePages(names: readonly string[]): Promise<void> {
-    return this.#pageStore.removePages(names.map((name) => this.#nameOf(name)));
+  async removePages(names: readonly string[]): Promise<void> {
+    // The stored journal may have stepped back to one that needs them.
+    if (this.#checkpoint.isOutdated) return;
+    await this.#pageStore.removePages(names.map((name) => this.#nameOf(name)));
   }
 
   #nameOf(name: string): string {

@@ -1,0 +1,102 @@
+import { hasCode, newToken, type Outgoing, routeOf, singleFlight } from "../../driver.ts";
+import type { Argument } from "./client/link.ts";
+import { type Namespace, namespaceScript } from "./storage/namespace.ts";
+
+/** Lua: adds a list of events, each a route, type, body, to, note and due time, and tells the routes' readers. */
+export const STORE = `
+local function store(events)
+  local bytes, routes, news, now = 0, {}, {}, whole(micros / 1000)
+  for _, event in ipairs(events) do bytes = bytes + #event[3] + 100 end
+  local position, offset = tick(#events), call('HINCRBY', KEYS[1], 'bytes', bytes) - bytes
+  for i, event in ipairs(events) do
+    local route, type, body, to, note, due = unpack(event)
+    if not routes[route] then routes[route], news[#news + 1] = prefix .. 'route:' .. route, route end
+    offset = offset + #body + 100
+    local more = (to ~= '' or due ~= '') and { 'to', to, 'note', note, 'due', due } or {}
+    call('XADD', routes[route], whole(position + i - 1) .. '-0', 'type', type, 'body', body, 'time', now, 'offset', whole(offset), unpack(more))
+  end
+  call('SPUBLISH', prefix .. 'news', table.concat(news, ' '))
+end`;
+
+const SENDER_LIFE = 600_000;
+const FIELDS = 7;
+const APPEND_BODY = `${STORE}
+local sender, slot, serial, events = prefix .. 'sender:' .. ARGV[1], ARGV[2], tonumber(ARGV[3]), {}
+if serial <= tonumber(call('HGET', sender, slot) or 0) or micros / 1000 > tonumber(ARGV[4]) then
+  return redis.error_reply('LATE the append came after its deadline')
+end
+for i = 5, #ARGV, ${FIELDS} do
+  local event, delay = { unpack(ARGV, i, i + 5) }, ARGV[i + 6]
+  if delay == '' then events[#events + 1] = event else
+    event[6] = whole(math.ceil(micros / 1000 + delay))
+    call('ZADD', prefix .. 'delayed', event[6], string.format('%016d', tick(1)) .. cmsgpack.pack(event))
+    if event[4] ~= '' then call('HINCRBY', prefix .. 'delayed-counts', event[4], 1) end
+    if call('ZCOUNT', prefix .. 'delayed', '-inf', event[6]) == 1 then call('SPUBLISH', prefix .. 'news', 'delayed') end
+  end
+end
+if #events > 0 then store(events) end
+call('HSET', sender, slot, serial)
+call('PEXPIRE', sender, ${SENDER_LIFE})`;
+
+const APPEND = namespaceScript(APPEND_BODY, "");
+/** Retries and replays are part of consuming, so a full server takes them. */
+const APPEND_COPIES = namespaceScript(APPEND_BODY);
+/** Says whether an append was stored. If not, it never will be. */
+const RESOLVE = namespaceScript(`
+local sender = prefix .. 'sender:' .. ARGV[1]
+if call('HGET', sender, ARGV[2]) == ARGV[3] then return 1 end
+call('HSET', sender, ARGV[2], ARGV[3] + 1)
+call('PEXPIRE', sender, ${SENDER_LIFE})`);
+
+/**
+ * An append that went unanswered may be stored, or still on its way. So each has a slot, in which the server keeps the
+ * last serial number, and nothing more is sent until the server has said what became of it.
+ */
+export function appender(namespace: Namespace): (batch: readonly Outgoing[]) => Promise<undefined[]> {
+  const sender = newToken();
+  const busySlots = new Set<number>();
+  const doubts = new Set<{ slot: number; serial: number; events: readonly Outgoing[] }>();
+  const storedTokens = new Set<string>();
+  let serials = 0;
+  const resolveDoubts = singleFlight(async () => {
+    for (const doubt of doubts) {
+      const wasStored = await namespace.run(RESOLVE, [sender, doubt.slot, doubt.serial]);
+      if (wasStored) for (const { token } of doubt.events) storedTokens.add(token);
+      doubts.delete(doubt);
+      busySlots.delete(doubt.slot);
+    }
+  });
+  return async (batch) => {
+    while (doubts.size > 0) await resolveDoubts();
+    const events = storedTokens.size === 0 ? batch : batch.filter(({ token }) => !storedTokens.has(token));
+    let [slot, deadline] = [0, Number.MAX_SAFE_INTEGER];
+    while (busySlots.has(slot)) slot++;
+    serials += 2;
+    const [serial, args]: [number, Argument[]] = [serials, []];
+    for (const {
+      partition,
+      type,
+      body,
+      to = "",
+      note = "",
+      due = "",
+      delay = "",
+      deadline: own = deadline,
+    } of events) {
+      args.push(routeOf(partition), type, typeof body === "string" ? body : Buffer.from(body), to, note, due, delay);
+      deadline = Math.min(deadline, own);
+    }
+    busySlots.add(slot);
+    try {
+      const script = events.every(({ note }) => note !== undefined) ? APPEND_COPIES : APPEND;
+      await namespace.run(script, [sender, slot, serial, deadline, ...args]);
+    } catch (error) {
+      if (hasCode(error, "UNAVAILABLE")) doubts.add({ slot, serial, events });
+      else busySlots.delete(slot);
+      throw error;
+    }
+    busySlots.delete(slot);
+    if (events !== batch) for (const { token } of batch) storedTokens.delete(token);
+    return new Array<undefined>(batch.length);
+  };
+}

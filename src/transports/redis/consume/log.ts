@@ -1,0 +1,104 @@
+import type { FetchLimit, Interest, RouteLog } from "../../../driver.ts";
+import { type Link, script } from "../client/link.ts";
+import { Waiter } from "../client/waiter.ts";
+import type { Stream, StreamEntry } from "./entry.ts";
+
+/** About the most that one script gives, so that it is answered in time on a slow link too. */
+export const MAX_READ_BYTES: number = 4 * 1024 * 1024;
+
+/** Lua. The server cannot limit a read by bytes, so it reads a few entries at a time, and weighs them. */
+export const WEIGH = `
+local call, chunk = redis.call, 32
+local function sizeOf(fields)
+  local size = 0
+  for i = 2, #fields, 2 do size = size + #fields[i] end
+  return size
+end`;
+
+/** Lua: visits entries until `visit` says to stop, or others have waited long enough. Gives the last id, and 1 for more. */
+export const WALK = `${WEIGH}
+local function walk(last, visit)
+  local bytes = 0
+  for _ = 1, 64 do
+    local entries = call('XRANGE', KEYS[1], '(' .. last, '+', 'COUNT', chunk)
+    for _, entry in ipairs(entries) do
+      local size = sizeOf(entry[2])
+      last, bytes = entry[1], bytes + size
+      if visit(entry, entry[2], size) or bytes >= ${MAX_READ_BYTES} then return last, 1 end
+    end
+    if #entries < chunk then return last, 0 end
+  end
+  return last, 1
+end`;
+
+const READ = script(`#!lua flags=no-writes
+${WALK}
+local events, bytes, group, heard, found = tonumber(ARGV[2]), tonumber(ARGV[3]), ARGV[4], {}, {}
+local function hears(type, to)
+  if to and to ~= '' then return to == group end
+  for i = heard[type] == nil and 5 or math.huge, #ARGV do
+    heard[type] = heard[type] or type == ARGV[i] or (ARGV[i]:sub(-1) == '*' and type:sub(1, #ARGV[i] - 1) == ARGV[i]:sub(1, -2))
+  end
+  return heard[type]
+end
+local last, more = walk(ARGV[1], function(entry, fields, size)
+  if group and not hears(fields[2], fields[10]) then return false end
+  found[#found + 1], bytes = entry, bytes - size
+  return #found >= events or bytes <= 0
+end)
+return { found, last, more }`);
+
+interface Page {
+  readonly entries: StreamEntry[];
+  /** The id that the read got to, which may be of an entry that it left out. */
+  readonly last: string;
+  readonly hasMore: boolean;
+}
+
+export async function readPage(
+  link: Link,
+  key: string,
+  after: string,
+  limit: FetchLimit,
+  interest?: Interest,
+): Promise<Page> {
+  const args = [
+    after,
+    limit.events,
+    Math.min(limit.bytes, MAX_READ_BYTES),
+    ...(interest ? [interest.group, ...interest.patterns] : []),
+  ];
+  const [entries, last, more] = await link.run<[StreamEntry[], Buffer, number]>(READ, [key], args);
+  return { entries, last: String(last), hasMore: more === 1 };
+}
+
+export function streamLog({ link, key, topic, idOf, positionOf, entryOf }: Stream): RouteLog {
+  return {
+    async open(after, stop, interest) {
+      // Only a reader that cannot be opened shows in health().
+      await link.call("xlen", [key]);
+      const waiter = new Waiter(link, [topic], stop);
+      const reader = {
+        passed: after,
+        close: async () => waiter.close(),
+        async read(limit: FetchLimit) {
+          while (await waiter.next()) {
+            const { entries, last, hasMore } = await readPage(link, key, idOf(reader.passed), limit, interest);
+            if (hasMore) waiter.wake();
+            if (positionOf(last) === reader.passed) continue;
+            reader.passed = positionOf(last);
+            return entries.map(entryOf);
+          }
+          return [];
+        },
+      };
+      return reader;
+    },
+    async fetch(positions) {
+      const found = await Promise.all(
+        positions.map(idOf).map((id) => link.call<StreamEntry[]>("xrange", [key, id, id])),
+      );
+      return found.flat().map(entryOf);
+    },
+  };
+}

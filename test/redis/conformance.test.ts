@@ -1,0 +1,21 @@
+import { afterAll, beforeAll } from "vitest";
+import { redis } from "../../src/transports/redis/index.ts";
+import { itLeavesNothing } from "../scenarios/deletion.ts";
+import { itConforms } from "../support/conformance.ts";
+import { RedisServer, redisPath } from "../support/redis-server.ts";
+import { describeWith } from "../support/requires.ts";
+
+describeWith("redis-server", redisPath, "conformance on Redis", () => {
+  let server: RedisServer;
+  beforeAll(async () => {
+    server = await RedisServer.launch();
+  });
+  afterAll(() => server[Symbol.asyncDispose]());
+
+  itConforms(() => redis(server.url), { retains: true });
+  itLeavesNothing(
+    () => server.url,
+    () => server.call<string[]>("KEYS", "*"),
+    (namespace) => server.call("HDEL", `lanebus:{${namespace}}:records`, "group.g", "group.loose"),
+  );
+});
