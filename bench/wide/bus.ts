@@ -42,7 +42,7 @@ export async function busFor(subject: Case) {
   const bus = createBus({
     transport: fromUrl(task.url),
     namespace: task.namespace,
-    partitions: task.url.startsWith("amqp:") ? subject.rabbitPartitions : undefined,
+    partitions: (task.url.startsWith("amqp:") && subject.rabbitPartitions) || subject.partitions,
     middleware: subject.tracing ? [await tracing()] : [],
     store: pool && (await import("../../dist/transports/postgres/index.js")).postgresStore(pool),
   });

@@ -26,6 +26,7 @@ export interface Case {
   readonly lastPasses?: boolean;
   readonly inbox?: boolean;
   readonly tracing?: boolean;
+  readonly partitions?: number;
   /** On RabbitMQ, where a connection has channels for only about a hundred groups of 16. */
   readonly rabbitPartitions?: number;
   /** Whether to measure the idle groups afterwards. */
@@ -76,6 +77,13 @@ const changes: Record<string, Partial<Case>> = {
   "backlog-x10": { label: "Ten times the backlog", events: 10 * base.events },
   // Last, since their queues would slow the others.
   "20-groups": { label: "20 groups, of default concurrency", groups: 20, concurrency: undefined, events: 10_000 },
+  "200-groups-of-one": {
+    label: "200 groups, with one partition",
+    groups: 200,
+    concurrency: undefined,
+    events: 1000,
+    partitions: 1,
+  },
   "200-groups": {
     label: "200 groups, of default concurrency",
     groups: 200,
