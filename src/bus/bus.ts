@@ -15,7 +15,7 @@ import { type Published, Publisher } from "../publish/publisher.ts";
 import { type Destination, type PublishOptions, requestOf } from "../publish/request.ts";
 import { inspectKey, type SagaKey } from "../saga/inspect.ts";
 import type { Awaitable } from "../support/async.ts";
-import { systemClock } from "../support/clock.ts";
+import { type Clock, systemClock } from "../support/clock.ts";
 import { checkOptions, checkValue, durationFrom } from "../support/options.ts";
 import { newToken } from "../support/token.ts";
 import { BackgroundStart } from "./background-start.ts";
@@ -118,6 +118,7 @@ function nameOf(group: GroupRef): string {
 class LaneBus implements Bus {
   readonly #id = newToken();
   readonly #options: BusOptions;
+  readonly #clock: Clock;
   readonly #middleware: readonly Middleware[];
   readonly #reporter: Reporter;
   readonly #publisher: Publisher;
@@ -135,6 +136,7 @@ class LaneBus implements Bus {
 
   constructor(options: BusOptions) {
     this.#options = options;
+    this.#clock = options.clock ?? systemClock;
     this.#middleware = [options.middleware ?? []].flat();
     this.#reporter = new Reporter(options.logger ?? consoleLogger, [options.hooks]);
     this.#home = this.#brokerFor(options.transport);
@@ -147,7 +149,7 @@ class LaneBus implements Bus {
     this.#everywhere = { batchers: [this.#home.batcher], group: undefined };
     this.#publisher = new Publisher({
       source: this.#service,
-      clock: options.clock ?? systemClock,
+      clock: this.#clock,
       maxEventSize: options.maxEventSize ?? DEFAULT_MAX_EVENT_SIZE,
       timeout: options.publishTimeout ?? DEFAULT_PUBLISH_TIMEOUT,
       escapeAttributes: options.escapeAttributes ?? false,
@@ -167,7 +169,7 @@ class LaneBus implements Bus {
     return new LocalSaga(name, options, {
       storage: this.#storageFor("saga()"),
       publish: this.#dispatch,
-      clock: this.#options.clock ?? systemClock,
+      clock: this.#clock,
       reporter: this.#reporter,
       source: this.#service,
       escapeAttributes: this.#options.escapeAttributes ?? false,
@@ -213,7 +215,7 @@ class LaneBus implements Bus {
         options.hooks,
         ...middleware.map((each) => each.watch?.(name)),
       ]),
-      clock: this.#options.clock ?? systemClock,
+      clock: this.#clock,
       identity: { id: this.#id, service: this.#service },
       readAllowance: this.#readBudget.addGroup(),
       publish: this.#dispatch,
@@ -388,7 +390,7 @@ class LaneBus implements Bus {
       const destination: Destination = group ? { batchers: [this.#brokerOf(group).batcher], group } : this.#everywhere;
       // A relay would create the store's tables, for a namespace that may turn out not to exist.
       if (this.#options.createNamespace !== false || this.#home.connection || options?.tx) this.#storage?.relayHome();
-      const request = requestOf(destination, event, options, cause, this.#options.clock ?? systemClock);
+      const request = requestOf(destination, event, options, cause, this.#clock);
       if (options?.dedupe !== undefined)
         return this.#storageFor("dedupe").publishOnce(options.dedupe, options.tx, this.#publisher, request, data);
       if (options?.tx === undefined) return this.#publisher.publish(request, data);
@@ -407,7 +409,7 @@ class LaneBus implements Bus {
 
   #schedulesFor(what: string): Schedules {
     this.#schedules ??= new Schedules(this.#storageFor(what), {
-      clock: this.#options.clock ?? systemClock,
+      clock: this.#clock,
       publish: this.#dispatch,
       report: (fault) => this.#reporter.report("warn", fault),
     });
