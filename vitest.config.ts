@@ -13,6 +13,10 @@ const FAST = [
   "test/ui/figures.test.ts",
 ];
 
+/** They mock no module and register nothing global, so they can share a process's loaded and compiled code. */
+const BROKERS = ["test/{eventstore,formats,nats,postgres,rabbitmq,store}/*.test.ts"];
+const SLOW = { globalSetup: "test/support/bundles.ts", testTimeout: 120_000, hookTimeout: 120_000 };
+
 const NEST = ["test/nestjs/*.test.ts"];
 const NEST_12 = fileURLToPath(new URL("test/nestjs/v12/node_modules/@nestjs", import.meta.url));
 
@@ -21,9 +25,10 @@ export default defineConfig({
   resolve: { alias: { "lanebus/driver": fileURLToPath(new URL("src/driver.ts", import.meta.url)) } },
   test: {
     // Most tests wait on a broker rather than compute, so more of them run at once than there are cores.
-    maxWorkers: 3,
+    maxWorkers: 4,
     maxConcurrency: 4,
     sequence: { sequencer: LongestFirst },
+    tags: [{ name: "policy", description: "A conformance case whose outcome does not depend on a server's version." }],
     projects: [
       // Loading the source again for each file would take a third of their time.
       {
@@ -39,12 +44,21 @@ export default defineConfig({
       {
         extends: true,
         test: {
+          ...SLOW,
+          name: "brokers",
+          include: BROKERS,
+          exclude: FAST,
+          isolate: false,
+          setupFiles: "test/support/between-files.ts",
+        },
+      },
+      {
+        extends: true,
+        test: {
+          ...SLOW,
           name: "slow",
           include: ["test/**/*.test.ts"],
-          exclude: [...FAST, ...NEST, "**/node_modules/**"],
-          globalSetup: "test/support/bundles.ts",
-          testTimeout: 120_000,
-          hookTimeout: 120_000,
+          exclude: [...FAST, ...BROKERS, ...NEST, "**/node_modules/**"],
         },
       },
     ],

@@ -16,7 +16,7 @@ describeWith("postgres and pgbouncer", postgresPath && pgBouncerPath, "through a
   });
   afterAll(() => bouncer.dispose().then(() => server.dispose()));
 
-  itConforms(() => postgres(bouncer.url), { retains: true });
+  itConforms(() => postgres(bouncer.url), { retains: true }, { policy: false });
 
   it("all that has left nothing on the pooler's connections", async () => {
     const clients = [await clientOn(bouncer.url), await clientOn(bouncer.url)];

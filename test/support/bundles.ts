@@ -1,4 +1,4 @@
-/** Programs that tests start many times. A bundle starts in a fifth of the time that tsx takes over the sources. */
+/** Programs that tests start many times. A bundle starts in under a third of the time that tsx takes over the sources. */
 import { mkdirSync, mkdtempSync, readFileSync, rmSync } from "node:fs";
 import { join } from "node:path";
 import { fileURLToPath, pathToFileURL } from "node:url";
