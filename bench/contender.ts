@@ -60,6 +60,7 @@ export type WorkloadName =
   | "flood"
   | "latency"
   | "keyed-latency"
+  | "latency-apart"
   | "tickets"
   | "footprint"
   | "footprint-x10"
@@ -181,6 +182,7 @@ export const BROKER_NAMES: Record<string, string> = {
   rabbitmq: "RabbitMQ",
   postgres: "PostgreSQL",
   redis: "Redis",
+  sqlite: "SQLite",
   memory: "Memory",
 };
 

@@ -23,6 +23,7 @@ const TABLES: WorkloadName[][] = [
   ["tickets", "footprint", "footprint-x10", "idle"],
   ["hears-all", "choosy", "choosy-apart", "unshared-apart"],
   ["hears-all-unkeyed", "choosy-unkeyed"],
+  ["latency-apart"],
   ["hot-key"],
   ["inbox"],
 ];

@@ -4,6 +4,7 @@ import { type Client, type Handle, IDLE_LIMIT, MEMORY_LIMIT, SERIAL_QUEUES, type
 import { idleLoad, median, peakMemory, perSecond, timed } from "./figures.ts";
 import { hotKeyWorkload } from "./hot-key.ts";
 import { inboxWorkload } from "./inbox.ts";
+import { latencyApartWorkload } from "./latency-apart.ts";
 import { checked, payloadOf, publishAll, traffic } from "./traffic.ts";
 import type { Run, Workload } from "./workload.ts";
 
@@ -122,6 +123,7 @@ function footprintWorkload(count: number): Workload {
 export const workloads: Record<WorkloadName, Workload> = {
   latency: latencyWorkload(false),
   "keyed-latency": latencyWorkload(true),
+  "latency-apart": latencyApartWorkload,
   flood: {
     unit: "events/s",
     parts: "publish / consume",
