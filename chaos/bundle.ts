@@ -55,6 +55,15 @@ function patching({ file, find, replace }: Patch): Plugin {
   };
 }
 
+/** It finds its binary beside its own files, and the bundle lies far from them. */
+const nativeClient: Plugin = {
+  name: "better-sqlite3",
+  setup(builder) {
+    const path = inSource("../node_modules/better-sqlite3/lib/index.js");
+    builder.onResolve({ filter: /^better-sqlite3$/ }, () => ({ path, external: true }));
+  },
+};
+
 /** One file that holds the worker, lanebus and the clients, so that a process starts quickly. */
 export async function bundleWorker(folder: string, patch?: Patch, program = "./worker/main.ts"): Promise<URL> {
   const outfile = join(folder, "worker.mjs");
@@ -70,7 +79,7 @@ export async function bundleWorker(folder: string, patch?: Patch, program = "./w
     alias: { lanebus: inSource("index.ts"), "lanebus/postgres": inSource("transports/postgres/index.ts") },
     // The clients are CommonJS, and require Node's own modules.
     banner: { js: "const require = process.getBuiltinModule('module').createRequire(import.meta.url);" },
-    plugins: patch ? [patching(patch)] : [],
+    plugins: patch ? [nativeClient, patching(patch)] : [nativeClient],
     logLevel: "silent",
   });
   return pathToFileURL(outfile);

@@ -1,8 +1,9 @@
 import { sleep } from "../src/support/time.ts";
 import type { TcpProxy } from "../test/support/proxy.ts";
+import { lockFile } from "../test/support/sqlite-broker.ts";
 import type { Fleet, Worker } from "./fleet.ts";
 import type { HistoryWriter } from "./history.ts";
-import type { Fault, FaultKind } from "./schedule.ts";
+import { CONSUMERS, type Fault, type FaultKind, PUBLISHERS } from "./schedule.ts";
 import type { Broker, Server } from "./servers.ts";
 
 export interface Scene {
@@ -17,6 +18,9 @@ export interface Scene {
 
 /** How long a link holds what is sent, before a `strand` resets the client. */
 const STRANDING_TIME = 200;
+
+/** A writer that is not frozen has given the lock up by then. */
+const LOCK_TIME = 250;
 
 /** Does the harm that a schedule names, and undoes it. */
 export class Saboteur {
@@ -41,6 +45,7 @@ export class Saboteur {
     const { kind, slot, lasts } = fault;
     const worker = fleet.at(slot);
     if (over.aborted) return;
+    if (kind === "kill-broker" && this.#file) return this.#killAll(fault);
     if (kind === "kill-broker" || kind === "restart-broker") return this.#strikeBroker(fault);
     if (kind === "add") {
       const extra = await fleet.spawn();
@@ -59,13 +64,35 @@ export class Saboteur {
     else if (!worker.frozen) {
       this.#note(fault, `process ${worker.id}`);
       worker.freeze();
-      await sleep(lasts, over);
+      const [isOutage] = await Promise.all([this.#noteIfLocked(), sleep(lasts, over)]);
       worker.thaw();
+      if (isOutage) this.#scene.history.write("mend");
     }
   }
 
+  get #file(): string | undefined {
+    return this.#scene.brokers[0]?.nodes[0]?.path;
+  }
+
+  /** A process that is frozen in the middle of a commit holds up all the others. */
+  async #noteIfLocked(): Promise<boolean> {
+    if (!this.#file) return false;
+    const unlock = await lockFile(this.#file, LOCK_TIME);
+    unlock?.();
+    if (unlock) return false;
+    this.#scene.history.write("harm");
+    this.#scene.log("the file is locked");
+    return true;
+  }
+
+  /** The nearest that a file comes to a server's crash. */
+  async #killAll(fault: Omit<Fault, "at">): Promise<void> {
+    const slots = Array.from({ length: PUBLISHERS + CONSUMERS }, (_, slot) => slot);
+    await Promise.all(slots.map((slot) => this.inflict({ ...fault, kind: "kill", slot })));
+  }
+
   async #strikeLinks(fault: Omit<Fault, "at">, worker: Worker): Promise<void> {
-    if (this.#cutOff.has(worker)) return;
+    if (this.#cutOff.has(worker) || worker.proxies.length === 0) return;
     const { history } = this.#scene;
     this.#note(fault, `process ${worker.id}`);
     this.#cutOff.add(worker);
@@ -94,7 +121,8 @@ export class Saboteur {
     const broker = brokers[fault.lot % 3 === 0 ? brokers.length - 1 : 0] as Broker;
     const node = await this.#leaderOf(broker, fault.lot);
     if (!node) return;
-    this.#note(fault, `port ${node.port}`);
+    const name = node.path ? "the file" : `port ${node.port}`;
+    this.#note(fault, name);
     history.write("harm");
     await node.stop(fault.kind === "kill-broker" ? "kill" : "clean");
     // The rest of a cluster must elect a leader without it.
@@ -102,7 +130,7 @@ export class Saboteur {
     await node.start();
     while (!over.aborted && !(await broker.isWhole())) await sleep(200, over);
     history.write("mend");
-    log(`port ${node.port} is back`);
+    log(`${name} is back`);
   }
 
   async #leaderOf(broker: Broker, lot: number): Promise<Server | undefined> {

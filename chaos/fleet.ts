@@ -103,12 +103,18 @@ export class Fleet {
     const { nodes, databases, plan, log } = this.#setup;
     const id = ++this.#lastId;
     const role = slot < PUBLISHERS ? "publisher" : "consumer";
+    const proxies: TcpProxy[] = [];
+    const linkTo = async (server: Server): Promise<string> => {
+      if (server.path) return server.url;
+      const proxy = await TcpProxy.to(server);
+      proxies.push(proxy);
+      return proxy.url;
+    };
     // Each prefers another node of a cluster.
-    const links = await Promise.all(nodes.map((_, index) => TcpProxy.to(nodes[(id + index) % nodes.length] as Server)));
+    const urls = await Promise.all(nodes.map((_, index) => linkTo(nodes[(id + index) % nodes.length] as Server)));
     const database = databases[role];
-    const toStore = database ? [await TcpProxy.to(database)] : [];
-    const urls = links.map(({ url }) => url);
-    const worker = new Worker(this.#setup, { ...plan, id, role, urls, store: toStore[0]?.url }, [...links, ...toStore]);
+    const store = database && (await linkTo(database));
+    const worker = new Worker(this.#setup, { ...plan, id, role, urls, store }, proxies);
     log(`${role} ${id} spawned`);
     worker.tell({ rate: this.#rate / PUBLISHERS });
     this.#workers.push(worker);

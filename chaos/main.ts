@@ -11,13 +11,13 @@ function positive(text: string): number {
   throw new InvalidArgumentError("Give a number above 0.");
 }
 
-const transports = new Option("--transport <name>", "the broker").choices(["nats", "rabbitmq", "postgres"]);
+const transports = new Option("--transport <name>", "the broker").choices(["nats", "rabbitmq", "postgres", "sqlite"]);
 const settings = program
   .name("npm run chaos --")
   .description("Injects faults into publishers, consumers and a private broker, and judges what the handlers saw.")
   .addOption(transports.makeOptionMandatory())
   .option("--cluster", "three nodes, which lose their leader", false)
-  .option("--outbox", "publish in PostgreSQL transactions", false)
+  .option("--outbox", "publish in transactions of PostgreSQL, or on SQLite of its own store", false)
   .option("--saga", "run a saga in the consumers, on a PostgreSQL store", false)
   .option("--seed <number>", "chooses the faults and the events", positive, 1)
   .option("--minutes <number>", "run at least this long", positive, 1)
@@ -28,7 +28,8 @@ const settings = program
   .option("--keep-going", "do not stop at the first finding", false)
   .parse()
   .opts<Settings>();
-if (settings.cluster && settings.transport === "postgres") program.error("error: --cluster needs nats or rabbitmq");
+if (settings.cluster && ["postgres", "sqlite"].includes(settings.transport))
+  program.error("error: --cluster needs nats or rabbitmq");
 
 // Each child process is killed by an exit listener of its own.
 process.setMaxListeners(0);

@@ -50,7 +50,8 @@ export async function run(
   const program = await bundleWorker(folder, settings.mutant && MUTANTS[settings.mutant]);
   const brokers = [await launchBroker(settings.transport, settings.cluster)];
   try {
-    if (settings.outbox || settings.saga) brokers.push(alone(await PostgresServer.launch()));
+    if ((settings.outbox || settings.saga) && settings.transport !== "sqlite")
+      brokers.push(alone(await PostgresServer.launch()));
     return await runOn(brokers, program, settings, folder, interrupted, onRound);
   } finally {
     await Promise.all(brokers.flatMap(({ nodes }) => nodes.map((node) => node.dispose())));
@@ -66,7 +67,7 @@ async function runOn(brokers: Broker[], program: URL, ...rest: Parameters<typeof
   const reader = new HistoryReader(place.path);
   const log = (text: string): void => appendFileSync(logIn(folder), `${history.now()} ${text}\n`);
   const plan = { transport, seed, history: place, log: logIn(folder), fixes: join(folder, "fixes") };
-  const database = store?.nodes[0];
+  const database = (store?.nodes ?? nodes)[0];
   const databases = { publisher: outbox ? database : undefined, consumer: saga ? database : undefined };
   const fleet = new Fleet({ program, nodes, databases, history, plan, log });
   const failed = new AbortController();

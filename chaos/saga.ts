@@ -46,7 +46,7 @@ export function defineSaga(bus: Bus, now: () => number): void {
       else if (change !== undefined) ctx.setTimer(TIMER, change);
       await count(ctx, { step, cause: ctx.id });
       const lot = (key + n) % 50;
-      if (lot < 2) await ctx.tx.query("SELECT");
+      if (lot < 2) await ctx.tx.query("SELECT 1");
       if (lot % 10 === 1) await sleep(200, ctx.signal);
       if (lot % 25 === 0 && ctx.attempt === 1) throw new RetryableError("Planned failure");
     });

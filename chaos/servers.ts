@@ -3,6 +3,7 @@ import { isReplicated, withClient } from "../test/support/nats-broker.ts";
 import { launchNatsCluster, NatsServer } from "../test/support/nats-server.ts";
 import { PostgresServer } from "../test/support/postgres-server.ts";
 import { launchRabbitCluster, RabbitServer } from "../test/support/rabbitmq-server.ts";
+import { launchSqlite } from "../test/support/sqlite-broker.ts";
 import type { TransportName } from "./worker/plan.ts";
 
 /** By default, RabbitMQ waits three minutes to pass on again a delayed event that a restart interrupted. */
@@ -11,6 +12,8 @@ const advanced = "{dead_letter_worker_publisher_confirm_timeout, 5000}";
 export interface Server {
   readonly url: string;
   readonly port: number;
+  /** Of a broker that is a file. It has no links, and to stop it is to keep its write lock. */
+  readonly path?: string;
   stop(how: "clean" | "kill"): Promise<void>;
   start(): Promise<void>;
   dispose(): Promise<void>;
@@ -62,5 +65,6 @@ export async function launchBroker(transport: TransportName, cluster: boolean): 
   process.env.GOMAXPROCS ??= "1";
   if (transport === "nats") return cluster ? natsCluster() : alone(await NatsServer.launch());
   if (transport === "rabbitmq") return cluster ? rabbitCluster() : alone(await RabbitServer.launch({ advanced }));
+  if (transport === "sqlite") return alone(await launchSqlite());
   return alone(await PostgresServer.launch());
 }

@@ -1,7 +1,6 @@
 /** A publisher with its operator, or a consumer, with lanebus's default settings. */
 import { appendFileSync } from "node:fs";
 import { createInterface } from "node:readline";
-import type pg from "pg";
 import { type Bus, type BusEvent, createBus, type LanebusError } from "../../src/index.ts";
 import { sleep } from "../../src/support/time.ts";
 import { Fixes } from "../fixes.ts";
@@ -13,6 +12,7 @@ import { defineGroups } from "./consumer.ts";
 import { Operator } from "./operator.ts";
 import type { Command, Plan } from "./plan.ts";
 import { Publisher } from "./publisher.ts";
+import { storeAt, type WorkerStore } from "./store.ts";
 
 const HEALTH_INTERVAL = 200;
 
@@ -35,21 +35,16 @@ function onError({ message }: LanebusError, event?: BusEvent): void {
   if (message.includes(`"${SAGA}" is a suspect`)) history.write("suspect", plan.id, undefined, GROUPS.length);
 }
 
-async function openPool(url: string): Promise<pg.Pool> {
-  const { Pool } = (await import("pg")).default;
-  return new Pool({ connectionString: url, connectionTimeoutMillis: 5000, query_timeout: 10_000 });
-}
-
 /** `start()` fails while the broker is out of reach, and a supervisor would then run the service again. */
-async function startBus(pool: pg.Pool | undefined): Promise<Bus | undefined> {
+async function startBus(database: WorkerStore | undefined): Promise<Bus | undefined> {
   while (!stopping.signal.aborted) {
     const bus = createBus({
       transport: await transportTo(plan.transport, plan.urls),
-      store: pool && (await import("../../src/transports/postgres/index.ts")).postgresStore(pool),
+      store: database?.store,
       hooks: { onError },
     });
     if (plan.role === "consumer") defineGroups(bus, history, fixes, plan.id);
-    if (plan.role === "consumer" && pool) defineSaga(bus, () => history.now());
+    if (plan.role === "consumer" && database) defineSaga(bus, () => history.now());
     try {
       await bus.start();
       return bus;
@@ -87,14 +82,14 @@ createInterface(process.stdin)
 // After `stop()` the process must be able to exit by itself.
 process.stdin.unref();
 
-const pool = plan.store === undefined ? undefined : await openPool(plan.store);
-const bus = await startBus(pool);
+const database = plan.store === undefined ? undefined : await storeAt(plan.store);
+const bus = await startBus(database);
 if (bus && plan.role === "publisher") {
-  publisher = new Publisher(bus, history, plan, pool);
+  publisher = new Publisher(bus, history, plan, database);
   publisher.rate = rate;
   operating = new Operator(bus, history, fixes, plan).run(stopping.signal, (error) => log(`operator: ${error}`));
 }
 if (bus) await Promise.all([watchHealth(bus), publisher?.run(stopping.signal)]);
 await Promise.all([bus?.stop(), operating]);
 // The pool is not lanebus's, and a dead link would keep its sockets open for ever.
-if (pool) process.exit();
+if (plan.store?.startsWith("postgres")) process.exit();

@@ -1,7 +1,7 @@
 import type { HistoryPlace } from "../history.ts";
 import type { Jam } from "../traffic.ts";
 
-export type TransportName = "nats" | "rabbitmq" | "postgres";
+export type TransportName = "nats" | "rabbitmq" | "postgres" | "sqlite";
 
 /** A worker's argument. */
 export interface Plan {

@@ -1,10 +1,10 @@
-import type pg from "pg";
 import type { Bus, PublishOptions } from "../../src/index.ts";
 import { sleep } from "../../src/support/time.ts";
 import type { Flow, HistoryWriter } from "../history.ts";
 import { Random } from "../random.ts";
 import { definitionOf, delayOf, JAM_EVENTS, type Jam, jammed, KEYS_PER_PUBLISHER, type Payload } from "../traffic.ts";
 import type { Plan } from "./plan.ts";
+import { ROLLBACK, type WorkerStore } from "./store.ts";
 
 const INTERVAL = 50;
 /** Most brokers take a key's events one round trip after another, so a long line of them takes long to clear. */
@@ -21,13 +21,13 @@ export class Publisher {
   readonly #bus: Bus;
   readonly #history: HistoryWriter;
   readonly #id: number;
-  readonly #outbox: pg.Pool | undefined;
+  readonly #outbox: WorkerStore | undefined;
   readonly #random: Random;
   readonly #issued = new Map<string, number>();
   readonly #unanswered = new Map<number, number>();
   readonly #jams = new Set<{ jam: Jam; since: number; key: number; sent: number }>();
 
-  constructor(bus: Bus, history: HistoryWriter, { id, seed }: Plan, outbox: pg.Pool | undefined) {
+  constructor(bus: Bus, history: HistoryWriter, { id, seed }: Plan, outbox: WorkerStore | undefined) {
     this.#bus = bus;
     this.#history = history;
     this.#id = id;
@@ -115,24 +115,20 @@ export class Publisher {
     );
   }
 
-  async #commit(pool: pg.Pool, count: number, writer: number): Promise<void> {
+  async #commit(outbox: WorkerStore, count: number, writer: number): Promise<void> {
     const keys = KEYS_PER_PUBLISHER / WRITERS;
-    let tx: pg.PoolClient | undefined;
     let steps: Payload[] = [];
     try {
-      tx = await pool.connect();
-      await tx.query("BEGIN");
-      // Only now, since a connection that died in the pool is no fault of a publish.
-      steps = this.#draw(count, writer * keys, keys);
-      this.#history.write("publish", this.#id, steps);
-      await Promise.all(steps.map((step) => this.#publish(step, tx)));
-      const commits = this.#random.between(0, TRANSACTIONS_PER_ROLLBACK) > 0;
-      await tx.query(commits ? "COMMIT" : "ROLLBACK");
-      tx.release();
-      this.#history.write(commits ? "confirm" : "rollback", this.#id, steps);
-    } catch {
-      tx?.release(true);
-      this.#history.write("undo", this.#id, steps);
+      await outbox.transaction(async (tx) => {
+        // Only now, since a connection that died in the pool is no fault of a publish.
+        steps = this.#draw(count, writer * keys, keys);
+        this.#history.write("publish", this.#id, steps);
+        await Promise.all(steps.map((step) => this.#publish(step, tx)));
+        if (this.#random.between(0, TRANSACTIONS_PER_ROLLBACK) === 0) throw ROLLBACK;
+      });
+      this.#history.write("confirm", this.#id, steps);
+    } catch (error) {
+      this.#history.write(error === ROLLBACK ? "rollback" : "undo", this.#id, steps);
     }
   }
 }
