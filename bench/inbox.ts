@@ -11,6 +11,7 @@ import {
 } from "../dist/index.js";
 import { postgresStore } from "../dist/transports/postgres/index.js";
 import { PostgresServer } from "../test/support/postgres-server.ts";
+import { TcpProxy } from "../test/support/proxy.ts";
 import type { Payload } from "./contender.ts";
 import { perSecond, timed } from "./figures.ts";
 import { checked, publishAll, traffic } from "./traffic.ts";
@@ -18,6 +19,7 @@ import type { Workload } from "./workload.ts";
 
 const EVENTS = 16_000;
 const WARM_UP_EVENTS = 3000;
+const DISTANT_EVENTS = 4000;
 const KEYS = 1000;
 /** All of a default pool. */
 const LOOPS = 10;
@@ -83,9 +85,25 @@ async function throughInbox(pool: pg.Pool, transport: Transport, namespace: stri
   return ms;
 }
 
+/** The loop and the inbox with a millisecond each way to the database, so that round trips count more than processor time. */
+async function atADistance(database: PostgresServer, transport: Transport, namespace: string) {
+  await using proxy = await TcpProxy.to(database);
+  const pool = new pg.Pool({ connectionString: proxy.url });
+  try {
+    await byHand(pool, LOOPS);
+    proxy.latency = 1;
+    const before = await byHand(pool, DISTANT_EVENTS / 2);
+    const inbox = await throughInbox(pool, transport, namespace, DISTANT_EVENTS);
+    const hand = before + (await byHand(pool, DISTANT_EVENTS / 2));
+    return [hand, inbox].map((ms) => perSecond(DISTANT_EVENTS, ms));
+  } finally {
+    await pool.end();
+  }
+}
+
 export const inboxWorkload: Workload = {
   unit: "events/s",
-  parts: "by hand / store alone / onBatch",
+  parts: "by hand / store alone / onBatch / distant, by hand / distant, on",
   better: "higher",
   alone: true,
   async measure({ contender, url, name }) {
@@ -102,10 +120,12 @@ export const inboxWorkload: Workload = {
       const alone = await storeAlone(pool, name, EVENTS / 2);
       const batched = await throughInbox(pool, transport, `${name}b`, EVENTS, inBatches);
       const hand = before + (await byHand(pool, EVENTS / 2));
+      const distant = await atADistance(database, transport, `${name}d`);
       const saved = Number((await pool.query("SELECT count(*) FROM notes")).rows[0].count);
-      if (saved !== 2 * WARM_UP_EVENTS + 3.5 * EVENTS) throw new Error(`${saved} rows were saved`);
+      if (saved !== 2 * (WARM_UP_EVENTS + DISTANT_EVENTS) + LOOPS + 3.5 * EVENTS)
+        throw new Error(`${saved} rows were saved`);
       const parts = [perSecond(EVENTS, hand), perSecond(EVENTS / 2, alone), perSecond(EVENTS, batched)];
-      return { value: perSecond(EVENTS, inbox), parts };
+      return { value: perSecond(EVENTS, inbox), parts: [...parts, ...distant] };
     } finally {
       await pool.end();
       await database.dispose();

@@ -3,6 +3,8 @@ import { type Bus, type Group, memory } from "../../src/index.ts";
 import { Keyed, Loose, range, until, untilSettled } from "../../src/testing/conformance/rig.ts";
 import { eventStore } from "../../src/transports/eventstore/index.ts";
 import { postgresStore } from "../../src/transports/postgres/index.ts";
+import { printMigrations } from "../../src/transports/postgres/storage/migrate.ts";
+import { STORE_MIGRATIONS } from "../../src/transports/postgres/store/migrations.ts";
 import { Scene } from "../eventstore/scene.ts";
 import { postgresPath } from "../support/postgres-server.ts";
 import { describeWith } from "../support/requires.ts";
@@ -46,6 +48,19 @@ describeWith("postgres", postgresPath, "what the inbox takes for a repeat", () =
     await commit();
     expect([await racing, await isHandled(bus, "old"), await isHandled(bus, "new")]).toEqual([false, false, true]);
     expect(await desk.rows(recordAsReleased(desk, "new"))).toEqual([]);
+  });
+
+  it.concurrent("is an id that 0.1.0 was storing while its table was upgraded", async () => {
+    await using desk = await Desk.on(db.server);
+    await desk.rows(printMigrations("lanebus", { ...STORE_MIGRATIONS, steps: STORE_MIGRATIONS.steps.slice(0, 2) }));
+    const { tx, commit } = await desk.begin();
+    await tx.query(recordAsReleased(desk, "old"));
+    const starting = desk.instance(inboxGroup);
+    await until(() => desk.count("pg_locks WHERE relation = 'lanebus.inbox'::regclass AND NOT granted"));
+    await commit();
+    const bus = await starting;
+    expect([await isHandled(bus, "old"), await isHandled(bus, "new")]).toEqual([false, true]);
+    expect(await desk.count("lanebus.inbox")).toBe(2);
   });
 
   it.concurrent.each([
