@@ -1,17 +1,13 @@
 import { mkdtempSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
-import { InvalidArgumentError, Option, program } from "commander";
-import { MUTANTS } from "./bundle.ts";
+import { Option, program } from "commander";
+import { mutantOption, positive } from "./options.ts";
 import { explain, summaryOf } from "./report.ts";
 import { run, type Settings } from "./run.ts";
+import { TRANSPORTS } from "./worker/plan.ts";
 
-function positive(text: string): number {
-  if (Number(text) > 0 && Number.isFinite(Number(text))) return Number(text);
-  throw new InvalidArgumentError("Give a number above 0.");
-}
-
-const transports = new Option("--transport <name>", "the broker").choices(["nats", "rabbitmq", "postgres", "sqlite"]);
+const transports = new Option("--transport <name>", "the broker").choices(TRANSPORTS);
 const settings = program
   .name("npm run chaos --")
   .description("Injects faults into publishers, consumers and a private broker, and judges what the handlers saw.")
@@ -24,7 +20,7 @@ const settings = program
   .option("--events <number>", "run until this many events are confirmed", positive, 0)
   .option("--faults <number>", "run until this many faults are injected", positive, 0)
   .option("--rate <number>", "events a second", positive, 5000)
-  .addOption(new Option("--mutant <name>", "run a broken build, which must fail").choices(Object.keys(MUTANTS)))
+  .addOption(mutantOption)
   .option("--keep-going", "do not stop at the first finding", false)
   .parse()
   .opts<Settings>();

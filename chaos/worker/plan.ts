@@ -1,7 +1,9 @@
 import type { HistoryPlace } from "../history.ts";
 import type { Jam } from "../traffic.ts";
 
-export type TransportName = "nats" | "rabbitmq" | "postgres" | "sqlite";
+export const TRANSPORTS = ["nats", "rabbitmq", "postgres", "sqlite"] as const;
+
+export type TransportName = (typeof TRANSPORTS)[number];
 
 /** A worker's argument. */
 export interface Plan {

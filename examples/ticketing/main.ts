@@ -10,7 +10,7 @@ import { startTickets } from "./tickets.ts";
 const USAGE = `Usage: npm run ticketing -- --tickets-db <URL> --orders-db <URL> [--url <broker URL>]
 
 Starts a tickets service and an orders service, sends 400 creates and 800 updates over HTTP, and compares their
-databases. Exits with 1 if they differ.
+databases. Then it orders two tickets and pays for one. Exits with 1 if the databases differ, or the other is not released.
 
   --tickets-db, --orders-db   Two empty PostgreSQL databases, or those of an earlier run
   --url                       A broker, such as nats://localhost:4222. Default: memory://`;
@@ -18,6 +18,7 @@ databases. Exits with 1 if they differ.
 const TICKETS = 400;
 const CLIENTS = 20;
 const STALL_TIME = 30_000;
+const EXPIRY = 2000;
 
 async function call<Result>(method: string, url: string, body: object): Promise<Result> {
   const response = await fetch(url, { method, body: JSON.stringify(body) });
@@ -56,6 +57,25 @@ async function awaitAgreement(tickets: Service, orders: Service, ids: string[]):
   }
 }
 
+async function awaitRow({ pool }: Service, what: string, text: string, values: unknown[]): Promise<void> {
+  for (const start = performance.now(); (await pool.query(text, values)).rowCount === 0; await sleep(50))
+    if (performance.now() - start > STALL_TIME) throw new Error(`Gave up waiting until ${what}.`);
+  console.log(`Saw that ${what}`);
+}
+
+async function orderTwo(tickets: Service, orders: Service, [first, second]: string[]): Promise<void> {
+  const [paid, unpaid] = [randomUUID(), randomUUID()];
+  const hasStatus = "SELECT FROM orders WHERE id = $1 AND status = $2";
+  const isHeldBy = "SELECT FROM tickets WHERE id = $1 AND order_id IS NOT DISTINCT FROM $2";
+  await call("PUT", `${orders.url}/orders/${paid}`, { ticketId: first });
+  await call("PUT", `${orders.url}/payments/${paid}`, {});
+  await call("PUT", `${orders.url}/orders/${unpaid}`, { ticketId: second });
+  await awaitRow(orders, "the first order is paid", hasStatus, [paid, "paid"]);
+  await awaitRow(orders, "the second has expired", hasStatus, [unpaid, "cancelled"]);
+  await awaitRow(tickets, "the first ticket is sold", isHeldBy, [first, paid]);
+  await awaitRow(tickets, "the second is free", isHeldBy, [second, null]);
+}
+
 async function main(): Promise<void> {
   const text = { type: "string" } as const;
   const options = { url: text, "tickets-db": text, "orders-db": text, help: { type: "boolean", short: "h" } } as const;
@@ -65,16 +85,16 @@ async function main(): Promise<void> {
 
   const shared = { transport: fromUrl(url), namespace: `ticketing-${randomUUID().slice(0, 8)}` };
   const tickets = await startTickets({ ...shared, databaseUrl: ticketsDb });
-  const orders = await startOrders({ ...shared, databaseUrl: ordersDb });
+  const orders = await startOrders({ ...shared, databaseUrl: ordersDb, expiry: EXPIRY });
   try {
     const ids = await sellTickets(tickets);
     console.log(`Sent ${ids.length} creates and ${2 * ids.length} updates to ${tickets.url}`);
     await awaitAgreement(tickets, orders, ids);
-    const order = await call<{ price: number }>("POST", `${orders.url}/orders`, { ticketId: ids[0] });
-    console.log(`Ordered a ticket from ${orders.url}, at ${order.price}`);
+    await orderTwo(tickets, orders, ids);
     console.log(`OK: the two databases agree on all ${ids.length} tickets.`);
   } finally {
-    await orders.bus.deleteGroup("orders");
+    for (const group of ["orders", "reservations"]) await orders.bus.deleteGroup(group);
+    await tickets.bus.deleteGroup("tickets");
     await Promise.all([tickets.stop(), orders.stop()]);
   }
 }

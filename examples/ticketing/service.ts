@@ -2,7 +2,7 @@ import { once } from "node:events";
 import { createServer, type IncomingMessage } from "node:http";
 import type { AddressInfo } from "node:net";
 import { json } from "node:stream/consumers";
-import type { Bus, Transport } from "lanebus";
+import type { Bus, EventDefinition, Transport } from "lanebus";
 import type pg from "pg";
 import { ZodError } from "zod";
 
@@ -31,6 +31,30 @@ async function answer(routes: Routes, request: IncomingMessage): Promise<[status
     if (error instanceof ZodError || error instanceof SyntaxError) return [400, { error: error.message }];
     console.error(error);
     return [500, { error: "Internal error" }];
+  }
+}
+
+/** Runs a statement, and publishes the row that it returns, if any, in the same transaction. */
+export async function change<Row extends object>(
+  bus: Bus,
+  pool: pg.Pool,
+  event: EventDefinition<Row, Row>,
+  statement: string,
+  values: unknown[],
+): Promise<Row | undefined> {
+  const tx = await pool.connect();
+  try {
+    await tx.query("BEGIN");
+    // The row stays locked until COMMIT, so its events are written in the order of its changes.
+    const [row] = (await tx.query<Row>(statement, values)).rows;
+    if (row) await bus.publish(event, row, { tx });
+    await tx.query("COMMIT");
+    return row;
+  } catch (error) {
+    await tx.query("ROLLBACK");
+    throw error;
+  } finally {
+    tx.release();
   }
 }
 

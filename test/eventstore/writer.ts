@@ -67,7 +67,9 @@ export class Writer {
   async park(stream: string, name: string, count: number) {
     const accept = "application/vnd.eventstore.competingatom+json";
     const { body } = await this.call("GET", `/subscriptions/${stream}/${name}/${count}`, { accept });
-    const { uri } = JSON.parse(body.toString()).links.find(({ relation }) => relation === "nackAll");
+    const { uri } = JSON.parse(body.toString()).links.find(
+      ({ relation }: { relation: string }) => relation === "nackAll",
+    );
     await this.call("POST", `/subscriptions/${stream}/${name}/nack${new URL(uri).search}&action=Park`);
   }
 
@@ -76,6 +78,6 @@ export class Writer {
     const path = `/streams/${encodeURIComponent(stream)}/0/forward/1000`;
     const { status, body } = await this.call("GET", path, { accept: "application/vnd.eventstore.atom+json" });
     const entries = status === 404 ? [] : JSON.parse(body.toString()).entries;
-    return entries.map(({ title }) => title).reverse();
+    return entries.map(({ title }: { title: string }) => title).reverse();
   }
 }

@@ -12,6 +12,8 @@ export async function expectTicketingPasses(server: PostgresServer, url: string)
   const args = ["--import=tsx", main, "--url", url, "--tickets-db", tickets, "--orders-db", orders];
   const { stdout } = await promisify(execFile)(process.execPath, args, { timeout: 110_000 });
   expect(stdout).toContain("OK: the two databases agree on all 400 tickets");
+  const statuses = await sql(orders, "SELECT status FROM orders ORDER BY status");
+  expect(statuses).toEqual([{ status: "cancelled" }, { status: "paid" }]);
   const text = "SELECT id, title, price, version FROM tickets ORDER BY id";
   const replica = await sql(orders, text);
   expect(replica).toEqual(await sql(tickets, text));
