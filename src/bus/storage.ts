@@ -1,7 +1,7 @@
 import type { Reporter } from "../consume/observe/reporter.ts";
 import type { PublishFn } from "../consume/settings.ts";
 import type { LanebusError } from "../errors.ts";
-import { Inbox, sweepInbox } from "../inbox/inbox.ts";
+import { Inbox } from "../inbox/inbox.ts";
 import { DEFAULT_DEDUPE_WINDOW, Dedupe } from "../outbox/dedupe.ts";
 import { HeldRows } from "../outbox/held-rows.ts";
 import { Relay } from "../outbox/relay.ts";
@@ -16,6 +16,7 @@ import type { BrokerClient } from "./broker-client.ts";
 import type { GroupOptions } from "./group-options.ts";
 import { type BusOptions, DEFAULT_PUBLISH_TIMEOUT } from "./options.ts";
 import { type RefusedEvents, refusedEventsOf } from "./refused.ts";
+import { keepSwept, type Sweepable } from "./sweep.ts";
 
 /**
  * The target of rows for the bus's own transport. Any other transport goes by the names of the groups on it. A broker
@@ -45,9 +46,8 @@ export class Storage {
   readonly #stopping = new AbortController();
   readonly #unwatch: (() => void) | undefined;
   readonly #upkeeps = new Set<Upkeep>();
+  readonly #swept = new Set<Sweepable>();
   #hasStarted = false;
-  #sweeps = false;
-  #sweepsDedupes = false;
   #awaitsSetup = false;
 
   constructor(session: StoreSession, home: BrokerClient, reporter: Reporter, options: BusOptions) {
@@ -105,10 +105,7 @@ export class Storage {
     data: unknown,
   ): Promise<Published> {
     const names = request.destination.batchers.map((batcher) => (this.#targets.get(batcher) as RelayTarget).names[0]);
-    const { outbox } = this.#session;
-    const table = { retention: Infinity, sweep: () => outbox.sweep() };
-    if (!this.#sweepsDedupes) void sweepInbox(table, this.#reporter, this.#stopping.signal);
-    this.#sweepsDedupes = true;
+    this.#sweep(this.#session.outbox);
     if (!tx) return this.#dedupe.publish(value, names, (admit) => publisher.publish({ ...request, admit }, data));
     const published = await this.#dedupe.publishIn(tx, value, names, (write) =>
       publisher.publish(request, data, write),
@@ -127,8 +124,7 @@ export class Storage {
   }
 
   sweepInbox(): void {
-    if (!this.#sweeps) void sweepInbox(this.#session.inbox, this.#reporter, this.#stopping.signal);
-    this.#sweeps = true;
+    this.#sweep(this.#session.inbox);
   }
 
   get session(): StoreSession {
@@ -198,6 +194,11 @@ export class Storage {
   close(): Promise<void> {
     this.#unwatch?.();
     return this.#session.close();
+  }
+
+  #sweep(table: Sweepable): void {
+    if (!this.#swept.has(table)) void keepSwept(table, this.#reporter, this.#stopping.signal);
+    this.#swept.add(table);
   }
 
   #relay(target: RelayTarget): void {

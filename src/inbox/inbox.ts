@@ -1,18 +1,12 @@
 import type { Attempt } from "../consume/execute/attempt.ts";
 import type { AttemptTransaction, Transactions } from "../consume/execute/runner.ts";
-import type { Reporter } from "../consume/observe/reporter.ts";
 import type { PublishFn } from "../consume/settings.ts";
-import { hasCode, type LanebusError } from "../errors.ts";
-import { asBrokerError } from "../port/errors.ts";
+import type { LanebusError } from "../errors.ts";
 import type { InboxOwner, InboxTable, OrmAdapter } from "../port/store.ts";
 import { invalidOption } from "../support/options.ts";
-import { afterUnref, sleep } from "../support/time.ts";
 import { ConnectionShare, poolSizeFor } from "./connection-share.ts";
 import { OwnTransaction } from "./own-transaction.ts";
 import { UnitOfWork } from "./unit-of-work.ts";
-
-const SHORTEST_SWEEP_INTERVAL = 1000;
-const LONGEST_SWEEP_INTERVAL = 60_000;
 
 /** Runs a group's handlers, each in a transaction that also records the ids of its events. */
 export class Inbox implements Transactions {
@@ -64,20 +58,5 @@ export class Inbox implements Transactions {
     const own = new OwnTransaction(attempt, this.#share, () => this.#table.begin(this.#owner, this.#orm));
     await own.reserve();
     await work(new UnitOfWork(attempt, own, this.#publish));
-  }
-}
-
-/** Deletes old ids until `stop` aborts. */
-export async function sweepInbox(
-  table: Pick<InboxTable, "retention" | "sweep">,
-  reporter: Reporter,
-  stop: AbortSignal,
-): Promise<void> {
-  const interval = Math.min(Math.max(table.retention, SHORTEST_SWEEP_INTERVAL), LONGEST_SWEEP_INTERVAL);
-  while (!stop.aborted) {
-    const more = await table.sweep().catch((error) => {
-      if (!stop.aborted && !hasCode(error, "UNAVAILABLE")) reporter.report("warn", asBrokerError(error));
-    });
-    if (!more) await sleep(interval, stop, afterUnref);
   }
 }

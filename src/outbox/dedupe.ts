@@ -1,9 +1,12 @@
+import { LanebusError } from "../errors.ts";
 import type { DedupeClaim, DedupeResult, NewOutboxRow, OutboxTable, StandbyClaim, Transaction } from "../port/store.ts";
 import type { Address } from "../publish/pending-publish.ts";
 import type { Published, Write } from "../publish/publisher.ts";
 import type { Admit } from "../publish/request.ts";
 import { ignore } from "../support/async.ts";
+import { Backoff } from "../support/backoff.ts";
 import { gather } from "../support/gather.ts";
+import { sleep } from "../support/time.ts";
 import { newToken } from "../support/token.ts";
 import { HeldRows } from "./held-rows.ts";
 
@@ -11,27 +14,41 @@ export const DEFAULT_DEDUPE_WINDOW = 86_400_000;
 /** Beyond the publish's own time limit. */
 const STANDBY_MARGIN = 5000;
 
+type Try = (claim: StandbyClaim) => Promise<DedupeResult>;
+
 function resultOf({ id }: Published, firstId: string | undefined): Published {
   return { id: firstId ?? id, duplicate: firstId !== undefined };
+}
+
+function stillHeld(type: string, timeout: number): LanebusError {
+  return new LanebusError(
+    "PUBLISH_TIMEOUT",
+    `An open transaction has published "${type}" with this dedupe value, and did not end within ${timeout} ms. Nothing was sent: publish again with the same value.`,
+  );
 }
 
 /** Publishes that go out only if they are the first with their value. A value is never taken without its event. */
 export class Dedupe {
   readonly #table: OutboxTable;
   readonly #window: number;
-  readonly #standbyDelay: number;
-  readonly #claim: (claim: StandbyClaim) => Promise<DedupeResult>;
+  readonly #timeout: number;
+  readonly #tryFirst: Try;
+  /** Apart, so that new claims do not queue behind those that are known to be held. */
+  readonly #tryAgain: Try;
   readonly #withdraw: (rows: readonly string[]) => Promise<unknown>;
   readonly #underWay = new Set<Promise<unknown>>();
 
   constructor(table: OutboxTable, window: number, publishTimeout: number) {
     this.#table = table;
     this.#window = window;
-    this.#standbyDelay = publishTimeout + STANDBY_MARGIN;
-    this.#claim = gather(
-      (claims: StandbyClaim[]) => table.dedupe(claims),
-      ({ standby }) => standby.row.body.length,
-    );
+    this.#timeout = publishTimeout;
+    const inBatches = (): Try =>
+      gather(
+        (claims: StandbyClaim[]) => table.dedupe(claims),
+        ({ standby }) => standby.row.body.length,
+      );
+    this.#tryFirst = inBatches();
+    this.#tryAgain = inBatches();
     this.#withdraw = gather((rows: (readonly string[])[]) => table.withdraw(rows.flat()).then(() => rows));
   }
 
@@ -46,7 +63,8 @@ export class Dedupe {
   ): Promise<Published> {
     let firstId: string | undefined;
     const published = publish(async (address, body, id, send) => {
-      const row = { ...address, body, token: newToken(), delay: Math.max(address.delay ?? 0, this.#standbyDelay) };
+      const delay = Math.max(address.delay ?? 0, this.#timeout + STANDBY_MARGIN);
+      const row = { ...address, body, token: newToken(), delay };
       this.#table.onHeld?.(row);
       const result = await this.#claim({ ...this.#claimOf(value, address, id), standby: { targets, row } });
       if ("firstId" in result) firstId = result.firstId;
@@ -86,6 +104,18 @@ export class Dedupe {
   /** Resolves when the publishes so far have withdrawn their copies. */
   async settled(): Promise<void> {
     await Promise.allSettled(this.#underWay);
+  }
+
+  /** Holds no connection while it waits for a transaction that has the name. */
+  async #claim(claim: StandbyClaim): Promise<Exclude<DedupeResult, { isHeld: true }>> {
+    const deadline = performance.now() + this.#timeout;
+    const backoff = new Backoff(5, 250);
+    for (let result = await this.#tryFirst(claim); ; result = await this.#tryAgain(claim)) {
+      if (!("isHeld" in result)) return result;
+      const pause = backoff.next();
+      if (performance.now() + pause >= deadline) throw stillHeld(claim.standby.row.type, this.#timeout);
+      await sleep(pause);
+    }
   }
 
   #claimOf(value: string | number, { type, to }: Address, id: string): DedupeClaim {

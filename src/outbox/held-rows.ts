@@ -1,6 +1,9 @@
 import { LanebusError } from "../errors.ts";
 import type { NewOutboxRow, OutboxEntry, OutboxTable, Reservation, Transaction } from "../port/store.ts";
 
+/** They go to the store in one statement, which other steps share, and which must end within seconds. */
+const MAX_BYTES = 8_000_000;
+
 const heldByTx = new WeakMap<object, HeldRows>();
 
 interface Place {
@@ -13,6 +16,7 @@ export class HeldRows implements Pick<OutboxTable, "write" | "reserve"> {
   readonly #table: OutboxTable;
   readonly #open: () => Promise<Transaction>;
   readonly #places: Place[] = [];
+  #bytes = 0;
   #isClosed = false;
 
   /** `open` gives a transaction that the commit will be part of, for a publish that needs the store's answer first. */
@@ -75,6 +79,13 @@ export class HeldRows implements Pick<OutboxTable, "write" | "reserve"> {
 
   #fill(place: Place, row: NewOutboxRow): void {
     this.checkOpen();
+    this.#bytes += Buffer.byteLength(row.body);
+    if (this.#bytes > MAX_BYTES) {
+      throw new LanebusError(
+        "EVENT_TOO_LARGE",
+        `With this "${row.type}", the step has published over ${MAX_BYTES} bytes. Publish a part, and set a timer for the rest.`,
+      );
+    }
     place.row = row;
     this.#table.onHeld?.(row);
   }

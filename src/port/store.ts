@@ -93,11 +93,14 @@ export interface RefusedRow extends OutboxRow {
 export interface Reservation {
   fill(row: NewOutboxRow): Promise<void>;
   cancel(): Promise<void>;
-  /** Makes the claim in the transaction, and gives the first event's id if it loses. Rejects once that has ended. */
+  /**
+   * Makes the claim in the transaction, and gives the first event's id if it loses. Waits for another that has won the
+   * name and is open. Rejects once its own has ended.
+   */
   dedupe(claim: DedupeClaim): Promise<string | undefined>;
 }
 
-/** A bid to be the one event of a name, for `window` ms. It waits for an open transaction that has won the name. */
+/** A bid to be the one event of a name, for `window` ms. */
 export interface DedupeClaim {
   /** Of any length. */
   readonly name: string;
@@ -110,8 +113,9 @@ export interface StandbyClaim extends DedupeClaim {
   readonly standby: OutboxEntry;
 }
 
-/** The id of the event that has the name, or, for a claim that wins, the ids of its rows. */
-export type DedupeResult = { readonly firstId: string } | { readonly rows: readonly string[] };
+/** The id of the event that has the name; the ids of a winning claim's rows; or that an open transaction has the name. */
+export type DedupeResult =
+  { readonly firstId: string } | { readonly rows: readonly string[] } | { readonly isHeld: true };
 
 export interface OutboxStats {
   /** Events that are due and not yet with the broker. */
@@ -171,7 +175,7 @@ export interface OutboxTable {
   replayRefused(choice: RefusedChoice): Promise<number>;
   dropRefused(choice: RefusedChoice): Promise<number>;
   stats(): Promise<OutboxStats>;
-  /** A result for each claim. Of several for one name, the first counts first. */
+  /** A result for each claim. Of several for one name, the first counts first. A held name must not hold up the rest. */
   dedupe(claims: readonly StandbyClaim[]): Promise<DedupeResult[]>;
   /** Deletes standby rows, whose events have reached the broker. */
   withdraw(rows: readonly string[]): Promise<void>;

@@ -1,6 +1,7 @@
 import { afterAll, beforeAll, describe, it } from "vitest";
 import { type StoreUnderTest, storeConformanceCases } from "../../src/testing/index.ts";
 import { postgresStore } from "../../src/transports/postgres/index.ts";
+import { expectHeldValueHoldsUpNoOther } from "../support/held-dedupe.ts";
 import { postgresPath } from "../support/postgres-server.ts";
 import { describeWith } from "../support/requires.ts";
 import { Desk, usePostgres } from "./desk.ts";
@@ -17,7 +18,7 @@ describeWith("postgres", postgresPath, "postgresStore", () => {
   });
   afterAll(() => Promise.all([desk[Symbol.asyncDispose](), orm.close()]));
 
-  const subjects: Record<string, () => Omit<StoreUnderTest, "store">> = {
+  const subjects = {
     pg: () => ({
       outside: desk.pool,
       async transaction(work) {
@@ -30,13 +31,16 @@ describeWith("postgres", postgresPath, "postgresStore", () => {
       outside: orm.adapt(orm.root),
       transaction: (work) => orm.transaction((tx) => work(orm.adapt(tx))),
     }),
-  };
+  } satisfies Record<string, () => Omit<StoreUnderTest, "store">>;
 
   describe.each(Object.entries(subjects))("with %s", (_, subject) => {
     for (const { name, run } of storeConformanceCases()) {
       it.concurrent(name, () => run({ store: postgresStore(desk.pool), ...subject() }));
     }
   });
+
+  it.concurrent("lets other publishes pass one whose dedupe value an open transaction has", () =>
+    expectHeldValueHoldsUpNoOther({ store: postgresStore(desk.pool), ...subjects.pg() }));
 
   sagasOnPostgres(() => desk);
 });

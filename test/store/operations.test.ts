@@ -78,6 +78,17 @@ describeWith("postgres and pgbouncer", postgresPath && pgBouncerPath, "the store
     expect(await desk.count("lanebus.migrations")).toBe(STORE_MIGRATIONS.steps.length);
   });
 
+  it("is upgraded by a first publish with dedupe, whose transaction has written to the outbox", async () => {
+    await using desk = await Desk.on(db.server);
+    await desk.rows(printMigrations("lanebus", { ...STORE_MIGRATIONS, steps: STORE_MIGRATIONS.steps.slice(0, 2) }));
+    const heard = await desk.listen();
+    await desk.commit(async (tx) => {
+      await tx.query("LOCK lanebus.outbox IN ROW EXCLUSIVE MODE");
+      await desk.bus().publish(Keyed, { key: "a", n: 1 }, { tx, dedupe: "x" });
+    });
+    await until(() => heard.length === 1);
+  });
+
   it("works through PgBouncer in transaction mode, with two connections to the server", async () => {
     const bouncer = await launchPgBouncer(db.server, 2);
     onTestFinished(() => bouncer.dispose());
@@ -105,6 +116,36 @@ describeWith("postgres and pgbouncer", postgresPath && pgBouncerPath, "the store
     expect(saved).toEqual(keys.map((key) => ({ key, steps: range(20, 1) })));
     expect(desk.errors.filter(({ message }) => !message.includes("not yet"))).toEqual([]);
     const timeouts = await Promise.all(range(3).map(() => desk.rows("SHOW idle_in_transaction_session_timeout")));
+    expect(timeouts.flat().flatMap(Object.values)).toEqual(["0", "0", "0"]);
+  });
+
+  it("runs sagas, timers, schedules and dedupe through PgBouncer", async () => {
+    const bouncer = await launchPgBouncer(db.server, 2);
+    onTestFinished(() => bouncer.dispose());
+    const url = bouncer.through(await db.server.createDatabase());
+    await using desk = new Desk(url, postgres(url), 3);
+    const ticks: string[] = [];
+    const define = (bus: Bus) => {
+      bus.schedule("tick", { cron: "* * * * * *" }, Loose, () => ({ key: "", n: 0 }));
+      bus.group("clock").on(Loose, (_, { id }) => ticks.push(id));
+      bus
+        .saga<(number | string)[]>("s")
+        .on(Keyed, async ({ n }, ctx) => {
+          ctx.state = [...(ctx.state ?? []), n];
+          if (n % 2 === 0) await ctx.tx.query("SELECT $1::integer", [n]);
+          if (n === 5) ctx.setTimer("end", 0);
+        })
+        .onTimer("end", (ctx) => ctx.state?.push("end"));
+    };
+    const buses = await Promise.all(range(2).map(() => desk.instance(define)));
+    const keys = keysNamed(5);
+    for (const n of range(5, 1))
+      await Promise.all(buses.flatMap((bus) => keys.map((key) => bus.publish(Keyed, { key, n }, { dedupe: key + n }))));
+    const states = () => Promise.all(keys.map(async (key) => (await buses[0]?.inspect("s", key))?.state as unknown[]));
+    await until(async () => ticks.length >= 2 && (await states()).every((state) => state?.includes("end")));
+    expect(await states()).toEqual(keys.map(() => [...range(5, 1), "end"]));
+    expect([new Set(ticks).size, desk.errors]).toEqual([ticks.length, []]);
+    const timeouts = await Promise.all(range(3).map(() => desk.rows("SHOW lock_timeout")));
     expect(timeouts.flat().flatMap(Object.values)).toEqual(["0", "0", "0"]);
   });
 

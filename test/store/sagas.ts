@@ -1,7 +1,9 @@
 import { expect, it } from "vitest";
-import type { Bus } from "../../src/index.ts";
+import { type Bus, defineEvent } from "../../src/index.ts";
 import { Keyed, keysNamed, publishSteps, range, until } from "../../src/testing/conformance/rig.ts";
 import type { Desk } from "./desk.ts";
+
+const Bulk = defineEvent<string>("bulk");
 
 /** What only a real database shows. */
 export function sagasOnPostgres(deskOf: () => Desk) {
@@ -20,6 +22,20 @@ export function sagasOnPostgres(deskOf: () => Desk) {
     await bus.publish(Keyed, { key: "a", n: 1 });
     await until(() => bus.health().groups[0]?.handled);
     expect([(await bus.inspect(name, "a"))?.state, await desk.rows(`TABLE ${name}`)]).toEqual([3, [{ attempt: 3 }]]);
+  });
+
+  it.concurrent("fails a step that publishes too much, even if it swallows the error, and no other", async () => {
+    const desk = deskOf();
+    const define = (bus: Bus) =>
+      bus.saga("bulk", { retry: { attempts: 1 } }).on(Keyed, async ({ n }, ctx) => {
+        ctx.state = n;
+        for (const _ of range(n)) await ctx.publish(Bulk, "x".repeat(499_000)).catch(() => {});
+      });
+    await using bus = await desk.instance(define, { namespace: "bulk" });
+    await Promise.all([16, 17].map((n) => bus.publish(Keyed, { key: `k${n}`, n })));
+    await until(() => bus.health().groups.every(({ handled, dead }) => handled + dead === 2));
+    expect([(await bus.inspect("bulk", "k16"))?.state, await bus.inspect("bulk", "k17")]).toEqual([16, undefined]);
+    expect((await bus.deadLetters("bulk").list())[0]?.error?.message).toMatch(/published over 8000000 bytes/);
   });
 }
 

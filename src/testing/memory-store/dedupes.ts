@@ -29,6 +29,10 @@ export class MemoryDedupes {
     return undefined;
   }
 
+  isHeld(name: string): boolean {
+    return this.#taken.get(name)?.writer.state === "open";
+  }
+
   sweep(): void {
     for (const [name, taken] of this.#taken) if (!this.#counts(taken)) this.#taken.delete(name);
   }

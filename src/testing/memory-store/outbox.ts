@@ -117,6 +117,10 @@ export class MemoryOutbox implements OutboxTable {
   async dedupe(claims: readonly StandbyClaim[]): Promise<DedupeResult[]> {
     const results: DedupeResult[] = [];
     for (const claim of claims) {
+      if (this.#dedupes.isHeld(claim.name)) {
+        results.push({ isHeld: true });
+        continue;
+      }
       const transaction = new MemoryTransaction();
       const firstId = await this.#dedupes.claim(transaction, claim);
       const rows = claim.standby.targets.map((_, index) => String(this.#lastId + 1 + index));

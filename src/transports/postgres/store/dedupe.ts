@@ -24,7 +24,6 @@ DECLARE
   hashed bytea;
   first_id bytea;
   answers jsonb[] := array_fill(NULL::jsonb, ARRAY[jsonb_array_length(claims)]);
-  added jsonb;
 BEGIN
   -- Sorted, so that two calls with names in common cannot deadlock.
   FOR claim, place IN SELECT * FROM jsonb_array_elements(claims) WITH ORDINALITY each_one ORDER BY value->>'hash', 2 LOOP
@@ -45,15 +44,24 @@ BEGIN
   END LOOP;
   FOR claim, place IN SELECT * FROM jsonb_array_elements(claims) WITH ORDINALITY LOOP
     CONTINUE WHEN answers[place] IS NOT NULL;
-    WITH standby AS (
-      INSERT INTO ${schema}.outbox (namespace, target, type, key, recipient, token, body, delayed, due_at)
-      SELECT space, entry->>'target', entry->>'type', decode(entry->>'key', 'base64'), entry->>'to', entry->>'token',
-        decode(entry->>'body', 'base64'), true, clock_timestamp() + (entry->>'delay')::float8 * interval '1 millisecond'
-      FROM jsonb_array_elements(claim->'standby') entry RETURNING id
-    ) SELECT coalesce(jsonb_agg(id::text), '[]') INTO added FROM standby;
-    answers[place] := added;
+    answers[place] := to_jsonb(${schema}.outbox_add(space, claim->'standby'));
   END LOOP;
   RETURN to_jsonb(answers)::text;
+END $function$;
+
+-- The same, with null for a claim that would have to wait. Each block is a subtransaction, so the claims share one unless
+-- that fails. PostgreSQL can report a lock's timeout as a cancelled query.
+CREATE FUNCTION ${schema}.dedupe_try(space text, claims jsonb) RETURNS text
+LANGUAGE plpgsql SET lock_timeout = '5ms' AS $function$ BEGIN
+  RETURN ${schema}.dedupe_claim(space, claims);
+EXCEPTION WHEN lock_not_available OR query_canceled THEN
+  IF jsonb_array_length(claims) = 1 THEN
+    RETURN '[null]';
+  END IF;
+  RETURN (
+    SELECT jsonb_agg(${schema}.dedupe_try(space, jsonb_build_array(claim))::jsonb->0)::text
+    FROM jsonb_array_elements(claims) claim
+  );
 END $function$;
 `;
 }
@@ -71,7 +79,8 @@ export function claimsAsJson(claims: readonly (DedupeClaim & Partial<StandbyClai
 }
 
 export function readClaims(answer: string): DedupeResult[] {
-  return (JSON.parse(answer) as (string | string[])[]).map((each) =>
-    typeof each === "string" ? { firstId: Buffer.from(each, "base64").toString() } : { rows: each },
-  );
+  return (JSON.parse(answer) as (string | string[] | null)[]).map((each) => {
+    if (each === null) return { isHeld: true };
+    return typeof each === "string" ? { firstId: Buffer.from(each, "base64").toString() } : { rows: each };
+  });
 }

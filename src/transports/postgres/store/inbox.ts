@@ -9,9 +9,8 @@ import { OF_GROUP } from "../storage/sql/conditions.ts";
 import type { StoreDatabase } from "./database.ts";
 import { InboxSql, setUpOn } from "./inbox-sql.ts";
 import { OrmTransaction } from "./orm-transaction.ts";
+import { deleteFirst, sweep } from "./sweep.ts";
 import { type Isolation, PostgresTransaction } from "./transaction.ts";
-
-const IDS_PER_DELETE = 5000;
 
 /** A group's incarnations are rows too, under a name that no group can have. The latest expires last, and none soon. */
 const incarnationsOf = (group: string): string => `${group} incarnations`;
@@ -71,7 +70,7 @@ export class PostgresInbox implements InboxTable {
   }
 
   sweep(): Promise<boolean> {
-    return this.#deleteSome("expires_at < now() ORDER BY expires_at", [], "SKIP LOCKED");
+    return sweep(this.#database, this.#table);
   }
 
   async forget(group: string): Promise<void> {
@@ -81,16 +80,7 @@ export class PostgresInbox implements InboxTable {
   async #deleteAll(group: string, condition = "", values: unknown[] = []): Promise<void> {
     const chosen = `${OF_GROUP} ${condition} ORDER BY id_hash`;
     let more = true;
-    while (more) more = await this.#deleteSome(chosen, [this.#database.namespace, group, ...values]);
-  }
-
-  async #deleteSome(chosen: string, values: unknown[], ifLocked = ""): Promise<boolean> {
-    const text = `
-      WITH gone AS (
-        DELETE FROM ${this.#table} WHERE ctid = ANY(ARRAY(
-          SELECT ctid FROM ${this.#table} WHERE ${chosen} LIMIT ${IDS_PER_DELETE} FOR UPDATE ${ifLocked}
-        )) RETURNING 1
-      ) SELECT count(*) FROM gone`;
-    return Number((await this.#database.query(text, values))[0]?.[0]) === IDS_PER_DELETE;
+    while (more)
+      more = await deleteFirst(this.#database, this.#table, chosen, [this.#database.namespace, group, ...values]);
   }
 }

@@ -61,6 +61,9 @@ CREATE INDEX inbox_expiry ON ${schema}.inbox (expires_at);
       breaking: true,
       sql: (schema) => `ALTER TABLE ${schema}.outbox_leases ADD COLUMN terms text[] NOT NULL DEFAULT '{}';`,
     },
+    // Ahead of the next, which waits for a transaction that has published, and that may be waiting for these.
+    { breaking: false, sql: sagaTables },
+    { breaking: false, sql: dedupeTable },
     // Before the outbox's lock is taken, as in a handler, or a script that runs as one transaction could deadlock.
     { breaking: false, sql: inboxEvents },
     {
@@ -91,8 +94,6 @@ CREATE INDEX outbox_delayed_lanes ON ${schema}.outbox
   (namespace, target, coalesce(hashtextextended(encode(key, 'hex'), 0), id), due_at, id) WHERE delayed AND refusal IS NULL;
 `,
     },
-    { breaking: false, sql: sagaTables },
-    { breaking: false, sql: dedupeTable },
     { breaking: false, sql: scheduleTable },
   ],
 };

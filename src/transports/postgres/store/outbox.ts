@@ -18,8 +18,7 @@ import { claimsAsJson, readClaims } from "./dedupe.ts";
 import { OutboxReader } from "./outbox-reader.ts";
 import { pageOf, ROW_COLUMNS, type Row, rowOf } from "./outbox-rows.ts";
 import { OutboxWriter } from "./outbox-writer.ts";
-
-const CLAIMS_PER_DELETE = 5000;
+import { sweep } from "./sweep.ts";
 
 /** Refusals share this lock, so that a snapshot can wait for those that have their time but have not committed. */
 const REFUSAL_LOCK = "hashtext('lanebus.refused'), hashtext($1::text)";
@@ -129,10 +128,7 @@ export class PostgresOutbox extends OutboxWriter implements OutboxTable {
   }
 
   async dedupe(claims: readonly StandbyClaim[]): Promise<DedupeResult[]> {
-    const [row] = await this.#query(
-      `SELECT ${this.#database.schema}.dedupe_claim($1, $2::jsonb)`,
-      claimsAsJson(claims),
-    );
+    const [row] = await this.#query(`SELECT ${this.#database.schema}.dedupe_try($1, $2::jsonb)`, claimsAsJson(claims));
     return readClaims(row?.[0] as string);
   }
 
@@ -140,16 +136,8 @@ export class PostgresOutbox extends OutboxWriter implements OutboxTable {
     await this.#query(`DELETE FROM ${this.#rows} WHERE namespace = $1 AND id = ANY($2::bigint[])`, rows);
   }
 
-  /** Of every namespace, as for the inbox. */
-  async sweep(): Promise<boolean> {
-    const table = `${this.#database.schema}.dedupes`;
-    const text = `
-      WITH gone AS (
-        DELETE FROM ${table} WHERE ctid = ANY(ARRAY(
-          SELECT ctid FROM ${table} WHERE expires_at < now() ORDER BY expires_at LIMIT $1 FOR UPDATE SKIP LOCKED
-        )) RETURNING 1
-      ) SELECT count(*) FROM gone`;
-    return Number((await this.#database.query(text, [CLAIMS_PER_DELETE]))[0]?.[0]) === CLAIMS_PER_DELETE;
+  sweep(): Promise<boolean> {
+    return sweep(this.#database, `${this.#database.schema}.dedupes`);
   }
 
   async #changeRefused(statement: string, choice: RefusedChoice): Promise<number> {

@@ -37,13 +37,19 @@ CREATE TABLE ${schema}.saga_fences (
   PRIMARY KEY (namespace, saga, partition)
 );
 
--- Adds rows to the outbox, in the order given. Bytes are in base64.
-CREATE FUNCTION ${schema}.outbox_add(space text, entries jsonb) RETURNS void LANGUAGE plpgsql AS $function$ BEGIN
-  INSERT INTO ${schema}.outbox (namespace, target, type, key, recipient, token, body, delayed, due_at)
-  SELECT space, entry->>'target', entry->>'type', decode(entry->>'key', 'base64'), entry->>'to', entry->>'token',
-    decode(entry->>'body', 'base64'), entry->>'delay' IS NOT NULL,
-    clock_timestamp() + coalesce((entry->>'delay')::float8, 0) * interval '1 millisecond'
-  FROM jsonb_array_elements(entries) WITH ORDINALITY listed (entry, place) ORDER BY place;
+-- Adds rows to the outbox, in the order given, and gives their ids. Bytes are in base64.
+CREATE FUNCTION ${schema}.outbox_add(space text, entries jsonb) RETURNS text[] LANGUAGE plpgsql AS $function$
+DECLARE
+  ids text[];
+BEGIN
+  WITH added AS (
+    INSERT INTO ${schema}.outbox (namespace, target, type, key, recipient, token, body, delayed, due_at)
+    SELECT space, entry->>'target', entry->>'type', decode(entry->>'key', 'base64'), entry->>'to', entry->>'token',
+      decode(entry->>'body', 'base64'), entry->>'delay' IS NOT NULL,
+      clock_timestamp() + coalesce((entry->>'delay')::float8, 0) * interval '1 millisecond'
+    FROM jsonb_array_elements(entries) WITH ORDINALITY listed (entry, place) ORDER BY place RETURNING id
+  ) SELECT ARRAY(SELECT id::text FROM added) INTO ids;
+  RETURN ids;
 END $function$;
 
 -- Gives a letter for each step: c if it is committed, s if it is stale, and d if its event is a duplicate. The plans
