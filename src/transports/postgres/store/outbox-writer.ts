@@ -43,11 +43,11 @@ export class OutboxWriter {
   }
 
   async write(tx: Transaction, targets: readonly string[], row: NewOutboxRow): Promise<void> {
-    await this.#insert(tx, targets, ROW_COLUMNS, rowValues(row));
+    await this.#insert(tx, targets, ROW_COLUMNS, rowValues(row), this.#table);
   }
 
   async reserve(tx: Transaction, targets: readonly string[]): Promise<Reservation> {
-    const ids = await this.#insert(tx, targets, "body", "NULL");
+    const ids = await this.#insert(tx, targets, "body", "NULL", `${this.#database.schema}.dedupes`);
     // No other transaction ever sees these rows, so a statement that comes too late finds nothing.
     const reserved = `WHERE id IN (${ids.join(", ")}) RETURNING id`;
     return {
@@ -58,8 +58,7 @@ export class OutboxWriter {
       },
       // After the transaction, a claim would commit by itself, and its event would never go out.
       dedupe: async (claim) => {
-        const { schema, namespace, isReady } = this.#database;
-        if (!isReady) await this.#awaitTables(tx, `${schema}.dedupes`);
+        const { schema, namespace } = this.#database;
         const call = `${schema}.dedupe_claim(${textLiteral(namespace)}, ${textLiteral(claimsAsJson([claim]))}::jsonb)`;
         const [row] = await run(tx, `SELECT ${call} AS answer FROM ${this.#table} WHERE id = ${ids[0]}`);
         if (!row) throw endedEarly();
@@ -70,7 +69,14 @@ export class OutboxWriter {
     };
   }
 
-  async #insert(tx: Transaction, targets: readonly string[], columns: string, values: string): Promise<bigint[]> {
+  /** `needed` is the latest table that the publish may use. */
+  async #insert(
+    tx: Transaction,
+    targets: readonly string[],
+    columns: string,
+    values: string,
+    needed: string,
+  ): Promise<bigint[]> {
     if ("totalCount" in tx && "connect" in tx) {
       throw invalidOption(`"tx" is a pool, which is no transaction. Pass the client on which you ran BEGIN.`);
     }
@@ -80,7 +86,7 @@ export class OutboxWriter {
     const text = `INSERT INTO ${this.#table} (namespace, target, ${columns})
       SELECT ${textLiteral(namespace)}, target, ${values} FROM unnest(ARRAY[${targets.map(textLiteral).join(", ")}]) target
       WHERE ${isAdapter ? IS_MARKED : IN_TRANSACTION} RETURNING id::text`;
-    const sent = [isReady || this.#awaitTables(tx), isAdapter && run(tx, MARK), run(tx, text)] as const;
+    const sent = [isReady || this.#awaitTables(tx, needed), isAdapter && run(tx, MARK), run(tx, text)] as const;
     let [, , rows] = await Promise.all(sent).catch((error) => {
       if (!hasCode(error, "RESOURCE_LOST")) throw error;
       const message = `The database of "tx" has no table ${this.#table}. Use a client of the store's database.`;
@@ -98,7 +104,7 @@ export class OutboxWriter {
    * The first publish cannot wait here for the migrations, or a COMMIT could pass it, so it waits in the database. If
    * callers hold the whole pool, nothing else can create the tables, and then their transaction does.
    */
-  async #awaitTables(tx: Transaction, table: string = this.#table): Promise<void> {
+  async #awaitTables(tx: Transaction, table: string): Promise<void> {
     const database = this.#database;
     const [polls, lastResort] = database.isPoolExhausted
       ? [POLLS_WHILE_EXHAUSTED, `EXECUTE $script$ ${printMigrations(database.schemaName, STORE_MIGRATIONS)} $script$`]
