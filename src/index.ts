@@ -11,6 +11,7 @@ export type { DeleteNamespaceOptions } from "./bus/delete-namespace.ts";
 export type { BusDescription, GroupDescription, HandlerDescription } from "./bus/description.ts";
 export type { Group, GroupStatus } from "./bus/group.ts";
 export type { BatchOptions, GroupOptions, HandlerOptions } from "./bus/group-options.ts";
+export type { KeyInGroup } from "./bus/key-search.ts";
 export type { LetterFilter } from "./bus/letter-filter.ts";
 export type { BusOptions, Middleware } from "./bus/options.ts";
 export type { RefusedEvent, RefusedEvents } from "./bus/refused.ts";

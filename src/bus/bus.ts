@@ -7,7 +7,7 @@ import { busStopped, hasCode, LanebusError } from "../errors.ts";
 import { anEvent, type EventDefinition } from "../event/define.ts";
 import type { BusEvent } from "../event/envelope.ts";
 import type { Jsonified } from "../event/json.ts";
-import { checkName, checkPattern } from "../event/names.ts";
+import { checkName, checkPattern, toKey } from "../event/names.ts";
 import { unsupported } from "../port/errors.ts";
 import type { HandlerTransaction, OrmAdapter } from "../port/store.ts";
 import type { Retention, Transport } from "../port/transport.ts";
@@ -25,6 +25,7 @@ import { checkDeleteOptions, type DeleteNamespaceOptions, deleteNamespace } from
 import type { BusDescription } from "./description.ts";
 import { DEFAULT_DRAIN_TIME, type Group, LocalGroup } from "./group.ts";
 import { checkGroupOptions, type GroupOptions } from "./group-options.ts";
+import { findKey, type KeyInGroup } from "./key-search.ts";
 import { placed } from "./middleware.ts";
 import {
   aRetention,
@@ -85,6 +86,8 @@ export interface Bus extends Publishing, AsyncDisposable {
   refused(): RefusedEvents;
   /** Every group in the namespace, read from the broker. */
   stats(options?: StatsOptions): Promise<Stats>;
+  /** Where a key stands in every group of the namespace, with its dead letters and its saga states. */
+  findKey(key: string | number): Promise<KeyInGroup[]>;
   /** The events that are published once it has resolved, each key's in order. It takes nothing from any group. */
   tail(pattern?: string, options?: TailOptions): Promise<AsyncIterableIterator<BusEvent>>;
   /** Stops a group collecting a type or pattern. What it has collected stays. */
@@ -273,6 +276,10 @@ class LaneBus implements Bus {
 
   stats(options: StatsOptions = {}): Promise<Stats> {
     return readStats(this.#parts, this.#home, options);
+  }
+
+  async findKey(key: string | number): Promise<KeyInGroup[]> {
+    return findKey(this.#parts, this.#home, toKey(key, "findKey()"));
   }
 
   tail(pattern = "*", options: TailOptions = {}): Promise<AsyncIterableIterator<BusEvent>> {

@@ -1,5 +1,6 @@
 import { hostname } from "node:os";
 import type { Consumer, ConsumerStatus } from "../consume/consumer.ts";
+import type { InHand } from "../consume/observe/in-hand.ts";
 import type { StuckKey } from "../consume/observe/stuck.ts";
 import { fieldsOf } from "../support/fields.ts";
 
@@ -24,6 +25,11 @@ export interface InstanceReport extends Identity, ConsumerStatus {
   stuckCount: number;
 }
 
+/** 0.1.0 wrote no `inHand`. */
+export interface StoredReport extends InstanceReport {
+  inHand?: InHand;
+}
+
 /** Gives the same text for as long as nothing changes, so that an idle instance writes nothing. */
 export function reportWriter(identity: Identity, consumer: Consumer, now: () => number): () => string {
   const origin = { ...identity, host: hostname(), pid: process.pid };
@@ -32,7 +38,13 @@ export function reportWriter(identity: Identity, consumer: Consumer, now: () => 
   return () => {
     const due = consumer.oldest();
     const oldest = due === undefined ? undefined : new Date(due).toISOString();
-    const report = { ...origin, ...consumer.status(), oldest, ...consumer.stuck(MAX_STUCK_KEYS) };
+    const report = {
+      ...origin,
+      ...consumer.status(),
+      oldest,
+      ...consumer.stuck(MAX_STUCK_KEYS),
+      inHand: consumer.inHand(),
+    };
     const latest = JSON.stringify(report);
     if (latest !== facts) text = JSON.stringify({ ...report, at: new Date(now()).toISOString() });
     facts = latest;
@@ -41,8 +53,8 @@ export function reportWriter(identity: Identity, consumer: Consumer, now: () => 
 }
 
 /** Leaves out what other software has garbled. */
-export function readReports(texts: readonly string[]): InstanceReport[] {
+export function readReports(texts: readonly string[]): StoredReport[] {
   return texts
-    .map((text) => fieldsOf(text) as Partial<InstanceReport>)
-    .filter((report): report is InstanceReport => Array.isArray(report.stuck) && Array.isArray(report.partitions));
+    .map((text) => fieldsOf(text) as Partial<StoredReport>)
+    .filter((report): report is StoredReport => Array.isArray(report.stuck) && Array.isArray(report.partitions));
 }

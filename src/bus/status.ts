@@ -10,6 +10,8 @@ import { type InstanceReport, readReports } from "./report.ts";
 import type { Storage } from "./storage.ts";
 
 export interface GroupSummary extends Omit<GroupStats, "reports" | "oldest"> {
+  /** When it was read, in ISO 8601. This is by the broker's clock, as the times of reports and dead letters are. */
+  at: string;
   /** How long the oldest event of the backlog has been due, in milliseconds; 0 if there is none. Undefined if nothing tells. */
   age: number | undefined;
   /** The longest time for which one of its keys has been stuck, in milliseconds; 0 if none is. */
@@ -53,31 +55,41 @@ export interface Parts {
 
 /** The instances know of what the broker does not show: the events in key queues, and on RabbitMQ all. */
 function summaryOf({ oldest, ...stats }: GroupStats, connection: Connection): GroupSummary {
-  const reports = readReports(stats.reports);
+  const reports = readReports(stats.reports).map(({ inHand: _, ...report }) => report);
   const ageAt = (time: number | undefined): number | undefined =>
     time === undefined ? undefined : Math.max(0, Math.round(ageOf(connection, time)));
   const stuckSince = earliest(reports.map(({ stuck }) => Date.parse(stuck[0]?.since ?? "")));
   const due = earliest([oldest, stuckSince, ...reports.map((report) => Date.parse(report.oldest ?? ""))]);
-  return { ...stats, age: stats.backlog === 0 ? 0 : ageAt(due), stuckAge: ageAt(stuckSince) ?? 0, reports };
+  const at = new Date(connection.now()).toISOString();
+  return { ...stats, at, age: stats.backlog === 0 ? 0 : ageAt(due), stuckAge: ageAt(stuckSince) ?? 0, reports };
 }
 
-/** Of a transport other than `home`, only this bus's own groups are listed. */
-export async function readStats(
-  { groups, brokers, storage }: Parts,
-  home: BrokerClient,
-  options: StatsOptions,
-): Promise<Stats> {
-  checkOptions("stats()", options, { groups: aBoolean, outbox: aBoolean });
-  const summaries: GroupSummary[] = [];
-  for (const broker of options.groups === false ? [] : brokers) {
-    for (const stored of await broker.use((connection) => connection.stats())) {
-      const stats = summaryOf(stored, broker.connection as Connection);
-      const local = groups.find(({ name }) => name === stats.name);
-      if (local?.broker === broker) summaries.push({ ...stats, local: local.status() });
-      else if (broker === home) summaries.push(stats);
+interface ListedGroup {
+  readonly stats: GroupStats;
+  readonly broker: BrokerClient;
+  readonly local: LocalGroup | undefined;
+}
+
+/** By name. Of a transport other than `home`, only this bus's own groups are listed. */
+export async function listGroups({ groups, brokers }: Parts, home: BrokerClient): Promise<ListedGroup[]> {
+  const listed: ListedGroup[] = [];
+  for (const broker of brokers) {
+    for (const stats of await broker.use((connection) => connection.stats())) {
+      const local = groups.find((group) => group.name === stats.name && group.broker === broker);
+      if (local || broker === home) listed.push({ stats, broker, local });
     }
   }
-  summaries.sort((a, b) => (a.name < b.name ? -1 : 1));
+  return listed.sort((a, b) => (a.stats.name < b.stats.name ? -1 : 1));
+}
+
+export async function readStats(parts: Parts, home: BrokerClient, options: StatsOptions): Promise<Stats> {
+  checkOptions("stats()", options, { groups: aBoolean, outbox: aBoolean });
+  const { storage } = parts;
+  const listed = options.groups === false ? [] : await listGroups(parts, home);
+  const summaries = listed.map(({ stats, broker, local }) => ({
+    ...summaryOf(stats, broker.connection as Connection),
+    ...(local && { local: local.status() }),
+  }));
   return storage && options.outbox !== false
     ? { groups: summaries, outbox: await storage.stats() }
     : { groups: summaries };

@@ -2,12 +2,12 @@ import type { DeadLetter, DeadLetters, LetterChoice, LetterFilter, ParkedCounts 
 import { explain } from "../support/describe.ts";
 import { showable } from "../support/showable.ts";
 import { type GlobalOptions, withBus } from "./connect.ts";
-import { dataAsText, eventAsJson, whyDead } from "./event.ts";
+import { dataAsText, letterAsJson, whyDead } from "./event.ts";
 import { checkAllFound, Failure, failureOf } from "./failure.ts";
 import { type ListingOptions, printListing } from "./listing.ts";
 import { withProgress } from "./progress.ts";
 import { confirm, interruptibly, printResult } from "./terminal.ts";
-import { clip, counted, fields, parkedKeys, toSeconds } from "./text.ts";
+import { counted, fields, parkedKeys, shortKey, toSeconds } from "./text.ts";
 
 type DeadOptions = GlobalOptions & LetterFilter;
 
@@ -15,13 +15,9 @@ function filterOf({ type, key, error, parked }: LetterFilter): LetterFilter | un
   return (type ?? key ?? error ?? parked) === undefined ? undefined : { type, key, error, parked };
 }
 
-function letterAsJson({ body: _, ...letter }: DeadLetter): object {
-  return { ...letter, event: eventAsJson(letter.event) };
-}
-
 function rowOf(letter: DeadLetter): (string | number)[] {
   const { id, failedAt, event, attempts, parked, behind } = letter;
-  const key = clip(event.key ?? "-", 40);
+  const key = shortKey(event.key);
   return [id, toSeconds(failedAt), event.type, key, parked ? "yes" : "no", behind, attempts, whyDead(letter)];
 }
 

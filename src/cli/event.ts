@@ -9,6 +9,10 @@ export function eventAsJson(event: BusEvent): object {
   return data instanceof Uint8Array ? { ...rest, dataBase64: Buffer.from(data).toString("base64") } : shown;
 }
 
+export function letterAsJson({ body: _, ...letter }: DeadLetter): object {
+  return { ...letter, event: eventAsJson(letter.event) };
+}
+
 export function dataAsText({ data }: BusEvent, indent = 0): string {
   if (data instanceof Uint8Array) return `${data.length} bytes: ${JSON.stringify(Buffer.from(data).toString())}`;
   return JSON.stringify(showable(data), undefined, indent) ?? "-";

@@ -1,8 +1,9 @@
 import type { DeadLetter, GroupSummary, InstanceReport, Stats, StuckKey } from "../index.ts";
+import { shortId } from "../ui/words.ts";
 import { findGroup, type GlobalOptions, withBus } from "./connect.ts";
 import { whyDead } from "./event.ts";
 import { printResult, screenWidth } from "./terminal.ts";
-import { clip, counted, digits, duration, fields, table } from "./text.ts";
+import { counted, digits, duration, fields, shortKey, table } from "./text.ts";
 
 const PARKED_SHOWN = 20;
 
@@ -11,7 +12,8 @@ function stuckIn({ reports }: GroupSummary): number {
 }
 
 function ageOf({ backlog, age }: GroupSummary): string {
-  return backlog === 0 || age === undefined ? "-" : duration(age);
+  if (backlog === 0) return "-";
+  return age === undefined ? "?" : duration(age);
 }
 
 function overview({ groups, outbox }: Stats, namespace: string): string[] {
@@ -44,31 +46,41 @@ function ranges(numbers: readonly number[]): string {
 }
 
 function instanceRow(report: InstanceReport): (string | number)[] {
-  const { service, host, pid, running, handled, failed, breaker, partitions, idle } = report;
-  return [service, host, String(pid), running, handled, failed, breaker, idle ? "idle" : ranges(partitions)];
+  const { id, service, host, pid, running, handled, failed, breaker, partitions, idle } = report;
+  return [
+    shortId(id),
+    service,
+    host,
+    String(pid),
+    running,
+    handled,
+    failed,
+    breaker,
+    idle ? "idle" : ranges(partitions),
+  ];
 }
 
-function whyStuck({ state, attempts, error, nextTry, version, missingVersion }: StuckKey): string {
+function whyStuck({ state, attempts, error, nextTry, version, missingVersion }: StuckKey, now: number): string {
   if (state === "waiting-for-version") return `version ${version} waits for version ${missingVersion}`;
   if (state === "running") return `attempt ${attempts + 1} is still running`;
-  const wait = Date.parse(nextTry ?? "") - Date.now();
+  const wait = Date.parse(nextTry ?? "") - now;
   return `${attempts} failed, next ${wait > 0 ? `in ${duration(wait)}` : "due"}: ${error}`;
 }
 
-function stuckRow(stuck: StuckKey): (string | number)[] {
-  const { key = "-", type, since, behind } = stuck;
-  return [clip(key, 40), type, duration(Date.now() - Date.parse(since)), behind, whyStuck(stuck)];
+function stuckRow(stuck: StuckKey, instance: string, now: number): (string | number)[] {
+  const { key, type, since, behind } = stuck;
+  return [shortKey(key), type, shortId(instance), duration(now - Date.parse(since)), behind, whyStuck(stuck, now)];
 }
 
-function parkedRow(letter: DeadLetter): (string | number)[] {
+function parkedRow(letter: DeadLetter, now: number): (string | number)[] {
   const { id, event, failedAt, behind } = letter;
-  const age = duration(Date.now() - Date.parse(failedAt));
-  return [clip(event.key ?? "-", 40), event.type, age, behind, id, whyDead(letter)];
+  const age = duration(now - Date.parse(failedAt));
+  return [shortKey(event.key), event.type, age, behind, id, whyDead(letter)];
 }
 
 /** `letters` has one more than is shown, if there are more. */
-function parkedSection({ name, parked }: GroupSummary, letters: readonly DeadLetter[]): string[] {
-  const rows = letters.slice(0, PARKED_SHOWN).map(parkedRow);
+function parkedSection({ name, at, parked }: GroupSummary, letters: readonly DeadLetter[]): string[] {
+  const rows = letters.slice(0, PARKED_SHOWN).map((letter) => parkedRow(letter, Date.parse(at)));
   const head = ["PARKED KEY", "TYPE", "FOR", "BEHIND", "LETTER", "WHY"];
   const howTo = `To free a key: lanebus dead replay ${name} <letter>, or lanebus dead drop ${name} <letter>.`;
   const lines = rows.length > 0 ? ["", ...table(head, rows, screenWidth()), "", howTo] : [];
@@ -83,8 +95,11 @@ function parkedSection({ name, parked }: GroupSummary, letters: readonly DeadLet
 }
 
 function details(group: GroupSummary): string[] {
-  const { name, backlog, age, dead, parked, instances, bindings, reports } = group;
-  const stuck = reports.flatMap((report) => report.stuck).sort((a, b) => Date.parse(a.since) - Date.parse(b.since));
+  const { name, at, backlog, age, dead, parked, instances, bindings, reports } = group;
+  const stuck = reports
+    .flatMap(({ id, stuck }) => stuck.map((key) => ({ id, key })))
+    .sort((a, b) => Date.parse(a.key.since) - Date.parse(b.key.since))
+    .map(({ id, key }) => stuckRow(key, id, Date.parse(at)));
   const lines = fields({
     Group: name,
     Bindings: bindings.join(", ") || "none",
@@ -95,9 +110,9 @@ function details(group: GroupSummary): string[] {
     "Stuck keys":
       digits(stuckIn(group)) + (stuck.length < stuckIn(group) ? `, of which ${stuck.length} are shown` : ""),
   });
-  const instanceHead = ["SERVICE", "HOST", "PID", "RUNNING", "HANDLED", "FAILED", "BREAKER", "PARTITIONS"];
+  const instanceHead = ["INSTANCE", "SERVICE", "HOST", "PID", "RUNNING", "HANDLED", "FAILED", "BREAKER", "PARTITIONS"];
   if (reports.length > 0) lines.push("", ...table(instanceHead, reports.map(instanceRow)));
-  if (stuck.length > 0) lines.push("", ...table(["STUCK KEY", "TYPE", "FOR", "BEHIND", "WHY"], stuck.map(stuckRow)));
+  if (stuck.length > 0) lines.push("", ...table(["STUCK KEY", "TYPE", "INSTANCE", "FOR", "BEHIND", "WHY"], stuck));
   return lines;
 }
 

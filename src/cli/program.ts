@@ -7,6 +7,7 @@ Examples:
   export LANEBUS_URL=nats://localhost:4222
   lanebus groups                              which group is behind
   lanebus groups orders                       which key is stuck or parked, and why
+  lanebus key t7                              where a key stands in every group
   lanebus dead list orders --error timeout
   lanebus dead replay orders --key t7         free a parked key
   lanebus dead replay orders --all
@@ -120,6 +121,12 @@ export function createProgram(): Command {
     .argument("[group]")
     .addOption(store())
     .action(run(() => import("./groups.ts"), "groups"));
+  program
+    .command("key")
+    .description("show where a key stands in every group, with its dead letters and saga states")
+    .argument("<key>")
+    .addOption(store())
+    .action(run(() => import("./key.ts"), "key"));
   program
     .command("tail")
     .description("print events as they are published, taking none from any group")

@@ -4,7 +4,7 @@ import { eventAsJson } from "./event.ts";
 import { checkAllFound, Failure } from "./failure.ts";
 import { type ListingOptions, printListing } from "./listing.ts";
 import { confirm, printResult } from "./terminal.ts";
-import { clip, counted, toSeconds } from "./text.ts";
+import { counted, shortKey, toSeconds } from "./text.ts";
 
 /** It asks the broker first, so a mistyped namespace is an error and not an empty outbox. */
 export function withOutbox(options: GlobalOptions, work: (bus: Bus) => Promise<void>): Promise<void> {
@@ -15,7 +15,7 @@ export function withOutbox(options: GlobalOptions, work: (bus: Bus) => Promise<v
 }
 
 function rowOf({ id, refusedAt, event, group = "-", error }: RefusedEvent): string[] {
-  return [id, toSeconds(refusedAt), event.type, clip(event.key ?? "-", 40), group, error.message];
+  return [id, toSeconds(refusedAt), event.type, shortKey(event.key), group, error.message];
 }
 
 export function list(options: ListingOptions): Promise<void> {

@@ -1,5 +1,5 @@
 import type { ResetOptions, ResetSummary } from "../index.ts";
-import { type GlobalOptions, withBus } from "./connect.ts";
+import { findGroup, type GlobalOptions, withBus } from "./connect.ts";
 import { Failure } from "./failure.ts";
 import { confirm, printResult } from "./terminal.ts";
 import { counted, parkedKeys, parseAge } from "./text.ts";
@@ -12,14 +12,12 @@ interface Options extends GlobalOptions {
 /** A time without a zone would mean one thing on a laptop and another on a server. */
 const TIME = /^(\d{4}-\d\d-\d\d)(?:[T ](\d\d:\d\d(?::\d\d(?:\.\d+)?)?) ?(?:Z|UTC|([+-]\d\d)(?::?(\d\d))?))?$/i;
 
-function pointOf(text: string): ResetOptions["from"] {
+function pointOf(text: string, now: number): ResetOptions["from"] {
   if (text === "beginning" || text === "now") return text;
   const [, day, time = "00:00", zoneHours = "+00", zoneMinutes = "00"] = TIME.exec(text) ?? [];
   // `Date` takes 30 February for a day in March.
   const isReal = day !== undefined && new Date(day).toJSON()?.startsWith(day);
-  const date = new Date(
-    isReal ? `${day}T${time}${zoneHours}:${zoneMinutes}` : Date.now() - (parseAge(text) ?? Number.NaN),
-  );
+  const date = new Date(isReal ? `${day}T${time}${zoneHours}:${zoneMinutes}` : now - (parseAge(text) ?? Number.NaN));
   if (!Number.isNaN(date.getTime())) return date;
   throw new Failure(
     "USAGE",
@@ -39,10 +37,13 @@ function effectOf({ repeat, skip, parked, dead }: ResetSummary, from: ResetOptio
 }
 
 export function reset(group: string, options: Options): Promise<void> {
-  const from = pointOf(options.from);
-  const point = from === "beginning" ? "the beginning" : from === "now" ? from : from.toISOString();
-  const subject = `group "${group}" in namespace "${options.namespace}" to ${point}`;
+  const given = pointOf(options.from, Date.now());
   return withBus(options, async (bus) => {
+    // Events are stamped by the broker's clock, so an age counts back from that.
+    const isAge = parseAge(options.from) !== undefined;
+    const from = isAge ? pointOf(options.from, Date.parse((await findGroup(bus, group)).at)) : given;
+    const point = from === "beginning" ? "the beginning" : from === "now" ? from : from.toISOString();
+    const subject = `group "${group}" in namespace "${options.namespace}" to ${point}`;
     const preview = (summary: ResetSummary): string => `A reset of ${subject} has ${effectOf(summary, from)}`;
     const { dryRun = false } = options;
     if (!dryRun) await confirm(options, () => bus.resetGroup(group, { from, dryRun: true }).then(preview));

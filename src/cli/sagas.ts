@@ -1,3 +1,4 @@
+import type { SagaKey } from "../index.ts";
 import { describe, printable } from "../support/describe.ts";
 import type { GlobalOptions } from "./connect.ts";
 import { Failure } from "./failure.ts";
@@ -5,14 +6,17 @@ import { withOutbox } from "./refused.ts";
 import { printResult } from "./terminal.ts";
 import { table, toSeconds } from "./text.ts";
 
+export function sagaLines({ state, timers }: SagaKey): string[] {
+  const lines = JSON.stringify(state, null, 2)?.split("\n").map(printable) ?? ["No state."];
+  const rows = timers.map(({ name, dueAt }) => [name, toSeconds(dueAt)]);
+  return [...lines, "", ...(rows.length > 0 ? table(["TIMER", "DUE AT"], rows) : ["No timers."])];
+}
+
 export function saga(name: string, key: string, options: GlobalOptions): Promise<void> {
   return withOutbox(options, async (bus) => {
     const found = await bus.inspect(name, key);
     if (!found) throw new Failure("NOT_FOUND", `Saga "${name}" has no state or timer for key ${describe(key)}.`);
-    const state = JSON.stringify(found.state, null, 2)?.split("\n").map(printable) ?? ["No state."];
-    const rows = found.timers.map(({ name, dueAt }) => [name, toSeconds(dueAt)]);
-    const timers = rows.length > 0 ? table(["TIMER", "DUE AT"], rows) : ["No timers."];
-    await printResult(options, found, ...state, "", ...timers);
+    await printResult(options, found, ...sagaLines(found));
   });
 }
 

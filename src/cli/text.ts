@@ -1,8 +1,13 @@
 import type { ParkedCounts } from "../index.ts";
 import { printable } from "../support/describe.ts";
 
-export function clip(text: string, width: number): string {
+function clip(text: string, width: number): string {
   return text.length > width ? `${text.slice(0, width - 1).replace(/[\ud800-\udbff]$/, "")}…` : text;
+}
+
+/** Long keys often differ only at their ends, so the middle goes. */
+export function shortKey(key = "-"): string {
+  return key.length > 40 ? clip(key, 24) + key.slice(-16).replace(/^[\udc00-\udfff]/, "") : key;
 }
 
 /** `toLocaleString` takes tens of milliseconds to start. */

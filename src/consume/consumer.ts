@@ -8,6 +8,7 @@ import { ABORT_GRACE, Attempt, type Outcome } from "./execute/attempt.ts";
 import { CrashGuard, PROBATION } from "./execute/crash-guard.ts";
 import { Decoder } from "./execute/decoder.ts";
 import { Runner, type Transactions } from "./execute/runner.ts";
+import { type InHand, listInHand } from "./observe/in-hand.ts";
 import { watchForSlowHandlers } from "./observe/slow.ts";
 import { findStuck, type StuckKeys } from "./observe/stuck.ts";
 import { OwnedRoutes } from "./park/owned-routes.ts";
@@ -136,9 +137,19 @@ export class Consumer {
 
   /** When the oldest event that is running or waiting became due. Each key's later ones are younger. */
   oldest(): number | undefined {
+    return earliest(this.#jobsInHand().map(({ due }) => due));
+  }
+
+  inHand(): InHand {
+    return listInHand(
+      this.#jobsInHand(),
+      this.#owned.shelves.flatMap(({ keys }) => keys),
+    );
+  }
+
+  #jobsInHand(): Job[] {
     const running = [...this.#attempts].flatMap(({ jobs }) => jobs);
-    const waiting = this.#scheduler.waiting("retry", "version", "crash", "breaker", "rate-limit", "batch");
-    return earliest([...running, ...waiting].map(({ due }) => due));
+    return running.concat(this.#scheduler.waiting("retry", "version", "crash", "breaker", "rate-limit", "batch"));
   }
 
   /** Resolves when a pause has taken full effect, or is over. */

@@ -176,8 +176,16 @@ export interface ConnectionAbilities {
   isInUse(): Promise<boolean>;
   /** Rebuilds the `raw` of a message that was stored elsewhere, from its `origin()`. */
   revive(origin: string, body: Body): unknown;
-  /** For a broker whose claims have a `store`: the journal of each of the group's routes that has parked events. */
-  journals(group: string): Promise<string[]>;
+  /**
+   * For a broker whose claims have a `store`: the journal of each of the group's routes that has parked events. With a
+   * partition, it is the journal of that one, or of the external source, whatever it holds.
+   */
+  journals(group: string, partition?: number): Promise<string[]>;
+  /**
+   * For a broker whose backlog can be read without changing it: visits what the group has not settled on a partition, until
+   * `stop`. Gives whether that was all.
+   */
+  peek(group: string, partition: number, visit: (delivery: Delivery) => void, stop: AbortSignal): Promise<boolean>;
   /** Counts, and changes nothing. It takes as long as it needs. */
   planReset(group: string, from: ResetPoint): Promise<ResetPlan>;
 }

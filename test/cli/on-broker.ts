@@ -222,12 +222,19 @@ export function itServesOperators(url: () => string, contents: () => Promise<unk
       const [report] = group?.reports ?? [];
       return report?.stuck[0]?.behind === 2 && report.partitions.length === 2 && group?.backlog === 3;
     });
-    const [all, one] = await Promise.all([s.run("groups"), s.run("groups", "g")]);
+    // The command's own clock is a day ahead of the broker's.
+    const skew = "const{now}=Date;Date.now=()=>now()+864e5";
+    const skewed = (...args: string[]) =>
+      new Run(args, { ...s.env, NODE_OPTIONS: `--import=data:text/javascript,${encodeURIComponent(skew)}` }).finish();
+    const [all, one, key] = await Promise.all([s.run("groups"), skewed("groups", "g"), skewed("key", "t1")]);
+    expect(key.stdout).toMatch(
+      /^Group +g\nState +Retrying\nWhy +step\.keyed has had 1 failed attempt in \d+s, and the next is in \d+m: the database is down\nEvents +2 events behind it.*\nInstance +orders · /,
+    );
     expect(all.stdout).toMatch(
       /^GROUP +BACKLOG +AGE +DEAD +PARKED +BEHIND +STUCK +INSTANCES +BINDINGS\ng +3 +\d+s +0 +0 +0 +1 +1 +other\.\*, step\.keyed\n$/,
     );
-    expect(one.stdout).toMatch(new RegExp(`^orders +\\S+ +${process.pid} +0 +0 +1 +closed +0-1$`, "m"));
-    expect(one.stdout).toMatch(/^t1 +step\.keyed +\d+s +2 +1 failed, next in \d+m: the database is down$/m);
+    expect(one.stdout).toMatch(new RegExp(`^\\S+ +orders +\\S+ +${process.pid} +0 +0 +1 +closed +0-1$`, "m"));
+    expect(one.stdout).toMatch(/^t1 +step\.keyed +\S+ +\d+s +2 +1 failed, next in \d+m: the database is down$/m);
     expect((await s.run("unbind", "g", "other.*", "--yes")).code).toBe(0);
     expect((await bus.stats()).groups[0]?.bindings).toEqual([Keyed.type]);
     expect((await s.run("delete-group", "g", "--yes")).code).toBe(0);

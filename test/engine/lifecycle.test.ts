@@ -255,6 +255,7 @@ describe("health and stats", () => {
     const group = {
       name: "g",
       backlog: 4,
+      at: expect.any(String),
       age: 500,
       stuckAge: 500,
       dead: 0,

@@ -60,7 +60,7 @@ function examineRunning(attempt: Attempt, now: number): Finding[] {
   return attempt.jobs.map((job) => ({ job, state: "running", since }));
 }
 
-function countBehind({ lane, route }: Job): number {
+export function countBehind({ lane, route }: Job): number {
   return lane ? lane.size - 1 + ((route.parking as KeyQueues | undefined)?.countOutside(lane) ?? 0) : 0;
 }
 

@@ -28,6 +28,10 @@ export class Shelf {
     return [...this.#byKey.values()].flatMap(({ stuck }) => stuck ?? []);
   }
 
+  get keys(): [key: string, stuck: StuckKey | undefined][] {
+    return Array.from(this.#byKey, ([key, { stuck }]) => [key, stuck]);
+  }
+
   get(key: string): Shelved | undefined {
     return this.#byKey.get(key);
   }

@@ -10,6 +10,7 @@ import { exceptOutage } from "../faults.ts";
 import { Memberships } from "../memberships.ts";
 import { startCounter } from "../state/starts.ts";
 import { checkedAppend } from "./append.ts";
+import { peekRoute } from "./backlog.ts";
 import type { Checkpoint } from "./consume/checkpoint.ts";
 import { readParked } from "./consume/route-store.ts";
 import { namespaceDeletion } from "./groups/deletion.ts";
@@ -69,6 +70,7 @@ export async function connectLog(driver: LogDriver, settings: OpenSettings, name
     problem: () => driver.problem(),
     unbind: (group, pattern) => registry.unbind(group, pattern),
     planReset: (group, from) => resets.plan(group, from),
+    peek: (group, partition, visit, stop) => peekRoute(driver, registry, { group, partition, visit, stop }),
     starts: (group) => startCounter(stateStore, group),
     revive: (origin, body) => driver.revive?.(origin, body),
     ...namespaceDeletion(driver, namespace, registry),
@@ -120,9 +122,9 @@ export async function connectLog(driver: LogDriver, settings: OpenSettings, name
       return { ...store, add: (body, note) => table.add(body, note) };
     },
 
-    async journals(group) {
-      const refs = registry.ownedCheckpoints(await registry.get(group));
-      return (await Promise.all(refs.map((ref) => readParked(driver.pageStore, ref)))).flat();
+    async journals(group, partition) {
+      const refs = registry.ownedCheckpoints(await registry.get(group), partition);
+      return (await Promise.all(refs.map((ref) => readParked(driver.pageStore, ref, partition !== undefined)))).flat();
     },
 
     async close() {

@@ -47,7 +47,7 @@ export const administration: Cases = {
     await Promise.all([publishSteps(observer, keysNamed(10), 3), publishSteps(observer, keysNamed(10), 1, Loose)]);
     await observer.publish(Added, { key: "", n: 1 }, { key: "k1" });
     await until(async () => (await statsOf(observer, "g")).backlog === 30);
-    const groups = (await observer.stats()).groups.map(({ age: _, stuckAge: __, ...counts }) => counts);
+    const groups = (await observer.stats()).groups.map(({ at: _, age: __, stuckAge: ___, ...counts }) => counts);
     assert.deepEqual(groups, [
       {
         name: "g",

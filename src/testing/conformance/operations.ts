@@ -1,10 +1,19 @@
 import assert from "node:assert/strict";
-import { type Bus, type BusEvent, defineEvent, type InstanceReport, PermanentError } from "../../index.ts";
+import { isDeepStrictEqual } from "node:util";
+import {
+  type Bus,
+  type BusEvent,
+  defineEvent,
+  type InstanceReport,
+  type KeyInGroup,
+  PermanentError,
+} from "../../index.ts";
 import {
   type Cases,
   Keyed,
   keysNamed,
   Loose,
+  latch,
   publishSteps,
   type Rig,
   range,
@@ -125,6 +134,41 @@ export const operations: Cases = {
     );
     assert.ok(Date.parse(failing?.nextTry ?? "") - Date.parse(failing?.since ?? "") >= 3_000_000);
     assert.deepEqual([early?.state, early?.missingVersion, early?.behind], ["waiting-for-version", 5, 1]);
+  },
+
+  async "a key is found whether it runs, retries, is parked or waits in the backlog"(rig) {
+    const release = latch();
+    const handle = async ({ key }: Step): Promise<void> => {
+      if (key === "running") return release.opened;
+      if (key === "retrying") throw new Error("down");
+      if (key.startsWith("parked")) throw new PermanentError("no");
+    };
+    const bus = await rig.instance((bus) => bus.group("g", { retry: { delay: 3_600_000 } }).on(Keyed, handle), {
+      partitions: 2,
+    });
+    await publishSteps(bus, ["running", "retrying", 'parked "é"', "done"], 3);
+    await publishSteps(bus, ["parked"], 1);
+    const tool = rig.bus({ createNamespace: false });
+    const expectKey = async (key: string, wanted: unknown[]): Promise<KeyInGroup> => {
+      let found: KeyInGroup | undefined;
+      const isAsWanted = async (): Promise<boolean> => {
+        [found] = await tool.findKey(key);
+        return isDeepStrictEqual([found?.state, found?.waiting, found?.dead], wanted);
+      };
+      await until(isAsWanted, () => found);
+      return found as KeyInGroup;
+    };
+    assert.equal((await expectKey("running", ["running", 2, 0])).instance?.pid, process.pid);
+    assert.equal((await expectKey("retrying", ["retrying", 2, 0])).stuck?.error, "down");
+    assert.equal((await expectKey('parked "é"', ["parked", 2, 1])).letters[0]?.behind, 2);
+    await expectKey("parked", ["parked", 0, 1]);
+    await expectKey("done", ["idle", 0, 0]);
+    release.open();
+    await bus.stop();
+    await publishSteps(tool, ["late", "later"], 4);
+    // Not every broker lets a backlog be read.
+    const [late] = await tool.findKey("late");
+    assert.deepEqual([late?.state, late?.waiting], late?.isComplete ? ["waiting", 4] : ["idle", 0]);
   },
 
   async "dead letters are found by id, type, key and error, and looking changes nothing"(rig) {

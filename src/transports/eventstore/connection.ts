@@ -158,9 +158,10 @@ export class EventStoreConnection implements Connection {
     };
   }
 
-  async journals(group: string): Promise<string[]> {
+  async journals(group: string, partition?: number): Promise<string[]> {
     const session = this.#session;
-    return readParked(session.pageStore, session.checkpointOf(await session.registry.get(group), "source"));
+    const ref = session.checkpointOf(await session.registry.get(group), "source");
+    return readParked(session.pageStore, ref, partition !== undefined);
   }
 
   starts(group: string): StartCounter {

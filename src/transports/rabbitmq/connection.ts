@@ -182,9 +182,11 @@ export class RabbitConnection implements Connection {
     return new RabbitDeadLetters(this.#services, group);
   }
 
-  async journals(name: string): Promise<string[]> {
+  async journals(name: string, partition?: number): Promise<string[]> {
     const group = await this.#services.registry.get(name);
     const journals = await new GroupJournal(this.#services, () => group).peek();
+    if (partition !== undefined)
+      return [String(partition), "source"].flatMap((route) => journals.get(route)?.text ?? []);
     return [...journals.values()].filter(({ counts }) => counts.parkedEvents > 0).map(({ text }) => text);
   }
 

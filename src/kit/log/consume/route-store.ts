@@ -35,11 +35,11 @@ async function textOf(
   return pieces.includes(undefined) ? undefined : pieces.join("");
 }
 
-/** For a reader that is not the owner. Gives the journal only if the route has parked events. */
-export async function readParked(pageStore: PageStore, ref: CheckpointRef): Promise<string[]> {
+/** For a reader that is not the owner. Gives the journal only if the route has parked events, or with `always`. */
+export async function readParked(pageStore: PageStore, ref: CheckpointRef, always: boolean): Promise<string[]> {
   for (let reads = 0; reads < READS_OF_A_CHANGING_JOURNAL; reads++) {
     const { journal } = await readCheckpoint(ref);
-    if (!journal?.counts?.parkedEvents) return [];
+    if (!always && !journal?.counts?.parkedEvents) return [];
     const text = await textOf(pageStore, ref, journal);
     if (text !== undefined) return [text];
   }

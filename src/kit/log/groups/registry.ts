@@ -1,5 +1,12 @@
 import { unknownGroup } from "../../../errors.ts";
-import type { ExternalSource, LogDriver, Positions, Queue, StateStore } from "../../../port/driver.ts";
+import {
+  type ExternalSource,
+  type LogDriver,
+  type Positions,
+  type Queue,
+  routeOf,
+  type StateStore,
+} from "../../../port/driver.ts";
 import type { GroupSpec } from "../../../port/transport.ts";
 import { aCount, aString, listOf, objectWith, optional, type Shape, where } from "../../../support/shapes.ts";
 import { newToken } from "../../../support/token.ts";
@@ -71,10 +78,11 @@ export class Registry {
     return { stateStore: this.#stateStore, key: keys.checkpoint(name, route), incarnation, start: first ?? 0 };
   }
 
-  /** The checkpoints of the group's routes that have owners. */
-  ownedCheckpoints(definition: GroupDefinition): CheckpointRef[] {
+  /** The checkpoints of the group's routes that have owners; with a partition, of the one that its keys come by. */
+  ownedCheckpoints(definition: GroupDefinition, partition?: number): CheckpointRef[] {
     const { mode, external } = definition.record;
-    const routes = mode === "ordered" && external !== undefined ? ["source" as const] : definition.ownedRoutes;
+    const owned = definition.ownedRoutes.filter((route) => partition === undefined || route === routeOf(partition));
+    const routes = mode === "ordered" && external !== undefined ? ["source" as const] : owned;
     return routes.map((route) => this.checkpointOf(definition, route));
   }
 
