@@ -1,14 +1,9 @@
 import { LanebusError } from "../errors.ts";
 import { describe } from "../support/describe.ts";
+import { isPattern, isWords, MAX_TYPE_LENGTH } from "./grammar.ts";
 
-const WORDS = /^[\w:-]+(?:\.[\w:-]+)*$/;
-const MAX_TYPE_LENGTH = 150;
 const MAX_NAME_LENGTH = 64;
 const MAX_KEY_BYTES = 1024;
-
-function isWords(value: unknown, maxLength: number): value is string {
-  return typeof value === "string" && value.length <= maxLength && WORDS.test(value);
-}
 
 function invalidName(what: string, value: unknown, maxLength: number, more = ""): LanebusError {
   return new LanebusError(
@@ -30,8 +25,7 @@ export function checkName(what: "group name" | "namespace" | "timer name" | "sch
 }
 
 export function checkPattern(pattern: unknown): void {
-  // A wildcard stands where a word could, so it is checked as one.
-  if (typeof pattern === "string" && isType(pattern.replace(/(^|[.:])\*$/, "$1x"))) return;
+  if (isPattern(pattern)) return;
   throw invalidName("event pattern", pattern, MAX_TYPE_LENGTH, `; "*" may stand alone, or last after "." or ":"`);
 }
 

@@ -1,7 +1,7 @@
 import type { Bus, LetterChoice, LetterFilter, ParkedCounts } from "../index.ts";
 import { invalidOption } from "../support/options.ts";
-import { excerptOf, presentLetter } from "./present.ts";
-import type { Counted, LetterPage, Matches, SagaKeyView, ScheduleList, Snapshot, State } from "./protocol.ts";
+import { presentLetter, presentSaga } from "./present.ts";
+import type { Counted, KeyView, LetterPage, Matches, ScheduleList, Snapshot, State } from "./protocol.ts";
 import { json, refuse, respond } from "./responses.ts";
 import { answerWithin, SharedReads } from "./shared-reads.ts";
 import { SharedTail } from "./shared-tail.ts";
@@ -59,8 +59,7 @@ export function endpointsOf(bus: Bus, title: string | undefined): Endpoints {
       const page = found.slice(0, PAGE_SIZE).map((each) => presentLetter(each, LISTED_DATA_LENGTH));
       return { letters: page, more: found.length > PAGE_SIZE };
     };
-    // The page passes the count that it knows, so that a listing from before that count changed is not reused.
-    return json(await reads.read(JSON.stringify([query.get("group"), options, query.get("known")]), read));
+    return json(await reads.read(JSON.stringify([query.get("group"), options]), read));
   }
 
   async function letter({ query }: Call): Promise<Response> {
@@ -71,7 +70,18 @@ export function endpointsOf(bus: Bus, title: string | undefined): Endpoints {
 
   async function saga({ query }: Call): Promise<Response> {
     const found = await bus.inspect(required(query, "saga"), required(query, "key"));
-    return json(found ? ({ ...found, state: excerptOf(found.state, OPENED_DATA_LENGTH) } satisfies SagaKeyView) : null);
+    return json(found ? presentSaga(found, OPENED_DATA_LENGTH) : null);
+  }
+
+  async function key({ query }: Call): Promise<Response> {
+    const name = required(query, "key");
+    const read = async (): Promise<KeyView[]> =>
+      (await bus.findKey(name)).map(({ letters, saga, ...rest }) => ({
+        ...rest,
+        letters: letters.map((each) => presentLetter(each, LISTED_DATA_LENGTH)),
+        saga: saga && presentSaga(saga, OPENED_DATA_LENGTH),
+      }));
+    return json(await reads.read(`key ${name}`, read));
   }
 
   async function schedules(): Promise<Response> {
@@ -98,6 +108,7 @@ export function endpointsOf(bus: Bus, title: string | undefined): Endpoints {
     letters: ["GET", letters],
     letter: ["GET", letter],
     count: ["GET", async ({ query }) => json((await lettersOf(query).snapshot(filterOf(query))) satisfies Matches)],
+    key: ["GET", key],
     saga: ["GET", saga],
     schedules: ["GET", schedules],
     tail: ["GET", tail],

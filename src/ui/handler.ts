@@ -15,7 +15,7 @@ import {
 import { endpointsOf } from "./api.ts";
 import { pageResponse } from "./document.ts";
 import { isForeign } from "./origin.ts";
-import { failureResponse, refuse } from "./responses.ts";
+import { failureResponse, refuse, turnAway } from "./responses.ts";
 
 /** A `Response`, such as a redirect to a login page, is sent as it is. Any other value refuses. */
 export type Access = boolean | "read-only" | Response;
@@ -62,7 +62,8 @@ export function createDashboard(bus: Bus, options: DashboardOptions): DashboardH
   return async (request) => {
     const access = await authorize(request);
     if (isResponse(access)) return access;
-    if (access !== true && access !== "read-only") return refuse(403, "You are not allowed to see this dashboard.");
+    if (access !== true && access !== "read-only")
+      return turnAway(request, 403, "You are not allowed to see this dashboard.");
     const readOnly = alwaysReadOnly || access === "read-only";
 
     const query = new URL(request.url).searchParams;

@@ -3,7 +3,9 @@ import { Readable } from "node:stream";
 import { pipeline } from "node:stream/promises";
 import { ignore } from "../support/async.ts";
 import type { DashboardHandler } from "./handler.ts";
-import { refuse } from "./responses.ts";
+import { refuse, turnAway } from "./responses.ts";
+
+const FAILED = "The dashboard failed. See the server's log.";
 
 /** Errors from `authorize` go to `next` where there is one, and otherwise to the console. */
 export type NodeListener = (
@@ -52,7 +54,7 @@ export function toNodeListener(handler: DashboardHandler): NodeListener {
       if (next) return next(error);
       console.error(error);
       if (outgoing.headersSent) outgoing.destroy();
-      else await send(refuse(500, "The dashboard failed. See the server's log."), outgoing);
+      else await send(request ? turnAway(request, 500, FAILED) : refuse(500, FAILED), outgoing);
     }
   };
 }

@@ -1,6 +1,14 @@
 // What the handler sends and the page reads.
 
-import type { BusEvent, DeadLetter, GroupSummary, ParkedCounts, SagaKey, ScheduleSummary } from "../index.ts";
+import type {
+  BusEvent,
+  DeadLetter,
+  GroupSummary,
+  KeyInGroup,
+  ParkedCounts,
+  SagaKey,
+  ScheduleSummary,
+} from "../index.ts";
 
 export interface Snapshot {
   /** When the broker was read, by the server's clock, in epoch milliseconds. */
@@ -33,6 +41,11 @@ export interface LetterView extends Omit<DeadLetter, "event" | "body"> {
 
 export interface SagaKeyView extends Omit<SagaKey, "state"> {
   state: Excerpt;
+}
+
+export interface KeyView extends Omit<KeyInGroup, "letters" | "saga"> {
+  letters: LetterView[];
+  saga?: SagaKeyView | undefined;
 }
 
 export interface ScheduleList {

@@ -34,6 +34,20 @@ export function refuse(status: number, message: string, headers?: Fields): Respo
   return json({ message } satisfies Refusal, status, headers);
 }
 
+/** As `refuse`, where a person may be asking for the page, and would be shown the JSON. */
+export function turnAway(request: Request, status: number, message: string, headers?: Fields): Response {
+  if (!request.headers.get("accept")?.includes("text/html")) return refuse(status, message, headers);
+  const html = `<!doctype html>
+<html lang="en">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta name="color-scheme" content="light dark">
+<title>lanebus</title>
+<h1>The lanebus dashboard</h1>
+<p>${message.replace(/[&<]/g, (mark) => `&#${mark.charCodeAt(0)};`)}</p>
+`;
+  return respond(status, html, { "content-type": "text/html; charset=utf-8", ...headers });
+}
+
 export function failureResponse(error: unknown): Response {
   if (!(error instanceof LanebusError)) throw error;
   return refuse(STATUSES[error.code] ?? 503, redact(error.message));

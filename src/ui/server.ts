@@ -7,7 +7,7 @@ import { describe, messageOf } from "../support/describe.ts";
 import { checkOptions, integerFrom, invalidOption, type Rules, rule, someText } from "../support/options.ts";
 import { type Access, createDashboard, DASHBOARD_RULES, type DashboardOptions } from "./handler.ts";
 import { toNodeListener } from "./node-listener.ts";
-import { refuse } from "./responses.ts";
+import { turnAway } from "./responses.ts";
 
 const DEFAULT_PORT = 4747;
 const MIN_TOKEN_LENGTH = 16;
@@ -43,7 +43,7 @@ function isLoopback(host: string): boolean {
 function loopbackOnly(request: Request): Access {
   return (
     isLoopback(new URL(request.url).hostname) ||
-    refuse(403, "This dashboard answers only as localhost. To reach it by another name, give it a token.")
+    turnAway(request, 403, "This dashboard answers only as localhost. To reach it by another name, give it a token.")
   );
 }
 
@@ -53,8 +53,8 @@ function digestOf(text: string): Buffer {
 
 function requireToken(token: string): (request: Request) => Access {
   const expected = digestOf(token);
-  return ({ headers }) => {
-    const [, scheme, value = ""] = /^(\w+) +(.*)$/.exec(headers.get("authorization") ?? "") ?? [];
+  return (request) => {
+    const [, scheme, value = ""] = /^(\w+) +(.*)$/.exec(request.headers.get("authorization") ?? "") ?? [];
     const isBasic = scheme?.toLowerCase() === "basic";
     const given = isBasic
       ? Buffer.from(value, "base64")
@@ -64,7 +64,12 @@ function requireToken(token: string): (request: Request) => Access {
     const challenge = { "www-authenticate": `Basic realm="lanebus", charset="UTF-8"` };
     return (
       timingSafeEqual(digestOf(given), expected) ||
-      refuse(401, "Give the dashboard's token as the password, with any user name.", challenge)
+      turnAway(
+        request,
+        401,
+        "The token is missing or wrong. Reload, and give it as the password, with any user name.",
+        challenge,
+      )
     );
   };
 }
@@ -89,7 +94,7 @@ export async function serveDashboard(bus: Bus, options: ServeOptions = {}): Prom
   const dashboard = createDashboard(bus, { ...rest, authorize: token ? requireToken(token) : loopbackOnly });
   const server = createServer(
     toNodeListener(async (request) =>
-      new URL(request.url).pathname === "/" ? dashboard(request) : refuse(404, "The dashboard is at /."),
+      new URL(request.url).pathname === "/" ? dashboard(request) : turnAway(request, 404, "The dashboard is at /."),
     ),
   );
   await once(server.listen(port, host), "listening").catch((error: unknown) => {

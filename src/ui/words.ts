@@ -17,13 +17,13 @@ export const STATE_LABELS: Record<KeyInGroup["state"], string> = {
   held: "Held back",
   parked: "Parked",
   waiting: "In the backlog",
-  idle: "Not in hand",
+  idle: "Not running",
   unknown: "Not known",
 };
 
 /** The ids of one process differ only at their ends. */
 export function shortId(id: string): string {
-  return id.length > 8 ? `${id.slice(0, 4)}-${id.slice(-3)}` : id;
+  return id.length > 8 ? id.slice(0, 4) + id.slice(-3) : id;
 }
 
 export function instanceLabel({

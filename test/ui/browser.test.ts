@@ -4,8 +4,8 @@ import { nats } from "lanebus/nats";
 import { rabbitmq } from "lanebus/rabbitmq";
 import { memoryStore } from "lanebus/testing";
 import { createDashboard, type ServeOptions, serveDashboard, toNodeListener } from "lanebus/ui";
-import type { Browser, BrowserContextOptions, Locator, Page } from "playwright-core";
-import { afterAll, beforeAll, expect, it, onTestFinished } from "vitest";
+import type { BrowserContextOptions, Locator, Page } from "playwright-core";
+import { expect, it, onTestFinished } from "vitest";
 import { range, until, untilBalanced } from "../../src/testing/conformance/rig.ts";
 import { startDemo } from "../demo/run-demo.ts";
 import { NatsServer, natsServerPath } from "../support/nats-server.ts";
@@ -13,34 +13,14 @@ import { freePort } from "../support/programs.ts";
 import { TcpProxy } from "../support/proxy.ts";
 import { RabbitServer, rabbitServerPath } from "../support/rabbitmq-server.ts";
 import { describeWith } from "../support/requires.ts";
-import { chromiumPath, launchChromium } from "./chromium.ts";
+import { chromiumPath } from "./chromium.ts";
+import { click, follow, rows, see, useBrowser } from "./pages.ts";
 import { listen, newBus, Ticket, watched, withDeadLetters } from "./support.ts";
 
 const MARKUP = `<img src=x onerror=alert(1)></script><b>&amp;`;
 
 describeWith("chromium", chromiumPath, "the dashboard in a browser", () => {
-  let browser: Browser;
-  beforeAll(async () => {
-    browser = await launchChromium();
-  });
-  afterAll(() => browser.close());
-
-  /** Fails the test on any script error, breach of the CSP, or request to another place than the page's own. */
-  async function open(url: string, options: BrowserContextOptions = {}) {
-    const page = await browser.newPage(options);
-    const faults: string[] = [];
-    const placeOf = (address: string) => address.replace(/[?#].*/, "");
-    page.setDefaultTimeout(60_000);
-    page.on("pageerror", (error) => faults.push(error.message));
-    page.on("console", (line) => /Content Security|Trusted/.test(line.text()) && faults.push(line.text()));
-    page.on("request", (request) => placeOf(request.url()) === placeOf(url) || faults.push(request.url()));
-    onTestFinished(async () => {
-      await page.close();
-      expect(faults).toEqual([]);
-    });
-    await page.goto(url);
-    return page;
-  }
+  const open = useBrowser();
 
   async function serve(bus: Bus, options: ServeOptions = {}) {
     const server = await serveDashboard(bus, { port: 0, ...options });
@@ -50,10 +30,6 @@ describeWith("chromium", chromiumPath, "the dashboard in a browser", () => {
 
   const show = async (bus: Bus, view: string, options?: BrowserContextOptions) =>
     open(`${(await serve(bus)).url}#/${view}`, options);
-  const see = (within: Page | Locator, text: string | RegExp) => within.getByText(text).first().waitFor();
-  const click = (within: Page | Locator, name: string) => within.getByRole("button", { name, exact: true }).click();
-  const follow = (page: Page, name: string) => page.getByRole("navigation").getByRole("link", { name }).click();
-  const rows = (page: Page, count: number) => until(async () => (await page.locator("tbody tr").count()) === count);
 
   it("shows a saga's key as text until it ends, and the schedules", async () => {
     await using bus = createBus({ transport: memory(), store: memoryStore() });
@@ -75,6 +51,11 @@ describeWith("chromium", chromiumPath, "the dashboard in a browser", () => {
     await click(page, "Look up");
     await see(page, MARKUP);
     await see(page, "2099-01-01T00:00:00Z");
+    await page.getByLabel("Find a key").fill("t&1");
+    await page.keyboard.press("Enter");
+    for (const text of [MARKUP, "2099-01-01T00:00:00Z"])
+      await see(page.getByRole("region", { name: "checkout" }), text);
+    await page.goBack();
     await bus.publish(Ticket, { id: "t&1" });
     await see(page, "No state or timer");
   });
@@ -392,6 +373,8 @@ describeWith("chromium", chromiumPath, "the dashboard in a browser", () => {
     const { url } = await serve((await withDeadLetters(1)).bus, { readOnly: true, token });
     const page = await open(`${url}#/dead`, { httpCredentials: { username: "me", password: token } });
     await see(page, "Read-only");
+    const refused = await open(url, { httpCredentials: { username: "me", password: "wrong" } });
+    await see(refused.getByRole("paragraph"), /^The token is missing or wrong/);
     await click(page, "ticket.updated");
     await see(page.getByRole("dialog"), "sold out");
     expect(

@@ -41,3 +41,8 @@ export function clock(time: number | string | undefined): string {
 export function sum<Item>(items: readonly Item[], amountOf: (item: Item) => number): number {
   return items.reduce((total, item) => total + amountOf(item), 0);
 }
+
+/** Spells out the controls that would make the text around them read backwards. */
+export function visible(text: string): string {
+  return text.replace(/\p{Bidi_Control}/gu, (mark) => `\\u${mark.charCodeAt(0).toString(16).padStart(4, "0")}`);
+}

@@ -1,7 +1,7 @@
 import { useEffect, useState } from "preact/hooks";
 import { type Query, queryText } from "./client.ts";
 
-export type View = "overview" | "group" | "stuck" | "dead" | "tail" | "routing" | "sagas";
+export type View = "overview" | "group" | "key" | "stuck" | "dead" | "tail" | "routing" | "sagas";
 
 /** It lives in the URL's fragment, so that a view can be bookmarked and passed on. */
 export interface Route {
@@ -16,6 +16,12 @@ export function linkTo(view: View, query: Query = {}): string {
 
 export function goTo(view: View, query: Query): void {
   location.hash = linkTo(view, query);
+}
+
+/** For what changes at every keystroke, and should not fill the history. */
+export function amendAddress(view: View, query: Query): void {
+  history.replaceState(null, "", linkTo(view, query));
+  dispatchEvent(new Event("hashchange"));
 }
 
 function currentRoute(): Route {

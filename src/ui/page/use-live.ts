@@ -1,7 +1,8 @@
+import { type Context, createContext } from "preact";
 import { useEffect, useRef, useState } from "preact/hooks";
 import type { State } from "../protocol.ts";
 import { call, explain } from "./client.ts";
-import { type Sample, withBreak, withSnapshot } from "./history.ts";
+import { type History, type Sample, withBreak, withSnapshot } from "./history.ts";
 
 const INTERVAL = 2000;
 const HIDDEN_INTERVAL = 15_000;
@@ -10,9 +11,12 @@ const TIMEOUT = 10_000;
 export interface Live {
   /** The last that could be read. */
   state: State | undefined;
-  samples: readonly Sample[];
+  history: History;
   problem: string | undefined;
 }
+
+/** When the figures were last read, and why they cannot be now. */
+export const Contact: Context<{ readAt?: number | undefined; problem?: string | undefined }> = createContext({});
 
 /** What every view is given. */
 export interface ViewProps {
@@ -26,7 +30,7 @@ export interface ViewProps {
 
 /** It polls, because a browser gives all of a host's tabs only six connections between them. */
 export function useLive(): [Live, refresh: () => void] {
-  const [live, setLive] = useState<Live>({ state: undefined, samples: [], problem: undefined });
+  const [live, setLive] = useState<Live>({ state: undefined, history: { samples: [] }, problem: undefined });
   const refresh = useRef(() => {});
   useEffect(() => {
     let timer: number | undefined;
@@ -35,8 +39,8 @@ export function useLive(): [Live, refresh: () => void] {
       clearTimeout(timer);
       const serial = ++asked;
       const update = await call<State>("state", {}, { signal: AbortSignal.timeout(TIMEOUT) }).then(
-        (state) => (was: Live) => ({ state, samples: withSnapshot(was.samples, was.state, state), problem: undefined }),
-        (error: unknown) => (was: Live) => ({ ...was, samples: withBreak(was.samples), problem: explain(error) }),
+        (state) => (was: Live) => ({ state, history: withSnapshot(was.history, state), problem: undefined }),
+        (error: unknown) => (was: Live) => ({ ...was, history: withBreak(was.history), problem: explain(error) }),
       );
       if (serial !== asked) return;
       setLive(update);

@@ -59,11 +59,11 @@ function useIsSuperseded(): boolean {
   return superseded;
 }
 
+/** A new pattern needs a new component, which a batch of the old one that is on its way cannot reach. */
 export function useTail(pattern: string, paused: boolean): [Tail, clear: () => void] {
   const [tail, setTail] = useState<Tail>({ ...NOTHING, listening: false, problem: undefined });
   const clear = (): void => setTail((was) => ({ ...was, ...NOTHING }));
   const idle = useIsSuperseded() || paused;
-  useEffect(clear, [pattern]);
   useEffect(() => {
     const stop = new AbortController();
     const { signal } = stop;
@@ -77,6 +77,7 @@ export function useTail(pattern: string, paused: boolean): [Tail, clear: () => v
           // The page's own way to the server can break too.
           let missed = hasListened;
           for await (const batch of batchesOf(response)) {
+            if (signal.aborted) return;
             const gap = batch.gap || missed;
             setTail((was) => withBatch(was, { ...batch, gap }));
             missed = false;

@@ -1,3 +1,4 @@
+import { isPattern } from "../../event/grammar.ts";
 import { matcherOf } from "../../event/patterns.ts";
 import type { GroupSummary } from "../../index.ts";
 
@@ -14,20 +15,25 @@ export interface Wiring {
   wires: Wire[];
 }
 
-/** Every bound type and pattern, and the groups that hear it. `search` keeps what is wired to a name that holds it. */
-export function wiringOf(all: GroupSummary[], search: string): Wiring {
-  const found = (name: string): boolean => name.toLowerCase().includes(search.toLowerCase());
-  const bound = [...new Set(all.flatMap(({ bindings }) => bindings))].sort();
-  // A search for a type that is bound only through a pattern still shows who would hear it.
-  const isUnboundType = !bound.some(found) && !all.some(({ name }) => found(name));
-  const candidates = isUnboundType && search ? [search] : bound;
-  const wires = all
-    .flatMap((group) =>
-      candidates
-        .filter(matcherOf(group.bindings))
-        .map((pattern) => ({ pattern, group, implied: !group.bindings.includes(pattern) })),
-    )
-    .filter(({ pattern, group }) => found(pattern) || found(group.name));
+function boundBy(groups: GroupSummary[]): string[] {
+  return [...new Set(groups.flatMap(({ bindings }) => bindings))].sort();
+}
+
+/**
+ * Every bound type and pattern, and the groups that hear it. `search` is taken letter for letter, as a group's name or
+ * else as a type or pattern. Undefined if it is none of them.
+ */
+export function wiringOf(all: GroupSummary[], search: string): Wiring | undefined {
+  if (search && !isPattern(search)) return undefined;
+  const bound = boundBy(all);
+  const named = bound.includes(search) ? undefined : all.find(({ name }) => name === search);
+  const asked = search && !named;
+  const candidates = asked ? [...new Set([search, ...bound.filter(matcherOf([search]))])] : bound;
+  const wires = (named ? [named] : all).flatMap((group) =>
+    candidates
+      .filter(matcherOf(group.bindings))
+      .map((pattern) => ({ pattern, group, implied: !group.bindings.includes(pattern) })),
+  );
   const wired = new Set(wires.map(({ pattern }) => pattern));
   const patterns = candidates.filter((pattern) => wired.has(pattern));
 
@@ -37,8 +43,12 @@ export function wiringOf(all: GroupSummary[], search: string): Wiring {
     return places.length > 0 ? places.reduce((a, b) => a + b) / places.length : patterns.length;
   };
   const listeners = new Set(wires.map(({ group }) => group));
-  const groups = all
-    .filter((group) => listeners.has(group) || found(group.name))
-    .sort((a, b) => levelOf(a) - levelOf(b));
-  return { patterns, groups, wires };
+  const groups = all.filter((group) => !search || group === named || listeners.has(group));
+  return { patterns, groups: groups.sort((a, b) => levelOf(a) - levelOf(b)), wires };
+}
+
+/** The other types and groups whose names hold `search`, in any case. */
+export function namesLike(all: GroupSummary[], search: string): string[] {
+  const names = new Set([...boundBy(all), ...all.map(({ name }) => name)]);
+  return [...names].filter((name) => search && name !== search && name.toLowerCase().includes(search.toLowerCase()));
 }

@@ -127,6 +127,7 @@ export function SearchBox(props: {
       autocomplete="off"
       aria-label={props.label}
       placeholder={props.label}
+      autocapitalize="off"
       spellcheck={false}
       value={props.value}
       onInput={(event) => props.onChange(event.currentTarget.value)}

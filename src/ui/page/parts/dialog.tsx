@@ -1,22 +1,28 @@
 import type { ComponentChildren, VNode } from "preact";
 import { useLayoutEffect, useRef } from "preact/hooks";
+import { ContactLost } from "./contact-lost.tsx";
 import { Icon } from "./icon.tsx";
 
 interface DialogProps {
   title: string;
   kind: "drawer" | "question";
   actions?: ComponentChildren;
+  /** Stays in sight, above the actions. */
+  news?: ComponentChildren;
   children: ComponentChildren;
   onClose(): void;
 }
 
 /** The browser's own modal, which holds the focus, closes on Escape, and gives the focus back. */
-export function Dialog({ title, kind, actions, children, onClose }: DialogProps): VNode {
+export function Dialog({ title, kind, actions, news, children, onClose }: DialogProps): VNode {
   const dialog = useRef<HTMLDialogElement>(null);
+  const body = useRef<HTMLDivElement>(null);
   useLayoutEffect(() => {
     const opener = document.activeElement as HTMLElement | null;
     dialog.current?.setAttribute("closedby", "any");
     dialog.current?.showModal();
+    // The arrow keys scroll what has the focus.
+    if (kind === "drawer") body.current?.focus();
     return () => queueMicrotask(() => opener?.focus({ preventScroll: true }));
   }, []);
   return (
@@ -27,7 +33,11 @@ export function Dialog({ title, kind, actions, children, onClose }: DialogProps)
           <Icon name="close" />
         </button>
       </header>
-      <div class="body">{children}</div>
+      <ContactLost />
+      <div class="body" ref={body} tabIndex={kind === "drawer" ? 0 : undefined}>
+        {children}
+      </div>
+      {news}
       {actions && <footer>{actions}</footer>}
     </dialog>
   );

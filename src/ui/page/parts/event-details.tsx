@@ -1,8 +1,12 @@
 import { Fragment, type VNode } from "preact";
 import type { EventView, Excerpt } from "../../protocol.ts";
-import { count } from "../format.ts";
+import { count, visible } from "../format.ts";
+import { linkTo } from "../route.ts";
+import { Copy } from "./copy.tsx";
 
 const FORMAT_NOTES = { json: "", text: "not JSON", hex: "bytes, in hex" };
+const WORTH_COPYING = ["Key", "Event id", "Letter id", "Correlation", "Trace"];
+const KEY_END = 40;
 
 function layOut({ text, format, clipped }: Excerpt): string {
   if (format === "hex") return text.replace(/../g, "$& ");
@@ -11,12 +15,20 @@ function layOut({ text, format, clipped }: Excerpt): string {
 
 export function Block({ title, excerpt }: { title: string; excerpt: Excerpt }): VNode {
   const notes = [FORMAT_NOTES[excerpt.format], excerpt.clipped && `first ${count(excerpt.text.length)} characters`];
+  return <Text title={title} note={notes.filter(Boolean).join(", ")} text={layOut(excerpt)} />;
+}
+
+/** Long text scrolls within its own box, so that what follows stays in reach. */
+export function Text({ title, note, text }: { title: string; note?: string; text: string }): VNode {
   return (
     <>
-      <h3>
-        {title} <span class="muted">{notes.filter(Boolean).join(", ")}</span>
-      </h3>
-      <pre>{layOut(excerpt) || "(none)"}</pre>
+      <div class="caption">
+        <h3>
+          {title} <span class="muted">{note}</span>
+        </h3>
+        {text && <Copy what={title} text={text} />}
+      </div>
+      <pre>{text || "(none)"}</pre>
     </>
   );
 }
@@ -29,7 +41,10 @@ export function Facts({ facts }: { facts: Record<string, string | number | undef
       {known.map(([name, value]) => (
         <Fragment key={name}>
           <dt>{name}</dt>
-          <dd>{value}</dd>
+          <dd>
+            <span>{name === "Key" ? <KeyLink value={String(value)} /> : value}</span>
+            {WORTH_COPYING.includes(name) && <Copy what={name} text={String(value)} />}
+          </dd>
         </Fragment>
       ))}
     </dl>
@@ -59,6 +74,15 @@ export function EventDetails({ event }: { event: EventView }): VNode {
   );
 }
 
+/** Long keys often differ only at their ends, so the middle goes. */
 export function Key({ value }: { value: string | undefined }): VNode {
-  return value === undefined ? <span class="muted">no key</span> : <code title={value}>{value}</code>;
+  if (value === undefined) return <span class="muted">no key</span>;
+  const marks = [...value];
+  const shown = marks.length > 2 * KEY_END ? [...marks.slice(0, KEY_END), "…", ...marks.slice(-KEY_END)] : marks;
+  return <code title={visible(value)}>{shown.join("")}</code>;
+}
+
+export function KeyLink({ value }: { value: string | undefined }): VNode {
+  const key = <Key value={value} />;
+  return value === undefined ? key : <a href={linkTo("key", { key: value })}>{key}</a>;
 }

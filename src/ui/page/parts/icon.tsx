@@ -4,6 +4,7 @@ const PATHS = {
   alert: "M12 4 2.8 20h18.4ZM12 10.5v4M12 17.3v.2",
   check: "m5 12.5 4.5 4.5L19 7.5",
   close: "m6 6 12 12M18 6 6 18",
+  copy: "M9 9h11v11H9ZM5 15H4V4h11v1",
   lanes: "M5 6.5h10M5 12h14M5 17.5h6",
   moon: "M20 14.5A8.5 8.5 0 0 1 9.5 4 8.5 8.5 0 1 0 20 14.5Z",
   pause: "M9 6v12M15 6v12",

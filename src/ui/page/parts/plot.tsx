@@ -76,7 +76,7 @@ export function Plot({ title, unit, samples, lines, format }: PlotProps): VNode 
       resizes.disconnect();
       created.destroy();
     };
-  }, [lines.map(({ label }) => label).join()]);
+  }, [lines.map(({ label, colour }) => label + colour).join()]);
   // `lines` is new at every render of the view, so this also redraws for a new theme.
   useEffect(() => plot.current?.setData(dataOf()), [lines]);
 

@@ -1,9 +1,10 @@
 import type { VNode } from "preact";
 import type { GroupSummary, StuckKey } from "../../../index.ts";
+import { instanceLabel } from "../../words.ts";
 import { stuckCountOf } from "../condition.ts";
 import { count, duration, plural, sum } from "../format.ts";
 import { Empty, GroupLink, NumberCell, Pill } from "./basics.tsx";
-import { Key } from "./event-details.tsx";
+import { KeyLink } from "./event-details.tsx";
 
 const MOST_ROWS = 200;
 
@@ -39,9 +40,11 @@ function Cause({ stuck, now }: { stuck: StuckKey; now: number }): VNode {
   );
 }
 
-export function StuckTable({ groups, now }: { groups: GroupSummary[]; now: number }): VNode {
+export function StuckTable({ groups }: { groups: GroupSummary[] }): VNode {
   const rows = groups
-    .flatMap(({ name, reports }) => reports.flatMap((report) => report.stuck.map((stuck) => ({ name, stuck }))))
+    .flatMap(({ name, at, reports }) =>
+      reports.flatMap((report) => report.stuck.map((stuck) => ({ name, report, stuck, now: Date.parse(at) }))),
+    )
     .sort((a, b) => Date.parse(a.stuck.since) - Date.parse(b.stuck.since))
     .slice(0, MOST_ROWS);
   const total = sum(groups, stuckCountOf);
@@ -55,11 +58,11 @@ export function StuckTable({ groups, now }: { groups: GroupSummary[]; now: numbe
   }
   return (
     <>
-      <table class="stacks">
+      <table class="stacks stuck">
         <thead>
           <tr>
             <th>Key</th>
-            {groups.length > 1 && <th>Group</th>}
+            <th>{groups.length > 1 ? "Group and instance" : "Instance"}</th>
             <th>State</th>
             <th>Why</th>
             <th class="number">For</th>
@@ -67,17 +70,16 @@ export function StuckTable({ groups, now }: { groups: GroupSummary[]; now: numbe
           </tr>
         </thead>
         <tbody>
-          {rows.map(({ name, stuck }) => (
-            <tr key={`${name} ${stuck.eventId}`}>
+          {rows.map(({ name, report, stuck, now }) => (
+            <tr key={`${name} ${report.id} ${stuck.eventId}`}>
               <td class="lead wraps">
-                <Key value={stuck.key} />
+                <KeyLink value={stuck.key} />
                 <small title={`Event ${stuck.eventId}`}>{stuck.type}</small>
               </td>
-              {groups.length > 1 && (
-                <td data-label="Group">
-                  <GroupLink name={name} />
-                </td>
-              )}
+              <td class="lead wraps">
+                {groups.length > 1 && <GroupLink name={name} />}
+                <small>{instanceLabel(report)}</small>
+              </td>
               <td>
                 <Pill tone="warn" label={LABELS[stuck.state]} />
               </td>

@@ -21,29 +21,19 @@ function Tile(props: { label: string; value: string; note: string; tone?: Tone |
 }
 
 /** The totals of one group, or of several. */
-export function Tiles({
-  groups,
-  samples,
-  now,
-}: {
-  groups: GroupSummary[];
-  samples: readonly Sample[];
-  now: number;
-}): VNode {
+export function Tiles({ groups, samples }: { groups: GroupSummary[]; samples: readonly Sample[] }): VNode {
   const only = groups.length === 1 ? groups[0]?.name : undefined;
   const reports = groups.flatMap((group) => group.reports);
   const rateOf = (measure: "handled" | "failed"): number | undefined => {
+    // A total that left a group out would pass for a drop.
     const known = groups.flatMap(({ name }) => latest(samples, name, measure) ?? []);
-    return known.length > 0 ? sum(known, (each) => each) : undefined;
+    return known.length === groups.length ? sum(known, (each) => each) : undefined;
   };
   const failed = rateOf("failed");
   const running = sum(reports, (report) => report.running);
   const instances = sum(groups, (group) => group.instances);
   const stuck = sum(groups, stuckCountOf);
-  const stuckSince = Math.min(
-    now,
-    ...reports.flatMap((report) => report.stuck.slice(0, 1)).map(({ since }) => Date.parse(since)),
-  );
+  const stuckAge = Math.max(0, ...groups.map((group) => group.stuckAge));
   const age = Math.max(0, ...groups.map((group) => group.age ?? 0));
   const parked = parkedIn(groups);
   const withDead = groups.filter(({ dead }) => dead > 0);
@@ -62,7 +52,7 @@ export function Tiles({
       <Tile
         label="Stuck keys"
         value={count(stuck)}
-        note={stuck > 0 ? `Longest for ${duration(now - stuckSince)}` : "None reported"}
+        note={stuck > 0 ? `Longest for ${duration(stuckAge)}` : "None reported"}
         tone={stuck > 0 && "warn"}
         href={linkTo("stuck", { group: only })}
       />

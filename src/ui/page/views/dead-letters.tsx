@@ -1,10 +1,11 @@
 import type { VNode } from "preact";
-import { useState } from "preact/hooks";
+import { useEffect, useState } from "preact/hooks";
 import type { GroupSummary } from "../../../index.ts";
+import { queryText } from "../client.ts";
 import { count } from "../format.ts";
 import { Field, Heading, NoGroups, NoSuchGroup } from "../parts/basics.tsx";
 import { Icon } from "../parts/icon.tsx";
-import { goTo } from "../route.ts";
+import { amendAddress, goTo } from "../route.ts";
 import type { ViewProps } from "../use-live.ts";
 import { type Filter, LetterList } from "./letter-list.tsx";
 
@@ -51,8 +52,13 @@ export function DeadLetters({ state, params, refresh }: ViewProps): VNode {
   const [repeats, setRepeats] = useState(0);
   const wanted = params.group ?? usual ?? groups[0]?.name;
   const group = groups.find(({ name }) => name === wanted);
+  useEffect(() => {
+    if (group && !params.group) amendAddress("dead", { ...params, group: group.name });
+  }, [group?.name, params.group]);
   if (!group) return wanted ? <NoSuchGroup name={wanted} /> : <NoGroups />;
   const filter = { error: params.error, type: params.type, key: params.key, parked: params.parked };
+  const cursors = new URLSearchParams(params.pages).getAll("after");
+  const onTurn = (after: string[]): void => goTo("dead", { group: group.name, ...filter, pages: queryText({ after }) });
   return (
     <>
       <Heading
@@ -72,7 +78,10 @@ export function DeadLetters({ state, params, refresh }: ViewProps): VNode {
         </select>
       </Heading>
       <Search group={group.name} filter={filter} onRepeat={() => setRepeats(repeats + 1)} />
-      <LetterList key={JSON.stringify([group.name, filter, repeats])} {...{ group, filter, readOnly, refresh }} />
+      <LetterList
+        key={JSON.stringify([group.name, filter, repeats])}
+        {...{ group, filter, cursors, readOnly, onTurn, refresh }}
+      />
     </>
   );
 }

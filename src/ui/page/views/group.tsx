@@ -1,5 +1,6 @@
 import type { VNode } from "preact";
 import type { InstanceReport } from "../../../index.ts";
+import { shortId } from "../../words.ts";
 import { conditionOf } from "../condition.ts";
 import { count, rate } from "../format.ts";
 import { seriesOf } from "../history.ts";
@@ -21,7 +22,7 @@ function InstanceRow({ report }: { report: InstanceReport }): VNode {
         <span class="name">{report.service}</span>{" "}
         {report.breaker === "open" && <Pill tone="bad" label="Breaker open" />}
         <small>
-          {report.host} · pid {report.pid} · {report.id.slice(0, 6)}
+          {report.host} · pid {report.pid} · {shortId(report.id)}
         </small>
       </td>
       <td class="lead wide">
@@ -98,7 +99,7 @@ export function Group({ state, samples, params: { name = "" } }: ViewProps): VNo
         <Pill {...conditionOf(group)} />
       </Heading>
       <ParkedNotice groups={[group]} />
-      <Tiles groups={[group]} samples={samples} now={state.at} />
+      <Tiles groups={[group]} samples={samples} />
       <div class="plots">
         <Plot title="Backlog" unit="events" samples={samples} lines={backlog} format={count} />
         <Plot title="Throughput" unit="per second" samples={samples} lines={throughput} format={rate} />
@@ -107,7 +108,7 @@ export function Group({ state, samples, params: { name = "" } }: ViewProps): VNo
         <Instances reports={group.reports} instances={group.instances} />
       </Card>
       <Card title="Stuck keys">
-        <StuckTable groups={[group]} now={state.at} />
+        <StuckTable groups={[group]} />
       </Card>
     </>
   );

@@ -1,13 +1,14 @@
 import type { VNode } from "preact";
-import { useState } from "preact/hooks";
+import { useContext, useEffect, useState } from "preact/hooks";
 import type { ParkedCounts } from "../../../index.ts";
 import type { Counted, LetterView, Matches } from "../../protocol.ts";
 import { call, explain, type Query, Refused } from "../client.ts";
 import type { Tone } from "../condition.ts";
-import { parkedKeys, plural, sum } from "../format.ts";
+import { clock, parkedKeys, plural, sum } from "../format.ts";
 import { Notice } from "../parts/basics.tsx";
 import { Dialog } from "../parts/dialog.tsx";
 import { Icon } from "../parts/icon.tsx";
+import { Contact } from "../use-live.ts";
 
 type Action = "replay" | "drop";
 
@@ -49,29 +50,60 @@ export function choiceOf(letters: LetterView[]): Choice {
   return { query: { id: letters.map(({ id }) => id) }, description: plural(letters.length, "dead letter"), parked };
 }
 
-interface LetterActions {
-  buttons(choice: Choice, suffix?: string): VNode;
-  /** The question that is being asked, and what came of the last action. */
-  feedback: VNode;
+interface Outcome {
+  tone: Tone;
+  text: string;
+  /** For a failure in an outage: what is still true once that is over. */
+  afterwards?: string | undefined;
 }
 
-export function useLetterActions(group: string, onChanged: () => void): LetterActions {
-  const [question, setQuestion] = useState<Order | undefined>(undefined);
-  const [outcome, setOutcome] = useState<{ tone: Tone; text: string } | undefined>(undefined);
-  const busy = outcome?.tone === "plain";
+function outcomeOf({ action, query }: Order, { count, parked }: Counted): Outcome {
+  const { done } = WORDS[action];
+  const gone = Array.isArray(query.id) ? query.id.length - count : 0;
+  if (count === 0)
+    return { tone: "warn", text: `Nothing was ${done.toLowerCase()}. Someone else had replayed or dropped it all.` };
+  const frees = parked.keys > 0 ? ` That frees ${parkedKeys(parked)}.` : "";
+  const rest = gone > 0 ? ` Someone else had taken the other ${gone}.` : "";
+  return { tone: gone > 0 ? "warn" : "good", text: `${done} ${plural(count, "dead letter")}.${frees}${rest}` };
+}
 
-  const perform = async ({ action, query, description }: Order): Promise<void> => {
+function failureOf(what: string, error: unknown, mayBeHalfDone: boolean): Outcome {
+  const failed = `The ${what} failed at ${clock(Date.now())}.`;
+  if (error instanceof Refused && error.status < 500) return { tone: "bad", text: `${failed} ${explain(error)}` };
+  const doubt = mayBeHalfDone ? " Some of it may have been done." : "";
+  return {
+    tone: "bad",
+    text: `${failed} ${explain(error)}${doubt}`,
+    afterwards: `${failed}${doubt} Contact is back, so you can try again.`,
+  };
+}
+
+interface LetterActions {
+  buttons(choice: Choice, suffix?: string): VNode;
+  question: VNode | undefined;
+  /** What came of the last action. */
+  outcome: VNode;
+}
+
+export function useLetterActions(group: string, onEnded: (isDone: boolean) => void): LetterActions {
+  const [question, setQuestion] = useState<Order | undefined>(undefined);
+  const [outcome, setOutcome] = useState<Outcome | undefined>(undefined);
+  const busy = outcome?.tone === "plain";
+  const isInContact = useContext(Contact).problem === undefined;
+  useEffect(() => {
+    if (isInContact) setOutcome((was) => (was?.afterwards ? { tone: "warn", text: was.afterwards } : was));
+  }, [isInContact]);
+
+  const perform = async (order: Order): Promise<void> => {
+    const { action, query, description } = order;
     setQuestion(undefined);
     setOutcome({ tone: "plain", text: `${WORDS[action].doing} ${description}…` });
-    try {
-      const { count, parked } = await call<Counted>(action, { group, ...query }, { method: "POST" });
-      const frees = parked.keys > 0 ? ` That frees ${parkedKeys(parked)}.` : "";
-      setOutcome({ tone: "good", text: `${WORDS[action].done} ${plural(count, "dead letter")}.${frees}` });
-    } catch (error) {
-      const untouched = error instanceof Refused && error.status < 500;
-      setOutcome({ tone: "bad", text: `${explain(error)}${untouched ? "" : " Some of it may have been done."}` });
-    }
-    onChanged();
+    const result = await call<Counted>(action, { group, ...query }, { method: "POST" }).then(
+      (counted) => outcomeOf(order, counted),
+      (error: unknown) => failureOf(action, error, true),
+    );
+    setOutcome(result);
+    onEnded(result.tone !== "bad");
   };
 
   const askAboutMatches = async (action: Action, filter: Query): Promise<void> => {
@@ -81,10 +113,10 @@ export function useLetterActions(group: string, onChanged: () => void): LetterAc
       const { count, asOf, parked } = await call<Matches>("count", { group, ...filter }, {});
       const description = searching ? plural(count, "matching dead letter") : `all ${plural(count, "dead letter")}`;
       setOutcome(undefined);
-      if (count === 0) onChanged();
+      if (count === 0) onEnded(true);
       else setQuestion({ action, query: { ...filter, asOf }, description, parked });
     } catch (error) {
-      setOutcome({ tone: "bad", text: explain(error) });
+      setOutcome(failureOf("count", error, false));
     }
   };
 
@@ -106,40 +138,43 @@ export function useLetterActions(group: string, onChanged: () => void): LetterAc
   );
 
   const cancel = (): void => setQuestion(undefined);
-  const feedback = (
-    <>
-      <div role="status" class="outcome">
-        {outcome && (
-          <Notice tone={outcome.tone} icon={busy ? "pulse" : outcome.tone === "good" ? "check" : "alert"}>
-            {outcome.text}
-          </Notice>
-        )}
-      </div>
-      {question && (
-        <Dialog
-          kind="question"
-          title={`${WORDS[question.action].verb} ${question.description}?`}
-          onClose={cancel}
-          actions={
-            <>
-              <button type="button" onClick={cancel}>
-                Cancel
-              </button>
-              <button type="button" class={`primary ${question.action}`} onClick={() => perform(question)}>
-                {WORDS[question.action].verb} from {group}
-              </button>
-            </>
-          }
-        >
-          <p>{WORDS[question.action].effect}</p>
-          {question.parked && question.parked.keys > 0 && (
-            <p>
-              <strong>This frees {parkedKeys(question.parked)}.</strong> {WORDS[question.action].effectOnKey}
-            </p>
-          )}
-        </Dialog>
+  const news = (
+    <div role="status" class="outcome">
+      {outcome && (
+        <Notice tone={outcome.tone} icon={busy ? "pulse" : outcome.tone === "good" ? "check" : "alert"}>
+          {outcome.text}
+        </Notice>
       )}
-    </>
+      {outcome && !busy && (
+        <button type="button" class="quiet" aria-label="Dismiss" onClick={() => setOutcome(undefined)}>
+          <Icon name="close" />
+        </button>
+      )}
+    </div>
   );
-  return { buttons, feedback };
+  const dialog = question && (
+    <Dialog
+      kind="question"
+      title={`${WORDS[question.action].verb} ${question.description}?`}
+      onClose={cancel}
+      actions={
+        <>
+          <button type="button" onClick={cancel}>
+            Cancel
+          </button>
+          <button type="button" class={`primary ${question.action}`} onClick={() => perform(question)}>
+            {WORDS[question.action].verb} from {group}
+          </button>
+        </>
+      }
+    >
+      <p>{WORDS[question.action].effect}</p>
+      {question.parked && question.parked.keys > 0 && (
+        <p>
+          <strong>This frees {parkedKeys(question.parked)}.</strong> {WORDS[question.action].effectOnKey}
+        </p>
+      )}
+    </Dialog>
+  );
+  return { buttons, question: dialog, outcome: news };
 }

@@ -3,23 +3,26 @@ import type { LetterView } from "../../protocol.ts";
 import { plural } from "../format.ts";
 import { Notice } from "../parts/basics.tsx";
 import { Dialog } from "../parts/dialog.tsx";
-import { EventDetails, Facts } from "../parts/event-details.tsx";
+import { EventDetails, Facts, Text } from "../parts/event-details.tsx";
 import { useAnswer } from "../use-answer.ts";
 
 interface LetterDrawerProps {
   group: string;
   /** As the list has it, with its data cut short. */
   listed: LetterView;
+  /** A letter that has left the list is asked for again, since it may be gone. */
+  isListed: boolean;
   actions: VNode | false;
+  outcome: VNode;
   onClose(): void;
 }
 
-export function LetterDrawer({ group, listed, actions, onClose }: LetterDrawerProps): VNode {
-  const { value, problem } = useAnswer<LetterView>("letter", { group, id: listed.id });
+export function LetterDrawer({ group, listed, isListed, actions, outcome, onClose }: LetterDrawerProps): VNode {
+  const { value, problem } = useAnswer<LetterView>("letter", { group, id: listed.id }, { once: true, round: isListed });
   const { id, event, error, reason, attempts, failedAt, parked, behind } = value ?? listed;
   const facts = { Group: group, Reason: reason, Code: error.code, Attempts: attempts, Failed: failedAt };
   return (
-    <Dialog kind="drawer" title="Dead letter" actions={actions} onClose={onClose}>
+    <Dialog kind="drawer" title="Dead letter" actions={actions} news={outcome} onClose={onClose}>
       {problem && (
         <Notice tone="warn" role="alert">
           {problem}
@@ -37,13 +40,8 @@ export function LetterDrawer({ group, listed, actions, onClose }: LetterDrawerPr
         </Notice>
       )}
       <Facts facts={{ ...facts, "Letter id": id }} />
+      {error.stack && <Text title="Stack trace" text={error.stack} />}
       <EventDetails event={event} />
-      {error.stack && (
-        <details>
-          <summary>Stack trace</summary>
-          <pre>{error.stack}</pre>
-        </details>
-      )}
     </Dialog>
   );
 }

@@ -1,121 +1,48 @@
 import type { VNode } from "preact";
-import { useEffect, useRef, useState } from "preact/hooks";
+import { useState } from "preact/hooks";
 import type { GroupSummary } from "../../../index.ts";
 import type { LetterPage, LetterView } from "../../protocol.ts";
-import { count, duration, parkedKeys, plural } from "../format.ts";
-import { Empty, NumberCell, Pill } from "../parts/basics.tsx";
-import { Key } from "../parts/event-details.tsx";
+import { clock, count, parkedKeys, plural } from "../format.ts";
+import { Empty } from "../parts/basics.tsx";
 import { useAnswer } from "../use-answer.ts";
 import { choiceOf, useLetterActions } from "./letter-actions.tsx";
 import { LetterDrawer } from "./letter-drawer.tsx";
+import { LetterTable } from "./letter-table.tsx";
 
 export type Filter = Partial<Record<"error" | "type" | "key" | "parked", string>>;
 
-/** A list with parked keys is read again at this age, since the events behind its letters change. */
-const PARKED_REFRESH_TIME = 5000;
-
-interface TableProps {
-  letters: LetterView[];
-  /** Undefined where nothing can be done with a selection. */
-  selected: string[] | undefined;
-  onSelect(ids: string[]): void;
-  onOpen(letter: LetterView): void;
-}
-
-function LetterTable({ letters, selected, onSelect, onOpen }: TableProps): VNode {
-  const checkbox = (label: string, ids: string[], among: string[]): VNode => {
-    const checked = ids.every((id) => among.includes(id));
-    const others = among.filter((id) => !ids.includes(id));
-    const toggle = (): void => onSelect(checked ? others : [...others, ...ids]);
-    return <input type="checkbox" aria-label={label} checked={checked} onChange={toggle} />;
-  };
-  const ids = letters.map(({ id }) => id);
-  return (
-    <table class="stacks letters">
-      <thead>
-        <tr>
-          {selected && <th class="pick">{checkbox("Select this page", ids, selected)}</th>}
-          <th class="type">Type</th>
-          <th class="key">Key</th>
-          <th>Error</th>
-          <th class="number behind">Key state</th>
-          <th class="number slim">Attempts</th>
-          <th class="number slim">Failed</th>
-        </tr>
-      </thead>
-      <tbody>
-        {letters.map((letter) => (
-          <tr key={letter.id} class={selected?.includes(letter.id) ? "opens selected" : "opens"}>
-            {selected && <td class="pick">{checkbox(`Select letter ${letter.id}`, [letter.id], selected)}</td>}
-            <td class="lead clips">
-              <button type="button" class="bare name" onClick={() => onOpen(letter)}>
-                {letter.event.type}
-              </button>
-            </td>
-            <td class="lead clips">
-              <Key value={letter.event.key} />
-            </td>
-            <td class="lead clips wide">
-              {letter.reason !== "failed" && <span class="chip">{letter.reason}</span>} {letter.error.message}
-            </td>
-            <td class="number">
-              {letter.parked ? (
-                <Pill tone="bad" label={`Parked · ${count(letter.behind)} behind`} />
-              ) : (
-                <span class="muted">Not parked</span>
-              )}
-            </td>
-            <NumberCell label="Attempts">{count(letter.attempts)}</NumberCell>
-            <NumberCell label="Failed">{duration(Date.now() - Date.parse(letter.failedAt))} ago</NumberCell>
-          </tr>
-        ))}
-      </tbody>
-    </table>
-  );
-}
+/** A list that is older, because it is slow to read, says so. */
+const NOTABLE_AGE = 10_000;
 
 interface ListProps {
   group: GroupSummary;
   filter: Filter;
+  /** The last letter of each earlier page. */
+  cursors: string[];
   readOnly: boolean;
+  onTurn(cursors: string[]): void;
   refresh(): void;
 }
 
-export function LetterList({ group, filter, readOnly, refresh }: ListProps): VNode {
-  const [cursors, setCursors] = useState<string[]>([]);
+export function LetterList({ group, filter, cursors, readOnly, onTurn, refresh }: ListProps): VNode {
   const [picked, setPicked] = useState<string[]>([]);
   const [opened, setOpened] = useState<LetterView | undefined>(undefined);
   const [round, setRound] = useState(0);
   const searching = Object.values(filter).some(Boolean);
   const hasTerms = Boolean(filter.error || filter.type || filter.key);
 
-  // The list follows the group's count, but not in a search, which may read every letter.
-  const [followed, setFollowed] = useState(group.dead);
-  const lastCount = useRef(group.dead);
-  const known = hasTerms ? undefined : String(followed);
   const query = { group: group.name, ...filter, after: cursors.at(-1) };
-  const { value: page, problem } = useAnswer<LetterPage>("letters", query, known, round);
-  useEffect(() => {
-    // New letters go last, so they cannot change a full page.
-    if (page && (!page.more || group.dead < lastCount.current)) setFollowed(group.dead);
-    lastCount.current = group.dead;
-  }, [group.dead, page]);
+  const { value: page, problem, at } = useAnswer<LetterPage>("letters", query, { round });
   const letters = page?.letters ?? [];
   const selected = picked.filter((id) => letters.some((letter) => letter.id === id));
+  const current = letters.find(({ id }) => id === opened?.id);
 
   const reload = (): void => setRound((was) => was + 1);
-  const answeredAt = useRef(Infinity);
-  useEffect(() => {
-    answeredAt.current = page ? performance.now() : Infinity;
-  }, [page]);
-  useEffect(() => {
-    if (hasTerms || group.parked.keys === 0 || performance.now() - answeredAt.current < PARKED_REFRESH_TIME) return;
-    answeredAt.current = Infinity;
-    reload();
-  }, [group]);
-  const { buttons, feedback } = useLetterActions(group.name, () => {
-    setPicked([]);
-    setOpened(undefined);
+  const { buttons, question, outcome } = useLetterActions(group.name, (isDone) => {
+    if (isDone) {
+      setPicked([]);
+      setOpened(undefined);
+    }
     reload();
     refresh();
   });
@@ -137,6 +64,7 @@ export function LetterList({ group, filter, readOnly, refresh }: ListProps): VNo
       return (
         <LetterTable
           letters={letters}
+          now={Date.parse(group.at)}
           selected={readOnly ? undefined : selected}
           onSelect={setPicked}
           onOpen={setOpened}
@@ -163,12 +91,12 @@ export function LetterList({ group, filter, readOnly, refresh }: ListProps): VNo
 
   return (
     <>
-      {feedback}
       <section class="card">
         <header>
           <h2>
             {group.name}{" "}
             <span class="muted">{selected.length > 0 ? `${count(selected.length)} selected` : page && found}</span>
+            {at !== undefined && Date.now() - at > NOTABLE_AGE && <span class="muted">as read at {clock(at)}</span>}
             {group.parked.keys > 0 && <span class="trouble bad">{parkedKeys(group.parked)}</span>}
           </h2>
           {!readOnly &&
@@ -187,13 +115,13 @@ export function LetterList({ group, filter, readOnly, refresh }: ListProps): VNo
           <footer>
             Page {cursors.length + 1}
             <span class="actions">
-              <button type="button" disabled={cursors.length === 0} onClick={() => setCursors(cursors.slice(0, -1))}>
+              <button type="button" disabled={cursors.length === 0} onClick={() => onTurn(cursors.slice(0, -1))}>
                 Older
               </button>
               <button
                 type="button"
                 disabled={!page?.more}
-                onClick={() => setCursors([...cursors, letters.at(-1)?.id ?? ""])}
+                onClick={() => onTurn([...cursors, letters.at(-1)?.id ?? ""])}
               >
                 Newer
               </button>
@@ -201,14 +129,19 @@ export function LetterList({ group, filter, readOnly, refresh }: ListProps): VNo
           </footer>
         )}
       </section>
-      {opened && (
+      {opened ? (
         <LetterDrawer
           group={group.name}
           listed={opened}
-          actions={!readOnly && buttons(choiceOf([letters.find(({ id }) => id === opened.id) ?? opened]))}
+          isListed={current !== undefined}
+          actions={!readOnly && buttons(choiceOf([current ?? opened]))}
+          outcome={outcome}
           onClose={() => setOpened(undefined)}
         />
+      ) : (
+        outcome
       )}
+      {question}
     </>
   );
 }

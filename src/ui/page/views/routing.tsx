@@ -3,13 +3,25 @@ import { useState } from "preact/hooks";
 import { conditionOf } from "../condition.ts";
 import { plural } from "../format.ts";
 import { Empty, Heading, NoGroups, SearchBox } from "../parts/basics.tsx";
-import { linkTo } from "../route.ts";
+import { amendAddress, linkTo } from "../route.ts";
 import type { ViewProps } from "../use-live.ts";
-import { type Wire, type Wiring, wiringOf } from "../wiring.ts";
+import { namesLike, type Wire, type Wiring, wiringOf } from "../wiring.ts";
 
 const ROW_HEIGHT = 56;
+const KEPT_END = 8;
+const MOST_SUGGESTIONS = 12;
 
 type Focus = Partial<Record<"pattern" | "group", string>>;
+
+/** Long names often differ only at their ends, so it is the middle that gives way. */
+function Ends({ text }: { text: string }): VNode {
+  return (
+    <>
+      <span title={text}>{text.slice(0, -KEPT_END)}</span>
+      <span title={text}>{text.slice(-KEPT_END)}</span>
+    </>
+  );
+}
 
 function Diagram({ patterns, groups, wires }: Wiring): VNode {
   const [focus, setFocus] = useState<Focus | undefined>(undefined);
@@ -41,7 +53,9 @@ function Diagram({ patterns, groups, wires }: Wiring): VNode {
               aria-label={`${pattern}, heard by ${hearersOf(pattern)}`}
               {...lighting({ pattern })}
             >
-              <code>{pattern}</code>
+              <code class="ends">
+                <Ends text={pattern} />
+              </code>
               {pattern === "*" && <small>every type</small>}
             </a>
           </li>
@@ -61,7 +75,9 @@ function Diagram({ patterns, groups, wires }: Wiring): VNode {
           <li key={group.name} class={litGroups.has(group.name) ? "lit" : undefined}>
             <a href={linkTo("group", { name: group.name })} {...lighting({ group: group.name })}>
               <i class={`dot ${conditionOf(group).tone}`} title={conditionOf(group).label} />
-              <span class="name">{group.name}</span>
+              <span class="name ends">
+                <Ends text={group.name} />
+              </span>
               <small>{plural(group.instances, "instance")}</small>
             </a>
           </li>
@@ -71,20 +87,38 @@ function Diagram({ patterns, groups, wires }: Wiring): VNode {
   );
 }
 
-export function Routing({ state }: ViewProps): VNode {
-  const [search, setSearch] = useState("");
+export function Routing({ state, params: { search = "" } }: ViewProps): VNode {
   if (state.groups.length === 0) return <NoGroups />;
   const wiring = wiringOf(state.groups, search.trim());
+  const similar = namesLike(state.groups, search.trim()).slice(0, MOST_SUGGESTIONS);
   return (
     <>
       <Heading
         title="Routing"
         about="Which groups hear which types. Each gets its own copy of every event that it hears."
       >
-        <SearchBox label="Find a type or group" value={search} onChange={setSearch} />
+        <SearchBox
+          label="Find a type or group"
+          value={search}
+          onChange={(search) => amendAddress("routing", { search })}
+        />
       </Heading>
+      {similar.length > 0 && (
+        <p class="muted">
+          Similar names:
+          {similar.map((name) => (
+            <a key={name} class="chip" href={linkTo("routing", { search: name })}>
+              <code>{name}</code>
+            </a>
+          ))}
+        </p>
+      )}
       <section class="card">
-        {wiring.groups.length > 0 ? (
+        {!wiring ? (
+          <Empty icon="alert" tone="warn" title={`"${search.trim()}" is no type, pattern or group`}>
+            A type is dot-separated words of letters, digits, "_", "-" and ":". A pattern ends in ".*" or ":*".
+          </Empty>
+        ) : wiring.groups.length > 0 ? (
           <>
             <div class="columns" aria-hidden="true">
               <span>Event types</span>
@@ -97,7 +131,7 @@ export function Routing({ state }: ViewProps): VNode {
             </footer>
           </>
         ) : (
-          <Empty icon="search" title="No group hears that" />
+          <Empty icon="search" title={`No group hears "${search.trim()}"`} />
         )}
       </section>
     </>

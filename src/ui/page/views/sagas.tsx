@@ -1,22 +1,11 @@
 import type { VNode } from "preact";
 import type { SagaKeyView, ScheduleList } from "../../protocol.ts";
-import { duration } from "../format.ts";
-import { Card, Empty, Field, Heading, Notice } from "../parts/basics.tsx";
-import { Block } from "../parts/event-details.tsx";
+import { Card, Empty, Field, Heading, NoSuchGroup, Notice } from "../parts/basics.tsx";
 import { Icon } from "../parts/icon.tsx";
+import { SagaKey, Time } from "../parts/saga-key.tsx";
 import { goTo } from "../route.ts";
 import { useAnswer } from "../use-answer.ts";
 import type { ViewProps } from "../use-live.ts";
-
-function Time({ time, now }: { time: string; now: number }): VNode {
-  const left = Date.parse(time) - now;
-  return (
-    <>
-      {time.replace(/\.\d+Z$/, "Z")}
-      <small>{left < 0 ? `${duration(-left)} ago` : `in ${duration(left)}`}</small>
-    </>
-  );
-}
 
 function Problem({ text }: { text: string }): VNode {
   return (
@@ -27,42 +16,13 @@ function Problem({ text }: { text: string }): VNode {
 }
 
 function KeyDetails({ saga, name, now }: { saga: string; name: string; now: number }): VNode | null {
-  const { value, problem } = useAnswer<SagaKeyView | null>("saga", { saga, key: name }, undefined, now);
+  const { value, problem } = useAnswer<SagaKeyView | null>("saga", { saga, key: name });
   if (problem) return <Problem text={problem} />;
   if (value === undefined) return null;
   return (
     <Card title="State and timers">
       {value ? (
-        <>
-          <div class="saga-state">
-            <Block title="State" excerpt={value.state} />
-          </div>
-          <table class="stacks">
-            <thead>
-              <tr>
-                <th>Timer</th>
-                <th>Due</th>
-              </tr>
-            </thead>
-            <tbody>
-              {value.timers.map((timer) => (
-                <tr key={timer.name}>
-                  <td class="lead wraps">{timer.name}</td>
-                  <td data-label="Due">
-                    <Time time={timer.dueAt} now={now} />
-                  </td>
-                </tr>
-              ))}
-              {value.timers.length === 0 && (
-                <tr>
-                  <td class="muted" colSpan={2}>
-                    No timers
-                  </td>
-                </tr>
-              )}
-            </tbody>
-          </table>
-        </>
+        <SagaKey saga={value} now={now} />
       ) : (
         <Empty icon="search" title="No state or timer">
           This key has ended, or has not begun in this saga.
@@ -73,7 +33,7 @@ function KeyDetails({ saga, name, now }: { saga: string; name: string; now: numb
 }
 
 function Schedules({ now }: { now: number }): VNode | null {
-  const { value, problem } = useAnswer<ScheduleList>("schedules", {}, undefined, now);
+  const { value, problem } = useAnswer<ScheduleList>("schedules", {});
   if (problem) return <Problem text={problem} />;
   if (!value) return null;
   return (
@@ -94,7 +54,7 @@ function Schedules({ now }: { now: number }): VNode | null {
             {value.schedules.map(({ name, cron, timezone, last, next }) => (
               <tr key={name}>
                 <td class="lead wraps">{name}</td>
-                <td data-label="Cron">
+                <td class="wraps" data-label="Cron">
                   <code>{cron}</code>
                   <small>{timezone}</small>
                 </td>
@@ -114,6 +74,7 @@ function Schedules({ now }: { now: number }): VNode | null {
 }
 
 export function Sagas({ state, params: { saga, key } }: ViewProps): VNode {
+  const isKnown = state.groups.some(({ name }) => name === saga);
   const submit = (event: Event): void => {
     event.preventDefault();
     const fields = Object.fromEntries(new FormData(event.currentTarget as HTMLFormElement)) as Record<string, string>;
@@ -129,7 +90,8 @@ export function Sagas({ state, params: { saga, key } }: ViewProps): VNode {
           <Icon name="search" /> Look up
         </button>
       </form>
-      {saga && key && <KeyDetails saga={saga} name={key} now={state.at} />}
+      {saga && !isKnown && <NoSuchGroup name={saga} />}
+      {saga && isKnown && key && <KeyDetails saga={saga} name={key} now={state.at} />}
       <Schedules now={state.at} />
     </>
   );

@@ -1,5 +1,5 @@
 import type { VNode } from "preact";
-import { Heading } from "../parts/basics.tsx";
+import { Heading, NoSuchGroup } from "../parts/basics.tsx";
 import { ParkedNotice } from "../parts/parked.tsx";
 import { StuckTable } from "../parts/stuck-table.tsx";
 import { goTo } from "../route.ts";
@@ -7,6 +7,7 @@ import type { ViewProps } from "../use-live.ts";
 
 export function StuckKeys({ state, params }: ViewProps): VNode {
   const chosen = state.groups.find(({ name }) => name === params.group);
+  if (params.group && !chosen) return <NoSuchGroup name={params.group} />;
   const groups = chosen ? [chosen] : state.groups;
   return (
     <>
@@ -27,7 +28,7 @@ export function StuckKeys({ state, params }: ViewProps): VNode {
       </Heading>
       <ParkedNotice groups={groups} />
       <section class="card">
-        <StuckTable groups={groups} now={state.at} />
+        <StuckTable groups={groups} />
       </section>
     </>
   );
