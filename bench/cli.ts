@@ -20,7 +20,7 @@ const PRINT_PEAK = "--import=data:text/javascript,process.on('exit',()=>console.
 const SERVERS = { nats: NatsServer, postgres: PostgresServer, rabbitmq: RabbitServer };
 const Updated = defineEvent<{ id: string }>("ticket.updated", { key: ({ id }) => id });
 
-const ticket = (n: number) => ({ id: `t${n % 1000}`, n, text: "x".repeat(170) });
+const ticket = (n: number, keys = 1000) => ({ id: `t${n % keys}`, n, text: "x".repeat(170) });
 const row = (...cells: string[]) => console.log(`| ${cells.join(" | ")} |`);
 
 async function run(args: string[], expected: RegExp) {
@@ -68,10 +68,10 @@ class Place {
     });
   }
 
-  publish(count: number) {
+  publish(count: number, keys?: number) {
     return this.withBus(async (bus) => {
       for (let from = 0; from < count; from += 1000)
-        await Promise.all(Array.from({ length: 1000 }, (_, n) => bus.publish(Updated, ticket(from + n))));
+        await Promise.all(Array.from({ length: 1000 }, (_, n) => bus.publish(Updated, ticket(from + n, keys))));
     });
   }
 
@@ -100,6 +100,19 @@ const WORKLOADS: Record<string, (url: string, report: (what: string, figure: str
       await medianTime(place.command("dead", "list", "g99"), /(No such ticket\n.*){50}/),
     );
     report("`ui`, first paint of 100 groups", await firstPaint(place.command("ui", "--port", "0", "--json"), 100));
+  },
+
+  async key(url, report) {
+    const count = Number(values.keys);
+    const size = count.toLocaleString("en");
+    const place = new Place(url, "key");
+    const command = place.command("key", `t${count - 1}`);
+    await place.create(["g"]);
+    report("`key`, empty group", await medianTime(command, /Nothing was found/, 3));
+    await place.publish(count, count);
+    report(`\`key\`, backlog of ${size}`, await medianTime(command, /1 event waiting|was not read/, 3));
+    await place.failBacklog(["g"], count);
+    report(`\`key\`, ${size} parked keys`, await medianTime(command, /State +Parked/, 3));
   },
 
   async replay(url, report) {
@@ -138,7 +151,9 @@ function choose<Value>(option: string | undefined, known: Record<string, Value>)
   });
 }
 
-const { values } = parseArgs({ options: { broker: { type: "string" }, workload: { type: "string" } } });
+const { values } = parseArgs({
+  options: { broker: { type: "string" }, workload: { type: "string" }, keys: { type: "string", default: "100000" } },
+});
 const workloads = choose(values.workload, WORKLOADS);
 
 row("Broker", "Command", "Figure");
