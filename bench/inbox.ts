@@ -87,7 +87,7 @@ async function throughInbox(pool: pg.Pool, transport: Transport, namespace: stri
 
 /** The loop and the inbox with a millisecond each way to the database, so that round trips count more than processor time. */
 async function atADistance(database: PostgresServer, transport: Transport, namespace: string) {
-  await using proxy = await TcpProxy.to(database);
+  const proxy = await TcpProxy.to(database);
   const pool = new pg.Pool({ connectionString: proxy.url });
   try {
     await byHand(pool, LOOPS);
@@ -98,6 +98,7 @@ async function atADistance(database: PostgresServer, transport: Transport, names
     return [hand, inbox].map((ms) => perSecond(DISTANT_EVENTS, ms));
   } finally {
     await pool.end();
+    await proxy[Symbol.asyncDispose]();
   }
 }
 
