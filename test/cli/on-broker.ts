@@ -51,7 +51,8 @@ export function itServesOperators(url: () => string, contents: () => Promise<unk
     expect(seen.toSorted(byKey)).toEqual(steps.toSorted(byKey));
   });
 
-  it.concurrent("tails through a dead link, and says so if it has missed events", async ({ onTestFinished }) => {
+  it.concurrent("tails through a dead link, and says so if it has missed events", async ({ onTestFinished, skip }) => {
+    skip(url().startsWith("sqlite:"), "A file has no link");
     await using s = scene();
     await using proxy = await TcpProxy.to({ url: url(), port: Number(new URL(url()).port) });
     const bus = s.bus(small);

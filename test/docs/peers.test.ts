@@ -9,6 +9,7 @@ it.each([
   ["@nats-io/jetstream", "nats"],
   ["amqplib", "rabbitmq"],
   ["pg", "postgres"],
+  ["better-sqlite3", "sqlite"],
 ])("every instruction to install %s gives its peer range", (name, page) => {
   for (const path of ["README.md", `docs/${page}.md`, "src/url.ts"]) {
     expect(read(path), path).toContain(`${name}@${peerDependencies[name]}`);

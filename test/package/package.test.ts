@@ -71,6 +71,12 @@ describe.each([
     expect(await node("--print", `${names}.map((each) => typeof each).join()`)).toBe("function,function,function\n");
   });
 
+  it("names the package that SQLite needs", async () => {
+    const bus = `require("lanebus").createBus({ transport: require("lanebus/sqlite").sqlite("bus.db") })`;
+    const script = `${bus}.start().catch((e) => console.log(e.code, e.message))`;
+    expect(await node("--eval", script)).toMatch(/^UNSUPPORTED .*npm install better-sqlite3@/);
+  });
+
   it("names the packages that a NATS URL needs", async () => {
     const script = `try { require("lanebus/url").fromUrl("nats://127.0.0.1:1") } catch (e) { console.log(e.code, e.message) }`;
     expect(await node("--eval", script)).toMatch(

@@ -112,7 +112,7 @@ export function crashScenarios(launch: Launch) {
     await publisher.publish(Loose, { key: "loose", n: 1 });
     await frozen.until(() => frozen.said("begin").length === 3);
     await publisher.publish(Loose, { key: "waiting", n: 1 });
-    frozen.freeze();
+    await (stage.broker.betweenWrites?.(() => frozen.freeze()) ?? frozen.freeze());
     const history = new History();
     const heir = await stage.instance((bus) => bus.group("g").on("step.*", (step) => history.run(step as Step)));
     await until(

@@ -17,6 +17,8 @@ export const TAKEOVER_TIME = 10_000;
 /** What an upper bound on time is stretched by, for a loaded machine. */
 export const SLACK = 10_000;
 
+const NO_LINK = new Error("This broker has no link to do harm to");
+
 /** A fresh namespace on a broker, with the buses, proxies and processes of one test. */
 export class Stage extends Rig {
   readonly broker: Broker;
@@ -34,6 +36,7 @@ export class Stage extends Rig {
   }
 
   async proxy() {
+    if (this.broker.port === 0) throw NO_LINK;
     return this.keep(await TcpProxy.to(this.broker));
   }
 
@@ -82,7 +85,9 @@ export function scenariosOn(launch: Launch, pace: "concurrent" | "sequential") {
   return (name: string, play: (stage: Stage, context: TestContext) => Promise<void>) =>
     it(name, { concurrent: pace === "concurrent" }, async (context) => {
       const stage = new Stage(broker);
-      await play(stage, context).finally(() => stage[Symbol.asyncDispose]());
+      await play(stage, context)
+        .finally(() => stage[Symbol.asyncDispose]())
+        .catch((error) => (error === NO_LINK ? context.skip(error.message) : Promise.reject(error)));
     });
 }
 

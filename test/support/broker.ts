@@ -4,7 +4,10 @@ import type { Transport } from "../../src/index.ts";
 export interface Broker {
   /** For `fromUrl`. Replace its port to go through a proxy. */
   readonly url: string;
+  /** 0 for a file, on which the scenarios of links are skipped. */
   readonly port: number;
+  /** For a broker that its clients lock: runs `action` while none has the lock. */
+  betweenWrites?(action: () => void): Promise<void>;
   transport(url?: string): Transport;
   /** Keeps the data. */
   stop(how: "clean" | "kill"): Promise<void>;

@@ -29,6 +29,11 @@ export async function launchSqlite(): Promise<Broker & { readonly path: string }
     path,
     port: 0,
     transport: () => sqlite(url),
+    async betweenWrites(action) {
+      const release = await lockFile(path);
+      action();
+      release?.();
+    },
     async stop() {
       unlock = await lockFile(path);
     },

@@ -27,6 +27,14 @@ export class SqliteFolder implements AsyncDisposable {
   }
 }
 
+/** Each table of the file that has rows of a namespace. */
+export function tablesInUse(path: string): string[] {
+  const text =
+    "SELECT s.name FROM sqlite_schema s, pragma_table_info(s.name) c WHERE s.type = 'table' AND c.name = 'namespace'";
+  const tables: string[] = sqlOn(path, text).map(({ name }) => name);
+  return tables.filter((name) => sqlOn(path, `SELECT 1 FROM ${name} LIMIT 1`).length > 0);
+}
+
 /** Runs one statement on a connection of its own. */
 // biome-ignore lint/suspicious/noExplicitAny: rows are whatever the statement gives
 export function sqlOn(path: string, text: string, ...values: unknown[]): any[] {

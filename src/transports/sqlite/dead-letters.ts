@@ -1,3 +1,4 @@
+import { setImmediate as nextTurn } from "node:timers/promises";
 import { type Body, type DeadLetterTable, lastNumber } from "../../driver.ts";
 import { MOST_BYTES, type Session } from "./client/session.ts";
 
@@ -16,7 +17,7 @@ export function deadLettersOf({ database, sql }: Session, group: string): DeadLe
       const among = ids ? "AND id IN (SELECT value FROM json_each(?))" : "";
       const text = `SELECT id, note, body ${LETTERS} AND id > ? AND id <= ? ${among} ORDER BY id LIMIT +?`;
       const values = [last, ...(ids ? [`[${ids.filter(isId)}]`] : []), Math.min(wanted, LONGEST_PAGE)];
-      for (let from = after; isId(from); await new Promise((resolve) => setImmediate(resolve))) {
+      for (let from = after; isId(from); await nextTurn()) {
         const page = await database.read(() =>
           sql.upTo<[number, string, Body]>(MOST_BYTES, text, group, Number(from), ...values),
         );

@@ -1,4 +1,5 @@
 import { existsSync } from "node:fs";
+import { setImmediate as nextTurn } from "node:timers/promises";
 import {
   type Body,
   BrokerClock,
@@ -107,6 +108,8 @@ function driverOn(session: Session & { presence: LockFile }, { report }: OpenSet
 
     async close() {
       closing.abort();
+      // A last signal to the other instances is waiting for this turn's commit.
+      await nextTurn();
       news.close();
       database.close();
       presence.close();

@@ -1,5 +1,6 @@
 import { closeSync, openSync, watch, writeSync } from "node:fs";
 import { join } from "node:path";
+import { setImmediate as nextTurn } from "node:timers/promises";
 import { Condition } from "../../../driver.ts";
 import type { Sql } from "./database.ts";
 
@@ -61,7 +62,7 @@ export class News {
     try {
       for (;;) {
         // A read takes no I/O, so a long backlog would otherwise never let a timer run.
-        await new Promise((resolve) => setImmediate(resolve));
+        await nextTurn();
         if (stop.aborted) return [];
         const next = changed.wait();
         const found = await look();

@@ -17,6 +17,8 @@ export class LockFile implements Presence {
   readonly folder: string;
   readonly #Client: Client;
   readonly #lock: Handle;
+  /** Found alive a moment ago. A busy queue asks at every read. */
+  readonly #alive = new Set<string>();
 
   constructor(Client: Client, databasePath: string) {
     this.#Client = Client;
@@ -37,7 +39,7 @@ export class LockFile implements Presence {
   }
 
   isGone(id: string): boolean {
-    if (id === this.id || !AN_ID.test(id)) return false;
+    if (id === this.id || this.#alive.has(id) || !AN_ID.test(id)) return false;
     let probe: Handle | undefined;
     try {
       if (!statSync(join(this.folder, id), { throwIfNoEntry: false })) return true;
@@ -45,6 +47,7 @@ export class LockFile implements Presence {
       probe.pragma("schema_version");
       return true;
     } catch {
+      if (this.#alive.add(id).size === 1) setTimeout(() => this.#alive.clear(), 100).unref();
       return false;
     } finally {
       probe?.close();

@@ -1,3 +1,4 @@
+import { setImmediate as nextTurn } from "node:timers/promises";
 import type { Counts, EntryFilter } from "../../../driver.ts";
 import { MOST_ROWS, type Session } from "../client/session.ts";
 
@@ -27,7 +28,7 @@ export function countsOf(session: Session): Counts {
     for (let position = after; position < (await head); ) {
       const values = [since, route, position];
       const read = async (): Promise<Tally[]> => {
-        await new Promise((resolve) => setImmediate(resolve));
+        await nextTurn();
         return database.read(() => sql.all<Tally>(TALLY, ...values));
       };
       const part = parts.get(String(values)) ?? latest.then(read);

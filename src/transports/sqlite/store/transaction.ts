@@ -1,4 +1,4 @@
-import { type HandlerTransaction, invalidOption, LanebusError, type Transaction } from "../../../driver.ts";
+import { type HandlerTransaction, hasCode, invalidOption, LanebusError, type Transaction } from "../../../driver.ts";
 import type { Database } from "../client/database.ts";
 import { translate } from "../client/errors.ts";
 import type { Access, StoreFile } from "./file.ts";
@@ -72,7 +72,7 @@ export class SqliteTransaction {
         throw new LanebusError("INVALID_STATE", message);
       }
       if (this.#hasLock) this.#orFail(() => this.#database.commit());
-      else if (this.#changes.length > 0) await this.#database.write(() => this.#applyChanges());
+      else if (this.#changes.length > 0) await this.#commitShared();
     } finally {
       this.end();
     }
@@ -100,14 +100,29 @@ export class SqliteTransaction {
     for (const change of this.#changes.splice(0)) change(this.#database);
   }
 
-  /** Calls are served in order, since all wait on one promise. */
-  async #withLock<T>(work: () => T): Promise<T> {
-    this.#checkOpen();
+  async #commitShared(): Promise<void> {
+    try {
+      await this.#database.write(() => this.#applyChanges());
+    } catch (error) {
+      // A shared commit gives up on a slow holder of the lock, and that must not cost a handler its attempt.
+      if (!this.#isPatient || !hasCode(error, "UNAVAILABLE") || this.#changes.length === 0) throw error;
+      await this.#lock();
+      this.#orFail(() => this.#database.commit());
+    }
+  }
+
+  #lock(): Promise<void> {
     this.#locked ??= this.#database.begin(this.#ended.signal, this.#isPatient).then(() => {
       this.#hasLock = true;
       this.#orFail(() => this.#applyChanges());
     });
-    await this.#locked;
+    return this.#locked;
+  }
+
+  /** Calls are served in order, since all wait on one promise. */
+  async #withLock<T>(work: () => T): Promise<T> {
+    this.#checkOpen();
+    await this.#lock();
     this.#ended.signal.throwIfAborted();
     return work();
   }
