@@ -7,10 +7,13 @@ import { NatsServer, natsServerPath } from "../support/nats-server.ts";
 import { PostgresServer, postgresPath } from "../support/postgres-server.ts";
 import { RabbitServer, rabbitServerPath } from "../support/rabbitmq-server.ts";
 import { describeWith } from "../support/requires.ts";
+import { hasSqlite, SqliteFolder } from "../support/sqlite-folder.ts";
 import { restoreNats } from "./nats-dump.ts";
 import * as set from "./parked-set.ts";
 import { restorePostgres } from "./postgres-dump.ts";
 import { restoreRabbit } from "./rabbitmq-dump.ts";
+import { restoreSqlite } from "./sqlite-dump.ts";
+import { expectRestOpens } from "./sqlite-set.ts";
 
 const read = (name: string) => readFileSync(set.fixture(name), "utf8");
 const stepsOf = (key: string, from: number, to: number) => range(to - from + 1, from).map((n) => set.stepOf(key, n));
@@ -67,6 +70,14 @@ describe("the parked and spilled keys that format 2 stored open whole", () => {
       onTestFinished(() => server.dispose());
       await restorePostgres(server.url, read("postgres.sql"), "SELECT max(due_at) FROM lanebus.events");
       await expectOpensWhole(server.url);
+    });
+  });
+
+  describeWith("better-sqlite3", hasSqlite, "on SQLite", () => {
+    it("and run in order, as do its delays, claims and store", async () => {
+      await using files = new SqliteFolder();
+      restoreSqlite(files, read("sqlite.sql"));
+      await Promise.all([expectOpensWhole(files.url), expectRestOpens(fromUrl(files.url))]);
     });
   });
 

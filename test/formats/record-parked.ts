@@ -9,10 +9,13 @@ import { fromUrl } from "../../src/url.ts";
 import { NatsServer } from "../support/nats-server.ts";
 import { PostgresServer } from "../support/postgres-server.ts";
 import { RabbitServer } from "../support/rabbitmq-server.ts";
+import { SqliteFolder } from "../support/sqlite-folder.ts";
 import { dumpNats } from "./nats-dump.ts";
 import * as set from "./parked-set.ts";
 import { dumpPostgres } from "./postgres-dump.ts";
 import { dumpRabbit } from "./rabbitmq-dump.ts";
+import { dumpSqlite } from "./sqlite-dump.ts";
+import { fillRest } from "./sqlite-set.ts";
 
 // A dead letter keeps its error's stack, which would name the files of this machine.
 Error.stackTraceLimit = 0;
@@ -63,6 +66,10 @@ const json = (dump: unknown) => `${JSON.stringify(dump, null, 2)}\n`;
 try {
   mkdirSync(folder, { recursive: true });
   for (const { url } of [postgres, nats, rabbit]) await fill(url);
+  await using files = new SqliteFolder();
+  await fill(files.url);
+  await fillRest(files.path);
+  write("sqlite.sql", dumpSqlite(files));
   write("postgres.sql", await dumpPostgres(postgres.url));
   write("nats.json", json(await dumpNats(nats.url)));
   write("rabbitmq.json", json(await dumpRabbit(rabbit)));
