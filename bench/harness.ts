@@ -31,6 +31,7 @@ export async function compile(program: string, profileFolder: string | undefined
     splitting: true,
     platform: "node",
     format: "esm",
+    target: "node20",
     packages: "external",
     external: [inBench("../dist/*")],
   });
