@@ -5,7 +5,7 @@ import { LongestFirst } from "./test/support/sequencer.ts";
 /** They need no broker, no browser and no build. */
 const FAST = [
   "test/{engine,memory,testing}/**/*.test.ts",
-  "test/{nats,postgres}/options.test.ts",
+  "test/{nats,postgres,redis}/options.test.ts",
   "test/rabbitmq/{interruptions,letter-ids,parts}.test.ts",
   "test/docs/{links,reference}.test.ts",
   "test/otel/telemetry.test.ts",
@@ -15,6 +15,8 @@ const FAST = [
 
 /** They mock no module and register nothing global, so they can share a process's loaded and compiled code. */
 const BROKERS = ["test/{eventstore,formats,nats,postgres,rabbitmq,store}/*.test.ts"];
+/** One file, whose cases mostly wait for leases. */
+const REDIS = ["test/redis/transport.test.ts"];
 const SLOW = { globalSetup: "test/support/bundles.ts", testTimeout: 120_000, hookTimeout: 120_000 };
 
 const NEST = ["test/nestjs/*.test.ts"];
@@ -52,13 +54,14 @@ export default defineConfig({
           setupFiles: "test/support/between-files.ts",
         },
       },
+      { extends: true, test: { ...SLOW, name: "redis", include: REDIS, maxConcurrency: 12 } },
       {
         extends: true,
         test: {
           ...SLOW,
           name: "slow",
           include: ["test/**/*.test.ts"],
-          exclude: [...FAST, ...BROKERS, ...NEST, "**/node_modules/**"],
+          exclude: [...FAST, ...BROKERS, ...REDIS, ...NEST, "**/node_modules/**"],
         },
       },
     ],

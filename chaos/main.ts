@@ -12,7 +12,7 @@ const settings = program
   .name("npm run chaos --")
   .description("Injects faults into publishers, consumers and a private broker, and judges what the handlers saw.")
   .addOption(transports.makeOptionMandatory())
-  .option("--cluster", "three nodes, which lose their leader", false)
+  .option("--cluster", "three nodes, which lose their leader; on Redis, under Sentinel", false)
   .option("--outbox", "publish in transactions of PostgreSQL, or on SQLite of its own store", false)
   .option("--saga", "run a saga in the consumers, on a PostgreSQL store", false)
   .option("--seed <number>", "chooses the faults and the events", positive, 1)
@@ -25,7 +25,7 @@ const settings = program
   .parse()
   .opts<Settings>();
 if (settings.cluster && ["postgres", "sqlite"].includes(settings.transport))
-  program.error("error: --cluster needs nats or rabbitmq");
+  program.error("error: --cluster needs nats, rabbitmq or redis");
 
 // Each child process is killed by an exit listener of its own.
 process.setMaxListeners(0);

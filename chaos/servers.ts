@@ -3,6 +3,7 @@ import { isReplicated, withClient } from "../test/support/nats-broker.ts";
 import { launchNatsCluster, NatsServer } from "../test/support/nats-server.ts";
 import { PostgresServer } from "../test/support/postgres-server.ts";
 import { launchRabbitCluster, RabbitServer } from "../test/support/rabbitmq-server.ts";
+import { RedisServer, SentinelGroup } from "../test/support/redis-server.ts";
 import { launchSqlite } from "../test/support/sqlite-broker.ts";
 import type { TransportName } from "./worker/plan.ts";
 
@@ -60,11 +61,32 @@ async function rabbitCluster(): Promise<Broker> {
   };
 }
 
+/** A URL's fragment says what the node is, since a proxy changes its port. */
+async function redisSentinel(): Promise<Broker> {
+  const group = await SentinelGroup.launch({ replicas: 2, sentinels: 3, downAfter: 2000 });
+  const labelled = (server: RedisServer, label: string | number): Server => ({
+    url: `${server.url}#${label}`,
+    port: server.port,
+    stop: (how) => server.stop(how),
+    start: () => server.start(),
+    dispose: () => server.dispose(),
+  });
+  return {
+    nodes: [
+      ...group.servers.map((server) => labelled(server, server.port)),
+      ...group.sentinels.map((server) => labelled(server, "sentinel")),
+    ],
+    leader: () => group.master(),
+    isWhole: () => group.isWhole(),
+  };
+}
+
 export async function launchBroker(transport: TransportName, cluster: boolean): Promise<Broker> {
   // With more threads than free cores, a NATS server spends its time handing locks from one to another.
   process.env.GOMAXPROCS ??= "1";
   if (transport === "nats") return cluster ? natsCluster() : alone(await NatsServer.launch());
   if (transport === "rabbitmq") return cluster ? rabbitCluster() : alone(await RabbitServer.launch({ advanced }));
+  if (transport === "redis") return cluster ? redisSentinel() : alone(await RedisServer.launch());
   if (transport === "sqlite") return alone(await launchSqlite());
   return alone(await PostgresServer.launch());
 }

@@ -1,9 +1,5 @@
-import { spawn } from "node:child_process";
-import { once } from "node:events";
-import { mkdtempSync, rmSync } from "node:fs";
-import { tmpdir } from "node:os";
-import { join } from "node:path";
-import { freePort } from "../../test/support/programs.ts";
+import { redis } from "../../dist/transports/redis/index.js";
+import { RedisServer } from "../../test/support/redis-server.ts";
 import {
   type BrokerBench,
   type Contender,
@@ -14,6 +10,7 @@ import {
   retryInPlace,
   SERIAL_BACKLOG,
 } from "../contender.ts";
+import { lanebus, ON_A_LOG } from "../lanebus.ts";
 
 const groupmq: Contender = {
   name: "groupmq",
@@ -80,34 +77,15 @@ const bullmq: Contender = {
 export default {
   /** Durable in the way that JetStream is: written before the answer, and synced in the background. */
   async launch() {
-    const [port, folder] = [await freePort(), mkdtempSync(join(tmpdir(), "lanebus-redis-"))];
-    const settings = [
-      "--bind",
-      "127.0.0.1",
-      "--port",
-      String(port),
-      "--dir",
-      folder,
-      "--save",
-      "",
-      "--appendonly",
-      "yes",
-    ];
-    const server = spawn("redis-server", settings, { stdio: ["ignore", "pipe", "inherit"] });
-    process.once("exit", () => server.kill("SIGKILL"));
-    await new Promise((resolve, reject) => {
-      server.once("error", reject);
-      server.stdout.on("data", (chunk) => /Ready to accept/.test(chunk) && resolve(undefined));
-    });
-    return {
-      url: `redis://127.0.0.1:${port}`,
-      async dispose() {
-        server.kill("SIGKILL");
-        await once(server, "exit");
-        rmSync(folder, { recursive: true });
-      },
-    };
+    const server = await RedisServer.launch();
+    return { url: server.url, dispose: () => server.dispose() };
   },
-  contenders: [bullmq, groupmq],
-  targets: [],
+  contenders: [lanebus(redis, ON_A_LOG), bullmq, groupmq],
+  targets: [
+    { workload: "ordered", peer: "redis/groupmq", times: 3 },
+    { workload: "faulty", peer: "redis/groupmq", times: 2.5 },
+    { workload: "flood", peer: "redis/groupmq", times: 3 },
+    { workload: "latency", peer: "redis/groupmq", times: 0.8 },
+    { workload: "keyed-latency", peer: "redis/groupmq", peerWorkload: "latency", times: 0.8 },
+  ],
 } satisfies BrokerBench;

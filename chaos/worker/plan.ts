@@ -1,7 +1,7 @@
 import type { HistoryPlace } from "../history.ts";
 import type { Jam } from "../traffic.ts";
 
-export const TRANSPORTS = ["nats", "rabbitmq", "postgres", "sqlite"] as const;
+export const TRANSPORTS = ["nats", "rabbitmq", "postgres", "redis", "sqlite"] as const;
 
 export type TransportName = (typeof TRANSPORTS)[number];
 

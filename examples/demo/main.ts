@@ -19,6 +19,11 @@ function fail(error: unknown): void {
   process.exitCode = 1;
 }
 
+/** The demo's events need not outlive a restart, so a stock Redis will do. */
+function forDemo(url = "memory://"): string {
+  return /^rediss?:/i.test(url) ? `${url}${url.includes("?") ? "&" : "?"}volatile=true` : url;
+}
+
 async function main(): Promise<void> {
   const { values } = parseArgs({
     options: {
@@ -32,10 +37,10 @@ async function main(): Promise<void> {
   if (values.ui) {
     const stop = new AbortController();
     for (const signal of ["SIGINT", "SIGTERM"]) process.on(signal, () => stop.abort());
-    return showcase(values.url ?? "memory://", values.port ? Number(values.port) : undefined, stop.signal);
+    return showcase(forDemo(values.url), values.port ? Number(values.port) : undefined, stop.signal);
   }
 
-  const run = new Run(values.url ?? "memory://");
+  const run = new Run(forDemo(values.url));
   for (const signal of ["SIGINT", "SIGTERM"]) process.on(signal, () => run.abort(`Stopped by ${signal}.`));
   try {
     const violations = await run.perform();

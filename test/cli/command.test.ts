@@ -48,12 +48,15 @@ describe.concurrent("with no broker", () => {
     expect(stderr).not.toMatch(UNSAFE);
   });
 
-  it.each(["nats", "amqp", "postgres"])("exits with 4 if %s is not there, and hides the password", async (scheme) => {
-    const url = `${scheme}://me:secret@127.0.0.1:${await freePort()}`;
-    const { code, stderr } = await run("publish", "a", "1", "--url", url, "--json");
-    expect([code, JSON.parse(stderr).error.code]).toEqual([4, "UNAVAILABLE"]);
-    expect(stderr).not.toContain("secret");
-  });
+  it.each(["nats", "amqp", "postgres", "redis"])(
+    "exits with 4 if %s is not there, and hides the password",
+    async (scheme) => {
+      const url = `${scheme}://me:secret@127.0.0.1:${await freePort()}`;
+      const { code, stderr } = await run("publish", "a", "1", "--url", url, "--json");
+      expect([code, JSON.parse(stderr).error.code]).toEqual([4, "UNAVAILABLE"]);
+      expect(stderr).not.toContain("secret");
+    },
+  );
 });
 
 describeWith("nats-server", natsServerPath, "the command", () => {

@@ -19,7 +19,7 @@ export async function launchRedis(): Promise<Broker> {
     transport: (through = url) => redis(through),
     stop: (how) => server.stop(how),
     start: () => server.start(),
-    dispose: () => server[Symbol.asyncDispose](),
+    dispose: () => server.dispose(),
     async inject(namespace, type, partition, body) {
       const driver = await driverAt(url, namespace);
       const event = { type, body, partition, token: "", to: undefined, note: undefined, delay: undefined };

@@ -5,7 +5,7 @@ const LONG = /\/(conformance|outages|faults|crashes|growth|cluster|pooler|transp
 
 /** The quick projects come last, where they fill the gaps. */
 function rankOf({ project, moduleId }: TestSpecification) {
-  if (!["brokers", "slow"].includes(project.name)) return 2;
+  if (!["brokers", "redis", "slow"].includes(project.name)) return 2;
   return LONG.test(moduleId) ? 0 : 1;
 }
 

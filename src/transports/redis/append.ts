@@ -1,4 +1,4 @@
-import { hasCode, newToken, type Outgoing, routeOf, singleFlight } from "../../driver.ts";
+import { hasCode, newToken, type Outgoing, routeOf, singleFlight, unavailable } from "../../driver.ts";
 import type { Argument } from "./client/link.ts";
 import { type Namespace, namespaceScript } from "./storage/namespace.ts";
 
@@ -19,6 +19,8 @@ local function store(events)
 end`;
 
 const SENDER_LIFE = 600_000;
+/** Short, since heartbeats share the connection. */
+const REPLICA_WAIT = 250;
 const FIELDS = 7;
 const APPEND_BODY = `${STORE}
 local sender, slot, serial, events = prefix .. 'sender:' .. ARGV[1], ARGV[2], tonumber(ARGV[3]), {}
@@ -52,23 +54,25 @@ call('PEXPIRE', sender, ${SENDER_LIFE})`);
  * An append that went unanswered may be stored, or still on its way. So each has a slot, in which the server keeps the
  * last serial number, and nothing more is sent until the server has said what became of it.
  */
-export function appender(namespace: Namespace): (batch: readonly Outgoing[]) => Promise<undefined[]> {
+export function appender(namespace: Namespace, replicas = 0): (batch: readonly Outgoing[]) => Promise<undefined[]> {
   const sender = newToken();
   const busySlots = new Set<number>();
   const doubts = new Set<{ slot: number; serial: number; events: readonly Outgoing[] }>();
-  const storedTokens = new Set<string>();
+  /** With the era of the server that has each, since the next one may not. */
+  const storedTokens = new Map<string, number>();
   let serials = 0;
   const resolveDoubts = singleFlight(async () => {
     for (const doubt of doubts) {
       const wasStored = await namespace.run(RESOLVE, [sender, doubt.slot, doubt.serial]);
-      if (wasStored) for (const { token } of doubt.events) storedTokens.add(token);
+      if (wasStored) for (const { token } of doubt.events) storedTokens.set(token, namespace.link.era);
       doubts.delete(doubt);
       busySlots.delete(doubt.slot);
     }
   });
   return async (batch) => {
     while (doubts.size > 0) await resolveDoubts();
-    const events = storedTokens.size === 0 ? batch : batch.filter(({ token }) => !storedTokens.has(token));
+    const events =
+      storedTokens.size === 0 ? batch : batch.filter(({ token }) => storedTokens.get(token) !== namespace.link.era);
     let [slot, deadline] = [0, Number.MAX_SAFE_INTEGER];
     while (busySlots.has(slot)) slot++;
     serials += 2;
@@ -90,6 +94,8 @@ export function appender(namespace: Namespace): (batch: readonly Outgoing[]) => 
     try {
       const script = events.every(({ note }) => note !== undefined) ? APPEND_COPIES : APPEND;
       await namespace.run(script, [sender, slot, serial, deadline, ...args]);
+      if (replicas > 0 && (await namespace.link.call<number>("wait", [replicas, REPLICA_WAIT])) < replicas)
+        throw unavailable(`Fewer than ${replicas} of Redis's replicas have confirmed the event`);
     } catch (error) {
       if (hasCode(error, "UNAVAILABLE")) doubts.add({ slot, serial, events });
       else busySlots.delete(slot);

@@ -32,7 +32,7 @@ export async function openDriver(options: ResolvedOptions, settings: OpenSetting
     pageStore: records.pageStore(namespace),
     revive,
     ...delays(namespace),
-    append: appender(namespace),
+    append: appender(namespace, options.replicas),
     heads: async (routes) => new Array<number>(routes).fill(await head()),
     route: (route) => streamLog(streamOf(route)),
     trim: (policy) => trim(namespace, policy),

@@ -13,13 +13,14 @@ export interface RedisOptions {
   client?: Redis | Cluster;
   /** Accepts a server that forgets confirmed events when it restarts. Default: the URL's `volatile`, else false. */
   volatile?: boolean;
+  /** How many replicas must have an event before it is confirmed. Default: the URL's `replicas`, else 0. */
+  replicas?: number;
 }
 
 /** Makes a client for one server, or for the master that sentinels name. */
 export type Target = (overrides: ClientOptions) => Redis;
 
-export interface ResolvedOptions {
-  readonly volatile: boolean;
+export interface ResolvedOptions extends Pick<RedisOptions, "volatile" | "replicas"> {
   readonly keyPrefix: string;
   readonly server: kit.ServerAddress | undefined;
   targets(): Promise<Target[]>;
@@ -30,64 +31,53 @@ const RULES: kit.Rules<RedisOptions> = {
   user: kit.someText,
   password: kit.aPassword,
   tls: kit.aTlsSetting,
-  client: kit.secret(
-    kit.rule("a Redis or Cluster of ioredis", (value) => typeof Object(value).callBuffer === "function"),
-  ),
+  client: kit.secret(kit.rule("a Redis or Cluster of ioredis", (value) => Object(value).callBuffer !== undefined)),
   volatile: kit.aBoolean,
+  replicas: kit.integerFrom(0),
 };
-const PARAMETERS = ["volatile", "sentinel", "sentinelPassword"];
 const HOSTS = /^(rediss?:\/\/(?:[^/?#]*@)?)([^/?#]+)(.*)$/is;
+const PARAMETER = /^(volatile=(true|false)|replicas=\d+|sentinel(Password)?=.+)$/;
 
-function fromClient(client: Redis | Cluster, volatile: boolean): ResolvedOptions {
+function fromClient(client: Redis | Cluster): ResolvedOptions {
   const { keyPrefix = "", host, port = 6379, sentinels } = client.options as ClientOptions;
   const targets = async (): Promise<Target[]> => {
     if ("nodes" in client && client.nodes().length === 0) await kit.endsWithin(5000, client.ping());
     return ("nodes" in client ? client.nodes() : [client]).map((node) => (overrides) => node.duplicate(overrides));
   };
-  return { volatile, keyPrefix, targets, server: host && !sentinels ? { address: host, port } : undefined };
+  return { keyPrefix, targets, server: host && !sentinels ? { address: host, port } : undefined };
 }
 
 function fromUrl(text: string, options: RedisOptions): ResolvedOptions | undefined {
   const [, start, hosts = "", rest] = HOSTS.exec(text) ?? [];
   return kit.readUrl(`${start}host${rest}`, ({ protocol, pathname, searchParams: query, hash }, login) => {
-    const isKnown = [...query.keys()].every((name) => PARAMETERS.includes(name));
-    if (hash || !isKnown || !/^\/?\d*$/.test(pathname) || !/^(true|false)$/.test(query.get("volatile") ?? "true"))
-      return;
-    const name = query.get("sentinel");
-    const servers = hosts
-      .split(",")
-      .flatMap((host) => kit.serverAt(new URL(`redis://${host}`).host, name ? 26_379 : 6379) ?? []);
-    const addresses = servers.map(({ address: host, port }) => ({ host, port }));
+    if (hash || !/^\/?\d*$/.test(pathname) || ![...query].every((pair) => PARAMETER.test(pair.join("=")))) return;
+    const { sentinel: name, sentinelPassword, volatile, replicas = 0 } = Object.fromEntries(query);
+    const serverOf = (host: string) => kit.serverAt(new URL(`redis://${host}`).host, name ? 26_379 : 6379) ?? [];
+    const servers = hosts.split(",").flatMap(serverOf);
+    const nodes = servers.map(({ address: host, port }) => ({ host, port }));
     const tls = typeof options.tls === "object" ? options.tls : options.tls || protocol === "rediss:" ? {} : undefined;
     const { user: username = login.user, password = login.password } = options;
     const common = { username, password, tls, db: Number(pathname.slice(1)) };
-    const sentinel = {
-      sentinelPassword: query.get("sentinelPassword") ?? "",
-      sentinelTLS: tls,
-      enableTLSForSentinelMode: !!tls,
-    };
-    const places = name ? [{ ...sentinel, name, sentinels: addresses }] : addresses;
-    const targets = places.map(
-      (place): Target =>
-        (overrides) =>
-          new Redis({ ...common, ...place, ...overrides } as ClientOptions & object),
-    );
-    const volatile = options.volatile ?? query.get("volatile") === "true";
-    return { volatile, keyPrefix: "", server: servers[0], targets: async () => targets };
+    const group = { name, sentinels: nodes, sentinelPassword, sentinelTLS: tls, enableTLSForSentinelMode: !!tls };
+    const dial =
+      (place: object): Target =>
+      (overrides) =>
+        new Redis({ ...common, ...place, ...overrides } as object);
+    const targets = async (): Promise<Target[]> => (name ? [group] : nodes).map(dial);
+    return { volatile: volatile === "true", replicas: Number(replicas), keyPrefix: "", server: servers[0], targets };
   });
 }
 
 export function resolveOptions(urlOrOptions: string | RedisOptions = {}): ResolvedOptions {
-  if (RULES.client.accepts(urlOrOptions))
-    throw kit.invalidOption("redis() takes a client as an option: redis({ client }).");
+  if (RULES.client.accepts(urlOrOptions)) throw kit.invalidOption("Give a client as an option: redis({ client }).");
   const options = kit.readOptions("redis()", urlOrOptions, RULES);
   kit.refuseBeside("redis()", options, "client", ["url", "user", "password", "tls"]);
-  const { client, url = process.env.REDIS_URL, volatile = false } = options;
-  if (client) return fromClient(client, volatile);
-  if (!url) throw kit.invalidOption("redis() has no address. Pass a URL or a client, or set REDIS_URL.");
-  const resolved = fromUrl(url, options);
-  if (resolved) return resolved;
+  const { client, url = process.env.REDIS_URL ?? "" } = options;
+  if (!client && !url) throw kit.invalidOption("redis() has no address. Pass a URL or a client, or set REDIS_URL.");
+  const found = client ? fromClient(client) : fromUrl(url, options);
+  const { volatile = found?.volatile ?? false, replicas = found?.replicas ?? 0 } = options;
+  if (found) return { ...found, volatile, replicas };
   throw kit.invalidOption(
-    `The Redis URL is not valid. Write redis://user:password@host:6379/0, and percent-encode any symbols in the password. Its parameters are volatile=true, sentinel and sentinelPassword.`,
+    "The Redis URL is not valid. Write redis://user:password@host:6379/0, and percent-encode any symbols in the password. Its parameters are volatile=true, replicas, sentinel and sentinelPassword.",
   );
 }

@@ -30,7 +30,7 @@ export function infoField(info: string, name: string): string | undefined {
 }
 
 /** Why events are not safe on a server. Hosted services block `CONFIG`, so this goes by `INFO`. */
-export function objectionTo(info: string, volatile: boolean): LanebusError | undefined {
+export function objectionTo(info: string, volatile = false): LanebusError | undefined {
   const [version, policy] = [infoField(info, "redis_version"), infoField(info, "maxmemory_policy")];
   if (Number.parseInt(version ?? "", 10) < 7)
     return new LanebusError("UNSUPPORTED", `lanebus needs Redis 7 or later, or Valkey, and this server is ${version}.`);
