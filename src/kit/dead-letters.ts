@@ -2,6 +2,7 @@
 
 import type { LanebusError } from "../errors.ts";
 import type { DeadLetterTable, StateStore } from "../port/driver.ts";
+import { unavailable } from "../port/errors.ts";
 import type { DeadLetterStore, LetterQuery, Snapshot, StoredLetter } from "../port/transport.ts";
 import { describe } from "../support/describe.ts";
 import { invalidOption } from "../support/options.ts";
@@ -73,7 +74,9 @@ export function letterStore(
         for await (const page of pagesOf(choose(table, { ...query, asOf }), sizeOf)) {
           if (stop?.aborted) return;
           checkLease();
+          const { era } = stateStore;
           await use(page);
+          if (stateStore.era !== era) throw unavailable("The letters stay, as a failover may have lost their replays");
           count += await table.remove(page);
         }
       });

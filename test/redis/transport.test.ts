@@ -13,6 +13,9 @@ import { externalCases } from "./external.ts";
 import { failoverCases } from "./failover.ts";
 import { storageCases } from "./storage.ts";
 
+// Each server is killed by an exit listener of its own.
+process.setMaxListeners(0);
+
 function conformance() {
   let server: RedisServer;
   beforeAll(async () => {

@@ -35,7 +35,7 @@ const RULES: kit.Rules<RedisOptions> = {
   volatile: kit.aBoolean,
   replicas: kit.integerFrom(0),
 };
-const HOSTS = /^(rediss?:\/\/(?:[^/?#]*@)?)([^/?#]+)(.*)$/is;
+const HOSTS = /^(rediss?:\/\/(?:[^/?#]*@)?)([^/?#,]+(?:,[^/?#,]+)*)([/?#].*)?$/is;
 const PARAMETER = /^(volatile=(true|false)|replicas=\d+|sentinel(Password)?=.+)$/;
 
 function fromClient(client: Redis | Cluster): ResolvedOptions {
@@ -48,7 +48,7 @@ function fromClient(client: Redis | Cluster): ResolvedOptions {
 }
 
 function fromUrl(text: string, options: RedisOptions): ResolvedOptions | undefined {
-  const [, start, hosts = "", rest] = HOSTS.exec(text) ?? [];
+  const [, start, hosts = "", rest = ""] = HOSTS.exec(text) ?? [];
   return kit.readUrl(`${start}host${rest}`, ({ protocol, pathname, searchParams: query, hash }, login) => {
     if (hash || !/^\/?\d*$/.test(pathname) || ![...query].every((pair) => PARAMETER.test(pair.join("=")))) return;
     const { sentinel: name, sentinelPassword, volatile, replicas = 0 } = Object.fromEntries(query);
