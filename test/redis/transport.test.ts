@@ -12,6 +12,7 @@ import { connectionCases } from "./connection.ts";
 import { externalCases } from "./external.ts";
 import { failoverCases } from "./failover.ts";
 import { storageCases } from "./storage.ts";
+import { toolCases } from "./tools.ts";
 
 // Each server is killed by an exit listener of its own.
 process.setMaxListeners(0);
@@ -38,6 +39,7 @@ describeWith("redis-server", redisPath, "on Redis", () => {
   describe.concurrent("faults", () => faultScenarios(launchRedis, { ackDeadline: 6000 }));
   describe.concurrent("outages", () => outageScenarios(launchRedis));
   describe.concurrent("conformance", () => describe("in turn", { concurrent: false }, conformance));
+  describe.concurrent("tools", toolCases);
   describe.concurrent("failover", failoverCases);
   describe.concurrent("storage", storageCases);
   describe.concurrent("connecting", connectionCases);
