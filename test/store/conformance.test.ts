@@ -6,7 +6,7 @@ import { postgresPath } from "../support/postgres-server.ts";
 import { describeWith } from "../support/requires.ts";
 import { Desk, usePostgres } from "./desk.ts";
 import { KITS, type Kit } from "./orms.ts";
-import { sagasOnPostgres } from "./sagas.ts";
+import { expectSagaReadsOnlyItsRows, sagasOnPostgres } from "./sagas.ts";
 
 describeWith("postgres", postgresPath, "postgresStore", () => {
   const db = usePostgres();
@@ -41,6 +41,11 @@ describeWith("postgres", postgresPath, "postgresStore", () => {
 
   it.concurrent("lets other publishes pass one whose dedupe value an open transaction has", () =>
     expectHeldValueHoldsUpNoOther({ store: postgresStore(desk.pool), ...subjects.pg() }));
+
+  it.each([false, true])(
+    "reads no more for a saga's other keys, events and timers; analysed while small: %s",
+    (analyse) => expectSagaReadsOnlyItsRows(db.server, analyse),
+  );
 
   sagasOnPostgres(() => desk);
 });

@@ -1,7 +1,9 @@
 import { expect, it } from "vitest";
 import { type Bus, defineEvent } from "../../src/index.ts";
 import { Keyed, keysNamed, publishSteps, range, until } from "../../src/testing/conformance/rig.ts";
-import type { Desk } from "./desk.ts";
+import { postgresStore } from "../../src/transports/postgres/index.ts";
+import type { PostgresServer } from "../support/postgres-server.ts";
+import { Desk } from "./desk.ts";
 
 const Bulk = defineEvent<string>("bulk");
 
@@ -37,6 +39,37 @@ export function sagasOnPostgres(deskOf: () => Desk) {
     expect([(await bus.inspect("bulk", "k16"))?.state, await bus.inspect("bulk", "k17")]).toEqual([16, undefined]);
     expect((await bus.deadLetters("bulk").list())[0]?.error?.message).toMatch(/published over 8000000 bytes/);
   });
+}
+
+/** The statistics are missing or stale, as they are until autovacuum has caught up with a burst. */
+export async function expectSagaReadsOnlyItsRows(server: PostgresServer, analyse: boolean) {
+  // With one connection, the session's statements run in the transaction that counts them.
+  await using desk = await Desk.on(server, undefined, 1);
+  const { sagas } = postgresStore(desk.pool).session("n", false);
+  const owner = { group: "s", incarnation: "" };
+  const play = async (keys: string[], after: number) => {
+    const queries = keys.map((key) => ({ key, event: { source: "", type: "t", id: `${key} ${after}` } }));
+    const records = await sagas.load(owner, queries);
+    const timer = { name: "t", id: "t", due: { after }, type: "t", body: "{}" };
+    const change = { fence: undefined, version: `${after}`, state: "1", clear: ["t"], set: [timer], publishes: [] };
+    await sagas.commit(
+      owner,
+      queries.map((query, at) => ({ ...query, ...change, expected: records[at]?.version })),
+    );
+    return (await sagas.sendDue({ saga: "s", target: "", token: "x", resendAfter: 60_000 })).sent;
+  };
+  const few = keysNamed(10);
+  for (const round of range(6)) await play(few, 3_600_000 + round);
+  if (analyse) await desk.rows("ANALYZE");
+  await play(keysNamed(3000), 7_200_000);
+  const reads = `SELECT relname, (seq_tup_read + idx_tup_fetch)::integer AS count FROM pg_stat_xact_user_tables ORDER BY 1`;
+  await play(few, 0);
+  await desk.rows("BEGIN");
+  await desk.rows("UPDATE lanebus.saga_timers SET send_at = now() WHERE sent_at IS NOT NULL");
+  const before = await desk.rows(reads);
+  expect(await sagas.sendDue({ saga: "s", target: "", token: "y", resendAfter: 60_000 })).toMatchObject({ sent: 10 });
+  await play(few, 60_000);
+  expect((await desk.rows(reads)).filter(({ count }, at) => count - before[at].count > 200)).toEqual([]);
 }
 
 export async function expectSagaSurvivesHandovers(desk: Desk) {

@@ -66,7 +66,13 @@ END $function$;
 `;
 }
 
-/** A condition on the inbox's rows, which one meets if the event of this key has been recorded. */
-export function standsFor(key: string): string {
-  return `id_hash IN (substr(${key}, 1, 32), ${key}) AND (inbox.event IS NULL OR inbox.event = substr(${key}, 33))`;
+/**
+ * An expression that is above 0 if group $2 of namespace $1 has recorded the event of this key. It has a look-up for each
+ * row, since on stale statistics PostgreSQL reads all of the group's rows for an IN or an OR.
+ */
+export function countRecords(schema: string, key: string): string {
+  const count = (idHash: string): string => `(
+    SELECT count(*) FROM ${schema}.inbox WHERE namespace = $1 AND group_name = $2 AND id_hash = ${idHash}
+      AND (inbox.event IS NULL OR inbox.event = substr(${key}, 33)))`;
+  return `${count(`substr(${key}, 1, 32)`)} + ${count(key)}`;
 }

@@ -15,7 +15,7 @@ import { deleteSome } from "../storage/deletion.ts";
 import type { StoreDatabase } from "./database.ts";
 import { explainFailedCommit } from "./inbox-errors.ts";
 import { fullKey } from "./inbox-sql.ts";
-import { standsFor } from "./inbox-table.ts";
+import { countRecords } from "./inbox-table.ts";
 import { nameLiteral, textLiteral } from "./literals.ts";
 import { base64, entriesAsJson } from "./outbox-entries.ts";
 
@@ -73,8 +73,7 @@ export class PostgresSagas implements SagaTable {
         (SELECT json_agg(json_build_object(
           'name', name, 'id', id, 'dueAt', floor(extract(epoch FROM due_at) * 1000), 'isStopped', send_at IS NULL
         )) FROM ${schema}.saga_timers WHERE ${ofKey}),
-        (SELECT count(*) FROM ${schema}.inbox
-          WHERE namespace = $1 AND group_name = $2 AND ${standsFor("decode(asked.event, 'hex')")}),
+        ${countRecords(schema, "decode(asked.event, 'hex')")},
         (SELECT holder FROM ${schema}.saga_fences WHERE ${OF_SAGA} AND partition = asked.part)
       FROM unnest($3::text[], $4::text[], $5::integer[]) WITH ORDINALITY asked (hash, event, part, place)
       LEFT JOIN LATERAL (SELECT version, state FROM ${schema}.saga_states WHERE ${ofKey} LIMIT 1) stored ON true
@@ -115,15 +114,13 @@ export class PostgresSagas implements SagaTable {
     const timers = `${this.#schema}.saga_timers`;
     const text = `
       WITH due AS (
-        SELECT key_hash, name, send_at FROM ${timers} WHERE ${OF_SAGA} AND send_at <= now()
+        SELECT ctid FROM ${timers} WHERE ${OF_SAGA} AND send_at <= now()
           AND (SELECT pg_try_advisory_xact_lock(hashtext('lanebus.timers'), hashtext($1 || ' ' || $2)))
         ORDER BY send_at, name LIMIT ${TIMERS_PER_SEND} FOR UPDATE SKIP LOCKED
       ), marked AS (
-        UPDATE ${timers} timer SET sent_at = coalesce(sent_at, now()),
+        UPDATE ${timers} SET sent_at = coalesce(sent_at, now()),
           send_at = now() + greatest($5::float8 * interval '1 millisecond', now() - sent_at)
-        FROM due WHERE ${OF_SAGA} AND timer.key_hash = due.key_hash AND timer.name = due.name
-          AND timer.key_hash = ANY(ARRAY(SELECT key_hash FROM due))
-        RETURNING type, key, body, due_at, due.name
+        WHERE ctid = ANY(ARRAY(SELECT ctid FROM due)) RETURNING type, key, body, due_at, name
       ), sent AS (
         INSERT INTO ${this.#schema}.outbox (namespace, target, type, key, recipient, token, body)
         SELECT $1, $3::text, type, key, $2, $4::text || row_number() OVER (), body FROM marked ORDER BY due_at, name
