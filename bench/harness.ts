@@ -36,12 +36,15 @@ export async function compile(program: string, profileFolder: string | undefined
     external: [inBench("../dist/*")],
   });
   const execArgv = profileFolder ? ["--cpu-prof", `--cpu-prof-dir=${profileFolder}`] : [];
-  return (task: unknown, timeout: number): ChildProcess =>
-    fork(`${outdir}/main.js`, [JSON.stringify(task)], {
-      execArgv,
+  return (task: unknown, timeout: number, through: readonly string[] = []): ChildProcess => {
+    const [execPath, ...rest] = [...through, process.execPath, ...execArgv];
+    return fork(`${outdir}/main.js`, [JSON.stringify(task)], {
+      execPath,
+      execArgv: rest,
       timeout,
       serialization: "advanced",
       // Standard output is for the report alone.
       stdio: ["ignore", 2, 2, "ipc"],
     });
+  };
 }

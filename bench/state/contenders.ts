@@ -10,7 +10,7 @@ export const CONTENDERS = {
   rabbitmq: { label: "lanebus on RabbitMQ", events: 30_000, open: lanebusOn("rabbitmq") },
   restate: { label: "Restate, 24 partitions", events: 6000, open: restateWith(24) },
   "restate-2": { label: "Restate, 2 partitions", events: 6000, open: restateWith(2) },
-  dbos: { label: "DBOS", events: 2000, open: dbos },
+  dbos: { label: "DBOS", events: 1000, open: dbos },
 } satisfies Record<string, { label: string; events: number; open: Open }>;
 
 export type Name = keyof typeof CONTENDERS;

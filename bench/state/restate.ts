@@ -44,7 +44,7 @@ async function launch(partitions: number) {
   const [ingress, admin, fabric] = [await freePort(), await freePort(), await freePort()];
   const env = {
     RESTATE_DISABLE_TELEMETRY: "true",
-    RESTATE_LOG_FILTER: "error",
+    RESTATE_LOG_FILTER: "error,octocrab=off",
     RESTATE_LISTEN_MODE: "tcp",
     RESTATE_BIND_IP: "127.0.0.1",
     RESTATE_ADVERTISED_HOST: "127.0.0.1",
