@@ -36,7 +36,7 @@ describeWith("better-sqlite3", hasSqlite, "on SQLite", () => {
       await victim.kill();
       sqlOn(pathOf(stage), "UPDATE claims SET expires = expires + 3600000 WHERE namespace = ?", stage.namespace);
       const heard: unknown[] = [];
-      const heir = await stage.consumer(Loose, {}, (step) => heard.push(step));
+      const heir = await stage.consumer("step.*", {}, (step) => heard.push(step));
       const { members, owners } = rosterOf(stage);
       expect(members).toHaveLength(1);
       expect(owners).toEqual(new Array(16).fill(members[0].id));
@@ -47,7 +47,8 @@ describeWith("better-sqlite3", hasSqlite, "on SQLite", () => {
     scenario("holds while the process is only frozen", async (stage) => {
       const frozen = await stage.worker();
       await stage.broker.betweenWrites?.(() => frozen.freeze());
-      await stage.consumer(Keyed, {}, () => {});
+      // With the same bindings, or its start would wait for the frozen one to learn of them.
+      await stage.consumer("step.*", {}, () => {});
       const { members, owners } = rosterOf(stage);
       expect([members.length, owners]).toEqual([2, new Array(16).fill(members[0].id)]);
     });

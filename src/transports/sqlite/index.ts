@@ -2,18 +2,12 @@ import { resolve } from "node:path";
 import { checkOptions, checkValue, logTransport } from "../../driver.ts";
 import { loadClient } from "./client/load.ts";
 import { openDriver } from "./driver.ts";
-import {
-  aPath,
-  resolveOptions,
-  type SqliteOptions,
-  type SqliteStore,
-  type SqliteStoreOptions,
-  type SqliteTransport,
-  STORE_RULES,
-} from "./options.ts";
+import { aPath, resolveOptions, type SqliteOptions, type SqliteTransport } from "./options.ts";
 import { storeAt } from "./store/index.ts";
+import { type SqliteStore, type SqliteStoreOptions, STORE_RULES } from "./store/options.ts";
 
-export type { SqliteMessage, SqliteOptions, SqliteStore, SqliteStoreOptions, SqliteTransport } from "./options.ts";
+export type { SqliteMessage, SqliteOptions, SqliteTransport } from "./options.ts";
+export type { SqliteStore, SqliteStoreOptions } from "./store/options.ts";
 
 /** A file as the broker, for any number of processes on one machine. It takes a path, or a URL such as `sqlite:bus.db`. */
 export function sqlite(pathOrUrl: string, options?: SqliteOptions): SqliteTransport {

@@ -1,33 +1,10 @@
 import { resolve } from "node:path";
-import {
-  type Body,
-  checkOptions,
-  checkValue,
-  durationFrom,
-  either,
-  type HandlerTransaction,
-  invalidOption,
-  oneOf,
-  type Rule,
-  type Rules,
-  rule,
-  type Store,
-  type Transport,
-} from "../../driver.ts";
-
-export interface SqliteStoreOptions {
-  /** How long the inbox remembers an event id; may be `Infinity`. Default 14 days. */
-  inboxRetention?: number;
-}
+import { type Body, checkOptions, checkValue, invalidOption, type Rule, rule, type Transport } from "../../driver.ts";
+import { type SqliteStore, type SqliteStoreOptions, STORE_RULES } from "./store/options.ts";
 
 export interface SqliteOptions extends SqliteStoreOptions {
   /** The file of the outbox, the inbox, sagas and schedules, which may hold your tables too. Default: `<path>-store`. */
   store?: string;
-}
-
-export interface SqliteStore extends Store {
-  /** Commits if `work` resolves, and rolls back if it throws. Pass its `tx` to `publish`. */
-  transaction<T>(work: (tx: HandlerTransaction) => T | PromiseLike<T>): Promise<T>;
 }
 
 export interface SqliteTransport extends Transport {
@@ -53,8 +30,6 @@ export const aPath: Rule = rule(
   "the path of a file, with no space at either end (for no file, use memory())",
   (value) => typeof value === "string" && value === value.trim() && !/^(:memory:)?$|\0/.test(value),
 );
-
-export const STORE_RULES: Rules<SqliteStoreOptions> = { inboxRetention: either(durationFrom(1), oneOf(Infinity)) };
 
 function readUrl(url: string): { path: string; store?: string | undefined } {
   const [, path = "", query] = /^sqlite:(?:\/\/)?([^?]*)(?:\?(.*))?$/is.exec(url) ?? [];

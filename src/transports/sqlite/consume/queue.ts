@@ -1,9 +1,9 @@
-import { randomUUID } from "node:crypto";
 import {
   type Entry,
   type FetchLimit,
   LanebusError,
   LEASE_TIME,
+  newToken,
   type Queue,
   type QueueAssignment,
   type QueueReader,
@@ -66,7 +66,7 @@ export function sqliteQueue(session: Session, group: string, routes: number): Qu
 
 /** Its writes need not be durable: a power cut that undoes them only repeats some events. */
 class SqliteQueueReader implements QueueReader {
-  readonly #id = randomUUID();
+  readonly #id = newToken();
   readonly #session: Session;
   readonly #group: string;
   readonly #assignment: QueueAssignment;

@@ -1,5 +1,5 @@
 import { setImmediate as nextTurn } from "node:timers/promises";
-import type { Counts, EntryFilter } from "../../../driver.ts";
+import { type Counts, type EntryFilter, ignore } from "../../../driver.ts";
 import { MOST_ROWS, type Session } from "../client/session.ts";
 
 type Tally = [type: string, to: string | null, count: number, first: number, last: number, firstSince: number | null];
@@ -21,7 +21,7 @@ export function countsOf(session: Session): Counts {
   const { database, sql } = session;
   const head = database.read(() => lastPosition(session));
   const parts = new Map<string, Promise<Tally[]>>();
-  let latest: Promise<unknown> = head.catch(() => {});
+  let latest: Promise<unknown> = head.catch(ignore);
 
   /** A part at a time, and one part to a turn of the event loop, however many groups and routes are being counted. */
   async function* walk(route: number, after: number, since = 0): AsyncGenerator<Tally[]> {

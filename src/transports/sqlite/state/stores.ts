@@ -1,4 +1,4 @@
-import { type BrokerClock, LEASE_TIME, type PageStore, type StateStore } from "../../../driver.ts";
+import { type BrokerClock, ignore, LEASE_TIME, type PageStore, type StateStore } from "../../../driver.ts";
 import { deleteAll, type Session } from "../client/session.ts";
 
 export function stateStoreOf({ database, sql, news, presence }: Session, clock: BrokerClock): StateStore {
@@ -19,7 +19,7 @@ export function stateStoreOf({ database, sql, news, presence }: Session, clock: 
         return Number(sql.run("REPLACE INTO records VALUES (NULL, @ns, ?, ?)", key, value).lastInsertRowid);
       }),
     remove: (key) => database.write(() => void sql.run(`DELETE ${ofKey}`, key)),
-    signal: (key) => void database.write(() => news.tell(key), false).catch(() => {}),
+    signal: (key) => void database.write(() => news.tell(key), false).catch(ignore),
     listen: (key, listener) => news.listen(key, listener),
   };
 }

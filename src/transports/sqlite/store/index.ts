@@ -1,9 +1,10 @@
 import { aFunction, checkValue } from "../../../driver.ts";
 import type { Client } from "../client/connect.ts";
 import type { Sql } from "../client/database.ts";
-import type { ResolvedOptions, SqliteStore } from "../options.ts";
+import type { ResolvedOptions } from "../options.ts";
 import { Access, StoreFile } from "./file.ts";
 import { inboxOf } from "./inbox.ts";
+import type { SqliteStore } from "./options.ts";
 import { outboxOf } from "./outbox.ts";
 import { sagasOf } from "./sagas.ts";
 import { schedulesOf } from "./schedules.ts";

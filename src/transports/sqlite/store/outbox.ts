@@ -1,6 +1,7 @@
 import { createHash } from "node:crypto";
 import {
   type DedupeClaim,
+  ignore,
   lastNumber,
   type OutboxStats,
   type OutboxTable,
@@ -115,9 +116,7 @@ export function outboxOf(access: Access, busPath: string | undefined): OutboxTab
         fill: (row) => conclude((sql, id) => fillRow(sql, id, row)),
         // In a transaction that is over, nothing is left to cancel.
         cancel: () =>
-          conclude((sql, id) => sql.run("DELETE FROM lanebus_outbox WHERE id = ? AND body IS NULL", id)).catch(
-            () => {},
-          ),
+          conclude((sql, id) => sql.run("DELETE FROM lanebus_outbox WHERE id = ? AND body IS NULL", id)).catch(ignore),
         dedupe: (wish) => transaction.run((database) => takeName(sqlOf(database), wish)),
       };
     },
