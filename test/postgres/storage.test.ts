@@ -43,6 +43,27 @@ describeWith("postgres", postgresPath, "events in PostgreSQL", () => {
     await expectWorks(postgres(server.url));
   });
 
+  it("wake no bus that only publishes, until it consumes too", async () => {
+    let notifications = 0;
+    const pool = new pg.Pool({ connectionString: server.url });
+    pool.on("connect", (client) => client.on("notification", () => notifications++));
+    onTestFinished(() => pool.end());
+    const rig = rigOn(postgres(server.url));
+    const history = new History();
+    await rig.instance(recordInto(history));
+    const leaders = () =>
+      sql(server.url, "SELECT FROM lanebus.ledger WHERE namespace = $1 AND key = 'keeper'", [rig.namespace]);
+    await until(async () => (await leaders()).length > 0);
+    const bus = rig.bus({ transport: postgres({ pool }) });
+    bus.group("other").on(Keyed, () => {});
+    for (const n of range(20, 1)) await bus.publish(Keyed, { key: "k", n });
+    await until(() => history.count === 20);
+    expect(notifications).toBe(0);
+    await bus.start();
+    await bus.publish(Keyed, { key: "k", n: 21 });
+    await until(() => notifications > 0);
+  });
+
   it("are not skipped when an earlier append is slow to commit", async () => {
     const rig = rigOn(postgres(server.url));
     const history = new History();

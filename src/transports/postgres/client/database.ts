@@ -31,8 +31,8 @@ export class Database {
   /** Quoted. */
   readonly schema: string;
   readonly namespace: string;
-  /** Runs on each new control connection, before its first query. */
-  onConnect: (client: pg.Client) => Promise<void> = async () => {};
+  /** Runs before each query on the control connection. */
+  beforeControl: (client: pg.Client, isNew: boolean) => Promise<void> = async () => {};
   readonly #options: ResolvedOptions;
   readonly #report: OpenSettings["report"];
   readonly #pool: PostgresPool;
@@ -94,7 +94,7 @@ export class Database {
   async control<Row extends TextRow = string[]>(text: string, values: unknown[] = []): Promise<Row[]> {
     if (this.#closed) throw this.outage;
     return withClient(this.#control.pool, CONTROL_TIMEOUT, async (client) => {
-      if (client !== this.#controlClient) await this.onConnect(client as pg.Client);
+      await this.beforeControl(client as pg.Client, client !== this.#controlClient);
       this.#controlClient = client;
       return this.#run<Row>(client, text, values);
     }).catch((error: LanebusError) => {

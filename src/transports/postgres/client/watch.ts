@@ -1,6 +1,7 @@
 import type pg from "pg";
 import type { LanebusError } from "../../../errors.ts";
 import { BrokerClock } from "../../../kit/broker-clock.ts";
+import { keys } from "../../../kit/state/keys.ts";
 import { Condition, ignore } from "../../../support/async.ts";
 import { sleep } from "../../../support/time.ts";
 import type { ResolvedOptions } from "../options.ts";
@@ -35,13 +36,23 @@ export class Watch {
   readonly #wakeUp = new Condition();
   #states = new Map<string, string>();
   #listening = false;
+  /** Every append wakes every connection that listens, so a bus that only publishes does not. */
+  #wantsNews = false;
+  /** Quoted. Set until the control connection listens, if it can. */
+  #channelToJoin: string | undefined;
   #pollInterval = SHORTEST_POLL;
   #closed = false;
 
   constructor(database: Database, options: ResolvedOptions) {
     this.#database = database;
     this.#options = options;
-    database.onConnect = (client) => this.#subscribe(client);
+    database.beforeControl = async (client, isNew) => {
+      if (isNew) await this.#adopt(client);
+      if (this.#wantsNews && this.#channelToJoin) {
+        await client.query(`LISTEN ${this.#channelToJoin}`);
+        this.#channelToJoin = undefined;
+      }
+    };
   }
 
   async start(): Promise<void> {
@@ -52,6 +63,11 @@ export class Watch {
   listen(topic: string, listener: () => void): () => void {
     const listeners = this.#listeners.get(topic) ?? new Set();
     this.#listeners.set(topic, listeners.add(listener));
+    // A bus that stands by for the leader can wait for its next heartbeat.
+    if (!this.#wantsNews && topic !== keys.leader) {
+      this.#wantsNews = true;
+      this.#wakeUp.notify();
+    }
     return () => {
       if (listeners.delete(listener) && listeners.size === 0) this.#listeners.delete(topic);
     };
@@ -81,7 +97,7 @@ export class Watch {
     for (const listener of this.#listeners.get(topic) ?? []) listener();
   }
 
-  async #subscribe(client: pg.Client): Promise<void> {
+  async #adopt(client: pg.Client): Promise<void> {
     const { schema, namespace } = this.#database;
     const [row] = await queryText(client, `SELECT pg_backend_pid(), ${schema}.channel($1)`, [namespace]);
     const [backend, channel] = row as [string, string];
@@ -89,11 +105,10 @@ export class Watch {
     const direct = Number(backend) === processIdOf(client);
     this.#listening = this.#options.listen ?? direct;
     client.once("end", this.#wakeUp.notify);
-    if (!this.#listening) return;
+    this.#channelToJoin = this.#listening ? client.escapeIdentifier(channel) : undefined;
     client.on("notification", ({ payload = "" }) => {
       for (const topic of payload.split(" ")) this.#emit(topic);
     });
-    await client.query(`LISTEN ${client.escapeIdentifier(channel)}`);
   }
 
   async #run(): Promise<void> {
