@@ -61,16 +61,18 @@ async function onRabbit(url: string, database: pg.Client) {
   console.log(`RabbitMQ refused ${refused} messages, and after ${passed} of them took the next, already on its way`);
 
   // amqplib has no call for transactions, so these are the protocol's numbers for tx.select and tx.commit.
-  await channel.assertQueue("transaction", { arguments: { ...limited, "x-queue-type": "classic" } });
+  await channel.assertQueue("transaction", { arguments: limited });
   const inTransaction = (await connection.createChannel()).on("error", () => {});
   const call = (method: number) =>
     (inTransaction as unknown as { rpc(...args: unknown[]): Promise<unknown> }).rpc(method, {}, method + 1);
   await call((90 << 16) + 10);
-  for (let count = 0; count < 20; count++) inTransaction.sendToQueue("transaction", BODY, { persistent: true });
-  const outcome = await call((90 << 16) + 20).then(() => "committed", String);
-  console.log(
-    `RabbitMQ kept ${(await channel.checkQueue("transaction")).messageCount} of a transaction's 20: ${outcome}`,
-  );
+  let committed = 0;
+  for (; committed < 100; committed += 20) {
+    for (let count = 0; count < 20; count++) inTransaction.sendToQueue("transaction", BODY, { persistent: true });
+    await call((90 << 16) + 20);
+  }
+  const { messageCount } = await channel.checkQueue("transaction");
+  console.log(`RabbitMQ confirmed transactions of ${committed} messages, and its full queue kept ${messageCount}`);
   await connection.close();
 }
 
@@ -102,13 +104,19 @@ async function onNats(url: string, clusterUrl: string, database: pg.Client) {
   await forgetful.send("4");
   console.log(`NATS, given a chain again as its duplicate window ends, stored ${await forgetful.stored()}`);
 
+  const chained = await streamOn(single, "chained", {});
+  await Promise.all([chained.send("1"), chained.send("2", "1"), chained.send("3", "2")]);
+  const { streams } = await jetstreamManager(single);
+  await streams.add({ name: "mirror", mirror: { name: "chained", opt_start_seq: 2 } });
+  await sleep(2000);
+  const { messages: mirrored } = (await streams.info("mirror")).state;
+  console.log(`A NATS ${single.info?.version} mirror that starts inside a chain copied ${mirrored} of 2`);
+
   const replicated = await streamOn(cluster, "replicated", { num_replicas: 3 });
   for (const id of ["1", "other"]) await replicated.send(id);
   await replicated.send("2", "1").catch(() => {});
-  const resend = await replicated.send("2").then(() => "confirmed", String);
-  await replicated.send("3");
-  const version = cluster.info?.version;
-  console.log(`A NATS ${version} cluster refused 2, ${resend} its resend, and stored ${await replicated.stored()}`);
+  const next = await replicated.send("3").then(() => "confirmed", String);
+  console.log(`A NATS ${cluster.info?.version} cluster refused a chained message. The next message: ${next}`);
   await Promise.all([single.close(), cluster.close()]);
 }
 

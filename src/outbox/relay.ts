@@ -147,6 +147,7 @@ export class Relay {
       deadline,
       term,
       readAt: connection.now(),
+      followsDoubt: lapsed.length > 0,
       mayGoOn: () => performance.now() < Math.min(sendUntil, this.#endsAt),
       mayRepeatKeys: busyKeyRule(reading, startedAt),
       isSuspect: (row) => this.#errorPolicy.isSuspect(row, behind.has(row)),

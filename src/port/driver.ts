@@ -16,7 +16,7 @@ import type {
 
 /** One connection to one namespace. Each ability is optional, and a driver has all of its methods or none. */
 export interface LogDriver
-  extends Pick<Connection, "maxEventSize" | "batching" | "problem" | "append" | "revive" | "close">,
+  extends Pick<Connection, "maxEventSize" | "batching" | "problem" | "append" | "appendRun" | "revive" | "close">,
     Partial<CompetingQueues & Delays & Counting & ExternalSources & ReaderLimits> {
   readonly stateStore: StateStore;
   readonly pageStore: PageStore;

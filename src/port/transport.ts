@@ -96,8 +96,10 @@ export interface Batching {
   readonly size: number;
   /** The most appends under way at once. */
   readonly parallel: number;
-  /** Whether an append is stored in order, and whole or not at all. If not, a key gets one event in flight. */
+  /** Whether an append is stored in order, and whole or not at all. If not, a key gets one event or run in flight. */
   readonly atomic: boolean;
+  /** False if the broker stores a resend whatever its token. The outbox then deletes a key's rows together. */
+  readonly dropsDuplicates?: boolean;
 }
 
 export interface GroupSpec {
@@ -170,6 +172,11 @@ export interface ConnectionAbilities {
   ageOf(time: number): number;
   /** What the broker is holding up. Unlike a `problem`, it is no reason to hold appends back. */
   stall(): string | undefined;
+  /**
+   * For a broker that is not `atomic`: stores one key's events in order, and none unless all before it are. They have no
+   * `to` or `delay`. Gives how many it stored, which may be none, and rejects if it cannot tell.
+   */
+  appendRun(run: readonly Outgoing[]): Promise<number>;
   /** Once it resolves, no append under these terms is stored any more, whichever connection has sent it. */
   revoke(terms: readonly string[]): Promise<void>;
   /** Whether any other bus is at work in the namespace. It may wait for the lease of a dead one to run out. */

@@ -1,18 +1,22 @@
 import { hasCode, LanebusError } from "../errors.ts";
 import { partitionOf } from "../event/partition.ts";
-import { asBrokerError } from "../port/errors.ts";
+import { asBrokerError, asOutage } from "../port/errors.ts";
 import type { Body, Connection } from "../port/transport.ts";
 import { Condition } from "../support/async.ts";
 import { Backoff } from "../support/backoff.ts";
 import { ChurnMap, ChurnSet } from "../support/churn.ts";
 import { Fifo } from "../support/fifo.ts";
 import { after, afterUnref, type Cancel } from "../support/time.ts";
+import { newToken } from "../support/token.ts";
 import { type Address, type MiddlewareCall, PendingPublish } from "./pending-publish.ts";
+import { firstRun, SHORTEST_RUN } from "./run.ts";
 import { findOversize } from "./size.ts";
 
 const MAX_BATCH_BYTES = 1024 * 1024;
 const MAX_EVENTS_IN_OUTAGE = 100_000;
 const MAX_BYTES_IN_OUTAGE = 64 * 1024 * 1024;
+/** Well within the time for which a broker that drops duplicates remembers a token. */
+const TOKEN_TRUST_TIME = 30_000;
 
 export interface Connector {
   /** The connection, if it has been made. */
@@ -22,7 +26,7 @@ export interface Connector {
 
 /**
  * Sends the publishes of one tick as batches, and resends them through an outage. A key's next event leaves only when
- * its last is settled, or with it in one atomic batch, because a broker can refuse one event and take the next.
+ * its last is settled, or with it in one atomic batch or run, because a broker can refuse one and take the next.
  */
 export class Batcher {
   readonly #connector: Connector;
@@ -33,6 +37,8 @@ export class Batcher {
   readonly #emptied = new Condition();
   #unansweredBytes = 0;
   #appendsInFlight = 0;
+  /** Where many keys are busy, their single events fill the batches anyway. */
+  #isRunInFlight = false;
   /** A flush is on its way: after this tick, a pause, or connecting. */
   #flushPending = false;
   #outage: LanebusError | undefined;
@@ -184,7 +190,8 @@ export class Batcher {
     this.#cancelPause = after(this.#backoff.next(), this.#flush);
   }
 
-  #takeBatch({ batching, partitions, maxEventSize }: Connection): PendingPublish[] {
+  #takeBatch(connection: Connection): PendingPublish[] {
+    const { batching, partitions, maxEventSize } = connection;
     const batch: PendingPublish[] = [];
     let bytes = 0;
     while (batch.length < batching.size && bytes < MAX_BATCH_BYTES) {
@@ -199,6 +206,7 @@ export class Batcher {
         continue;
       }
       const partition = publish.key === undefined ? undefined : partitionOf(publish.key, partitions);
+      if (publish.successor && this.#startRun(connection, publish, partition)) continue;
       do {
         publish.partition = partition;
         publish.inFlight = true;
@@ -222,6 +230,38 @@ export class Batcher {
       (results) => this.#conclude(batch, results),
       (error) => this.#conclude(batch, new Array(batch.length).fill(asBrokerError(error))),
     );
+  }
+
+  #startRun(connection: Connection, first: PendingPublish, partition: number | undefined): boolean {
+    if (!connection.appendRun || this.#isRunInFlight) return false;
+    const run = firstRun(untriedFrom(first, connection.maxEventSize));
+    if (!run) return false;
+    const now = performance.now();
+    for (const publish of run) {
+      publish.partition = partition;
+      publish.inFlight = true;
+      publish.ranAt = now;
+    }
+    this.#appendsInFlight++;
+    this.#isRunInFlight = true;
+    connection
+      .appendRun(run)
+      .finally(() => (this.#isRunInFlight = false))
+      .then(
+        (stored) => this.#concludeRun(run, stored),
+        (error) => this.#conclude(run, new Array(run.length).fill(asOutage(asBrokerError(error)))),
+      );
+    return true;
+  }
+
+  /** What is left of a run that got nowhere goes one event at a time, so that each gets its own answer. */
+  #concludeRun(run: PendingPublish[], stored: number): void {
+    for (const publish of run.splice(stored)) {
+      publish.inFlight = false;
+      if (stored >= SHORTEST_RUN) publish.ranAt = undefined;
+      this.#offer(publish);
+    }
+    this.#conclude(run, []);
   }
 
   #conclude(batch: PendingPublish[], results: readonly (LanebusError | undefined)[]): void {
@@ -265,6 +305,9 @@ export class Batcher {
       // A dead publish in the old heap would keep a busy key's whole chain alive.
       publish.successor = undefined;
       successor.predecessor = undefined;
+      // A broker that has forgotten only the first tokens of an unanswered run would make the key skip: 1 2 3 1 4.
+      if (successor.ranAt !== undefined && this.#progressAt - successor.ranAt > TOKEN_TRUST_TIME)
+        successor.token = newToken();
       this.#offer(successor);
     } else if (key !== undefined) this.#lastOfKey.delete(key);
   }
@@ -292,5 +335,13 @@ export class Batcher {
       `The broker confirmed nothing for ${this.#timeout} ms. The event may or may not be stored: publish it again with the same id. ${why}`.trim(),
       { cause },
     );
+  }
+}
+
+function* untriedFrom(first: PendingPublish, maxEventSize: number): Generator<PendingPublish> {
+  for (let publish: PendingPublish | undefined = first; publish?.filled; publish = publish.successor) {
+    const isTried = (publish.ranAt ?? publish.refusedAt) !== undefined;
+    if (isTried || !publish.answer || publish.body.length * 3 > maxEventSize) return;
+    yield publish;
   }
 }

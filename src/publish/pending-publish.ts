@@ -26,8 +26,8 @@ export class PendingPublish implements Outgoing {
   readonly to: string | undefined;
   readonly delay: number | undefined;
   readonly note: string | undefined;
-  readonly token: string = newToken();
   readonly issuedAt: number = performance.now();
+  token: string = newToken();
   body: Body = "";
   partition: number | undefined = undefined;
   /** The publishes of the same key before and after it. */
@@ -38,6 +38,8 @@ export class PendingPublish implements Outgoing {
   filled = false;
   inFlight = false;
   refusedAt: number | undefined = undefined;
+  /** When it was sent in a run. If that did not store it, it goes on by itself. */
+  ranAt: number | undefined = undefined;
   /** Undefined once the caller has had its answer. */
   answer: ((error?: unknown) => void) | undefined;
 

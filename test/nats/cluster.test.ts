@@ -22,6 +22,7 @@ import { expectNoSkips, steadily } from "../scenarios/stage.ts";
 import { isReplicated, withClient } from "../support/nats-broker.ts";
 import { launchNatsCluster, type NatsServer, natsServerPath } from "../support/nats-server.ts";
 import { describeWith } from "../support/requires.ts";
+import { expectBusyKeysPassRefusalsAndEachOther, expectRunStopsAtRefusal, limitEventSize } from "./busy-key.ts";
 
 describeWith("nats-server", natsServerPath, "a NATS cluster of three", () => {
   let nodes: NatsServer[] = [];
@@ -52,6 +53,14 @@ describeWith("nats-server", natsServerPath, "a NATS cluster of three", () => {
       const infos = await Promise.all(kinds.map((kind) => jsm.streams.info(`LANEBUS_${kind}_${namespace}`)));
       return infos.map(({ config }) => config.num_replicas);
     });
+
+  it("a busy key's run stops at an event that the stream refuses", () => {
+    const url = urls()[0] as string;
+    return expectRunStopsAtRefusal(url, "runs", 3000, () => limitEventSize(url, "runs", 2000));
+  });
+
+  it("a busy key keeps its order past refused events and another publisher's", () =>
+    expectBusyKeysPassRefusalsAndEachOther(rigOn(nats({ url: urls() })), urls()[0] as string));
 
   it("of many writes over one revision of a record, one alone is stored", async () => {
     const settings = { namespace: "race", service: "test", partitions: undefined, retention: undefined, report() {} };

@@ -2,6 +2,7 @@ import { expect, it } from "vitest";
 import { defineEvent } from "../../src/index.ts";
 import { Keyed, until } from "../../src/testing/conformance/rig.ts";
 import { rabbitmq } from "../../src/transports/rabbitmq/index.ts";
+import { expectNoSkips } from "../scenarios/stage.ts";
 import { postgresPath } from "../support/postgres-server.ts";
 import { brokerOn } from "../support/rabbitmq-broker.ts";
 import { RabbitServer, rabbitServerPath } from "../support/rabbitmq-server.ts";
@@ -22,6 +23,23 @@ describeWith(
       server = await RabbitServer.launch({ config: `max_message_size = ${LIMIT}` });
       return brokerOn(server);
     }, db);
+
+    it.concurrent("keeps a busy key's order when a full queue refuses some of its rows", async () => {
+      await using desk = await Desk.on(db.server, rabbitmq(server.url));
+      const policy = JSON.stringify({ "max-length": 20, overflow: "reject-publish" });
+      await server.ctl("set_policy", desk.namespace, `^lanebus/${desk.namespace}/g/0`, policy);
+      const heard: number[] = [];
+      const consumer = desk.bus({ partitions: 1, store: undefined });
+      consumer.group("g").on(Keyed, ({ n }) => heard.push(n));
+      await consumer.setup();
+      await desk.stockRun("a", 35);
+      await desk.instance(() => {});
+      await until(async () => (await desk.count("lanebus.outbox")) < 35);
+      expect(await desk.count("lanebus.outbox")).toBeGreaterThan(0);
+      await consumer.start();
+      await until(() => heard.includes(35));
+      expectNoSkips(heard, 35);
+    });
 
     it("keeps oversized events, and goes on", async () => {
       await using desk = await Desk.on(db.server, rabbitmq(server.url));

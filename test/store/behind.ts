@@ -9,7 +9,7 @@ import { expectDeletedGroupsIdsDoNotCount, expectIdsBeforeResetDoNotCount } from
 import { Desk, firstArrivals, numbers } from "./desk.ts";
 import { expectTicketingPasses } from "./run-ticketing.ts";
 import { expectSagaSurvivesHandovers } from "./sagas.ts";
-import { type Append, eventIn, tap } from "./tap.ts";
+import { type Append, eventIn, slowly, tap } from "./tap.ts";
 import { expectExactTransfers, TRANSFERS, TRANSFERS_TIMEOUT } from "./transfers.ts";
 
 const Padded = defineEvent<Step & { pad: string }>("step.padded", { key: (step) => step.key });
@@ -84,7 +84,7 @@ export function itRelaysTo(launch: () => Promise<Broker>, db: { server: Postgres
     const heard = await desk.listen();
     await desk.stockRun("busy", 5000);
     await desk.stock(["quiet"], 2);
-    await desk.instance(() => {});
+    await desk.instance(() => {}, { transport: tap(broker.transport(), slowly) });
     const of = (key: string) => numbers(heard.filter((step) => step.key === key));
     await until(() => of("quiet").length === 2 && of("busy").length > 10);
     expect(await desk.count("lanebus.outbox")).toBeGreaterThan(1000);

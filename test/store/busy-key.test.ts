@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { expect, it } from "vitest";
-import { LanebusError, memory } from "../../src/index.ts";
+import { LanebusError, memory, type Outgoing } from "../../src/index.ts";
 import { Keyed, keysNamed, Loose, range, until } from "../../src/testing/conformance/rig.ts";
 import { postgresStore } from "../../src/transports/postgres/index.ts";
 import { printMigrations } from "../../src/transports/postgres/storage/migrate.ts";
@@ -8,11 +8,9 @@ import { STORE_MIGRATIONS } from "../../src/transports/postgres/store/migrations
 import { postgresPath } from "../support/postgres-server.ts";
 import { describeWith } from "../support/requires.ts";
 import { Desk, firstArrivals, numbers, usePostgres } from "./desk.ts";
-import { type Append, eventIn, tap } from "./tap.ts";
+import { type Append, eventIn, slowly, tap } from "./tap.ts";
 
 const NOT_ATOMIC = { batching: { size: 64, parallel: 4, atomic: false } };
-/** However fast the machine, a round then has time for only a part of a busy key's rows. */
-const slowly: Append = (batch, real) => sleep(5).then(() => real.append(batch));
 
 describeWith("postgres", postgresPath, "a busy key in the outbox", () => {
   const db = usePostgres("fsync = off\nautovacuum = off");
@@ -48,6 +46,44 @@ describeWith("postgres", postgresPath, "a busy key in the outbox", () => {
       expect(steps).toEqual(range(steps.length, 1));
     }
     expect(desk.errors).toEqual([]);
+  });
+
+  it.concurrent("does not skip when the broker has forgotten only the first of an unanswered run", async () => {
+    await using desk = await Desk.on(db.server);
+    await desk.stockRun("a", 40);
+    const [stored, remembered, runs] = [[] as number[], new Set<string>(), [] as number[]];
+    const store = (events: readonly Outgoing[]) => {
+      for (const event of events) if (!remembered.has(event.token)) stored.push(eventIn(event).data.n);
+      for (const { token } of events) remembered.add(token);
+    };
+    const appendRun = async (run: readonly Outgoing[]) => {
+      runs.push(run.length);
+      store(run);
+      remembered.delete(run[0]?.token as string);
+      throw new LanebusError("UNAVAILABLE", "The answer was lost.");
+    };
+    const append: Append = async (batch) => {
+      store(batch);
+      return batch.map(() => undefined);
+    };
+    await desk.instance(() => {}, { transport: tap(memory(), append, { ...NOT_ATOMIC, appendRun }) });
+    await until(() => stored.length > 41);
+    expect(stored.slice(0, 42)).toEqual([...range(40, 1), 2, 3]);
+    expect(runs[0]).toBe(39);
+  });
+
+  it.concurrent("deletes a key's rows together if the broker drops no duplicates", async () => {
+    await using desk = await Desk.on(db.server);
+    await desk.stockRun("a", 2);
+    const depths: number[] = [];
+    const append: Append = async (batch, real) => {
+      depths.push(await desk.count("lanebus.outbox"));
+      return real.append(batch);
+    };
+    const batching = { ...NOT_ATOMIC.batching, dropsDuplicates: false };
+    await desk.instance(() => {}, { transport: tap(memory(), append, { batching }) });
+    await desk.untilRelayed();
+    expect(depths).toEqual([2, 2]);
   });
 
   it.concurrent("lets more keys pass than one read holds, and finds a commit that comes late", async () => {

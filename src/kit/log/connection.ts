@@ -50,6 +50,7 @@ export async function connectLog(driver: LogDriver, settings: OpenSettings, name
   const registry = new Registry(driver, namespace);
   const resets = new LogResets(driver, registry, members.closed);
   const appender = checkedAppend(name, driver, registry);
+  const appendRun = driver.appendRun?.bind(driver);
   const leader = leaderElection({ driver, namespace, registry, report });
   let isCandidate = false;
   const runForLeader = (): void => {
@@ -79,6 +80,13 @@ export async function connectLog(driver: LogDriver, settings: OpenSettings, name
       runForLeader();
       return appender.append(batch);
     },
+
+    ...(appendRun && {
+      appendRun(run) {
+        runForLeader();
+        return appendRun(run);
+      },
+    }),
 
     async declare(spec) {
       if (spec.external !== undefined && !driver.source)

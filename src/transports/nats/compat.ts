@@ -6,7 +6,7 @@ import { MAX_PARTITIONS } from "../../port/transport.ts";
 import { ignore } from "../../support/async.ts";
 import { ApiCode, hasApiCode } from "./client/errors.ts";
 import type { Session } from "./client/session.ts";
-import type { Streams } from "./storage/streams.ts";
+import type { Names } from "./storage/names.ts";
 
 /** How far behind a new reader must be, in messages of the stream, for a miscount to cost much. */
 const FAR_BEHIND = 1000;
@@ -17,6 +17,11 @@ const MARK = "@mark";
 
 /** Stores a value, or gives undefined if the record is not at `revision`. A second write with one `id` is dropped. */
 export type WriteRecord = (value: string, revision: number, id?: string) => Promise<PubAck | undefined>;
+
+interface Site {
+  readonly session: Session;
+  readonly names: Names;
+}
 
 /** Whether the server is older than 2.`minor`.`patch`. */
 function isBefore({ nc }: Session, minor: number, patch = 0): boolean {
@@ -51,16 +56,29 @@ export function hasMultipleFilters(session: Session): boolean {
 }
 
 /**
+ * Before 2.12, a mirror or a source of the stream can stop for good at a message that expects to follow another. Before
+ * 2.12.4, one that is refused for its account's limit still counts as the stream's last, so the next is stored.
+ */
+export function keepsChains(session: Session): boolean {
+  return !isBefore(session, 12, 4);
+}
+
+/** Atomic batches came with 2.12, and could hold message ids from 2.12.1. */
+export function hasAtomicBatches(session: Session): boolean {
+  return !isBefore(session, 12, 1);
+}
+
+/**
  * Before 2.9.15, a reader that starts in the first half of the stream's last block makes the server count its backlog
  * again at every delivery, under the lock that publishes need. That stops once a subject lies wholly ahead of it.
  */
-export function markBacklog({ session, names }: Streams, route: number, start: number, last: number): void {
+export function markBacklog({ session, names }: Site, route: number, start: number, last: number): void {
   if (last - start <= FAR_BEHIND || !isBefore(session, 9, 15)) return;
   session.send(names.event("events", route, MARK, String(markNumber(last))));
 }
 
 /** As `markBacklog`, for one of `sweepFilters`. The mark is on a partition that no namespace has. */
-export function markSweep({ session }: Streams, filter: string, last: number): void {
+export function markSweep({ session }: Site, filter: string, last: number): void {
   if (!isBefore(session, 9, 15)) return;
   const partition = String(MAX_PARTITIONS + markNumber(last));
   session.send(filter.replace("*", partition).replace("*", escapeName(MARK)).replace(">", "mark"));

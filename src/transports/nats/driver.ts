@@ -39,6 +39,7 @@ import { reviveMessage } from "./external/entry.ts";
 import { findSource } from "./external/source.ts";
 import type { ResolvedOptions } from "./options.ts";
 import { MessageParts } from "./publish/parts.ts";
+import { writeRun } from "./publish/runs.ts";
 import { headersOf, type Message } from "./publish/writer.ts";
 import { readCounts, subjectsOf, total } from "./state/counts.ts";
 import { NatsPageStore } from "./state/page-store.ts";
@@ -105,6 +106,13 @@ export class NatsLog implements LogDriver, Delays, Counting, ExternalSources, Re
     const results = await this.#streams.writer.write(messages);
     this.#reserve.appended(batch);
     return results.map((result) => (result instanceof LanebusError ? result : undefined));
+  }
+
+  async appendRun(run: readonly Outgoing[]): Promise<number> {
+    const messages = run.map((event) => this.#messageOf(event));
+    const stored = await writeRun(this.#streams, messages);
+    this.#reserve.appended(run.slice(0, stored));
+    return stored;
   }
 
   async heads(routes: number): Promise<Positions> {

@@ -51,7 +51,7 @@ const KEEPS_NO_HISTORY = "The broker keeps only what groups have not settled. Le
 /** The transport port on RabbitMQ. An alarm blocks any connection that publishes, so consuming has another. */
 export class RabbitConnection implements Connection {
   /** Small batches, since one is answered only when all of it is confirmed, and until then its callers send no more. */
-  readonly batching: Batching = { size: 32, parallel: 256, atomic: false };
+  readonly batching: Batching = { size: 32, parallel: 256, atomic: false, dropsDuplicates: false };
   readonly maxHandlerTime: number;
   readonly #connections: readonly ManagedConnection[];
   readonly #services: Services;

@@ -7,6 +7,10 @@ export type StreamKind = "events" | "delayed" | "dead" | "state";
 export const Header = {
   messageId: "Nats-Msg-Id",
   expectedRevision: "Nats-Expected-Last-Subject-Sequence",
+  expectedLastId: "Nats-Expected-Last-Msg-Id",
+  batchId: "Nats-Batch-Id",
+  batchSequence: "Nats-Batch-Sequence",
+  batchCommit: "Nats-Batch-Commit",
   note: "Lanebus-Note",
   /** On a delayed event: milliseconds from when it was stored. */
   delay: "Lanebus-Delay",

@@ -13,6 +13,7 @@ import type { OpenSettings } from "../../../port/transport.ts";
 import { singleFlight } from "../../../support/async.ts";
 import { ApiCode, hasApiCode, isOutOfStorage, tolerate } from "../client/errors.ts";
 import type { Session } from "../client/session.ts";
+import { hasAtomicBatches } from "../compat.ts";
 import type { ResolvedOptions } from "../options.ts";
 import { StreamWriter } from "../publish/writer.ts";
 import { Names, type StreamKind } from "./names.ts";
@@ -86,6 +87,8 @@ export class Streams {
   readonly #brokerTime: () => Promise<number>;
   /** A stream that is lost comes back as this bus found it, and not with a smaller setting of its own. */
   readonly #adopted: Partial<Record<StreamKind, { replicas: number; maxBytes: number }>> = {};
+  /** As this bus last found it. */
+  #events: StreamInfo | undefined;
   #opened = false;
   #recreatedAt = 0;
 
@@ -96,6 +99,16 @@ export class Streams {
     this.#options = options;
     this.#settings = settings;
     this.#brokerTime = brokerTime;
+  }
+
+  /** Whether the events are on this connection's own server, and that is in no cluster. */
+  get isStandalone(): boolean {
+    const { info } = this.session.nc;
+    return !this.#options.domain && info?.jetstream === true && !info.cluster && !this.#events?.cluster?.name;
+  }
+
+  get allowsAtomic(): boolean {
+    return this.#events?.config.allow_atomic === true && hasAtomicBatches(this.session);
   }
 
   /** Creates those that are missing. */
@@ -151,6 +164,7 @@ export class Streams {
     const isLeftover = deleting && kind !== "state" && !this.#opened;
     if (!info && mustExist && !isLeftover) throw unknownNamespace(namespace);
     if (!info) return this.#create(kind);
+    if (kind === "events") this.#events = info;
     if (this.#opened) return;
     if (info.cluster && !info.cluster.leader) throw unavailable(`Stream ${name} has no leader`);
     const { num_replicas, max_bytes } = info.config;
@@ -206,8 +220,10 @@ export class Streams {
       }),
     };
     const { streams } = this.session.jsm;
+    // With one replica, each batch is staged in files of its own, which is slow.
+    const atomic = kind === "events" && hasAtomicBatches(this.session) ? { allow_atomic: true } : {};
     const add = (num_replicas: number): Promise<unknown> =>
-      this.#add(kind, { ...config, num_replicas }).catch(async (error: unknown) => {
+      this.#add(kind, { ...config, num_replicas, ...(num_replicas > 1 && atomic) }).catch(async (error: unknown) => {
         // The loser of a race is told that the name is in use, or that its subjects overlap the winner's.
         if (hasApiCode(error, ApiCode.streamNameInUse)) return;
         if (isOutOfStorage(error) && this.#options.maxBytes) throw noRoomFor(name, error);
