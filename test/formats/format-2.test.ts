@@ -6,12 +6,15 @@ import { fromUrl } from "../../src/url.ts";
 import { NatsServer, natsServerPath } from "../support/nats-server.ts";
 import { PostgresServer, postgresPath } from "../support/postgres-server.ts";
 import { RabbitServer, rabbitServerPath } from "../support/rabbitmq-server.ts";
+import { RedisServer, redisPath } from "../support/redis-server.ts";
 import { describeWith } from "../support/requires.ts";
 import { hasSqlite, SqliteFolder } from "../support/sqlite-folder.ts";
 import { restoreNats } from "./nats-dump.ts";
 import * as set from "./parked-set.ts";
 import { restorePostgres } from "./postgres-dump.ts";
 import { restoreRabbit } from "./rabbitmq-dump.ts";
+import { restoreRedis } from "./redis-dump.ts";
+import { expectRedisRestOpens } from "./redis-set.ts";
 import { restoreSqlite } from "./sqlite-dump.ts";
 import { expectRestOpens } from "./sqlite-set.ts";
 
@@ -78,6 +81,14 @@ describe("the parked and spilled keys that format 2 stored open whole", () => {
       await using files = new SqliteFolder();
       restoreSqlite(files, read("sqlite.sql"));
       await Promise.all([expectOpensWhole(files.url), expectRestOpens(fromUrl(files.url))]);
+    });
+  });
+
+  describeWith("redis-server", redisPath, "on Redis", () => {
+    it("and run in order, as do its unkeyed and delayed events", async () => {
+      await using server = await RedisServer.launch();
+      await restoreRedis(server, JSON.parse(read("redis.json")));
+      await Promise.all([expectOpensWhole(server.url), expectRedisRestOpens(server.url)]);
     });
   });
 

@@ -9,11 +9,14 @@ import { fromUrl } from "../../src/url.ts";
 import { NatsServer } from "../support/nats-server.ts";
 import { PostgresServer } from "../support/postgres-server.ts";
 import { RabbitServer } from "../support/rabbitmq-server.ts";
+import { RedisServer } from "../support/redis-server.ts";
 import { SqliteFolder } from "../support/sqlite-folder.ts";
 import { dumpNats } from "./nats-dump.ts";
 import * as set from "./parked-set.ts";
 import { dumpPostgres } from "./postgres-dump.ts";
 import { dumpRabbit } from "./rabbitmq-dump.ts";
+import { dumpRedis } from "./redis-dump.ts";
+import { fillRedisRest } from "./redis-set.ts";
 import { dumpSqlite } from "./sqlite-dump.ts";
 import { fillRest } from "./sqlite-set.ts";
 
@@ -70,6 +73,10 @@ try {
   await fill(files.url);
   await fillRest(files.path);
   write("sqlite.sql", dumpSqlite(files));
+  await using redis = await RedisServer.launch();
+  await fill(redis.url);
+  await fillRedisRest(redis.url);
+  write("redis.json", await dumpRedis(redis));
   write("postgres.sql", await dumpPostgres(postgres.url));
   write("nats.json", json(await dumpNats(nats.url)));
   write("rabbitmq.json", json(await dumpRabbit(rabbit)));

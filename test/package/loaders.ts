@@ -7,6 +7,7 @@ import webpack from "webpack";
 import type { Broker } from "../support/broker.ts";
 import { launchNats } from "../support/nats-broker.ts";
 import { launchPostgres } from "../support/postgres-broker.ts";
+import { RedisServer } from "../support/redis-server.ts";
 import { hasSqlite } from "../support/sqlite-folder.ts";
 import { createApp, fixture, manifest, run, temp, tool } from "./packed.ts";
 
@@ -40,9 +41,13 @@ export function loaderCases() {
   it("loads every entry point, and handles events, in stock Jest in a CommonJS project", async () => {
     const app = await createApp("jest", Object.keys(manifest.peerDependencies));
     cpSync(fixture("stock-jest.cjs"), join(app, "lanebus.test.js"));
-    writeFileSync(join(app, "urls.json"), JSON.stringify([...urls(), ...(hasSqlite ? ["sqlite:bus.db"] : [])]));
+    await using redis = await RedisServer.launch();
+    writeFileSync(
+      join(app, "urls.json"),
+      JSON.stringify([...urls(), redis.url, ...(hasSqlite ? ["sqlite:bus.db"] : [])]),
+    );
     const { numPassedTests } = JSON.parse(await run(app, tool("jest"), "--json"));
-    expect(numPassedTests).toBe(Object.keys(manifest.exports).length + 5 + Number(hasSqlite));
+    expect(numPassedTests).toBe(Object.keys(manifest.exports).length + 6 + Number(hasSqlite));
   });
 
   it.each(["esbuild", "webpack"] as const)("is bundled by %s with only the chosen clients installed", async (name) => {

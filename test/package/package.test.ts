@@ -5,6 +5,7 @@ import { afterAll, beforeAll, describe, expect, it } from "vitest";
 import { blocksOf, root } from "../docs/pages.ts";
 import { natsServerPath } from "../support/nats-server.ts";
 import { postgresPath } from "../support/postgres-server.ts";
+import { redisPath } from "../support/redis-server.ts";
 import { describeWith } from "../support/requires.ts";
 import { loaderCases } from "./loaders.ts";
 import { nestExampleCases } from "./nestjs-example.ts";
@@ -33,7 +34,12 @@ describe("the tarball", () => {
   });
 });
 
-describeWith("postgres or nats-server", postgresPath && natsServerPath, "the tarball", loaderCases);
+describeWith(
+  "postgres, nats-server or redis-server",
+  postgresPath && natsServerPath && redisPath,
+  "the tarball",
+  loaderCases,
+);
 
 describeWith("postgres", postgresPath, "the NestJS example", nestExampleCases);
 

@@ -1,3 +1,4 @@
+import { TopicWaiter } from "../../kit/topic-waiter.ts";
 import { type CompetingQueues, type Counting, type Delays, type LogDriver, routeOf } from "../../port/driver.ts";
 import { unknownNamespace } from "../../port/errors.ts";
 import type { OpenSettings } from "../../port/transport.ts";
@@ -8,7 +9,6 @@ import { topics, Watch } from "./client/watch.ts";
 import { reviveRow } from "./consume/entry.ts";
 import { postgresQueue } from "./consume/queue.ts";
 import { routeLogs } from "./consume/route-log.ts";
-import { TopicWaiter } from "./consume/topic-waiter.ts";
 import { PostgresDeadLetters } from "./dead-letters.ts";
 import type { ResolvedOptions } from "./options.ts";
 import { Appender } from "./publish/appender.ts";

@@ -93,7 +93,10 @@ export function appender(namespace: Namespace, replicas = 0): (batch: readonly O
     busySlots.add(slot);
     try {
       const script = events.every(({ note }) => note !== undefined) ? APPEND_COPIES : APPEND;
-      await namespace.run(script, [sender, slot, serial, deadline, ...args]);
+      const stored = namespace.run(script, [sender, slot, serial, deadline, ...args]);
+      // This bus's own readers need not wait for the news, since their reads follow the append on its connection.
+      namespace.link.notify(new Set(events.map(({ partition }) => String(routeOf(partition)))));
+      await stored;
       if (replicas > 0 && (await namespace.link.call<number>("wait", [replicas, REPLICA_WAIT])) < replicas)
         throw unavailable(`Fewer than ${replicas} of Redis's replicas have confirmed the event`);
     } catch (error) {

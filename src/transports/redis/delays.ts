@@ -1,6 +1,5 @@
-import { afterUnref, type Delays, ignore } from "../../driver.ts";
+import { afterUnref, type Delays, ignore, TopicWaiter } from "../../driver.ts";
 import { STORE } from "./append.ts";
-import { Waiter } from "./client/waiter.ts";
 import { type Namespace, namespaceScript } from "./storage/namespace.ts";
 
 /** The forwarder's timer runs by this machine's clock, so it checks the server's this often. */
@@ -42,7 +41,7 @@ export function delays(namespace: Namespace): Delays {
       for (let cursor = ""; cursor !== "0"; ) cursor = String(await namespace.run(DROP, [group, cursor || 0]));
     },
     async forwardDelayed({ draining }) {
-      const waiter = new Waiter(namespace.link, ["delayed"], draining);
+      const waiter = new TopicWaiter(namespace.link, ["delayed"], draining);
       let cancel = ignore;
       try {
         while (await waiter.next()) {

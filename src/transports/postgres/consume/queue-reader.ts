@@ -1,4 +1,5 @@
 import pg from "pg";
+import { TopicWaiter } from "../../../kit/topic-waiter.ts";
 import type { Entry, QueueAssignment, QueueInterest, QueueReader } from "../../../port/driver.ts";
 import { type FetchLimit, LEASE_TIME } from "../../../port/transport.ts";
 import { ignore, Mutex } from "../../../support/async.ts";
@@ -8,7 +9,6 @@ import type { Database } from "../client/database.ts";
 import { topics, type Watch } from "../client/watch.ts";
 import { type DeliveryRow, fills, MAX_READ_BYTES, PostgresEntry } from "./entry.ts";
 import { filterOf, SPAN } from "./filter.ts";
-import { TopicWaiter } from "./topic-waiter.ts";
 
 const LEASE = `${LEASE_TIME} milliseconds`;
 const RENEWAL_INTERVAL = LEASE_TIME / 4;

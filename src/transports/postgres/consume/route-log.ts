@@ -1,3 +1,4 @@
+import { TopicWaiter } from "../../../kit/topic-waiter.ts";
 import type { RouteLog } from "../../../port/driver.ts";
 import type { FetchLimit } from "../../../port/transport.ts";
 import { coalesce } from "../client/coalesce.ts";
@@ -6,7 +7,6 @@ import { topics, type Watch } from "../client/watch.ts";
 import { CONTENT } from "../storage/sql/routine.ts";
 import { type DeliveryRow, fills, MAX_READ_BYTES, PostgresEntry } from "./entry.ts";
 import { type Filter, filterOf, SPAN } from "./filter.ts";
-import { TopicWaiter } from "./topic-waiter.ts";
 
 const FIRST_READERS_PER_QUERY = 4;
 const MOST_READERS_PER_QUERY = 32;

@@ -1,6 +1,5 @@
-import type { FetchLimit, Interest, RouteLog } from "../../../driver.ts";
+import { type FetchLimit, type Interest, type RouteLog, TopicWaiter } from "../../../driver.ts";
 import { type Link, script } from "../client/link.ts";
-import { Waiter } from "../client/waiter.ts";
 import type { Stream, StreamEntry } from "./entry.ts";
 
 /** About the most that one script gives, so that it is answered in time on a slow link too. */
@@ -77,7 +76,7 @@ export function streamLog({ link, key, topic, idOf, positionOf, entryOf }: Strea
     async open(after, stop, interest) {
       // Only a reader that cannot be opened shows in health().
       await link.call("xlen", [key]);
-      const waiter = new Waiter(link, [topic], stop);
+      const waiter = new TopicWaiter(link, [topic], stop);
       const reader = {
         passed: after,
         close: async () => waiter.close(),

@@ -1,6 +1,5 @@
 import * as kit from "../../../driver.ts";
 import type { Link } from "../client/link.ts";
-import { Waiter } from "../client/waiter.ts";
 import type { Stream, StreamEntry } from "./entry.ts";
 import { MAX_READ_BYTES } from "./log.ts";
 import { CLAIM, CREATE, DELETE, PROGRESS, SETTLE } from "./queue-scripts.ts";
@@ -45,7 +44,7 @@ function queueReader(
   { draining, lost }: kit.QueueAssignment,
 ): kit.QueueReader {
   const [me, closed, returns] = [kit.newToken(), new AbortController(), `returns.${name}`];
-  const waiter = new Waiter(
+  const waiter = new kit.TopicWaiter(
     link,
     streams.map(({ topic }) => topic),
     draining,
