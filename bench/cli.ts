@@ -76,10 +76,12 @@ class Place {
   }
 
   /** The groups really fail on the events, so that the letters and the checkpoints are what a service leaves. */
-  failBacklog(groups: string[], count: number) {
+  failBacklog(groups: string[], count: number, parkKeys = false) {
     return this.withBus(async (bus) => {
       for (const name of groups)
-        bus.group(name, { concurrency: 256 }).on(Updated, () => Promise.reject(new PermanentError("No such ticket")));
+        bus
+          .group(name, { concurrency: 256, parkKeys })
+          .on(Updated, () => Promise.reject(new PermanentError("No such ticket")));
       await bus.start();
       while (bus.health().groups.some(({ dead }) => dead < count)) await sleep(100);
     });
@@ -94,7 +96,7 @@ const WORKLOADS: Record<string, (url: string, report: (what: string, figure: str
     await place.publish(1000);
     for (let from = 0; from < 100; from += 10) await place.failBacklog(names.slice(from, from + 10), 1000);
     await place.publish(1000);
-    report("`groups`, of 100", await medianTime(place.command("groups"), /^g99 +1,000 +1,000 /m));
+    report("`groups`, of 100", await medianTime(place.command("groups"), /^g99 +1,000 +\S+ +1,000 /m));
     report(
       "`dead list`, first page",
       await medianTime(place.command("dead", "list", "g99"), /(No such ticket\n.*){50}/),
@@ -111,7 +113,7 @@ const WORKLOADS: Record<string, (url: string, report: (what: string, figure: str
     report("`key`, empty group", await medianTime(command, /Nothing was found/, 3));
     await place.publish(count, count);
     report(`\`key\`, backlog of ${size}`, await medianTime(command, /1 event waiting|was not read/, 3));
-    await place.failBacklog(["g"], count);
+    await place.failBacklog(["g"], count, true);
     report(`\`key\`, ${size} parked keys`, await medianTime(command, /State +Parked/, 3));
   },
 
@@ -122,7 +124,10 @@ const WORKLOADS: Record<string, (url: string, report: (what: string, figure: str
       await place.publish(count);
       await place.failBacklog(["g"], count);
       const command = place.command("dead", "replay", "g", "--all", "--json");
-      report(`\`dead replay\`, ${count.toLocaleString("en")}`, await timeAndPeak(command, RegExp(`:${count}}`)));
+      report(
+        `\`dead replay\`, ${count.toLocaleString("en")}`,
+        await timeAndPeak(command, RegExp(`"replayed":${count},`)),
+      );
     }
   },
 
