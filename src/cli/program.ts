@@ -46,7 +46,7 @@ function yes(): Option {
 }
 
 function store(): Option {
-  return new Option("--store <url>", "the PostgreSQL or SQLite database of the outbox, if that is not the broker").env(
+  return new Option("--store <url>", "the PostgreSQL or SQLite database that is the store, if not the broker").env(
     "LANEBUS_STORE_URL",
   );
 }

@@ -10,7 +10,7 @@ import { counted, shortKey, toSeconds } from "./text.ts";
 export function withOutbox(options: GlobalOptions, work: (bus: Bus) => Promise<void>): Promise<void> {
   return withBus(options, async (bus) => {
     if ((await bus.stats()).outbox) return work(bus);
-    throw new Failure("USAGE", "Name the outbox's PostgreSQL database with --store or LANEBUS_STORE_URL.");
+    throw new Failure("USAGE", "Name the store's PostgreSQL or SQLite database with --store or LANEBUS_STORE_URL.");
   });
 }
 
