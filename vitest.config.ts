@@ -14,7 +14,7 @@ const FAST = [
 ];
 
 /** They mock no module and register nothing global, so they can share a process's loaded and compiled code. */
-const BROKERS = ["test/{eventstore,formats,nats,postgres,rabbitmq,store}/*.test.ts"];
+const BROKERS = ["test/{eventstore,formats,nats,postgres,rabbitmq,store}/*.test.ts", "test/redis/conformance.test.ts"];
 /** One file, whose cases mostly wait for leases. */
 const REDIS = ["test/redis/transport.test.ts"];
 const SLOW = { globalSetup: "test/support/bundles.ts", testTimeout: 120_000, hookTimeout: 120_000 };
@@ -54,7 +54,7 @@ export default defineConfig({
           setupFiles: "test/support/between-files.ts",
         },
       },
-      { extends: true, test: { ...SLOW, name: "redis", include: REDIS, maxConcurrency: 12 } },
+      { extends: true, test: { ...SLOW, name: "redis", include: REDIS, maxConcurrency: 8 } },
       {
         extends: true,
         test: {

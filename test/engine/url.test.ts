@@ -4,10 +4,11 @@ import { eventStore } from "../../src/transports/eventstore/index.ts";
 import { nats } from "../../src/transports/nats/index.ts";
 import { postgres } from "../../src/transports/postgres/index.ts";
 import { rabbitmq } from "../../src/transports/rabbitmq/index.ts";
+import { redis } from "../../src/transports/redis/index.ts";
 import { sqlite } from "../../src/transports/sqlite/index.ts";
 import { fromUrl } from "../../src/url.ts";
 
-const ALL = [nats, rabbitmq, postgres, sqlite, eventStore];
+const ALL = [nats, rabbitmq, postgres, redis, sqlite, eventStore];
 
 it("picks among the given transports by scheme, and always knows memory", () => {
   const urls = ["nats://127.0.0.1:1", "POSTGRESQL://127.0.0.1:1/db", "memory://"];

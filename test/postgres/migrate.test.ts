@@ -44,11 +44,13 @@ describeWith("postgres and pgbouncer", postgresPath && pgBouncerPath, "PostgreSQ
     await race(bouncer.url, "user");
   });
 
-  it("leave nothing of a step that fails, and keep the steps before it", async () => {
-    const broken = { name: "notes", steps: [steps[0], step("INSERT INTO $schema.notes VALUES (1); PERFORM 1 / 0;")] };
-    await expect(migrate(poolOn(server.url), "broken", broken)).rejects.toThrow(/division by zero/);
-    expect(await sql(server.url, "SELECT n FROM broken.notes")).toEqual([]);
-    await migrate(poolOn(server.url), "broken", set);
+  it("make a new schema whole or not at all, and upgrade one a step at a time", async () => {
+    const pool = poolOn(server.url);
+    const broken = { name: "notes", steps: [...steps, step("INSERT INTO $schema.notes VALUES (2); PERFORM 1 / 0;")] };
+    await expect(migrate(pool, "broken", broken)).rejects.toThrow(/division by zero/);
+    expect(await sql(server.url, "SELECT FROM pg_tables WHERE schemaname = 'broken'")).toEqual([]);
+    await migrate(pool, "broken", { name: "notes", steps: steps.slice(0, 1) });
+    await expect(migrate(pool, "broken", broken)).rejects.toThrow(/division by zero/);
     expect(await sql(server.url, "SELECT n FROM broken.notes")).toEqual([{ n: 1 }]);
   });
 

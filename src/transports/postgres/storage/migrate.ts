@@ -102,9 +102,11 @@ export async function migrate(pool: PostgresPool, schema: string, set: Migration
       `Schema "${schema}" has ${set.name} migration ${breaking}, which is breaking, and this lanebus knows up to ${set.steps.length}. Upgrade lanebus.`,
     );
   }
-  for (let version = stored + 1; version <= set.steps.length; version++) {
+  const missing = set.steps.map((_, index) => stepSql(schema, set, index + 1)).slice(stored);
+  // A new schema appears whole, or a transaction could write to its first table and keep a later step from locking it.
+  for (const steps of stored === 0 ? [missing.join("\n")] : missing) {
     // At a stricter level, a starter that waited for the lock would not see what the winner had done.
-    const text = `SET TRANSACTION ISOLATION LEVEL READ COMMITTED;\n${stepSql(schema, set, version)}`;
+    const text = `SET TRANSACTION ISOLATION LEVEL READ COMMITTED;\n${steps}`;
     await withClient(pool, STEP_TIMEOUT, (client) => client.query(text));
   }
 }
