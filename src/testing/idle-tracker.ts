@@ -1,6 +1,7 @@
 import { AsyncLocalStorage } from "node:async_hooks";
 import { scheduler } from "node:timers/promises";
 import type { Bus, Middleware } from "../index.ts";
+import type { Awaitable } from "../support/async.ts";
 
 // Fake timers replace even the exports of node:timers, but leave the scheduler's prototype alone.
 const realWait = (Object.getPrototypeOf(scheduler) as typeof scheduler).wait.bind(scheduler);
@@ -25,6 +26,7 @@ export class IdleTracker {
   readonly #sleeps = new Map<() => void, Call>();
   /** Handlers that outlasted someone's patience, and are no longer waited for. */
   #hung = 0;
+  /** Publishes, and calls for the data of a tick. */
   #publishing = 0;
   readonly #blocked: () => number;
 
@@ -42,6 +44,18 @@ export class IdleTracker {
     handle: ({ group }, next) => this.#follow(group, next),
     handleBatch: ({ group }, next) => this.#follow(group, next),
   };
+
+  /** For the user's code that runs outside any handler, and that the clock must wait for. */
+  async during<T>(work: () => Awaitable<T>): Promise<T> {
+    const call: Call = { over: false };
+    this.#publishing++;
+    try {
+      return await currentCall.run(call, work);
+    } finally {
+      call.over = true;
+      this.#publishing--;
+    }
+  }
 
   /** Resolves when `arrange`'s argument is called, or at `wakeAll`. */
   sleep(arrange: (wake: () => void) => void): Promise<void> {

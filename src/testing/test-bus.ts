@@ -52,6 +52,7 @@ export function createTestBus(options: TestBusOptions = {}): TestBus {
   let stopping = false;
   const stop = bus.stop.bind(bus);
   const group = bus.group.bind(bus);
+  const schedule = bus.schedule.bind(bus);
 
   const run = (ms: number, wait: number): Promise<void> =>
     advances.run(async () => {
@@ -74,6 +75,10 @@ export function createTestBus(options: TestBusOptions = {}): TestBus {
       const made = group(name, groupOptions);
       if (groupOptions?.ack === "manual") idle.manualGroups.add(name);
       return made;
+    },
+    schedule(...[name, when, event, data]: Parameters<Bus["schedule"]>): void {
+      // What is no function is left for the bus to refuse.
+      schedule(name, when, event, typeof data === "function" ? (due) => idle.during(() => data(due)) : data);
     },
     transaction: store.transaction,
     queries: store.queries,

@@ -1,4 +1,4 @@
-import { setImmediate as turn } from "node:timers/promises";
+import { setTimeout as sleep, setImmediate as turn } from "node:timers/promises";
 import { expect, it, onTestFinished } from "vitest";
 import { createBus, defineEvent, memory, type ScheduleOptions } from "../../src/index.ts";
 import { range } from "../../src/testing/conformance/rig.ts";
@@ -55,6 +55,18 @@ it("keeps a tick whose data fails, and is unhealthy meanwhile", async () => {
   isBroken = false;
   await bus.clock.advance(1000);
   expect([bus.published(Tick).map(({ data }) => data), bus.health().ok]).toEqual([["01-01T01:00"], true]);
+});
+
+it("has the test's clock wait for data that takes real time, or its own", async () => {
+  const bus = testBus("2026-01-01T00:00Z");
+  bus.schedule("s", { cron: "@hourly" }, Tick, async (due) => {
+    await sleep(5);
+    await bus.clock.sleep(1000);
+    return sleep(5, short(due));
+  });
+  await bus.start();
+  await bus.clock.advance(2 * HOUR + 1000);
+  expect(bus.published(Tick).map(({ data }) => data)).toEqual(["01-01T01:00", "01-01T02:00"]);
 });
 
 /** Buses that come and go on one store, from the start of 1970. Their own clocks are a day ahead of it. */
