@@ -267,7 +267,7 @@ class LaneBus implements Bus {
 
   deadLetters(group: GroupRef): DeadLetters {
     const name = nameOf(group);
-    return deadLettersOf(this.#brokerOf(name), name);
+    return deadLettersOf(this.#brokerOf(name), name, (event) => this.#storage?.letterDropped(name, event));
   }
 
   refused(): RefusedEvents {
@@ -361,6 +361,8 @@ class LaneBus implements Bus {
     for (const group of groups) group.seal();
     try {
       await this.#throughOutage(() => this.#join(groups));
+      // Even if the broker is still away, since the outbox keeps ticks and timers.
+      this.#storage?.start();
     } catch (error) {
       // A stop during the start is the caller's wish, not a failure.
       if (this.#stopping && hasCode(error, "BUS_STOPPED")) return;
@@ -375,7 +377,6 @@ class LaneBus implements Bus {
       await this.#setup();
       await Promise.all(groups.map((group) => group.start()));
       await this.#schedules?.register();
-      this.#storage?.start();
     } catch (error) {
       if (!this.#stopping) await Promise.allSettled(groups.map((group) => group.retreat()));
       throw error;

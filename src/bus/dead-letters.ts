@@ -8,6 +8,7 @@ import {
   replayOf,
 } from "../consume/settle/dead-letter.ts";
 import { unknownGroup } from "../errors.ts";
+import type { BusEvent } from "../event/envelope.ts";
 import type { DeadLetterStore, GroupStats, LetterQuery, Snapshot, StoredLetter } from "../port/transport.ts";
 import {
   aFunction,
@@ -102,7 +103,11 @@ function plusParked(counts: ParkedCounts, tokens: readonly string[], behind: Beh
   return { keys: counts.keys + tokens.length, events };
 }
 
-export function deadLettersOf(broker: BrokerClient, group: string): DeadLetters {
+export function deadLettersOf(
+  broker: BrokerClient,
+  group: string,
+  onDrop: (event: BusEvent) => Promise<void> | undefined,
+): DeadLetters {
   const withStore = <T>(action: (store: DeadLetterStore) => Promise<T>): Promise<T> =>
     broker.use((connection) => action(connection.deadLetters(group)));
 
@@ -128,6 +133,7 @@ export function deadLettersOf(broker: BrokerClient, group: string): DeadLetters 
     choice: LetterChoice,
     options: TakeOptions,
     releaseOf: (letter: StoredLetter) => Release | undefined,
+    tidy?: (letter: StoredLetter) => Promise<void> | undefined,
   ): Promise<number> => {
     const query = resolveChoice(choice);
     checkOptions("replay() or drop()", options, TAKE_RULES);
@@ -139,6 +145,7 @@ export function deadLettersOf(broker: BrokerClient, group: string): DeadLetters 
       const tokens = onProgress ? page.flatMap((stored) => parkTokenOf(stored) ?? []) : [];
       // Before any key is freed, and its queue runs.
       if (tokens.length > 0) behind ??= await countBehind();
+      if (tidy) await Promise.all(page.map(tidy));
       await Promise.all(page.flatMap((stored) => releaseOf(stored) ?? []).map(send));
       done += page.length;
       freed = plusParked(freed, tokens, behind);
@@ -183,6 +190,7 @@ export function deadLettersOf(broker: BrokerClient, group: string): DeadLetters 
       return { ...snapshot, parked: plusParked(NOTHING_PARKED, tokens, behind) };
     },
     replay: (choice, options = {}) => take(choice, options, replayOf),
-    drop: (choice, options = {}) => take(choice, options, dropIfParked),
+    drop: (choice, options = {}) =>
+      take(choice, options, dropIfParked, (stored) => onDrop(readLetter(stored).letter.event)),
   };
 }

@@ -1,15 +1,19 @@
 import type { Reporter } from "../consume/observe/reporter.ts";
 import type { PublishFn } from "../consume/settings.ts";
 import type { LanebusError } from "../errors.ts";
+import type { BusEvent } from "../event/envelope.ts";
 import { Inbox } from "../inbox/inbox.ts";
 import { DEFAULT_DEDUPE_WINDOW, Dedupe } from "../outbox/dedupe.ts";
 import { HeldRows } from "../outbox/held-rows.ts";
 import { Relay } from "../outbox/relay.ts";
 import { publishIn } from "../outbox/write.ts";
+import { asBrokerError } from "../port/errors.ts";
 import type { OutboxStats, StoreSession, Transaction } from "../port/store.ts";
 import type { Batcher } from "../publish/batcher.ts";
 import type { Published, Publisher, Write } from "../publish/publisher.ts";
 import type { Request } from "../publish/request.ts";
+import { removeTimer } from "../saga/remove-timer.ts";
+import { systemClock } from "../support/clock.ts";
 import { invalidOption } from "../support/options.ts";
 import type { Upkeep } from "../support/upkeep.ts";
 import type { BrokerClient } from "./broker-client.ts";
@@ -52,7 +56,7 @@ export class Storage {
 
   constructor(session: StoreSession, home: BrokerClient, reporter: Reporter, options: BusOptions) {
     const { dedupeWindow = DEFAULT_DEDUPE_WINDOW, publishTimeout = DEFAULT_PUBLISH_TIMEOUT } = options;
-    this.#dedupe = new Dedupe(session.outbox, dedupeWindow, publishTimeout);
+    this.#dedupe = new Dedupe(session.outbox, options.clock ?? systemClock, dedupeWindow, publishTimeout);
     this.#session = session;
     this.#reporter = reporter;
     this.#home = { broker: home, names: [homeTarget(home)] };
@@ -151,7 +155,6 @@ export class Storage {
     this.#upkeeps.delete(upkeep);
   }
 
-  /** Call once the groups consume. */
   start(): void {
     this.#hasStarted = true;
     for (const upkeep of this.#upkeeps) upkeep.start();
@@ -160,6 +163,13 @@ export class Storage {
   async forgetGroup(group: string): Promise<void> {
     await this.#session.sagas.forget(group);
     await this.#session.inbox.forget(group);
+  }
+
+  /** A timer was kept only for its letter's replay. A store that is away must not keep the key parked. */
+  async letterDropped(group: string, event: BusEvent): Promise<void> {
+    await removeTimer(this.#session.sagas, group, event).catch((error) =>
+      this.#reporter.report("warn", asBrokerError(error), event),
+    );
   }
 
   refused(): RefusedEvents {

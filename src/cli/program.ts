@@ -84,7 +84,10 @@ function addDeadCommands(dead: Command): void {
     .argument("<id>")
     .action(run(load, "show"));
   withChoice("replay", "send dead letters to their group again, and free their keys").action(run(load, "replay"));
-  withChoice("drop", "delete dead letters for good, and free their keys").addOption(yes()).action(run(load, "drop"));
+  withChoice("drop", "delete dead letters for good, and free their keys")
+    .addOption(store())
+    .addOption(yes())
+    .action(run(load, "drop"));
 }
 
 function addRefusedCommands(refused: Command): void {

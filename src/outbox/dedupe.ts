@@ -5,14 +5,14 @@ import type { Published, Write } from "../publish/publisher.ts";
 import type { Admit } from "../publish/request.ts";
 import { ignore } from "../support/async.ts";
 import { Backoff } from "../support/backoff.ts";
+import type { Clock } from "../support/clock.ts";
 import { gather } from "../support/gather.ts";
 import { sleep } from "../support/time.ts";
 import { newToken } from "../support/token.ts";
 import { HeldRows } from "./held-rows.ts";
+import { Standbys } from "./standbys.ts";
 
 export const DEFAULT_DEDUPE_WINDOW = 86_400_000;
-/** Beyond the publish's own time limit. */
-const STANDBY_MARGIN = 5000;
 
 type Try = (claim: StandbyClaim) => Promise<DedupeResult>;
 
@@ -35,10 +35,10 @@ export class Dedupe {
   readonly #tryFirst: Try;
   /** Apart, so that new claims do not queue behind those that are known to be held. */
   readonly #tryAgain: Try;
-  readonly #withdraw: (rows: readonly string[]) => Promise<unknown>;
+  readonly #standbys: Standbys;
   readonly #underWay = new Set<Promise<unknown>>();
 
-  constructor(table: OutboxTable, window: number, publishTimeout: number) {
+  constructor(table: OutboxTable, clock: Clock, window: number, publishTimeout: number) {
     this.#table = table;
     this.#window = window;
     this.#timeout = publishTimeout;
@@ -49,7 +49,7 @@ export class Dedupe {
       );
     this.#tryFirst = inBatches();
     this.#tryAgain = inBatches();
-    this.#withdraw = gather((rows: (readonly string[])[]) => table.withdraw(rows.flat()).then(() => rows));
+    this.#standbys = new Standbys(table, clock, publishTimeout);
   }
 
   /**
@@ -63,13 +63,12 @@ export class Dedupe {
   ): Promise<Published> {
     let firstId: string | undefined;
     const published = publish(async (address, body, id, send) => {
-      const delay = Math.max(address.delay ?? 0, this.#timeout + STANDBY_MARGIN);
+      const delay = Math.max(address.delay ?? 0, this.#standbys.delay);
       const row = { ...address, body, token: newToken(), delay };
       this.#table.onHeld?.(row);
       const result = await this.#claim({ ...this.#claimOf(value, address, id), standby: { targets, row } });
       if ("firstId" in result) firstId = result.firstId;
-      // A copy that stays is only a repeat.
-      else await send().then(() => this.#withdraw(result.rows).catch(ignore));
+      else await this.#standbys.cover(result.rows, send);
     });
     this.#underWay.add(published);
     return resultOf(await published.finally(() => this.#underWay.delete(published)), firstId);

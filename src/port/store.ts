@@ -177,6 +177,8 @@ export interface OutboxTable {
   stats(): Promise<OutboxStats>;
   /** A result for each claim. Of several for one name, the first counts first. A held name must not hold up the rest. */
   dedupe(claims: readonly StandbyClaim[]): Promise<DedupeResult[]>;
+  /** Has standby rows that are not yet due wait for at least `delay` ms from now. */
+  postpone(rows: readonly string[], delay: number): Promise<void>;
   /** Deletes standby rows, whose events have reached the broker. */
   withdraw(rows: readonly string[]): Promise<void>;
   /** Deletes some of the claims that are past their window, and tells whether more are left. */

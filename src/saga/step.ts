@@ -106,7 +106,7 @@ export class Step implements AttemptTransaction {
       if (await this.#handle(draft, call)) return await this.#commit(reading, draft);
       // Middleware that swallows an error settles the event, but half of a handler's work is never saved.
       if (this.#own.mustRestart || !this.#isOurs()) return INTERRUPTED;
-      if (timer) await this.#services.timers.stopSending(event);
+      await this.#services.timers.remove(event).catch(retryIfUnavailable);
       return HANDLED;
     } catch (error) {
       if (this.#own.mustRestart) return INTERRUPTED;
@@ -143,8 +143,10 @@ export class Step implements AttemptTransaction {
     if (!this.#isOurs()) return false;
     const tx = (transaction?.tx ?? this.#onDemand) as HandlerTransaction;
     const extend = (ctx: Context): void => draft.attachTo(ctx, timerNames, () => this.#held.checkOpen());
-    const held = { client: this.#onDemand, within: transaction?.within?.bind(transaction) };
-    return runHandler(held, { tx, publish, extend }, (scope) => call([this.#job], scope));
+    // Held rows would fall behind those that the handler publishes with the transaction itself as `tx`.
+    return runHandler(transaction ?? { client: this.#onDemand }, { tx, publish, extend }, (scope) =>
+      call([this.#job], scope),
+    );
   }
 
   async #commit({ query: { key, event }, record, fence }: Reading, draft: Draft): Promise<Outcome> {
@@ -165,7 +167,7 @@ export class Step implements AttemptTransaction {
     const result = await this.#store(step).catch(retryIfUnavailable);
     if (result === "committed") {
       timers.committed(step.set);
-      if (publishes.length > 0) nudge();
+      if (publishes.length > 0 || this.#own.opened) nudge();
     }
     return OUTCOMES[result];
   }

@@ -8,6 +8,7 @@ import type { NewTimer, SagaTable } from "../port/store.ts";
 import type { Clock } from "../support/clock.ts";
 import { newToken } from "../support/token.ts";
 import { Upkeep } from "../support/upkeep.ts";
+import { removeTimer } from "./remove-timer.ts";
 
 /** For the timers of an instance that has gone. This one knows when its own are due. */
 const POLL = 500;
@@ -63,6 +64,11 @@ export class Timers {
 
   committed(timers: readonly NewTimer[]): void {
     for (const { due } of timers) this.upkeep.dueIn("at" in due ? due.at - this.#settings.clock.now() : due.after);
+  }
+
+  /** For a timer that is settled though its step did not commit. */
+  remove(event: BusEvent): Promise<void> {
+    return removeTimer(this.#settings.table, this.#settings.saga, event);
   }
 
   /** For a timer that was given up on. It stays set, so that its dead letter can be replayed. */

@@ -36,6 +36,20 @@ it("starts with no broker, and relays nothing until its own new group can hear i
   expect(bus.health().ready).toBe(false);
 });
 
+it("keeps the ticks of a schedule that starts in the outage", async () => {
+  await using all = scene();
+  const { broker, bus } = all;
+  const heard: number[] = [];
+  bus.group("g").on(Keyed, ({ n }) => heard.push(n));
+  bus.schedule("s", { cron: "* * * * * *", missed: "skip" }, Keyed, (due) => ({ key: "a", n: due.getTime() }));
+  await bus.start();
+  const lastTick = async () => Date.parse((await bus.schedules())[0]?.last ?? "");
+  await until(lastTick);
+  const tick = await lastTick();
+  broker.fault = undefined;
+  await until(() => heard.includes(tick));
+});
+
 it("is not ready while a broker that has come back refuses it", async () => {
   await using all = scene();
   const { broker, rig, bus } = all;

@@ -1,6 +1,6 @@
 import { expect, it, onTestFinished, vi } from "vitest";
-import { createBus, memory } from "../../src/index.ts";
-import { Keyed, Loose, type Step } from "../../src/testing/conformance/rig.ts";
+import { createBus, LanebusError, type Middleware, memory } from "../../src/index.ts";
+import { Keyed, Loose, type Step, until } from "../../src/testing/conformance/rig.ts";
 import { createTestBus, memoryStore, type TestBusOptions } from "../../src/testing/index.ts";
 
 const DAY = 86_400_000;
@@ -56,6 +56,30 @@ it("sends from the outbox an event whose publisher failed after it had taken the
   expect(await bus.send("g", Keyed, step(2), { dedupe: "x" })).toEqual({ id: "first", duplicate: true });
   await bus.clock.advance(35_000);
   expect(bus.handled()).toMatchObject([{ id: "first", data: step(1) }]);
+});
+
+it("holds back the copy of a publish that waits long for its turn", async () => {
+  const publish: Middleware["publish"] = async ({ data }, next) => {
+    if ((data as Step).n === 1) await bus.clock.sleep(100_000);
+    await next();
+  };
+  const bus = testBus({ middleware: { publish }, patience: 0 });
+  await bus.start();
+  const published = [undefined, "x", undefined].map((dedupe, n) => bus.publish(Keyed, step(n + 1), { dedupe }));
+  await bus.clock.advance(100_000);
+  await Promise.all(published);
+  await bus.clock.advance(DAY);
+  expect(numbers(bus.handled("*"))).toEqual([1, 2, 3]);
+});
+
+it("deletes the copy of a publish once the store is back", async () => {
+  const store = memoryStore();
+  const { outbox } = store.session("default", false);
+  vi.spyOn(outbox, "withdraw").mockRejectedValueOnce(new LanebusError("UNAVAILABLE", "No."));
+  await using bus = createBus({ transport: memory(), store });
+  await bus.publish(Keyed, step(1), { dedupe: "x" });
+  expect((await outbox.stats()).delayed).toBe(1);
+  await until(async () => (await outbox.stats()).delayed === 0);
 });
 
 it("takes a value with a saga's step, and not with an attempt that fails", async () => {

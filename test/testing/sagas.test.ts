@@ -218,8 +218,45 @@ it("runs no copy of a timer whose dead letter was dropped", async () => {
   await bus.clock.advance(DAY);
   await bus.deadLetters("s").drop("all");
   await bus.clock.advance(DAY);
-  expect(bus.deadLettered()).toHaveLength(1);
+  expect([bus.deadLettered().length, await bus.inspect("s", "a")]).toEqual([1, undefined]);
 });
+
+it("deletes only its own timer with a dead letter that is dropped", async () => {
+  const { bus, run } = await scripted({ parkKeys: false }, () => Promise.reject(new PermanentError("no")));
+  await run((ctx) => [save(ctx, 1), ctx.setTimer("t", 10), ctx.setTimer("u", 10)]);
+  await bus.clock.advance(10);
+  await run((ctx) => ctx.setTimer("u", DAY));
+  expect(await bus.deadLetters("s").drop("all")).toBe(2);
+  expect(await bus.inspect("s", "a")).toMatchObject({ state: 1, timers: [{ name: "u" }] });
+});
+
+it("leaves nothing behind of a timer whose error middleware swallows", async () => {
+  const bus = testBus({ middleware: { handle: (_, next) => next().catch(() => {}) } });
+  bus
+    .saga("s")
+    .on(Keyed, (_, ctx) => ctx.setTimer("t", 10))
+    .onTimer("t", (ctx) => {
+      ctx.state = "half";
+      throw new Error("no");
+    });
+  await bus.start();
+  await bus.publish(Keyed, step(1));
+  await bus.clock.advance(DAY);
+  expect([bus.handled().length, await bus.inspect("s", "a")]).toEqual([2, undefined]);
+});
+
+it.each([false, true])(
+  "keeps call order between ctx.publish and a publish with its tx, with inbox: %s",
+  async (inbox) => {
+    const { bus, run } = await scripted({ inbox });
+    await run(async (ctx) => {
+      await ctx.publish(Loose, step(1), { key: "k" });
+      await bus.publish(Loose, step(2), { key: "k", tx: ctx.tx });
+      await ctx.publish(Loose, step(3), { key: "k" });
+    });
+    expect(numbers(bus.published(Loose))).toEqual([1, 2, 3]);
+  },
+);
 
 it("runs the fallback as a step", async () => {
   const fallback = (_: unknown, ctx: SagaContext) => save(ctx, [ctx.state, ctx.failure?.reason]);

@@ -27,7 +27,7 @@ interface Row {
   readonly id: number;
   readonly target: string;
   readonly content: Omit<NewOutboxRow, "delay">;
-  readonly dueAt: number;
+  dueAt: number;
   refused?: { readonly refusal: Refusal; readonly refusedAt: string; readonly number: number };
 }
 
@@ -129,6 +129,14 @@ export class MemoryOutbox implements OutboxTable {
       results.push(firstId === undefined ? { rows } : { firstId });
     }
     return results;
+  }
+
+  async postpone(rows: readonly string[], delay: number): Promise<void> {
+    const now = this.#clock.elapsed();
+    for (const row of rows.flatMap((id) => this.#rows.get(id) ?? [])) {
+      if (row.dueAt > now) row.dueAt = Math.max(row.dueAt, now + delay);
+    }
+    this.#clock.after(delay, this.#announce);
   }
 
   async withdraw(rows: readonly string[]): Promise<void> {

@@ -58,6 +58,20 @@ export const dedupe: StoreCases = {
     });
   },
 
+  async "a standby row that is postponed waits longer, and never shorter"(rig) {
+    const { outbox } = rig.session;
+    const add = async (name: string, delay: number): Promise<readonly string[]> => {
+      const row = { type: "t", key: undefined, to: undefined, body: "{}", token: name, delay };
+      const [result] = await outbox.dedupe([{ name, id: name, window: 60_000, standby: { targets: ["x"], row } }]);
+      return (result as { rows: readonly string[] }).rows;
+    };
+    await outbox.postpone(await add("long", 600_000), 1);
+    await outbox.postpone(await add("postponed", 1000), 600_000);
+    await add("left", 1000);
+    await until(async () => (await outbox.stats()).depth > 0);
+    assert.equal((await outbox.stats()).delayed, 2);
+  },
+
   async "a dedupe value is free after its window, and a sweep spares those within theirs"(rig) {
     const [brief, lasting] = [rig.bus({ dedupeWindow: 20 }), rig.bus()];
     await lasting.publish(Keyed, step(1), { dedupe: "lasting" });

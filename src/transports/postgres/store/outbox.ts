@@ -132,6 +132,14 @@ export class PostgresOutbox extends OutboxWriter implements OutboxTable {
     return readClaims(row?.[0] as string);
   }
 
+  /** It passes over those that are being withdrawn, or the two could deadlock. */
+  async postpone(rows: readonly string[], delay: number): Promise<void> {
+    const text = `UPDATE ${this.#rows} SET due_at = greatest(due_at, now() + $3::float8 * interval '1 millisecond')
+      WHERE id = ANY(ARRAY(SELECT id FROM ${this.#rows} WHERE id = ANY($2::bigint[]) FOR UPDATE SKIP LOCKED))
+        AND namespace = $1 AND due_at > now()`;
+    await this.#query(text, rows, delay);
+  }
+
   async withdraw(rows: readonly string[]): Promise<void> {
     await this.#query(`DELETE FROM ${this.#rows} WHERE namespace = $1 AND id = ANY($2::bigint[])`, rows);
   }

@@ -72,6 +72,12 @@ export function fillRow(sql: Sql, id: number, row: NewOutboxRow): void {
     sql.run("UPDATE lanebus_outbox SET place = NULL, due = ? WHERE id = ?", dueAfter(sql.now(), row.delay), id);
 }
 
+export function postponeRows(sql: Sql, ids: readonly string[], delay: number): void {
+  const text = "UPDATE lanebus_outbox SET due = max(due, ?) WHERE id = ? AND due > ?";
+  const now = sql.now();
+  for (const id of ids) sql.run(text, dueAfter(now, delay), Number(id), now);
+}
+
 /** Leaves out the rows that stand behind a stuck one of their key. */
 function unheld(sql: Sql, rows: Row[], stuck: readonly OutboxRow[]): OutboxRow[] {
   const [now, lanes, ids] = [sql.now(), new Set(stuck.map(laneOf)), new Set(stuck.map(({ id }) => id))];

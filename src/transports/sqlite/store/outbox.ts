@@ -18,6 +18,7 @@ import {
   hasDueRows,
   MOST_BYTES_PER_READ,
   placeDueRows,
+  postponeRows,
   type Row,
   readBehind,
   readFront,
@@ -170,6 +171,7 @@ export function outboxOf(access: Access, busPath: string | undefined): OutboxTab
           return firstId === undefined ? { rows: addRows(sql, each.standby).map(String) } : { firstId };
         }),
       ),
+    postpone: (rows, delay) => access.write((sql) => postponeRows(sql, rows, delay), false),
     withdraw: (rows) => access.write((sql) => deleteRows(sql, rows), false),
     sweep: () => sweep(access, "lanebus_dedupes"),
   };
