@@ -1,6 +1,8 @@
 /** Moves a group, for any broker that has a state store and rosters. */
-import { busStopped } from "../errors.ts";
+
+import { busStopped, type LanebusError } from "../errors.ts";
 import type { StateStore } from "../port/driver.ts";
+import { groupDeleted, groupReset } from "../port/errors.ts";
 import type { StoreCounts } from "../port/route-store.ts";
 import type { ResetCounts } from "../port/transport.ts";
 import type { StoredGroup } from "./group-rules.ts";
@@ -60,6 +62,21 @@ export class Resets<Group extends StoredGroup> {
     await exclusively(stateStore, keys.letters(name), closed, work);
     if (closed.aborted) throw busStopped();
   }
+}
+
+interface MemberStanding {
+  readonly isDeleted: boolean;
+  readonly isReset: boolean;
+  /** Whether it is on the roster. */
+  readonly isListed: boolean;
+}
+
+/** Why an instance must drop its work at once, if it must. */
+export function whyRetire(group: string, { isDeleted, isReset, isListed }: MemberStanding): LanebusError | undefined {
+  // A handler left to finish could store a dead letter or a retry, for the next group of this name to find.
+  if (isDeleted) return groupDeleted(group);
+  // A member on the roster keeps its old version, so that the reset waits for it. Nothing waits for any other.
+  return isReset && !isListed ? groupReset(group) : undefined;
 }
 
 export type CountAfter = (position: number) => Promise<number>;

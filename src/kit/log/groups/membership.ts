@@ -9,12 +9,13 @@ import {
   type QueueInterest,
   type QueueReader,
 } from "../../../port/driver.ts";
-import { groupDeleted, groupReset } from "../../../port/errors.ts";
+import { groupDeleted } from "../../../port/errors.ts";
 import type { Assignment, Claim, GroupSpec } from "../../../port/transport.ts";
 import { taskGroup } from "../../assignment.ts";
 import { FaultSet } from "../../faults.ts";
 import { GroupMember, type MemberState } from "../../membership/group-member.ts";
 import type { Joinable } from "../../memberships.ts";
+import { whyRetire } from "../../reset.ts";
 import { keys } from "../../state/keys.ts";
 import type { ClaimSetup } from "../consume/base-claim.ts";
 import type { Checkpoint } from "../consume/checkpoint.ts";
@@ -106,13 +107,9 @@ export class LogMembership implements Joinable {
     if (!this.#deleted && (announced === undefined || announced > this.#definition.record.version))
       await this.#reload();
     const { record, bindings } = this.#definition;
-    if (this.#deleted) {
-      // A handler left to finish could store a dead letter or a retry, for the next group of this name to find.
-      return { version: Math.max(record.version, announced ?? 0), complete: false, retire: groupDeleted(record.name) };
-    }
-    // A member on the roster keeps its old version, so that the reset waits for it. Nothing waits for any other.
-    if (this.reset.aborted && announced === undefined)
-      return { version: record.version, complete: false, retire: groupReset(record.name) };
+    const standing = { isDeleted: this.#deleted, isReset: this.reset.aborted, isListed: announced !== undefined };
+    const retire = whyRetire(record.name, standing);
+    if (retire) return { version: Math.max(record.version, announced ?? 0), complete: false, retire };
     if (record.mode !== "broadcast") return { version: record.version, complete: bindings.every(this.#handles) };
     const floors = this.#broadcast.map((progress) => floorOf(progress.snapshot()));
     return { version: record.version, complete: true, floors };

@@ -5,8 +5,9 @@ import { FaultSet } from "../../../kit/faults.ts";
 import type { ClaimSetup } from "../../../kit/log/consume/base-claim.ts";
 import { GroupMember, type MemberPlan, type MemberState } from "../../../kit/membership/group-member.ts";
 import type { Joinable } from "../../../kit/memberships.ts";
+import { whyRetire } from "../../../kit/reset.ts";
 import { keys } from "../../../kit/state/keys.ts";
-import { groupDeleted, groupReset } from "../../../port/errors.ts";
+import { groupDeleted } from "../../../port/errors.ts";
 import type { Assignment, Claim, GroupSpec } from "../../../port/transport.ts";
 import { ignore } from "../../../support/async.ts";
 import type { Session } from "../client/session.ts";
@@ -95,8 +96,7 @@ export abstract class Member implements Joinable {
     await this.reload();
     if (!this.deleted && performance.now() - this.#trimmedAt > TRIM_INTERVAL) this.#trimReplays().catch(ignore);
     const { name, version = 0, bindings } = this.record;
-    // A member on the roster keeps its old version, so that a reset waits for it. Nothing waits for any other.
-    const retire = this.deleted ? groupDeleted(name) : this.reset.aborted && !isListed ? groupReset(name) : undefined;
+    const retire = whyRetire(name, { isDeleted: this.deleted, isReset: this.reset.aborted, isListed });
     return { version, complete: bindings.every(this.handles), retire };
   }
 
