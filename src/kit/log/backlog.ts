@@ -1,7 +1,7 @@
 import { type Entry, type LogDriver, routeOf } from "../../port/driver.ts";
 import { readCheckpoint } from "./consume/checkpoint.ts";
 import type { Registry } from "./groups/registry.ts";
-import { countsOf, scan } from "./scan-counts.ts";
+import { countsOf, headOf, scan } from "./scan-counts.ts";
 
 interface BacklogReading {
   readonly group: string;
@@ -25,7 +25,7 @@ export async function peekRoute(
   // A reader waits at the route's end, and a head need not be any entry's position.
   let left = await definition.count(await countsOf(driver), route, position);
   if (left === 0) return true;
-  const head = (await driver.heads(route + 1))[route] as number;
+  const head = await headOf(driver, route);
   for await (const entries of scan(log, position, stop, definition.interestAfter(route, position))) {
     const collected = entries.filter((entry) => definition.matches(entry));
     for (const entry of collected) visit(entry);

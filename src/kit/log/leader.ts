@@ -7,9 +7,9 @@ import { afterUnref, sleep } from "../../support/time.ts";
 import { taskGroup } from "../assignment.ts";
 import { GroupMember } from "../membership/group-member.ts";
 import { keys } from "../state/keys.ts";
+import { readFloors } from "./floors.ts";
 import { type Namespace, retentionOf } from "./groups/namespace.ts";
 import type { Registry } from "./groups/registry.ts";
-import { readFloors } from "./stats.ts";
 
 const SHORTEST_TRIM_INTERVAL = 1000;
 const LONGEST_TRIM_INTERVAL = 15_000;

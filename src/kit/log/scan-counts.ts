@@ -6,6 +6,10 @@ import type { FetchLimit } from "../../port/transport.ts";
 const PAGE: FetchLimit = { events: 1024, bytes: 256 * 1024 };
 const SCAN_TIMEOUT = 60_000;
 
+export async function headOf(driver: LogDriver, route: number): Promise<number> {
+  return (await driver.heads(route + 1))[route] as number;
+}
+
 /** It waits at the route's end, so the caller must know where to stop. */
 export async function* scan(
   log: RouteLog,
@@ -23,8 +27,6 @@ export async function* scan(
 
 /** The driver's own counts, or else counts that are made by reading. */
 export function countsOf(driver: LogDriver): Promise<Counts> | Counts {
-  const headOf = async (route: number): Promise<number> => (await driver.heads(route + 1))[route] as number;
-
   /** Visits the entries up to `head` until `isIt`, and gives that one. */
   async function find(route: number, after: number, head: number, isIt: (entry: Entry) => boolean) {
     const log = driver.route(route);
@@ -41,16 +43,16 @@ export function countsOf(driver: LogDriver): Promise<Counts> | Counts {
     dead: async (group) => (await driver.deadLetters(group).snapshot()).count,
     async entries(route, after, matches): Promise<number> {
       let count = 0;
-      await find(route, after, await headOf(route), ({ type, to }) => {
+      await find(route, after, await headOf(driver, route), ({ type, to }) => {
         if (matches(type, to)) count++;
         return false;
       });
       return count;
     },
     first: async (route, after, matches) =>
-      find(route, after, await headOf(route), ({ type, to }) => matches(type, to)),
+      find(route, after, await headOf(driver, route), ({ type, to }) => matches(type, to)),
     async positionAt(route, time): Promise<number> {
-      const head = await headOf(route);
+      const head = await headOf(driver, route);
       const found = await find(route, 0, head, (entry) => (entry.time ?? time) >= time);
       return found ? found.position - 1 : head;
     },

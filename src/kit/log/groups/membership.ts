@@ -24,6 +24,7 @@ import { FirstOpens } from "../consume/first-opens.ts";
 import { consumeOwned } from "../consume/owned-partition.ts";
 import { floorOf, Progress, startingAt } from "../consume/progress.ts";
 import { QueueClaim } from "../consume/queue-claim.ts";
+import { headOf } from "../scan-counts.ts";
 import type { GroupDefinition } from "./definition.ts";
 import { interestOf } from "./interest.ts";
 import type { Registry } from "./registry.ts";
@@ -159,7 +160,7 @@ export class LogMembership implements Joinable {
     const { driver, registry, checkpoints: open, consume } = this.#setup;
     const route = this.#definition.ownedRoutes[index] as number;
     const ref = registry.checkpointOf(this.#definition, route);
-    const head = async (): Promise<number> => (await driver.heads(route + 1))[route] as number;
+    const head = (): Promise<number> => headOf(driver, route);
     const owned = { log: driver.route(route), head, partition: partitionAt(route), ref, open, stored: this.#stored };
     const interests: Interests = {
       after: (position) => this.#definition.interestAfter(route, position),
