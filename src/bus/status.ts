@@ -1,4 +1,4 @@
-import { ageOf } from "../consume/execute/decoder.ts";
+import { ageOf } from "../consume/age.ts";
 import type { OutboxStats } from "../port/store.ts";
 import type { Connection, GroupStats } from "../port/transport.ts";
 import { aBoolean, checkOptions } from "../support/options.ts";

@@ -17,15 +17,11 @@ import { inEmptyContext } from "../../support/async-context.ts";
 import { messageOf } from "../../support/describe.ts";
 import { isRecord } from "../../support/options.ts";
 import { newToken } from "../../support/token.ts";
+import { ageOf } from "../age.ts";
 import { type ExternalNote, type Note, readNote } from "../note.ts";
 import { Job } from "../schedule/job.ts";
 import type { Route } from "../schedule/route.ts";
 import type { ConsumerSettings, ExternalSettings } from "../settings.ts";
-
-/** How long ago a time by the broker's clock was, leaving out any step of that clock. */
-export function ageOf(connection: Connection, time: number): number {
-  return connection.ageOf?.(time) ?? connection.now() - time;
-}
 
 /** Turns deliveries into jobs. */
 export class Decoder {

@@ -2,9 +2,10 @@ import { LanebusError } from "../../errors.ts";
 import type { RouteStore } from "../../port/route-store.ts";
 import type { Claim, Connection, Delivery, FetchLimit, History } from "../../port/transport.ts";
 import { Condition, onAbort } from "../../support/async.ts";
-import type { Journal, Persist } from "./journal.ts";
+import type { Journal } from "./journal.ts";
 import { type KeyQueue, marksOf, pageCount, pageNames, removePage, SETTLED, type Slot } from "./key-queue.ts";
 import { partNames, readPage, type StoredEvent } from "./pages.ts";
+import type { Persist } from "./persist.ts";
 
 const MOST_OF_A_KEY = 1024;
 const KEYS_PER_READ = 32;

@@ -9,10 +9,10 @@ import { Prefetch, type PrefetchSettings } from "../schedule/prefetch.ts";
 import type { Route } from "../schedule/route.ts";
 import type { ConsumerSettings } from "../settings.ts";
 import { awaitRunning, type HandoverSetup, leaveRunning, type Straggler } from "./handover.ts";
-import { type Persist, persisting } from "./journal.ts";
 import { LetterKeeper } from "./letter-keeper.ts";
 import { LocalStore } from "./local-store.ts";
 import { Parking } from "./parking.ts";
+import { type Persist, persisting } from "./persist.ts";
 import type { Shelf } from "./shelf.ts";
 import { Spill } from "./spill.ts";
 

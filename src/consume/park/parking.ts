@@ -13,10 +13,11 @@ import { Route } from "../schedule/route.ts";
 import type { Scheduler } from "../schedule/scheduler.ts";
 import type { ConsumerSettings } from "../settings.ts";
 import { CatchUpClaim } from "./catch-up.ts";
-import { Journal, type Persist } from "./journal.ts";
+import { Journal } from "./journal.ts";
 import { addPage, isFinished, type Slot } from "./key-queue.ts";
 import { LowerVersions, versionOfJob } from "./lower-versions.ts";
 import { paginate, writePage } from "./pages.ts";
+import type { Persist } from "./persist.ts";
 import { Shelf } from "./shelf.ts";
 
 /** The events that are in hand from a route's key queues may take this many of its windows. */
