@@ -7,7 +7,7 @@ import { salvageKey } from "../event/envelope.ts";
 import { partitionOf } from "../event/partition.ts";
 import type { Body, Connection, GroupStats, StoredLetter } from "../port/transport.ts";
 import { inspectKey, type SagaKey } from "../saga/inspect.ts";
-import { Mutex } from "../support/async.ts";
+import { Lines } from "../support/async.ts";
 import type { BrokerClient } from "./broker-client.ts";
 import { type InstanceReport, readReports, type StoredReport } from "./report.ts";
 import { listGroups, type Parts } from "./status.ts";
@@ -147,27 +147,20 @@ function standingOf(
   };
 }
 
-/** Gives a function that runs only so many calls at once. */
-function limiter(): <T>(work: () => Promise<T>) => Promise<T> {
-  const lines = Array.from({ length: GROUPS_AT_ONCE }, () => new Mutex());
-  let calls = 0;
-  return (work) => (lines[calls++ % GROUPS_AT_ONCE] as Mutex).run(work);
-}
-
 export async function findKey(parts: Parts, home: BrokerClient, key: string): Promise<KeyInGroup[]> {
   const groups = await listGroups(parts, home);
   const sagas = parts.storage?.session.sagas;
   const stop = AbortSignal.timeout(BACKLOG_TIME);
   // Apart, so that a long search of letters takes none of the backlogs' time.
-  const [inBacklogs, inStores] = [limiter(), limiter()];
+  const [inBacklogs, inStores] = [new Lines(GROUPS_AT_ONCE), new Lines(GROUPS_AT_ONCE)];
   const search = async (connection: Connection, stats: GroupStats): Promise<KeyInGroup[]> => {
     const readStored = async (): Promise<Stored> => {
       const queue = await readQueue(connection, stats, key);
       const saga = sagas && (await inspectKey(sagas, stats.name, key));
       return { queue, saga, ...(await readLetters(connection, stats, key, queue)) };
     };
-    const counting = inBacklogs(() => countInBacklog(connection, stats, key, stop));
-    return [standingOf(connection, stats, key, ...(await Promise.all([counting, inStores(readStored)])))];
+    const counting = inBacklogs.run(() => countInBacklog(connection, stats, key, stop));
+    return [standingOf(connection, stats, key, ...(await Promise.all([counting, inStores.run(readStored)])))];
   };
   const skipDeleted = (error: unknown): never[] => {
     if (hasCode(error, "UNKNOWN_GROUP")) return [];

@@ -65,3 +65,17 @@ export class Mutex {
     return result;
   }
 }
+
+/** Runs only so many tasks at once, by giving them to that many lines in turn. */
+export class Lines {
+  readonly #lines: readonly Mutex[];
+  #tasks = 0;
+
+  constructor(count: number) {
+    this.#lines = Array.from({ length: count }, () => new Mutex());
+  }
+
+  run<T>(task: () => Awaitable<T>): Promise<T> {
+    return (this.#lines[this.#tasks++ % this.#lines.length] as Mutex).run(task);
+  }
+}

@@ -3,7 +3,7 @@ import { LanebusError } from "../../errors.ts";
 import { partitionOf } from "../../event/partition.ts";
 import type { RouteStore } from "../../port/route-store.ts";
 import type { Connection } from "../../port/transport.ts";
-import { Mutex } from "../../support/async.ts";
+import { Lines } from "../../support/async.ts";
 import { type Cancel, endsWithin } from "../../support/time.ts";
 import { newToken } from "../../support/token.ts";
 import { findStuck } from "../observe/stuck.ts";
@@ -74,8 +74,7 @@ export class Parking {
   readonly #keysByToken = new Map<string, string>();
   /** The tokens whose replays are known to be repeats. */
   readonly #released = new Set<string>();
-  readonly #letterWriters = Array.from({ length: LETTER_WRITERS }, () => new Mutex());
-  #letters = 0;
+  readonly #letterWriters = new Lines(LETTER_WRITERS);
   #cancelPatience: Cancel | undefined;
 
   constructor(text: string, setup: ParkingSetup) {
@@ -147,8 +146,7 @@ export class Parking {
     const { key } = job.lane as Lane<Job>;
     const token = this.#prepare(job);
     const isKnown = await endsWithin(COMMIT_TIME, new Promise<void>((resolve) => this.journal.afterCommit(resolve)));
-    const writer = this.#letterWriters[this.#letters++ % LETTER_WRITERS] as Mutex;
-    const isStored = isKnown && (await writer.run(() => job.route.claim.held() && storeLetter(token)));
+    const isStored = isKnown && (await this.#letterWriters.run(() => job.route.claim.held() && storeLetter(token)));
     if (!isStored || this.#preparing.get(key)?.job !== job) return false;
     const missing = job.failure?.reason === "version-gap" ? job.gap?.missing : undefined;
     this.#preparing.delete(key);

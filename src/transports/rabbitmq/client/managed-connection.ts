@@ -2,7 +2,7 @@ import type { EventEmitter } from "node:events";
 import type { Channel, ConfirmChannel } from "amqplib";
 import { busStopped, hasCode, LanebusError } from "../../../errors.ts";
 import { asOutage, unavailable } from "../../../port/errors.ts";
-import { Condition, ignore, Mutex, onAbort } from "../../../support/async.ts";
+import { Condition, ignore, Lines, Mutex, onAbort } from "../../../support/async.ts";
 import { Backoff } from "../../../support/backoff.ts";
 import { messageOf } from "../../../support/describe.ts";
 import { endsWithin, sleep } from "../../../support/time.ts";
@@ -47,9 +47,8 @@ export class ManagedConnection {
   readonly #closed = new AbortController();
   readonly #channelFreed = new Condition();
   readonly #channelTurns = new Mutex();
-  readonly #turns = Array.from({ length: PASSING_CHANNELS }, () => new Mutex());
+  readonly #turns = new Lines(PASSING_CHANNELS);
   readonly #roomChecks = new Mutex();
-  #nextTurn = 0;
   #roomCheckedAt = -Infinity;
   #channelMax = Infinity;
   #reserved = 0;
@@ -129,7 +128,7 @@ export class ManagedConnection {
 
   /** As `use`, for a quick request that every partition may make at the same moment. */
   useInTurn<T>(work: (channel: ManagedChannel) => Promise<T>): Promise<T> {
-    return (this.#turns[this.#nextTurn++ % PASSING_CHANNELS] as Mutex).run(() => this.use(work));
+    return this.#turns.run(() => this.use(work));
   }
 
   /** As `use`, but undefined if a queue or an exchange is not there. */
