@@ -1,3 +1,5 @@
+import { escapeUnit } from "../support/text.ts";
+
 /** A CloudEvents string may hold no control character, noncharacter or lone surrogate, but users' text may. */
 
 const FORBIDDEN = /[\p{Cc}\p{Cs}\p{Noncharacter_Code_Point}]/gu;
@@ -6,10 +8,7 @@ const FORBIDDEN = /[\p{Cc}\p{Cs}\p{Noncharacter_Code_Point}]/gu;
 export const ESCAPED = "lanebusescaped";
 
 function codeUnits(character: string): string {
-  return character
-    .split("")
-    .map((unit) => `\\u${unit.charCodeAt(0).toString(16).padStart(4, "0")}`)
-    .join("");
+  return character.split("").map(escapeUnit).join("");
 }
 
 export function isAllowed(text: string): boolean {

@@ -1,4 +1,5 @@
 import { inspect } from "node:util";
+import { escapeUnit } from "./text.ts";
 
 const PASSWORD_PARAMETER = /(password=)(?:'[^']*'|"[^"]*"|[^\s&'"]+)/gi;
 /** A URL ends at a space, at the next URL, or at a quote that closes it. */
@@ -73,7 +74,7 @@ export function explain(thrown: unknown): string {
 
 /** Makes users' text safe for a log or a terminal. The escapes are JSON's, so JSON text keeps its meaning. */
 export function printable(text: string): string {
-  return text.replace(UNSAFE, (unit) => `\\u${unit.charCodeAt(0).toString(16).padStart(4, "0")}`);
+  return text.replace(UNSAFE, escapeUnit);
 }
 
 /** The stack without the message, which the line above it has in a safe form. */

@@ -1,6 +1,11 @@
+/** One UTF-16 unit, as JSON escapes it. */
+export function escapeUnit(unit: string): string {
+  return `\\u${unit.charCodeAt(0).toString(16).padStart(4, "0")}`;
+}
+
 /** JSON text with every character outside printable ASCII escaped. */
 export function toAscii(json: string): string {
-  return json.replace(/[^ -~]/g, (unit) => `\\u${unit.charCodeAt(0).toString(16).padStart(4, "0")}`);
+  return json.replace(/[^ -~]/g, escapeUnit);
 }
 
 /** At least one piece, even of no text. */
