@@ -132,7 +132,7 @@ it("a consuming bus declares every delay level again each minute, and reports on
   const keeping = delays.keep();
   const countsAfter = async (ms: number) => {
     await vi.advanceTimersByTimeAsync(ms);
-    return [assertQueue.mock.calls.filter(([queue]) => queue === delays.nameOf(64)).length, report.mock.calls.length];
+    return [assertQueue.mock.calls.filter(([queue]) => queue === names.level(64)).length, report.mock.calls.length];
   };
   expect(await countsAfter(59_000)).toEqual([0, 0]);
   expect(await countsAfter(2000)).toEqual([1, 0]);

@@ -78,7 +78,7 @@ export class RabbitConnection implements Connection {
     const unacked = new UnackedBudget(() => registry.latest.maxUnacked);
     this.#services = { ...session, registry, clock, counters, unacked, lease: new HeartbeatLease(connection, names) };
     this.#appender = new RabbitAppender(this.#services);
-    this.#probes = new Probes(this.#services, this.#appender.delays);
+    this.#probes = new Probes(this.#services);
   }
 
   static async open(options: ResolvedOptions, settings: OpenSettings): Promise<Connection> {
@@ -171,7 +171,7 @@ export class RabbitConnection implements Connection {
   }
 
   deleteNamespace(): Promise<void> {
-    return deleteNamespace(this.#services, this.#appender.delays);
+    return deleteNamespace(this.#services);
   }
 
   stats(): Promise<GroupStats[]> {

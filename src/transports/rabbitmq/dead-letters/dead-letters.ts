@@ -7,7 +7,7 @@ import { awaitLock, unlock, withLock } from "../client/lock.ts";
 import type { Services } from "../services.ts";
 import { answer } from "../state/control.ts";
 import { digestOf, OwnDelivery, pack } from "../storage/message.ts";
-import { groupKey } from "../storage/names.ts";
+import { groupKey, readerLock } from "../storage/names.ts";
 import { newId, stampOf, Watermark } from "./letter-ids.ts";
 import { type Handle, QueueScanner } from "./queue-scanner.ts";
 
@@ -148,10 +148,10 @@ export class RabbitDeadLetters implements DeadLetterStore {
     return resourceLost(`The queue "${this.#queue}" was gone`);
   }
 
-  /** What one reading holds is hidden from another, so they take turns. It is hidden from `stats` too, which asks. */
+  /** What a reading holds is hidden from `stats`, which therefore asks the reader. */
   async #alone<T>(work: (scanner: QueueScanner) => Promise<T>): Promise<T> {
     const { connection, registry, unacked, report } = this.#services;
-    const name = `${this.#queue}/reader`;
+    const name = readerLock(this.#queue);
     const read = (): Promise<T> =>
       withLock(connection, name, (lock) =>
         QueueScanner.use(connection, this.#queue, async (scanner) => {

@@ -22,11 +22,6 @@ export class DelayQueues {
     this.#services = services;
   }
 
-  /** The exchange and the queue of a level. */
-  nameOf(wait: number): string {
-    return this.#services.names.own(wait < STEP ? "due" : `wait/${wait}`);
-  }
-
   async extendTo(wait: number): Promise<void> {
     this.#wanted = Math.max(this.#wanted, wait);
     while (this.#declared < wait) await this.#declare();
@@ -53,7 +48,7 @@ export class DelayQueues {
       const { names, connection, report } = this.#services;
       const { amqp } = held.channel;
       const { longestWait = 0 } = held.value;
-      const queues = levelsTo(longestWait).map((wait) => this.nameOf(wait));
+      const queues = levelsTo(longestWait).map((wait) => names.level(wait));
       if (this.#declared === 0 && !(await connection.hasQueues(queues))) {
         report(resourceLost(`A queue of delayed events, under "${names.own("wait/")}", was gone`));
         this.#wanted = Math.max(this.#wanted, longestWait);
@@ -61,7 +56,7 @@ export class DelayQueues {
       await declareDueExchange(amqp, names);
       await declareDueQueue(amqp, names);
       for (let wait = Math.max(STEP, 2 * this.#declared); wait <= this.#wanted; wait *= 2) {
-        const [level, below] = [this.nameOf(wait), this.nameOf(wait / 2)];
+        const [level, below] = [names.level(wait), names.level(wait / 2)];
         const expiry = {
           "x-message-ttl": wait,
           "x-dead-letter-exchange": below,

@@ -5,7 +5,6 @@ import { newToken } from "../../../support/token.ts";
 import type { ManagedChannel } from "../client/managed-channel.ts";
 import type { Services } from "../services.ts";
 import { DUE_KEY, PRIVATE } from "../storage/topology.ts";
-import type { DelayQueues } from "./delays.ts";
 import { headerOf, levelsTo } from "./levels.ts";
 
 /** In intervals: how late a probe must be. An election passes sooner. */
@@ -28,18 +27,16 @@ interface DelayLevel {
  */
 export class Probes {
   readonly #services: Services;
-  readonly #delays: DelayQueues;
   readonly #levels = new Map<number, DelayLevel>();
 
-  constructor(services: Services, delays: DelayQueues) {
+  constructor(services: Services) {
     this.#services = services;
-    this.#delays = delays;
   }
 
   get problem(): string | undefined {
     const stalled = [...this.#levels.values()].filter(({ stalled }) => stalled);
     if (stalled.length === 0) return undefined;
-    const queues = stalled.map(({ wait }) => `"${this.#delays.nameOf(wait)}"`).join(", ");
+    const queues = stalled.map(({ wait }) => `"${this.#services.names.level(wait)}"`).join(", ");
     return `RabbitMQ is not passing on the delayed events and retries in ${queues}. They are kept. Unless the broker is only busy or has just restarted, restart the node that leads each of those queues.`;
   }
 
@@ -73,7 +70,7 @@ export class Probes {
   }
 
   async #probe({ amqp, ended }: ManagedChannel, key: string, wait: number): Promise<void> {
-    const name = this.#delays.nameOf(wait);
+    const name = this.#services.names.level(wait);
     const level = this.#levels.get(wait) ?? { wait, sentAt: [], emptySince: Infinity, stalled: false };
     this.#levels.set(wait, level);
     const isEmpty = (await amqp.checkQueue(name)).messageCount === 0;

@@ -3,7 +3,6 @@ import { LanebusError } from "../../../errors.ts";
 import { unavailable } from "../../../port/errors.ts";
 import type { Assignment, GroupSpec } from "../../../port/transport.ts";
 import { ignore } from "../../../support/async.ts";
-import { stringifyLossless } from "../../../support/lossless-json.ts";
 import { sleep } from "../../../support/time.ts";
 import { newToken } from "../../../support/token.ts";
 import type { OutgoingMessage } from "../client/confirm-publisher.ts";
@@ -11,7 +10,7 @@ import { translate } from "../client/errors.ts";
 import type { Acks } from "../consume/acks.ts";
 import type { DiskBuffer } from "../consume/disk-buffer.ts";
 import type { Services } from "../services.ts";
-import { returnsOf } from "../storage/message.ts";
+import { originOf, returnsOf } from "../storage/message.ts";
 import { ORIGIN_SIZE } from "./message.ts";
 
 /** Half of the delivery limit that RabbitMQ 4 gives a quorum queue by default. */
@@ -77,8 +76,9 @@ export class Rescue {
     this.#ended = true;
   }
 
-  #outgoingOf({ content, fields, properties }: Message): OutgoingMessage {
-    const origin = Buffer.from(stringifyLossless({ fields, properties }));
+  #outgoingOf(message: Message): OutgoingMessage {
+    const { content, fields } = message;
+    const origin = Buffer.from(originOf(message));
     const token = `${this.#token}-${fields.deliveryTag}`;
     const options = { persistent: true, mandatory: true, messageId: token, headers: { [ORIGIN_SIZE]: origin.length } };
     return {

@@ -119,7 +119,7 @@ export class RabbitAppender {
     }
     const waits = waitsOf(delay);
     for (const wait of waits) options.headers[headerOf(wait)] = true;
-    const exchange = this.delays.nameOf(waits[0] ?? 0);
+    const exchange = this.#services.names.level(waits[0] ?? 0);
     return { exchange, key, content, options: { ...options, CC: DUE_KEY, mandatory: true, messageId: token }, token };
   }
 

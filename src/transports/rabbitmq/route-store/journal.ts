@@ -6,6 +6,7 @@ import { withLock } from "../client/lock.ts";
 import { type Handle, QueueScanner } from "../dead-letters/queue-scanner.ts";
 import type { Services } from "../services.ts";
 import { type GroupRecord, isEarlier } from "../state/layout.ts";
+import { readerLock } from "../storage/names.ts";
 
 export const ENTRY = "lanebus-entry";
 
@@ -88,7 +89,7 @@ export class GroupJournal {
   read(): Promise<Journals> {
     this.#next ??= this.#reading.then(() => {
       const { connection } = this.#services;
-      const reading = withLock(connection, `${this.queue}/reader`, () => {
+      const reading = withLock(connection, readerLock(this.queue), () => {
         this.#next = undefined;
         return QueueScanner.use(connection, this.queue, (scanner) => this.#scan(scanner));
       });

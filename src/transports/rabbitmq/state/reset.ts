@@ -8,6 +8,7 @@ import { withLock } from "../client/lock.ts";
 import type { ManagedChannel } from "../client/managed-channel.ts";
 import { InstanceCounter } from "../membership/instance-counter.ts";
 import type { Services } from "../services.ts";
+import { readerLock } from "../storage/names.ts";
 import type { GroupRecord } from "./layout.ts";
 import { readStats } from "./stats.ts";
 
@@ -52,7 +53,7 @@ async function reset(services: Services, name: string, lock: ManagedChannel): Pr
     }
     lock.ended.throwIfAborted();
     await purge(...queues, rescued, group.external);
-    if (journal) await withLock(connection, `${journal}/reader`, () => purge(journal));
+    if (journal) await withLock(connection, readerLock(journal), () => purge(journal));
     await purge(...stores.map(({ pages }) => pages));
   } while (await isConsumed(services, group));
   await registry.amend(name, { resetting: undefined, reset: newToken() });

@@ -1,4 +1,5 @@
 import { LanebusError } from "../../../errors.ts";
+import { STEP } from "../delays/levels.ts";
 
 export const MAX_NAME_BYTES = 255;
 
@@ -34,20 +35,45 @@ export function groupKey(group: string, route: RouteId | "dead"): string {
   return `${group.replaceAll(".", "~")}/${route ?? "shared"}`;
 }
 
+/** What one reading of a whole queue holds is hidden from another, so they take turns under this lock. */
+export function readerLock(queue: string): string {
+  return `${queue}/reader`;
+}
+
 /** The exchanges and queues of a namespace. No name that a user gives holds "/" or "@", so none collide. */
 export class Names {
   readonly namespace: string;
   readonly events: string;
   readonly control: string;
+  /** The exchange where delayed events come out, and its queue. */
+  readonly due: string;
+  /** Holds a spare of the bindings of broadcast instances, which no record lists. */
+  readonly copies: string;
+  /** Takes the groups' bindings while the main exchange is declared again. */
+  readonly standIn: string;
+  /** An exchange that is absent while the namespace is being declared, so that half of it is not taken for all. */
+  readonly whole: string;
+  /** Held to declare the namespace, or to delete it. */
+  readonly setupLock: string;
 
   constructor(namespace: string) {
     this.namespace = namespace;
     this.events = `lanebus/${namespace}`;
     this.control = this.own("control");
+    this.due = this.own("due");
+    this.copies = this.own("copies");
+    this.standIn = this.own("stand-in");
+    this.whole = this.own("whole");
+    this.setupLock = this.own("setup");
   }
 
   own(part: string): string {
     return `${this.events}/@${part}`;
+  }
+
+  /** The exchange and the queue of a delay level. Below the lowest is `due`. */
+  level(wait: number): string {
+    return wait < STEP ? this.due : this.own(`wait/${wait}`);
   }
 
   ofGroup(group: string, part: string | RouteId): string {

@@ -13,9 +13,6 @@ import {
   GroupTopology,
 } from "./topology.ts";
 
-/** Names an exchange that is absent while the namespace is being declared, so that half of it is not taken for all. */
-export const WHOLE = "whole";
-
 type HoldLayout = (work: (held: Held<Layout>) => Promise<void>) => Promise<void>;
 
 /** Declares the exchanges and record queues that a namespace's groups share: at first, and again when one is gone. */
@@ -23,7 +20,7 @@ export async function ensureNamespace(session: Session, mustExist: boolean, hold
   const { connection, names } = session;
   if (await isWhole(session)) return;
   if (mustExist && !(await connection.hasQueues([names.own(LAYOUT_KEY)]))) throw unknownNamespace(names.namespace);
-  await withLock(connection, names.own("setup"), () => declareNamespace(session, hold));
+  await withLock(connection, names.setupLock, () => declareNamespace(session, hold));
 }
 
 function isWhole({ connection, names }: Session): Promise<unknown> {
@@ -31,7 +28,7 @@ function isWhole({ connection, names }: Session): Promise<unknown> {
     await amqp.checkExchange(names.events);
     await amqp.checkExchange(names.control);
     await amqp.checkQueue(names.own(LAYOUT_KEY));
-    return amqp.checkExchange(names.own(WHOLE));
+    return amqp.checkExchange(names.whole);
   });
 }
 
@@ -39,7 +36,7 @@ async function declareNamespace(session: Session, hold: HoldLayout): Promise<voi
   const { connection, names, report } = session;
   if (await isWhole(session)) return;
   await connection.use(async ({ amqp }) => {
-    await amqp.deleteExchange(names.own(WHOLE));
+    await amqp.deleteExchange(names.whole);
     await amqp.assertExchange(names.control, "direct");
     for (const key of [STARTS_KEY, LAYOUT_KEY]) await declareRecordQueue(session, amqp, key);
   });
@@ -54,7 +51,7 @@ async function declareNamespace(session: Session, hold: HoldLayout): Promise<voi
     const message = `An exchange of namespace "${names.namespace}" was gone from the broker. It is declared again, with its bindings. Find out what deleted it.`;
     report(new LanebusError("RESOURCE_LOST", message));
   });
-  await connection.use(({ amqp }) => amqp.assertExchange(names.own(WHOLE), "fanout"));
+  await connection.use(({ amqp }) => amqp.assertExchange(names.whole, "fanout"));
 }
 
 /**
@@ -68,7 +65,7 @@ async function declareExchange(
   { groups, partitions, quickFailover }: Layout,
 ): Promise<void> {
   const topologyOf = (group: GroupRecord): GroupTopology => new GroupTopology({ connection, names }, partitions, group);
-  const standIn = names.own("stand-in");
+  const { standIn } = names;
   const restoring = groups.length > 0;
   const copies = groups.some(({ mode }) => mode === "broadcast") && (await declareCopiesExchange(amqp, names));
   if (restoring) {

@@ -4,6 +4,7 @@ import { tryLock, unlock } from "../client/lock.ts";
 import { levelsTo } from "../delays/levels.ts";
 import { GroupJournal } from "../route-store/journal.ts";
 import type { Services } from "../services.ts";
+import { readerLock } from "./names.ts";
 import { storeNames } from "./topology.ts";
 
 /** Several may fail in a row. */
@@ -24,14 +25,14 @@ async function renew(services: Services): Promise<void> {
   const touch = (queue: string): Promise<unknown> => connection.tryUse((_, channel) => channel.get(queue));
   // Under the layout's lock, since two buses that each took a message could put them back the other way round.
   const { groups } = await registry.hold(async ({ value }) => {
-    const levels = levelsTo(value.longestWait ?? 0).map((wait) => names.own(`wait/${wait}`));
-    if (levels.length > 0) for (const queue of [names.own("due"), ...levels]) await touch(queue);
+    const levels = levelsTo(value.longestWait ?? 0).map((wait) => names.level(wait));
+    if (levels.length > 0) for (const queue of [names.due, ...levels]) await touch(queue);
     return value;
   });
   for (const group of groups) {
     const { dead, journal } = registry.topologyOf(group);
     // Whoever has the lock is reading the queue already.
-    const lock = await tryLock(connection, `${dead}/reader`);
+    const lock = await tryLock(connection, readerLock(dead));
     if (lock) await touch(dead).finally(() => unlock(lock));
     const routes = journal ? await new GroupJournal(services, () => group).read().catch(ignore) : undefined;
     for (const route of routes?.keys() ?? []) await touch(storeNames(names, group.name, route).pages);

@@ -55,7 +55,7 @@ export async function declareRecordQueue({ connection, names }: Site, amqp: Chan
 
 /** Where delayed events come out. Gives its name. */
 export async function declareDueExchange(amqp: Channel, names: Names, into: string = names.events): Promise<string> {
-  const { exchange } = await amqp.assertExchange(names.own("due"), "fanout");
+  const { exchange } = await amqp.assertExchange(names.due, "fanout");
   await amqp.bindExchange(into, exchange, "");
   return exchange;
 }
@@ -68,13 +68,13 @@ export const DUE_KEY = "@due";
  * through the main exchange. So while that is gone, what falls due is kept.
  */
 export async function declareDueQueue(amqp: Channel, names: Names): Promise<void> {
-  await amqp.assertQueue(names.own("due"), plainQuorum({ "x-message-ttl": 1 }));
-  await amqp.bindQueue(names.own("due"), names.events, DUE_KEY);
+  await amqp.assertQueue(names.due, plainQuorum({ "x-message-ttl": 1 }));
+  await amqp.bindQueue(names.due, names.events, DUE_KEY);
 }
 
-/** Holds a spare of the bindings of broadcast instances, which no record lists. Gives its name. */
+/** Gives its name. */
 export async function declareCopiesExchange(amqp: Channel, names: Names): Promise<string> {
-  return (await amqp.assertExchange(names.own("copies"), "topic")).exchange;
+  return (await amqp.assertExchange(names.copies, "topic")).exchange;
 }
 
 export type GroupShape = Pick<GroupSpec, "name" | "mode" | "external">;
@@ -178,7 +178,7 @@ export class GroupTopology {
 
   /** Deletes a broadcast instance's own queue, and unbinds it first for the reason of `unbindAll`. */
   async deleteCopy(amqp: Channel, queue: string, patterns: readonly string[]): Promise<void> {
-    for (const exchange of [this.#names.own("copies"), this.#names.events])
+    for (const exchange of [this.#names.copies, this.#names.events])
       for (const key of this.#allKeysOf(patterns, 0)) await amqp.unbindQueue(queue, exchange, key);
     await amqp.deleteQueue(queue);
   }
