@@ -8,7 +8,7 @@ import type { Session } from "../client/session.ts";
 import { probe, type StreamView, sequenceAt, startingAfter } from "../consume/ephemeral.ts";
 import { durableQueue, ensureDurable, findConsumer } from "../consume/queue.ts";
 import { routeLog } from "../consume/route-log.ts";
-import { type Bounds, baseOf, boundsOf, describeBase, getMessage } from "../storage/streams.ts";
+import { type Bounds, baseOf, boundsOf, describeBase, firstAfter, getMessage } from "../storage/streams.ts";
 import { ExternalEntry } from "./entry.ts";
 
 const SUBJECT = /^(?:(?:[^\s\p{Cc}.*>]+|\*)\.)*(?:[^\s\p{Cc}.*>]+|[*>])$/u;
@@ -67,7 +67,7 @@ export async function findSource(
     positionAt: async (time) => (await bounds()).base + (await sequenceAt(session, stream, time)),
     async first(after) {
       const { base } = await bounds();
-      const stored = await getMessage(session, stream, { seq: Math.max(0, after - base) + 1, next_by_subj: filter });
+      const stored = await getMessage(session, stream, firstAfter(after, base, filter));
       return stored && { position: base + stored.seq, time: stored.time.getTime() };
     },
     async count(after) {

@@ -4,7 +4,7 @@ import type { Counts, EntryFilter } from "../../../port/driver.ts";
 import { fromStored, NatsEntry } from "../consume/entry.ts";
 import { probe, sequenceAt, startingAfter } from "../consume/ephemeral.ts";
 import type { Names, SubjectAddress } from "../storage/names.ts";
-import { boundsOf, type Streams } from "../storage/streams.ts";
+import { boundsOf, firstAfter, type Streams } from "../storage/streams.ts";
 
 interface Subject extends SubjectAddress {
   readonly name: string;
@@ -32,7 +32,7 @@ export async function readCounts(streams: Streams): Promise<Counts> {
 
   /** A look at the next message is far cheaper than a consumer, and most routes have none. */
   const anyAfter = (filter: string, after: number): Promise<StoredMsg | undefined> =>
-    streams.get("events", { seq: Math.max(0, after - bounds.base) + 1, next_by_subj: filter });
+    streams.get("events", firstAfter(after, bounds.base, filter));
 
   const entryAfter = async (filter: string, after: number): Promise<NatsEntry | undefined> => {
     const stored = await anyAfter(filter, after);

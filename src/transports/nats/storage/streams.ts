@@ -72,6 +72,11 @@ export function boundsOf(info: StreamInfo): Bounds {
 
 type Lookup = { seq: number } | { last_by_subj: string } | { seq: number; next_by_subj: string };
 
+/** The first message that matches, past a position. */
+export function firstAfter(position: number, base: number, filter: string): Lookup {
+  return { seq: Math.max(0, position - base) + 1, next_by_subj: filter };
+}
+
 export function getMessage(session: Session, stream: string, lookup: Lookup): Promise<StoredMsg | undefined> {
   return session.call(async () => (await session.jsm.streams.getMessage(stream, lookup)) ?? undefined);
 }

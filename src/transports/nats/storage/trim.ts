@@ -1,6 +1,6 @@
 import type { TrimPolicy } from "../../../port/driver.ts";
 import { sequenceAt } from "../consume/ephemeral.ts";
-import { boundsOf, type Streams } from "./streams.ts";
+import { boundsOf, firstAfter, type Streams } from "./streams.ts";
 
 /** All routes share one stream, so it is cut below the first message that any group, or the retention, still needs. */
 export async function trimEvents(streams: Streams, policy: TrimPolicy): Promise<void> {
@@ -11,9 +11,7 @@ export async function trimEvents(streams: Streams, policy: TrimPolicy): Promise<
   if (info.state.messages === 0 || Date.parse(info.state.first_ts) > policy.olderThan) return;
 
   const needed = await Promise.all(
-    policy.floors.map((floor, route) =>
-      streams.get("events", { seq: Math.max(0, floor - base) + 1, next_by_subj: names.routeFilter(route) }),
-    ),
+    policy.floors.map((floor, route) => streams.get("events", firstAfter(floor, base, names.routeFilter(route)))),
   );
   const lastOld = await sequenceAt(session, stream, policy.olderThan);
   const keepFrom = Math.min(last + 1, lastOld + 1, ...needed.map((message) => message?.seq ?? Infinity));

@@ -1,4 +1,4 @@
-import { getMessage } from "../../storage/streams.ts";
+import { firstAfter, getMessage } from "../../storage/streams.ts";
 import type { StreamView } from "../ephemeral.ts";
 
 /**
@@ -6,6 +6,6 @@ import type { StreamView } from "../ephemeral.ts";
  * consumer's silence this holds even while a replica lags.
  */
 export async function nextPosition(view: StreamView, base: number, after: number): Promise<number> {
-  const lookup = { seq: Math.max(0, after - base) + 1, next_by_subj: view.filter };
+  const lookup = firstAfter(after, base, view.filter);
   return base + ((await getMessage(view.session, view.stream, lookup))?.seq ?? Infinity);
 }
