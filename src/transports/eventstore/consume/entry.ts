@@ -51,6 +51,11 @@ export function linkOf({ links }: Pick<BareEntry, "links">, relation: string): s
   return links.find((link) => link.relation === relation)?.uri;
 }
 
+/** The members of an event that lanebus has written. One that is gone has none. */
+export function fieldsIn(entry: FeedEntry | undefined): Record<string, unknown> {
+  return fieldsOf(isEvent(entry) ? entry.data : undefined);
+}
+
 /** What the server noted when it parked an event. */
 export function parkingOf(entry: FeedEntry): Record<string, unknown> {
   return fieldsOf(isEvent(entry) ? entry.linkMetaData : undefined);

@@ -1,7 +1,7 @@
 import { randomUUID } from "node:crypto";
 import type { Body, Delivery } from "../../../port/transport.ts";
 import { fieldsOf } from "../../../support/fields.ts";
-import { type FeedEntry, isEvent } from "../consume/entry.ts";
+import { type FeedEntry, fieldsIn, isEvent } from "../consume/entry.ts";
 import { ownStream } from "../storage/names.ts";
 import type { NewEvent, Streams } from "../storage/streams.ts";
 
@@ -41,7 +41,7 @@ export class Packer {
 
   /** An event that lanebus did not pack comes out as it is, with no note. */
   async unpack(entry: FeedEntry): Promise<Delivery> {
-    const text = dataOf(entry) ?? "";
+    const text = (isEvent(entry) && entry.data) || "";
     const fields = fieldsOf(text);
     const { type, note, body } = fields.parts === undefined ? fields : await this.#join(fields);
     const envelope = { time: Date.parse(entry.updated), raw: entry };
@@ -51,7 +51,7 @@ export class Packer {
 
   /** Deletes the parts, if it has any. */
   async discard(entry: FeedEntry): Promise<void> {
-    const { id, parts } = fieldsOf(dataOf(entry));
+    const { id, parts } = fieldsIn(entry);
     if (parts !== undefined) await this.#streams.delete(this.#partStream(id));
   }
 
@@ -67,7 +67,7 @@ export class Packer {
   async #join({ id, parts }: Record<string, unknown>): Promise<Record<string, unknown>> {
     const pieces: Buffer[] = [];
     while (pieces.length < Number(parts)) {
-      const { part } = fieldsOf(dataOf(await this.#streams.event(this.#partStream(id), pieces.length)));
+      const { part } = fieldsIn(await this.#streams.event(this.#partStream(id), pieces.length));
       if (typeof part !== "string") return {};
       pieces.push(Buffer.from(part, "base64"));
     }
@@ -77,8 +77,4 @@ export class Packer {
   #partStream(id: unknown): string {
     return ownStream(this.#namespace, `parts.${String(id).replace(/[^\da-f-]/g, "")}`);
   }
-}
-
-function dataOf(entry: FeedEntry | undefined): string | undefined {
-  return isEvent(entry) ? entry.data : undefined;
 }

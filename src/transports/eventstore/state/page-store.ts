@@ -1,7 +1,6 @@
 import type { PageStore, StateStore } from "../../../port/driver.ts";
 import type { Page } from "../../../port/route-store.ts";
-import { fieldsOf } from "../../../support/fields.ts";
-import { isEvent } from "../consume/entry.ts";
+import { fieldsIn, isEvent } from "../consume/entry.ts";
 import { ownStream } from "../storage/names.ts";
 import type { Streams } from "../storage/streams.ts";
 
@@ -31,7 +30,7 @@ export class StreamPageStore implements PageStore {
   async getPage(name: string): Promise<string | undefined> {
     // A server that has just started says for a moment that a stream is not there.
     const [event] = await this.#streams.reread(ownStream(this.#namespace, `page.${name}`), 0, 1);
-    const value = event && isEvent(event.entry) ? fieldsOf(event.entry.data).value : undefined;
+    const { value } = fieldsIn(event?.entry);
     return typeof value === "string" ? value : undefined;
   }
 
@@ -44,9 +43,7 @@ export class StreamPageStore implements PageStore {
     const list = this.#listOf(prefix);
     for (let from = 0, atEnd = false; !atEnd; ) {
       const page = await this.#streams.page(list, from, NAMES_PER_READ);
-      await this.removePages(
-        page.events.flatMap(({ entry }) => (isEvent(entry) ? String(fieldsOf(entry.data).name) : [])),
-      );
+      await this.removePages(page.events.flatMap(({ entry }) => (isEvent(entry) ? String(fieldsIn(entry).name) : [])));
       [from, atEnd] = [page.next, page.atEnd];
     }
     await this.#streams.delete(list);

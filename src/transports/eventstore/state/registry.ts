@@ -1,4 +1,3 @@
-import { randomBytes } from "node:crypto";
 import { LanebusError, unknownGroup } from "../../../errors.ts";
 import {
   existing,
@@ -13,6 +12,7 @@ import type { StateStore } from "../../../port/driver.ts";
 import type { GroupSpec } from "../../../port/transport.ts";
 import { aCount, aFlag, among, aNumber, aString, listOf, objectWith, optional, or } from "../../../support/shapes.ts";
 import { sleep } from "../../../support/time.ts";
+import { newWord } from "../../../support/token.ts";
 import { TOMBSTONE } from "../consume/entry.ts";
 
 const FORMAT = 1;
@@ -90,8 +90,7 @@ export class EventStoreRegistry {
   async declare(spec: GroupSpec, wanted: NewGroup): Promise<GroupRecord> {
     let gained = false;
     const record = await this.#update(spec.name, (stored) => {
-      if (!stored || stored.deleted)
-        return { ...wanted, incarnation: randomBytes(4).toString("hex"), successor: stored?.deleted };
+      if (!stored || stored.deleted) return { ...wanted, incarnation: newWord(4), successor: stored?.deleted };
       const bindings = mergeBindings(stored, stored.bindings, spec);
       if (stored.subscription !== wanted.subscription) throw otherSubscription(stored, wanted);
       gained = bindings.length > stored.bindings.length;

@@ -1,7 +1,6 @@
 import type { StateStore, StoredRecord } from "../../../port/driver.ts";
-import { fieldsOf } from "../../../support/fields.ts";
 import type { HttpClient } from "../client/http.ts";
-import { isEvent } from "../consume/entry.ts";
+import { fieldsIn } from "../consume/entry.ts";
 import { ownStream } from "../storage/names.ts";
 import type { NumberedEntry, Streams } from "../storage/streams.ts";
 
@@ -9,7 +8,7 @@ const EVENT_TYPE = "lanebus.record";
 const TRIM_EVERY = 1000;
 
 function storedOf(last: NumberedEntry | undefined): StoredRecord | undefined {
-  const value = last && isEvent(last.entry) ? fieldsOf(last.entry.data).value : undefined;
+  const { value } = fieldsIn(last?.entry);
   return last && typeof value === "string" ? { value, revision: last.number + 1 } : undefined;
 }
 

@@ -1,5 +1,4 @@
-import { fieldsOf } from "../../../support/fields.ts";
-import { isEvent } from "../consume/entry.ts";
+import { fieldsIn } from "../consume/entry.ts";
 import { ownStream } from "./names.ts";
 import type { Streams } from "./streams.ts";
 
@@ -36,7 +35,7 @@ export class Catalog {
     const end = await this.#streams.end(this.stream);
     for (let next = (await this.#streams.first(this.stream, 0)) ?? end; next < end; ) {
       const page = await this.#streams.page(this.stream, next, PAGE_SIZE);
-      const names = page.events.map(({ entry }) => isEvent(entry) && fieldsOf(entry.data).stream);
+      const names = page.events.map(({ entry }) => fieldsIn(entry).stream);
       yield [...new Set(names)].filter((name): name is string => this.#isOwn(name));
       next = page.atEnd ? end : page.next;
     }
