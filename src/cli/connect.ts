@@ -61,6 +61,14 @@ export async function withBus<T>(
   }
 }
 
+/** It asks the broker first, so a mistyped namespace is an error and not an empty store. */
+export function withStore(options: GlobalOptions, work: (bus: Bus) => Promise<void>): Promise<void> {
+  return withBus(options, async (bus) => {
+    if ((await bus.stats()).outbox) return work(bus);
+    throw new Failure("USAGE", "Name the store's PostgreSQL or SQLite database with --store or LANEBUS_STORE_URL.");
+  });
+}
+
 export async function findGroup(bus: Bus, name: string): Promise<GroupSummary> {
   const group = (await bus.stats()).groups.find((each) => each.name === name);
   if (!group) throw new Failure("UNKNOWN_GROUP", `There is no group "${name}" in this namespace. See lanebus groups.`);

@@ -1,25 +1,17 @@
-import type { Bus, RefusedEvent } from "../index.ts";
-import { type GlobalOptions, withBus } from "./connect.ts";
+import type { RefusedEvent } from "../index.ts";
+import { type GlobalOptions, withStore } from "./connect.ts";
 import { eventAsJson } from "./event.ts";
 import { checkAllFound, Failure } from "./failure.ts";
 import { type ListingOptions, printListing } from "./listing.ts";
 import { confirm, printResult } from "./terminal.ts";
 import { counted, shortKey, toSeconds } from "./text.ts";
 
-/** It asks the broker first, so a mistyped namespace is an error and not an empty outbox. */
-export function withOutbox(options: GlobalOptions, work: (bus: Bus) => Promise<void>): Promise<void> {
-  return withBus(options, async (bus) => {
-    if ((await bus.stats()).outbox) return work(bus);
-    throw new Failure("USAGE", "Name the store's PostgreSQL or SQLite database with --store or LANEBUS_STORE_URL.");
-  });
-}
-
 function rowOf({ id, refusedAt, event, group = "-", error }: RefusedEvent): string[] {
   return [id, toSeconds(refusedAt), event.type, shortKey(event.key), group, error.message];
 }
 
 export function list(options: ListingOptions): Promise<void> {
-  return withOutbox(options, async (bus) => {
+  return withStore(options, async (bus) => {
     await printListing(options, {
       read: (page) => bus.refused().list(page),
       hasShortPages: true,
@@ -38,7 +30,7 @@ function choiceOf(ids: readonly string[], { all = false }: GlobalOptions): strin
 
 export function replay(ids: readonly string[], options: GlobalOptions): Promise<void> {
   const choice = choiceOf(ids, options);
-  return withOutbox(options, async (bus) => {
+  return withStore(options, async (bus) => {
     const replayed = await bus.refused().replay(choice);
     const outcome = `Put ${counted(replayed, "refused event")} back in the outbox, for a running service to relay.`;
     await printResult(options, { replayed }, outcome);
@@ -48,7 +40,7 @@ export function replay(ids: readonly string[], options: GlobalOptions): Promise<
 
 export function drop(ids: readonly string[], options: GlobalOptions): Promise<void> {
   const choice = choiceOf(ids, options);
-  return withOutbox(options, async (bus) => {
+  return withStore(options, async (bus) => {
     const snapshot = choice === "all" ? await bus.refused().snapshot() : undefined;
     const chosen = counted(snapshot?.count ?? choice.length, "refused event");
     await confirm(options, () => `${chosen} in namespace "${options.namespace}" will be deleted for good.`);

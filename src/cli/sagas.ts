@@ -1,8 +1,7 @@
 import type { SagaKey } from "../index.ts";
 import { describe, printable } from "../support/describe.ts";
-import type { GlobalOptions } from "./connect.ts";
+import { type GlobalOptions, withStore } from "./connect.ts";
 import { Failure } from "./failure.ts";
-import { withOutbox } from "./refused.ts";
 import { printResult } from "./terminal.ts";
 import { table, toSeconds } from "./text.ts";
 
@@ -13,7 +12,7 @@ export function sagaLines({ state, timers }: SagaKey): string[] {
 }
 
 export function saga(name: string, key: string, options: GlobalOptions): Promise<void> {
-  return withOutbox(options, async (bus) => {
+  return withStore(options, async (bus) => {
     const found = await bus.inspect(name, key);
     if (!found) throw new Failure("NOT_FOUND", `Saga "${name}" has no state or timer for key ${describe(key)}.`);
     await printResult(options, found, ...sagaLines(found));
@@ -21,7 +20,7 @@ export function saga(name: string, key: string, options: GlobalOptions): Promise
 }
 
 export function schedules(options: GlobalOptions): Promise<void> {
-  return withOutbox(options, async (bus) => {
+  return withStore(options, async (bus) => {
     const schedules = await bus.schedules();
     const rows = schedules.map(({ name, cron, timezone, last = "-", next }) => [
       name,
