@@ -21,7 +21,12 @@ import { newToken } from "../support/token.ts";
 import { BackgroundStart } from "./background-start.ts";
 import { BrokerClient } from "./broker-client.ts";
 import { type DeadLetters, deadLettersOf } from "./dead-letters.ts";
-import { checkDeleteOptions, type DeleteNamespaceOptions, deleteNamespace } from "./delete-namespace.ts";
+import {
+  checkDeleteOptions,
+  type DeleteNamespaceOptions,
+  deleteNamespace,
+  type NamespaceParts,
+} from "./delete-namespace.ts";
 import type { BusDescription } from "./description.ts";
 import { DEFAULT_DRAIN_TIME, type Group, LocalGroup } from "./group.ts";
 import { checkGroupOptions, type GroupOptions } from "./group-options.ts";
@@ -145,7 +150,7 @@ class LaneBus implements Bus {
     this.#home = this.#brokerFor(options.transport);
     // A transport's own store is in a database that has been found to hold the namespace.
     const mustExist = options.store !== undefined && options.createNamespace === false;
-    const session = (options.store ?? options.transport.store)?.session(options.namespace ?? "default", mustExist);
+    const session = (options.store ?? options.transport.store)?.session(this.#namespace, mustExist);
     this.#storage = session && new Storage(session, this.#home, this.#reporter, options);
     if (options.tolerateOutage && !session) throw needsStore("tolerateOutage");
     this.#backgroundStart = options.tolerateOutage ? new BackgroundStart(this.#reporter) : undefined;
@@ -310,10 +315,9 @@ class LaneBus implements Bus {
 
   async deleteNamespace(options: DeleteNamespaceOptions = {}): Promise<void> {
     checkDeleteOptions(options);
-    const { namespace = "default", transport: home, store, createNamespace } = this.#options;
-    const report = (error: LanebusError): void => this.#reporter.report("error", error);
+    const { transport: home, store, createNamespace } = this.#options;
     const parts = {
-      settings: { namespace, service: this.#service, report },
+      settings: this.#commonSettings,
       home,
       others: [...this.#brokers.keys()].filter((transport) => transport !== home),
       store: store ?? home.store,
@@ -338,11 +342,21 @@ class LaneBus implements Bus {
 
   describe(): BusDescription {
     const groups = [...this.#groups.values()].map((group) => group.describe());
-    return { service: this.#service, namespace: this.#options.namespace ?? "default", groups };
+    return { service: this.#service, namespace: this.#namespace, groups };
   }
 
   get #service(): string {
     return this.#options.service ?? "lanebus";
+  }
+
+  get #namespace(): string {
+    return this.#options.namespace ?? "default";
+  }
+
+  /** What every connection of this bus is opened with. */
+  get #commonSettings(): NamespaceParts["settings"] {
+    const report = (error: LanebusError): void => this.#reporter.report("error", error);
+    return { namespace: this.#namespace, service: this.#service, report };
   }
 
   get #parts(): Parts {
@@ -436,11 +450,10 @@ class LaneBus implements Bus {
   }
 
   #brokerFor(transport: Transport): BrokerClient {
-    const { namespace = "default", partitions, retention, publishTimeout, maxEventSize } = this.#options;
-    const report = (error: LanebusError): void => this.#reporter.report("error", error);
+    const { partitions, retention, publishTimeout, maxEventSize } = this.#options;
     const secondary = transport !== this.#options.transport;
     const mustExist = !secondary && this.#options.createNamespace === false;
-    const settings = { namespace, mustExist, service: this.#service, partitions, retention, secondary, report };
+    const settings = { ...this.#commonSettings, mustExist, partitions, retention, secondary };
     const broker =
       this.#brokers.get(transport) ??
       new BrokerClient(transport, settings, publishTimeout ?? DEFAULT_PUBLISH_TIMEOUT, maxEventSize);

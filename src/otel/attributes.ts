@@ -3,7 +3,7 @@ import type { Site } from "../support/instrumenting.ts";
 
 export const DESTINATION = "messaging.destination.name";
 const TEMPLATE = "messaging.destination.template";
-const GROUP = "messaging.consumer.group.name";
+export const GROUP = "messaging.consumer.group.name";
 
 type Operation = "publish" | "process" | "fallback";
 

@@ -4,6 +4,7 @@ import { singleFlight } from "../support/async.ts";
 import { explain } from "../support/describe.ts";
 import { anObject, checkOptions, checkValue, isRecord, rule } from "../support/options.ts";
 import { endsWithin } from "../support/time.ts";
+import { GROUP } from "./attributes.ts";
 import { SCOPE } from "./instruments.ts";
 
 export interface GaugeOptions {
@@ -101,7 +102,7 @@ export function observeStats(bus: Pick<Bus, "stats" | "describe">, options: Gaug
     for (const name of groups.keys()) groupsSeen.add(name);
     hasOutbox ||= ofStore?.outbox !== undefined;
     result.observe(up, ofBroker && ofStore ? 1 : 0, inNamespace);
-    for (const name of groupsSeen) observe(ofGroup, groups.get(name), { "messaging.consumer.group.name": name });
+    for (const name of groupsSeen) observe(ofGroup, groups.get(name), { [GROUP]: name });
     if (hasOutbox) observe(ofOutbox, ofStore?.outbox);
   };
 
