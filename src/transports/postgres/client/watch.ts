@@ -48,7 +48,7 @@ export class Watch {
     this.#options = options;
     database.beforeControl = async (client, isNew) => {
       if (isNew) await this.#adopt(client);
-      if (this.#wantsNews && this.#channelToJoin) {
+      if (this.#mustJoin) {
         await client.query(`LISTEN ${this.#channelToJoin}`);
         this.#channelToJoin = undefined;
       }
@@ -88,6 +88,10 @@ export class Watch {
     this.#wakeUp.notify();
   }
 
+  get #mustJoin(): boolean {
+    return this.#wantsNews && this.#channelToJoin !== undefined;
+  }
+
   readonly #notify = coalesce((announced: string[]) => {
     const text = `SELECT pg_notify(${this.#database.schema}.channel($1), unnest($2::text[]))`;
     return this.#database.control(text, [announced]);
@@ -113,7 +117,8 @@ export class Watch {
 
   async #run(): Promise<void> {
     while (!this.#closed) {
-      await this.#wakeUp.waitAtMost(this.#listening ? PULSE_INTERVAL : this.#pollInterval);
+      // The first listener may have come during the last pulse, when nothing waited to be woken.
+      if (!this.#mustJoin) await this.#wakeUp.waitAtMost(this.#listening ? PULSE_INTERVAL : this.#pollInterval);
       while (!this.#closed && !(await this.#check())) await sleep(RETRY_INTERVAL);
     }
   }
