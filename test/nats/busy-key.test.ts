@@ -1,5 +1,6 @@
-import { expect } from "vitest";
+import { expect, it } from "vitest";
 import { Keyed, publishSteps, range, until } from "../../src/testing/conformance/rig.ts";
+import { hasAtomicBatches } from "../../src/transports/nats/compat.ts";
 import { scenariosOn } from "../scenarios/stage.ts";
 import { Desk, numbers, usePostgres } from "../store/desk.ts";
 import { launchNats } from "../support/nats-broker.ts";
@@ -10,6 +11,12 @@ import { expectBusyKeysPassRefusalsAndEachOther, expectRunStopsAtRefusal, limitE
 import { onOwnServer } from "./own-server.ts";
 
 const SMALL_ACCOUNT = "accounts { A { jetstream { max_file: 500KB }, users: [{ user: a, password: p }] } }";
+
+it("atomic batches are kept from servers that can panic on one", () => {
+  const versions = ["2.11.17", "2.12.11", "2.12.12", "2.14.2", "2.14.3", "2.15.0"];
+  const safe = versions.filter((version) => hasAtomicBatches({ nc: { info: { version } } } as never));
+  expect(safe).toEqual(["2.12.12", "2.14.3", "2.15.0"]);
+});
 
 describeWith("postgres and nats-server", postgresPath && natsServerPath, "a busy key on NATS", () => {
   const scenario = scenariosOn(launchNats, "concurrent");

@@ -18,11 +18,12 @@ import { NatsLog } from "../../src/transports/nats/driver.ts";
 import { nats } from "../../src/transports/nats/index.ts";
 import { resolveOptions } from "../../src/transports/nats/options.ts";
 import type { NatsStateStore } from "../../src/transports/nats/state/state-store.ts";
+import { Header } from "../../src/transports/nats/storage/names.ts";
 import { expectNoSkips, steadily } from "../scenarios/stage.ts";
 import { isReplicated, withClient } from "../support/nats-broker.ts";
 import { launchNatsCluster, type NatsServer, natsServerPath } from "../support/nats-server.ts";
 import { describeWith } from "../support/requires.ts";
-import { expectBusyKeysPassRefusalsAndEachOther, expectRunStopsAtRefusal, limitEventSize } from "./busy-key.ts";
+import { expectBusyKeysPassRefusalsAndEachOther, expectRunStopsAtRefusal, limitEventSize, Padded } from "./busy-key.ts";
 
 describeWith("nats-server", natsServerPath, "a NATS cluster of three", () => {
   let nodes: NatsServer[] = [];
@@ -61,6 +62,36 @@ describeWith("nats-server", natsServerPath, "a NATS cluster of three", () => {
 
   it("a busy key keeps its order past refused events and another publisher's", () =>
     expectBusyKeysPassRefusalsAndEachOther(rigOn(nats({ url: urls() })), urls()[0] as string));
+
+  it("a busy key's publish is not confirmed by a leader that knows no batches, and has refused it", () =>
+    ask(async (_, connection) => {
+      const publish = connection.publish.bind(connection);
+      let commits = 0;
+      connection.publish = (subject, data, options) => {
+        if (options?.headers?.has(Header.batchCommit)) commits++;
+        for (const name of [Header.batchId, Header.batchSequence, Header.batchCommit]) options?.headers?.delete(name);
+        publish(subject, data, options);
+      };
+      await using rig = new Rig(nats({ connection }));
+      const bus = await rig.instance(() => {});
+      await limitEventSize(urls()[0] as string, rig.namespace, 2000);
+      const results = await Promise.allSettled(
+        range(300).map((n) => bus.publish(Padded, { key: "a", n, pad: n === 40 ? "x".repeat(3000) : "" })),
+      );
+      expect(results.flatMap(({ status }, n) => (status === "rejected" ? [n] : []))).toEqual([40]);
+      expect(commits).toBeLessThan(2);
+    }));
+
+  it("a stream with one replica gets no atomic batch, even if it allows them", async () => {
+    const options = resolveOptions({ url: urls(), replicas: 1 });
+    const settings = { namespace: "one", service: "test", partitions: undefined, retention: undefined, report() {} };
+    await (await NatsLog.open(options, settings)).close();
+    await ask((jsm) => jsm.streams.update("LANEBUS_EVENTS_one", { allow_atomic: true }));
+    const log = await NatsLog.open(options, settings);
+    onTestFinished(() => log.close());
+    const event = { type: "t", body: "", partition: 0, to: undefined, delay: undefined, note: undefined };
+    expect(await log.appendRun(["a", "b"].map((token) => ({ ...event, token })))).toBe(0);
+  });
 
   it("of many writes over one revision of a record, one alone is stored", async () => {
     const settings = { namespace: "race", service: "test", partitions: undefined, retention: undefined, report() {} };

@@ -63,9 +63,9 @@ export function keepsChains(session: Session): boolean {
   return !isBefore(session, 12, 4);
 }
 
-/** Atomic batches came with 2.12, and could hold message ids from 2.12.1. */
+/** Atomic batches came with 2.12. Before 2.12.12 and 2.14.3, a replica that starts to catch up inside one panics. */
 export function hasAtomicBatches(session: Session): boolean {
-  return !isBefore(session, 12, 1);
+  return isBefore(session, 13) ? !isBefore(session, 12, 12) : !isBefore(session, 14, 3);
 }
 
 /**

@@ -1,4 +1,6 @@
+import type { Msg } from "@nats-io/transport-node";
 import { LanebusError } from "../../../errors.ts";
+import { unavailable } from "../../../port/errors.ts";
 import { newToken } from "../../../support/token.ts";
 import { keepsChains } from "../compat.ts";
 import { Header } from "../storage/names.ts";
@@ -24,7 +26,8 @@ async function writeChain({ writer }: Streams, messages: readonly Message[]): Pr
   return countStored(await writer.write(messages));
 }
 
-async function writeAtomic({ session, writer }: Streams, messages: readonly Message[]): Promise<number> {
+async function writeAtomic(streams: Streams, messages: readonly Message[]): Promise<number> {
+  const { session, writer } = streams;
   if (session.outage) throw session.outage;
   const id = newToken();
   for (const [index, { headers }] of messages.entries()) {
@@ -36,7 +39,12 @@ async function writeAtomic({ session, writer }: Streams, messages: readonly Mess
   // The commit is refused unless all of these have arrived, so they need no answers.
   for (const { subject, body, headers } of messages.slice(0, -1))
     session.nc.publish(subject, Buffer.from(body), { headers });
-  return countStored(await writer.write([commit])) * messages.length;
+  const results = await writer.write([commit]);
+  if (countStored(results) === 0) return 0;
+  if ((results[0] as Msg).json<{ count?: number }>().count === messages.length) return messages.length;
+  // An older server takes or refuses each message by itself, so its answer says nothing of the others.
+  streams.hasIgnoredBatch = true;
+  throw unavailable("The event stream is led by a NATS server that has no atomic batches");
 }
 
 function countStored(results: readonly PublishResult[]): number {

@@ -86,6 +86,8 @@ export class Streams {
   readonly session: Session;
   readonly names: Names;
   readonly writer: StreamWriter;
+  /** Set once the event stream has been led by a server that knows no batches, as in a cluster of mixed versions. */
+  hasIgnoredBatch = false;
   readonly #options: ResolvedOptions;
   readonly #settings: OpenSettings;
   /** Needs the state stream. */
@@ -112,8 +114,10 @@ export class Streams {
     return !this.#options.domain && info?.jetstream === true && !info.cluster && !this.#events?.cluster?.name;
   }
 
+  /** With one replica, a batch is staged in files, which is slow, and a full account can refuse a part of it. */
   get allowsAtomic(): boolean {
-    return this.#events?.config.allow_atomic === true && hasAtomicBatches(this.session);
+    const { allow_atomic, num_replicas = 1 } = this.#events?.config ?? {};
+    return allow_atomic === true && num_replicas > 1 && !this.hasIgnoredBatch && hasAtomicBatches(this.session);
   }
 
   /** Creates those that are missing. */
@@ -225,7 +229,6 @@ export class Streams {
       }),
     };
     const { streams } = this.session.jsm;
-    // With one replica, each batch is staged in files of its own, which is slow.
     const atomic = kind === "events" && hasAtomicBatches(this.session) ? { allow_atomic: true } : {};
     const add = (num_replicas: number): Promise<unknown> =>
       this.#add(kind, { ...config, num_replicas, ...(num_replicas > 1 && atomic) }).catch(async (error: unknown) => {
