@@ -24,7 +24,9 @@ export class Calendar {
       this.#after = (time) => pattern.nextRun(time);
       this.after(now);
     } catch (error) {
-      throw invalidOption(`Schedule "${name}" cannot run at ${describe(cron)}: ${messageOf(error)}.`);
+      throw invalidOption(
+        `Schedule "${name}" cannot run at ${describe(cron)}: ${messageOf(error).replace(/\.$/, "")}.`,
+      );
     }
   }
 
