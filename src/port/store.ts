@@ -222,7 +222,10 @@ export interface InboxTransaction {
   record(events: readonly EventIdentity[]): Promise<ReadonlySet<number>>;
   /** Goes round the handler, for a store that follows transactions by their async context. */
   within?<T>(handler: () => T): T;
-  /** The handler asked for a stricter isolation level than this one's. It cannot commit, and the next has that level. */
+  /**
+   * It cannot commit, through no fault of the event's: it lost a conflict with another, or the handler asked for a
+   * stricter isolation level, which the next will have.
+   */
   readonly mustRestart: boolean;
   /** Rejects unless the transaction that `begin` opened is what was committed. */
   commit(): Promise<void>;

@@ -26,6 +26,20 @@ export function sagasOnPostgres(deskOf: () => Desk) {
     expect([(await bus.inspect(name, "a"))?.state, await desk.rows(`TABLE ${name}`)]).toEqual([3, [{ attempt: 3 }]]);
   });
 
+  it.concurrent("counts no attempt for steps that conflict under SERIALIZABLE", async () => {
+    const desk = deskOf();
+    const define = (bus: Bus) =>
+      bus.saga("strict", { retry: { attempts: 1 }, breaker: false }).on(Keyed, async ({ key }, ctx) => {
+        await ctx.tx.query("SET TRANSACTION ISOLATION LEVEL SERIALIZABLE");
+        await ctx.publish(Bulk, "", { dedupe: key });
+        ctx.state = 1;
+      });
+    await using bus = await desk.instance(define, { namespace: "strict" });
+    await publishSteps(bus, keysNamed(6), 1);
+    await until(() => bus.health().groups.every(({ handled, dead }) => handled + dead === 6));
+    expect(bus.health().groups[0]).toMatchObject({ handled: 6, failed: 0 });
+  });
+
   it.concurrent("fails a step that publishes too much, even if it swallows the error, and no other", async () => {
     const desk = deskOf();
     const define = (bus: Bus) =>

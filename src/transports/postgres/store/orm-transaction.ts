@@ -7,6 +7,7 @@ import { afterUnref, type Cancel, endsWithin } from "../../../support/time.ts";
 import { transactionOver } from "../../../support/transaction-over.ts";
 import { translate } from "../client/errors.ts";
 import { QUERY_TIMEOUT } from "../client/pool.ts";
+import { Conflicts } from "./conflicts.ts";
 import type { StoreDatabase } from "./database.ts";
 import { explainFailedCommit, rolledBackAtCommit } from "./inbox-errors.ts";
 import { BEGIN_TIMEOUT, CLOSE_GUARD, HEARTBEAT_INTERVAL, type InboxSql } from "./inbox-sql.ts";
@@ -33,7 +34,7 @@ async function answerOf<T>(work: PromiseLike<T>, timeout = BEGIN_TIMEOUT): Promi
 export class OrmTransaction implements InboxTransaction {
   readonly tx: unknown;
   readonly client: Transaction;
-  readonly mustRestart = false;
+  readonly #conflicts = new Conflicts();
   readonly #held: Held;
   readonly #database: StoreDatabase;
   readonly #sql: InboxSql;
@@ -48,7 +49,10 @@ export class OrmTransaction implements InboxTransaction {
     this.#database = database;
     this.#sql = sql;
     this.tx = held.args[0];
-    this.client = { query: (text) => (this.#inUse ? held.args[1].query(text) : Promise.reject(transactionOver())) };
+    this.client = {
+      query: (text) =>
+        this.#inUse ? this.#conflicts.watch(held.args[1].query(text)) : Promise.reject(transactionOver()),
+    };
   }
 
   static async begin(orm: OrmAdapter, database: StoreDatabase, sql: InboxSql): Promise<OrmTransaction> {
@@ -59,6 +63,10 @@ export class OrmTransaction implements InboxTransaction {
       holding.then((held) => held.end(transactionOver())).catch(ignore);
       throw error;
     }
+  }
+
+  get mustRestart(): boolean {
+    return this.#conflicts.hasOccurred;
   }
 
   async record(events: readonly EventIdentity[]): Promise<ReadonlySet<number>> {
@@ -87,7 +95,7 @@ export class OrmTransaction implements InboxTransaction {
     try {
       await answerOf(closed);
       this.#ended = true;
-      await answerOf(this.#held.end());
+      await answerOf(this.#conflicts.watch(this.#held.end()));
     } catch (error) {
       throw explainFailedCommit(error as LanebusError);
     }

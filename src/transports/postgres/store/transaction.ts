@@ -6,6 +6,7 @@ import { after, afterUnref, type Cancel } from "../../../support/time.ts";
 import { transactionOver } from "../../../support/transaction-over.ts";
 import { translate } from "../client/errors.ts";
 import { type PostgresPoolClient, QUERY_TIMEOUT } from "../client/pool.ts";
+import { Conflicts } from "./conflicts.ts";
 import { explainFailedCommit } from "./inbox-errors.ts";
 import { BEGIN_TIMEOUT, CLOSE_GUARD, HEARTBEAT_INTERVAL, type InboxSql } from "./inbox-sql.ts";
 import { isStricter, Nesting, type QueryFn } from "./nesting.ts";
@@ -27,6 +28,7 @@ export class PostgresTransaction implements InboxTransaction {
   readonly #client: PostgresPoolClient;
   readonly #nesting: Nesting;
   readonly #isolation: Isolation;
+  readonly #conflicts = new Conflicts();
   #inUse = true;
   #released = false;
   #loss: unknown;
@@ -37,13 +39,13 @@ export class PostgresTransaction implements InboxTransaction {
     this.#isolation = isolation;
     this.#client = client;
     this.#nesting = new Nesting(client.query.bind(client) as QueryFn);
-    this.tx = this.#lend(client);
-    this.client = this.tx;
+    this.tx = this.#lend(this.#query);
+    this.client = this.#lend((...args) => this.#conflicts.watch(this.#query(...args) as Promise<unknown>));
     client.on("error", this.#lost);
   }
 
   get mustRestart(): boolean {
-    return this.#nesting.wantedLevel !== undefined;
+    return this.#nesting.wantedLevel !== undefined || this.#conflicts.hasOccurred;
   }
 
   async record(events: readonly EventIdentity[]): Promise<ReadonlySet<number>> {
@@ -66,7 +68,7 @@ export class PostgresTransaction implements InboxTransaction {
     this.#endUse();
     if (this.#nesting.misuse) throw this.#nesting.misuse;
     try {
-      await this.#run(`${CLOSE_GUARD}; COMMIT`, BEGIN_TIMEOUT);
+      await this.#conflicts.watch(this.#run(`${CLOSE_GUARD}; COMMIT`, BEGIN_TIMEOUT));
     } catch (error) {
       throw explainFailedCommit(error as LanebusError);
     }
@@ -83,17 +85,18 @@ export class PostgresTransaction implements InboxTransaction {
   }
 
   /** The client itself, as query builders expect, but it cannot end or outlive the transaction, or be given back. */
-  #lend(client: PostgresPoolClient): HandlerTransaction {
-    const query = (...args: Parameters<PostgresPoolClient["query"]>): unknown => {
-      if (this.#inUse) return this.#nesting.query(...args);
-      const callback: unknown = args.at(-1);
-      const error = this.#loss === undefined ? transactionOver() : translate(this.#loss);
-      return typeof callback === "function" ? process.nextTick(callback, error) : Promise.reject(error);
-    };
-    return new Proxy(client, {
+  #lend(query: QueryFn): HandlerTransaction {
+    return new Proxy(this.#client, {
       get: (target, name) => (name === "query" ? query : name === "release" ? ignore : Reflect.get(target, name)),
     });
   }
+
+  readonly #query: QueryFn = (...args) => {
+    if (this.#inUse) return this.#nesting.query(...args);
+    const callback = args.at(-1);
+    const error = this.#loss === undefined ? transactionOver() : translate(this.#loss);
+    return typeof callback === "function" ? process.nextTick(callback, error) : Promise.reject(error);
+  };
 
   async #run(text: string, timeout: number): Promise<unknown> {
     const cancel = after(timeout, () => this.#lost(unavailable(`PostgreSQL did not answer within ${timeout} ms`)));
