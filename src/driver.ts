@@ -7,6 +7,7 @@ export { escapeName, unescapeName } from "./kit/names.ts";
 export * from "./kit/options.ts";
 export { serverAt } from "./kit/server-address.ts";
 export { type NewsSource, TopicWaiter } from "./kit/topic-waiter.ts";
+export { Topics } from "./kit/topics.ts";
 export * from "./port/driver.ts";
 export { asBrokerError, asOutage, checkFormat, unavailable, unknownNamespace, unsupported } from "./port/errors.ts";
 export type { Page, Pages } from "./port/route-store.ts";

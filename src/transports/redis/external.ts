@@ -32,15 +32,13 @@ function entryOf(stream: string, [rawId, list]: StreamEntry): kit.Entry {
   const fields = Object.fromEntries(list.flatMap((value, i) => (i % 2 ? [[String(list[i - 1]), textOf(value)]] : [])));
   const [body, origin] = [JSON.stringify(fields), (): string => JSON.stringify({ stream, id })];
   return {
-    ...{
-      route: 0,
-      position: positionOf(id),
-      time: Number.parseInt(id, 10),
-      to: undefined,
-      note: undefined,
-      body,
-      origin,
-    },
+    route: 0,
+    position: positionOf(id),
+    time: Number.parseInt(id, 10),
+    to: undefined,
+    note: undefined,
+    body,
+    origin,
     type: (typeof fields.type === "string" && fields.type) || stream,
     external: { id: `${stream}:${id}`, metadata: {}, origin },
     get raw() {
@@ -52,10 +50,13 @@ function entryOf(stream: string, [rawId, list]: StreamEntry): kit.Entry {
 /** Its writers send no news, so the link's second connection waits on the stream. It ends with that connection. */
 async function follow(link: Link, key: string, listener: Redis): Promise<void> {
   while (listener.status === "ready") {
-    const [[last = "0-0"] = []] = link.listeners.size > 0 ? await listener.xrevrange(key, "+", "-", "COUNT", 1) : [];
+    if (link.watched.length === 0) {
+      await kit.sleep(100, undefined, kit.afterUnref);
+      continue;
+    }
+    const [[last = "0-0"] = []] = await listener.xrevrange(key, "+", "-", "COUNT", 1);
     link.notify([key]);
-    if (link.listeners.size > 0) await listener.xread("COUNT", 1, "BLOCK", 1000, "STREAMS", key, last);
-    else await kit.sleep(100, undefined, kit.afterUnref);
+    await listener.xread("COUNT", 1, "BLOCK", 1000, "STREAMS", key, last);
   }
 }
 

@@ -2,6 +2,7 @@ import type pg from "pg";
 import type { LanebusError } from "../../../errors.ts";
 import { BrokerClock } from "../../../kit/broker-clock.ts";
 import { keys } from "../../../kit/state/keys.ts";
+import { Topics } from "../../../kit/topics.ts";
 import { Condition, ignore } from "../../../support/async.ts";
 import { sleep } from "../../../support/time.ts";
 import type { ResolvedOptions } from "../options.ts";
@@ -32,7 +33,7 @@ export class Watch {
   readonly clock: BrokerClock = new BrokerClock();
   readonly #database: Database;
   readonly #options: ResolvedOptions;
-  readonly #listeners = new Map<string, Set<() => void>>();
+  readonly #topics = new Topics();
   readonly #wakeUp = new Condition();
   #states = new Map<string, string>();
   #listening = false;
@@ -61,16 +62,12 @@ export class Watch {
   }
 
   listen(topic: string, listener: () => void): () => void {
-    const listeners = this.#listeners.get(topic) ?? new Set();
-    this.#listeners.set(topic, listeners.add(listener));
     // A bus that stands by for the leader can wait for its next heartbeat.
     if (!this.#wantsNews && topic !== keys.leader) {
       this.#wantsNews = true;
       this.#wakeUp.notify();
     }
-    return () => {
-      if (listeners.delete(listener) && listeners.size === 0) this.#listeners.delete(topic);
-    };
+    return this.#topics.listen(topic, listener);
   }
 
   /** Tells every process, or without LISTEN this one. */
@@ -80,7 +77,7 @@ export class Watch {
 
   /** For a change that this bus has made, of which no notification will reach it without LISTEN. */
   echo(changed: () => string[]): void {
-    if (!this.#listening) for (const topic of new Set(changed())) this.#emit(topic);
+    if (!this.#listening) this.#topics.notify(new Set(changed()));
   }
 
   close(): void {
@@ -97,10 +94,6 @@ export class Watch {
     return this.#database.control(text, [announced]);
   });
 
-  #emit(topic: string): void {
-    for (const listener of this.#listeners.get(topic) ?? []) listener();
-  }
-
   async #adopt(client: pg.Client): Promise<void> {
     const { schema, namespace } = this.#database;
     const [row] = await queryText(client, `SELECT pg_backend_pid(), ${schema}.channel($1)`, [namespace]);
@@ -110,9 +103,7 @@ export class Watch {
     this.#listening = this.#options.listen ?? direct;
     client.once("end", this.#wakeUp.notify);
     this.#channelToJoin = this.#listening ? client.escapeIdentifier(channel) : undefined;
-    client.on("notification", ({ payload = "" }) => {
-      for (const topic of payload.split(" ")) this.#emit(topic);
-    });
+    client.on("notification", ({ payload = "" }) => this.#topics.notify(payload.split(" ")));
   }
 
   async #run(): Promise<void> {
@@ -135,7 +126,7 @@ export class Watch {
   }
 
   async #pulse(): Promise<void> {
-    const routes = [...this.#listeners.keys()].filter((topic) => /^\d+$/.test(topic));
+    const routes = this.#topics.watched.filter((topic) => /^\d+$/.test(topic));
     const sentAt = performance.now();
     const text = `SELECT * FROM ${this.#database.schema}.pulse($1, $2)`;
     const states = new Map(await this.#database.control<[string, string]>(text, [routes]));
@@ -145,6 +136,6 @@ export class Watch {
     const shortest = Math.max(SHORTEST_POLL, REST_PER_POLL * (performance.now() - sentAt));
     this.#pollInterval = Math.min(Math.max(shortest, busy ? 0 : 1.5 * this.#pollInterval), this.#options.pollInterval);
     this.#states = states;
-    for (const topic of changed) this.#emit(topic);
+    this.#topics.notify(changed);
   }
 }

@@ -12,15 +12,24 @@ const MOST_REDIRECTS = 5;
 
 /** The client must not reconnect, queue or resend: a command would then reach a server that nobody has checked. */
 const ONE_SESSION = {
-  ...{ lazyConnect: true, retryStrategy: null, sentinelRetryStrategy: () => null, reconnectOnError: null },
-  ...{
-    enableOfflineQueue: false,
-    enableReadyCheck: false,
-    enableAutoPipelining: false,
-    maintNotifications: "disabled",
-  },
-  ...{ connectTimeout: 2000, sentinelCommandTimeout: 2000, disconnectTimeout: 0, failoverDetector: true },
-  ...{ protocol: 2, replyMapping: "legacy", keyPrefix: "", stringNumbers: false, readOnly: false },
+  lazyConnect: true,
+  retryStrategy: null,
+  sentinelRetryStrategy: () => null,
+  reconnectOnError: null,
+  enableOfflineQueue: false,
+  enableReadyCheck: false,
+  enableAutoPipelining: false,
+  maintNotifications: "disabled",
+  connectTimeout: 2000,
+  sentinelCommandTimeout: 2000,
+  disconnectTimeout: 0,
+  failoverDetector: true,
+  // Whatever the user's own client has chosen.
+  protocol: 2,
+  replyMapping: "legacy",
+  keyPrefix: "",
+  stringNumbers: false,
+  readOnly: false,
 } as RedisOptions;
 
 export type Argument = string | number | Buffer;
@@ -43,13 +52,15 @@ export interface LinkSetup {
   report(error: kit.LanebusError): void;
 }
 
-/** Two connections to the master that has a key, replaced together when either fails. Calls fail at once meanwhile. */
-export class Link {
+/**
+ * Two connections to the master that has a key, replaced together when either fails. Calls fail at once meanwhile, and
+ * every topic is notified afterwards, since news was lost.
+ */
+export class Link extends kit.Topics {
   /** Rises when the server is another, or has restarted. */
   era = 0;
   outage: kit.LanebusError | undefined;
   readonly clock: kit.BrokerClock = new kit.BrokerClock();
-  readonly listeners: Map<string, Set<() => void>> = new Map();
   readonly #setup: LinkSetup;
   readonly #closed = new AbortController();
   #clients: Redis[] = [];
@@ -57,6 +68,7 @@ export class Link {
   #history: string | undefined;
 
   constructor(setup: LinkSetup) {
+    super();
     this.#setup = setup;
   }
 
@@ -100,17 +112,6 @@ export class Link {
     });
   }
 
-  /** A listener is also called after an outage, in which news was lost. */
-  listen(topic: string, listener: () => void): () => void {
-    const listeners = this.listeners.get(topic) ?? new Set();
-    this.listeners.set(topic, listeners.add(listener));
-    return () => listeners.delete(listener) && listeners.size === 0 && this.listeners.delete(topic);
-  }
-
-  notify(topics: Iterable<string>): void {
-    for (const topic of topics) for (const listener of this.listeners.get(topic) ?? []) listener();
-  }
-
   close(): void {
     this.#closed.abort();
     this.#hangUp();
@@ -138,7 +139,7 @@ export class Link {
     [this.#history, this.#isUp, this.outage] = [history, true, undefined];
     for (const client of clients)
       this.#watch(client, () => (client === commands ? this.#readClock(client) : client.ping()));
-    this.notify([...this.listeners.keys()]);
+    this.notify(this.watched);
   }
 
   async #readClock(client: Redis): Promise<void> {

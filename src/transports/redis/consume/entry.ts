@@ -64,7 +64,10 @@ export function revive(origin: string, body: Body): RedisMessage {
 
 export function routeStream(link: Link, key: string, route: number): Stream {
   return {
-    ...{ link, key, topic: String(route), isExternal: false },
+    link,
+    key,
+    topic: String(route),
+    isExternal: false,
     idOf: (position) => `${position}-0`,
     positionOf: (id) => Number.parseInt(id, 10),
     entryOf: (entry) => new RouteEntry(key, route, entry),

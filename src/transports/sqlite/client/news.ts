@@ -1,7 +1,7 @@
 import { closeSync, openSync, watch, writeSync } from "node:fs";
 import { join } from "node:path";
 import { setImmediate as nextTurn } from "node:timers/promises";
-import { Condition } from "../../../driver.ts";
+import { Condition, Topics } from "../../../driver.ts";
 import type { Sql } from "./database.ts";
 
 /** For a writer that died between its commit and the bell, or a file system that reports no changes. */
@@ -20,7 +20,7 @@ export const topics = {
  */
 export class News {
   readonly #sql: Sql;
-  readonly #listeners = new Map<string, Set<() => void>>();
+  readonly #topics = new Topics();
   readonly #cleanUps: (() => void)[] = [];
   #bell: number | undefined;
   #isRingDue = false;
@@ -49,9 +49,7 @@ export class News {
   }
 
   listen(topic: string, listener: () => void): () => void {
-    const listeners = this.#listeners.get(topic) ?? new Set();
-    this.#listeners.set(topic, listeners.add(listener));
-    return () => void listeners.delete(listener);
+    return this.#topics.listen(topic, listener);
   }
 
   /** Calls `look` now, and at each piece of news, until it finds something. A number asks for another look in that time. */
@@ -98,7 +96,7 @@ export class News {
       const text = "SELECT id, topic, namespace = @ns FROM news WHERE id > ? ORDER BY id";
       for (const [id, topic, isOurs] of this.#sql.all<[number, string, number]>(text, this.#seen)) {
         this.#seen = id;
-        if (isOurs) for (const listener of this.#listeners.get(topic) ?? []) listener();
+        if (isOurs) this.#topics.notify([topic]);
       }
     } catch {
       // The next look finds the same news.
