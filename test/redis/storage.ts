@@ -5,15 +5,8 @@ import { Keyed, Loose, latch, Rig, range, until, untilDead, untilSettled } from 
 import { redis } from "../../src/transports/redis/index.ts";
 import { Bulky } from "../scenarios/stage.ts";
 import { TcpProxy } from "../support/proxy.ts";
-import { driverAt } from "../support/redis-broker.ts";
+import { driverAt, eventOf } from "../support/redis-broker.ts";
 import { RedisServer } from "../support/redis-server.ts";
-
-const eventOf = (body: string) => ({
-  type: "a",
-  body,
-  token: body,
-  ...{ partition: undefined, to: undefined, note: undefined, delay: undefined },
-});
 
 export function storageCases() {
   it("refuses publishes when it is full, retries and buries meanwhile, and frees its memory once drained", async () => {
@@ -76,6 +69,24 @@ export function storageCases() {
       5,
     ]);
     await reader.close();
+  });
+
+  it("has the server load few more large events than a read takes", async () => {
+    await using server = await RedisServer.launch(["slowlog-log-slower-than 0"]);
+    const driver = await driverAt(server.url, "n");
+    await using _ = { [Symbol.asyncDispose]: driver.close };
+    const [queue, { signal }] = [driver.queue?.("g", 1), new AbortController()];
+    await queue?.create([0]);
+    await driver.append(range(40).map(() => eventOf("x".repeat(1000))));
+    const readers = [await driver.route(0).open(0, signal), await queue?.open({ draining: signal, lost: signal })];
+    for (const reader of readers) {
+      await server.call("SLOWLOG", "RESET");
+      expect(await reader?.read({ events: 100, bytes: 4500 })).toHaveLength(5);
+      const commands = (await server.call<unknown[][]>("SLOWLOG", "GET", -1)).map((entry) => String(entry[3]));
+      const counts = commands.map((text) => Number(/^X(?:RANGE|READGROUP),.*,COUNT,(\d+)/.exec(text)?.[1] ?? 0));
+      expect(counts.reduce((sum, count) => sum + count)).toBe(5);
+      await reader?.close();
+    }
   });
 
   it("stores a publish once whose answer was lost, and never one that is past its deadline", async () => {

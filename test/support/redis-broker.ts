@@ -10,6 +10,10 @@ export function driverAt(url: string, namespace: string) {
   return openDriver(resolveOptions(url), settings);
 }
 
+export function eventOf(body: string) {
+  return { type: "a", body, token: body, partition: undefined, to: undefined, note: undefined, delay: undefined };
+}
+
 export async function launchRedis(): Promise<Broker> {
   const server = await RedisServer.launch();
   const { url, port } = server;

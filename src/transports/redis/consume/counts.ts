@@ -17,7 +17,7 @@ local last, more = walk(ARGV[1], function(entry, fields)
     found[#found + 1] = kinds[kind]
   end
   kinds[kind][3] = kinds[kind][3] + 1
-end)
+end, math.huge, math.huge)
 return { found, last, more }`);
 
 type Tally = [type: Buffer, to: Buffer, count: number, id: Buffer, time: Buffer];

@@ -5,25 +5,32 @@ import type { Stream, StreamEntry } from "./entry.ts";
 /** About the most that one script gives, so that it is answered in time on a slow link too. */
 export const MAX_READ_BYTES: number = 4 * 1024 * 1024;
 
-/** Lua. The server cannot limit a read by bytes, so it reads a few entries at a time, and weighs them. */
+/** Lua. The server cannot limit a read by bytes, so it reads in chunks, which grow while the entries seen would fit. */
 export const WEIGH = `
-local call, chunk = redis.call, 32
+local call, seen, largest = redis.call, 0, 1
 local function sizeOf(fields)
   local size = 0
   for i = 2, #fields, 2 do size = size + #fields[i] end
+  seen, largest = seen + 1, math.max(largest, size)
   return size
-end`;
+end
+local function chunkFor(events, bytes) return math.max(1, math.min(seen + 2, 64, events, math.ceil(bytes / largest))) end`;
 
-/** Lua: visits entries until `visit` says to stop, or others have waited long enough. Gives the last id, and 1 for more. */
+/**
+ * Lua: visits entries until those that `takes` says yes to fill the limits, or others have waited long enough. Gives the
+ * last id, and 1 for more.
+ */
 export const WALK = `${WEIGH}
-local function walk(last, visit)
-  local bytes = 0
-  for _ = 1, 64 do
+local function walk(last, takes, events, bytes)
+  local budget, skipped = ${MAX_READ_BYTES}, 0
+  while seen < 2048 do
+    local chunk = chunkFor(events + skipped, math.min(bytes, budget))
     local entries = call('XRANGE', KEYS[1], '(' .. last, '+', 'COUNT', chunk)
     for _, entry in ipairs(entries) do
       local size = sizeOf(entry[2])
-      last, bytes = entry[1], bytes + size
-      if visit(entry, entry[2], size) or bytes >= ${MAX_READ_BYTES} then return last, 1 end
+      last, budget = entry[1], budget - size
+      if takes(entry, entry[2]) then events, bytes = events - 1, bytes - size else skipped = skipped + 1 end
+      if events <= 0 or bytes <= 0 or budget <= 0 then return last, 1 end
     end
     if #entries < chunk then return last, 0 end
   end
@@ -32,7 +39,7 @@ end`;
 
 const READ = script(`#!lua flags=no-writes
 ${WALK}
-local events, bytes, group, heard, found = tonumber(ARGV[2]), tonumber(ARGV[3]), ARGV[4], {}, {}
+local group, heard, found = ARGV[4], {}, {}
 local function hears(type, to)
   if to and to ~= '' then return to == group end
   for i = heard[type] == nil and 5 or math.huge, #ARGV do
@@ -40,11 +47,11 @@ local function hears(type, to)
   end
   return heard[type]
 end
-local last, more = walk(ARGV[1], function(entry, fields, size)
+local last, more = walk(ARGV[1], function(entry, fields)
   if group and not hears(fields[2], fields[10]) then return false end
-  found[#found + 1], bytes = entry, bytes - size
-  return #found >= events or bytes <= 0
-end)
+  found[#found + 1] = entry
+  return true
+end, tonumber(ARGV[2]), tonumber(ARGV[3]))
 return { found, last, more }`);
 
 interface Page {

@@ -57,7 +57,8 @@ for i, key in ipairs(ARGV[5] == 'true' and KEYS or {}) do
 end
 for i, key in ipairs(KEYS) do
   while not isFull() do
-    local read = call('XREADGROUP', 'GROUP', group, me, 'COUNT', math.min(chunk, events - #found), 'STREAMS', key, '>')
+    local chunk = chunkFor(events - #found, bytes)
+    local read = call('XREADGROUP', 'GROUP', group, me, 'COUNT', chunk, 'STREAMS', key, '>')
     for _, entry in ipairs(read and read[1][2] or {}) do
       if not isFull() then take(entry, i, 0) else
         call('XGROUP', 'SETID', key, group, found[#found][1])
