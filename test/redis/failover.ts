@@ -17,6 +17,7 @@ import {
 import { redis } from "../../src/transports/redis/index.ts";
 import { expectNoSkips, nameOf, steadily } from "../scenarios/stage.ts";
 import { freePort } from "../support/programs.ts";
+import { driverAt, eventOf } from "../support/redis-broker.ts";
 import { RedisServer, SentinelGroup } from "../support/redis-server.ts";
 
 /** A master and a replica, which `split` leaves behind as a master of its own. */
@@ -121,6 +122,38 @@ export function failoverCases() {
     expect(await pair.replica.call("XLEN", `lanebus:{${rig.namespace}}:route:0`)).toBe(2);
   });
 
+  it("retries events while no replica answers, without holding up its connection", async () => {
+    await using server = await RedisServer.launch();
+    await using rig = new Rig(redis(server.url));
+    const attempts: number[] = [];
+    const define = (bus: Bus) =>
+      bus.group("g", { retry: { delay: 1 } }).on(Loose, (_, { attempt }) => {
+        if (attempts.push(attempt) === 1) throw new Error("No");
+      });
+    await rig.instance(define, { transport: redis(`${server.url}?replicas=1`) });
+    const bus = rig.bus();
+    await bus.publish(Loose, { key: "k", n: 1 });
+    await until(() => attempts.length >= 2);
+    await untilSettled(bus, "g");
+    expect(attempts).toEqual([1, 2]);
+    expect(await server.call("INFO", "commandstats")).not.toContain("cmdstat_wait");
+  });
+
+  it("never sends a key's earlier events again without its later ones, after a failover", async () => {
+    await using pair = await launchPair();
+    const driver = await driverAt(`${pair.url}?replicas=2`, "n");
+    await using _ = { [Symbol.asyncDispose]: driver.close };
+    const send = (...bodies: string[]) => expect(driver.append(bodies.map(eventOf))).rejects.toThrow("Fewer than 2");
+    await send("1", "2");
+    await send("1", "2", "3");
+    await pair.split();
+    await pair.master.stop("kill");
+    await until(() => driver.stateStore.era === 2);
+    await send("1", "2", "3");
+    const entries = await pair.replica.call<[string, string[]][]>("XRANGE", "lanebus:{n}:route:0", "-", "+");
+    expect(entries.map(([, fields]) => fields[3])).toEqual(["1", "2", "3"]);
+  });
+
   it("follows a failover by Sentinel", async () => {
     await using group = await SentinelGroup.launch({ replicas: 1, sentinels: 1, downAfter: 1000 });
     await using rig = new Rig(redis(`${group.url}&replicas=1`));
@@ -160,8 +193,15 @@ export function failoverCases() {
 
     await expectOrderThrough(rig, async () => {
       const [from, to] = await Promise.all([home, seed].map((node) => node.call("CLUSTER", "MYID")));
+      const driver = await driverAt(seed.url, rig.namespace);
+      await using _ = { [Symbol.asyncDispose]: driver.close };
+      await driver.append([eventOf("before")]);
       await seed.call("CLUSTER", "SETSLOT", slot, "IMPORTING", from);
       await home.call("CLUSTER", "SETSLOT", slot, "MIGRATING", to);
+      // Each batch needs a key that is here, and then one that is not.
+      for (const second of [{ partition: 99 }, { delay: 1 }])
+        await expect(driver.append([eventOf("1"), { ...eventOf("2"), ...second }])).rejects.toThrow("cannot be used");
+      expect(await home.call("XLEN", `lanebus:{${rig.namespace}}:route:0`)).toBe(1);
       const keys = () => home.call<string[]>("CLUSTER", "GETKEYSINSLOT", slot, 1);
       for (let [key] = await keys(); key; [key] = await keys())
         await home.call("MIGRATE", "127.0.0.1", seed.port, key, 0, 5000);

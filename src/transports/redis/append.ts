@@ -2,20 +2,32 @@ import { hasCode, newToken, type Outgoing, routeOf, singleFlight, unavailable } 
 import type { Argument } from "./client/link.ts";
 import { type Namespace, namespaceScript } from "./storage/namespace.ts";
 
-/** Lua: adds a list of events, each a route, type, body, to, note and due time, and tells the routes' readers. */
+/**
+ * Lua: adds a list of events, each a route, type, body, to, note and due time, and tells the routes' readers. A script
+ * that fails keeps its writes, and one fails at a key that is moving to another node, so this tries every key first.
+ */
 export const STORE = `
-local function store(events)
+local function store(events, usesDelayed)
   local bytes, routes, news, now = 0, {}, {}, whole(micros / 1000)
-  for _, event in ipairs(events) do bytes = bytes + #event[3] + 100 end
+  local keys = usesDelayed and { prefix .. 'delayed', prefix .. 'delayed-counts' } or {}
+  for _, event in ipairs(events) do
+    local route = event[1]
+    if not routes[route] then
+      routes[route] = prefix .. 'route:' .. route
+      keys[#keys + 1], news[#news + 1] = routes[route], route
+    end
+    bytes = bytes + #event[3] + 100
+  end
+  call('EXISTS', KEYS[1], unpack(keys))
+  if #events == 0 then return end
+  call('SPUBLISH', prefix .. 'news', table.concat(news, ' '))
   local position, offset = tick(#events), call('HINCRBY', KEYS[1], 'bytes', bytes) - bytes
   for i, event in ipairs(events) do
     local route, type, body, to, note, due = unpack(event)
-    if not routes[route] then routes[route], news[#news + 1] = prefix .. 'route:' .. route, route end
     offset = offset + #body + 100
     local more = (to ~= '' or due ~= '') and { 'to', to, 'note', note, 'due', due } or {}
     call('XADD', routes[route], whole(position + i - 1) .. '-0', 'type', type, 'body', body, 'time', now, 'offset', whole(offset), unpack(more))
   end
-  call('SPUBLISH', prefix .. 'news', table.concat(news, ' '))
 end`;
 
 const SENDER_LIFE = 600_000;
@@ -23,7 +35,7 @@ const SENDER_LIFE = 600_000;
 const REPLICA_WAIT = 250;
 const FIELDS = 7;
 const APPEND_BODY = `${STORE}
-local sender, slot, serial, events = prefix .. 'sender:' .. ARGV[1], ARGV[2], tonumber(ARGV[3]), {}
+local sender, slot, serial, events, delayed = prefix .. 'sender:' .. ARGV[1], ARGV[2], tonumber(ARGV[3]), {}, {}
 if serial <= tonumber(call('HGET', sender, slot) or 0) or micros / 1000 > tonumber(ARGV[4]) then
   return redis.error_reply('LATE the append came after its deadline')
 end
@@ -31,12 +43,15 @@ for i = 5, #ARGV, ${FIELDS} do
   local event, delay = { unpack(ARGV, i, i + 5) }, ARGV[i + 6]
   if delay == '' then events[#events + 1] = event else
     event[6] = whole(math.ceil(micros / 1000 + delay))
-    call('ZADD', prefix .. 'delayed', event[6], string.format('%016d', tick(1)) .. cmsgpack.pack(event))
-    if event[4] ~= '' then call('HINCRBY', prefix .. 'delayed-counts', event[4], 1) end
-    if call('ZCOUNT', prefix .. 'delayed', '-inf', event[6]) == 1 then call('SPUBLISH', prefix .. 'news', 'delayed') end
+    delayed[#delayed + 1] = event
   end
 end
-if #events > 0 then store(events) end
+store(events, #delayed > 0)
+for _, event in ipairs(delayed) do
+  call('ZADD', prefix .. 'delayed', event[6], string.format('%016d', tick(1)) .. cmsgpack.pack(event))
+  if event[4] ~= '' then call('HINCRBY', prefix .. 'delayed-counts', event[4], 1) end
+  if call('ZCOUNT', prefix .. 'delayed', '-inf', event[6]) == 1 then call('SPUBLISH', prefix .. 'news', 'delayed') end
+end
 call('HSET', sender, slot, serial)
 call('PEXPIRE', sender, ${SENDER_LIFE})`;
 
@@ -50,6 +65,8 @@ if call('HGET', sender, ARGV[2]) == ARGV[3] then return 1 end
 call('HSET', sender, ARGV[2], ARGV[3] + 1)
 call('PEXPIRE', sender, ${SENDER_LIFE})`);
 
+const isCopy = ({ note }: Outgoing): boolean => note !== undefined;
+
 /**
  * An append that went unanswered may be stored, or still on its way. So each has a slot, in which the server keeps the
  * last serial number, and nothing more is sent until the server has said what became of it.
@@ -57,14 +74,14 @@ call('PEXPIRE', sender, ${SENDER_LIFE})`);
 export function appender(namespace: Namespace, replicas = 0): (batch: readonly Outgoing[]) => Promise<undefined[]> {
   const sender = newToken();
   const busySlots = new Set<number>();
-  const doubts = new Set<{ slot: number; serial: number; events: readonly Outgoing[] }>();
+  const doubts = new Set<{ slot: number; serial: number; batch: readonly Outgoing[] }>();
   /** With the era of the server that has each, since the next one may not. */
   const storedTokens = new Map<string, number>();
   let serials = 0;
   const resolveDoubts = singleFlight(async () => {
     for (const doubt of doubts) {
       const wasStored = await namespace.run(RESOLVE, [sender, doubt.slot, doubt.serial]);
-      if (wasStored) for (const { token } of doubt.events) storedTokens.set(token, namespace.link.era);
+      if (wasStored) for (const { token } of doubt.batch) storedTokens.set(token, namespace.link.era);
       doubts.delete(doubt);
       busySlots.delete(doubt.slot);
     }
@@ -92,15 +109,18 @@ export function appender(namespace: Namespace, replicas = 0): (batch: readonly O
     }
     busySlots.add(slot);
     try {
-      const script = events.every(({ note }) => note !== undefined) ? APPEND_COPIES : APPEND;
+      const script = events.every(isCopy) ? APPEND_COPIES : APPEND;
       const stored = namespace.run(script, [sender, slot, serial, deadline, ...args]);
       // This bus's own readers need not wait for the news, since their reads follow the append on its connection.
       namespace.link.notify(new Set(events.map(({ partition }) => String(routeOf(partition)))));
       await stored;
-      if (replicas > 0 && (await namespace.link.call<number>("wait", [replicas, REPLICA_WAIT])) < replicas)
+      // A replica gets a copy before its original's ack, so consuming need not wait for one.
+      const mustWait = replicas > 0 && !batch.every(isCopy);
+      if (mustWait && (await namespace.link.call<number>("wait", [replicas, REPLICA_WAIT])) < replicas)
         throw unavailable(`Fewer than ${replicas} of Redis's replicas have confirmed the event`);
     } catch (error) {
-      if (hasCode(error, "UNAVAILABLE")) doubts.add({ slot, serial, events });
+      // The whole batch, since a server that has these events has those that were stored before them.
+      if (hasCode(error, "UNAVAILABLE")) doubts.add({ slot, serial, batch });
       else busySlots.delete(slot);
       throw error;
     }

@@ -15,7 +15,7 @@ while member and due * 1000 <= micros and #events < 500 and bytes < 4e6 do
   member, due = at(#events)
 end
 if #events > 0 then
-  store(events)
+  store(events, true)
   call('ZREMRANGEBYRANK', key, 0, #events - 1)
 end
 for _, event in ipairs(events) do
