@@ -1,5 +1,5 @@
 /** Everything that a driver needs, so that one outside this package uses nothing private. */
-export { type ErrorCode, hasCode, LanebusError } from "./errors.ts";
+export { busStopped, type ErrorCode, hasCode, LanebusError } from "./errors.ts";
 export { BrokerClock } from "./kit/broker-clock.ts";
 export { invalidAsOf, lastNumber } from "./kit/dead-letters.ts";
 export { logTransport } from "./kit/log/connection.ts";
@@ -17,6 +17,7 @@ export { LEASE_TIME, MAX_NOTE_SIZE } from "./port/transport.ts";
 export { Condition, ignore, onAbort, singleFlight } from "./support/async.ts";
 export { Backoff } from "./support/backoff.ts";
 export { messageOf, redact } from "./support/describe.ts";
+export { anInboxRetention, DEFAULT_INBOX_RETENTION } from "./support/inbox-retention.ts";
 export * from "./support/options.ts";
 export { afterUnref, endsWithin, every, sleep } from "./support/time.ts";
 export { newToken } from "./support/token.ts";

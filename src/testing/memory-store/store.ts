@@ -1,7 +1,8 @@
 import type { Clock, HandlerTransaction, Store, StoreSession } from "../../index.ts";
 import { type Awaitable, ignore } from "../../support/async.ts";
 import { aClock, steadyClock } from "../../support/clock.ts";
-import { aFunction, checkOptions, checkValue, durationFrom, either, oneOf, type Rules } from "../../support/options.ts";
+import { anInboxRetention, DEFAULT_INBOX_RETENTION } from "../../support/inbox-retention.ts";
+import { aFunction, checkOptions, checkValue, type Rules } from "../../support/options.ts";
 import { afterUnref } from "../../support/time.ts";
 import { MemoryInbox } from "./inbox.ts";
 import { MemoryOutbox } from "./outbox.ts";
@@ -35,12 +36,10 @@ interface Tables {
   readonly schedules: MemorySchedules;
 }
 
-const DEFAULT_INBOX_RETENTION = 14 * 86_400_000;
-
 const RULES: Rules<MemoryStoreOptions> = {
   clock: aClock,
   query: aFunction,
-  inboxRetention: either(durationFrom(1), oneOf(Infinity)),
+  inboxRetention: anInboxRetention,
 };
 
 /** The outbox and the inbox inside this process, for tests. Buses that share the returned value share a database. */

@@ -1,16 +1,7 @@
 import type { Store } from "../../../port/store.ts";
 import { type Awaitable, ignore } from "../../../support/async.ts";
-import {
-  checkOptions,
-  checkValue,
-  durationFrom,
-  either,
-  isRecord,
-  oneOf,
-  type Rule,
-  type Rules,
-  rule,
-} from "../../../support/options.ts";
+import { anInboxRetention, DEFAULT_INBOX_RETENTION } from "../../../support/inbox-retention.ts";
+import { checkOptions, checkValue, isRecord, type Rule, type Rules, rule } from "../../../support/options.ts";
 import type { PostgresPool } from "../client/pool.ts";
 import { aSchemaName, DEFAULT_SCHEMA } from "../storage/migrate.ts";
 import { borrow, type PoolHandle, StoreDatabase } from "./database.ts";
@@ -27,11 +18,9 @@ export interface PostgresStoreOptions {
   inboxRetention?: number;
 }
 
-const DEFAULT_INBOX_RETENTION = 14 * 86_400_000;
-
 const RULES: Rules<PostgresStoreOptions> = {
   schema: aSchemaName,
-  inboxRetention: either(durationFrom(1), oneOf(Infinity)),
+  inboxRetention: anInboxRetention,
 };
 
 /** A `pg.Client` has `connect` too, and the rest of what a pool has, but no count of clients. */

@@ -1,7 +1,7 @@
 import { closeSync, openSync, watch, writeSync } from "node:fs";
 import { join } from "node:path";
 import { setImmediate as nextTurn } from "node:timers/promises";
-import { Condition, Topics } from "../../../driver.ts";
+import { Topics, TopicWaiter } from "../../../driver.ts";
 import type { Sql } from "./database.ts";
 
 /** For a writer that died between its commit and the bell, or a file system that reports no changes. */
@@ -54,24 +54,22 @@ export class News {
 
   /** Calls `look` now, and at each piece of news, until it finds something. A number asks for another look in that time. */
   async until<T>(about: readonly string[], stop: AbortSignal, look: () => Promise<T[] | number>): Promise<T[]> {
-    const changed = new Condition();
-    const unlistens = about.map((topic) => this.listen(topic, changed.notify));
-    stop.addEventListener("abort", changed.notify);
+    const waiter = new TopicWaiter(this, about, stop);
+    let timer: NodeJS.Timeout | undefined;
     try {
-      for (;;) {
+      while (await waiter.next()) {
+        clearTimeout(timer);
         // A read takes no I/O, so a long backlog would otherwise never let a timer run.
         await nextTurn();
-        if (stop.aborted) return [];
-        const next = changed.wait();
+        if (stop.aborted) break;
         const found = await look();
         if (typeof found !== "number") return found;
-        const timer = found === Infinity ? undefined : setTimeout(changed.notify, found).unref();
-        await next;
-        clearTimeout(timer);
+        if (found !== Infinity) timer = setTimeout(waiter.wake, found).unref();
       }
+      return [];
     } finally {
-      stop.removeEventListener("abort", changed.notify);
-      for (const unlisten of unlistens) unlisten();
+      clearTimeout(timer);
+      waiter.close();
     }
   }
 

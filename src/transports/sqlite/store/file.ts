@@ -1,5 +1,5 @@
 import { existsSync, realpathSync } from "node:fs";
-import { LanebusError, type Presence, unknownNamespace } from "../../../driver.ts";
+import { busStopped, type Presence, unknownNamespace } from "../../../driver.ts";
 import type { Client } from "../client/connect.ts";
 import { Database, type Sql } from "../client/database.ts";
 import { LockFile } from "../client/presence.ts";
@@ -75,7 +75,7 @@ export class Access {
   }
 
   async connections(): Promise<Connections> {
-    if (this.#isClosed) throw new LanebusError("BUS_STOPPED", "The bus was stopped. Create a new one to go on.");
+    if (this.#isClosed) throw busStopped();
     this.#opened ??= this.file.use(this.namespace, this.#mustExist).catch((error) => {
       this.#opened = undefined;
       throw error;

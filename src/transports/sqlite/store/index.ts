@@ -1,4 +1,4 @@
-import { aFunction, checkValue } from "../../../driver.ts";
+import { aFunction, checkValue, DEFAULT_INBOX_RETENTION } from "../../../driver.ts";
 import type { Client } from "../client/connect.ts";
 import type { Sql } from "../client/database.ts";
 import type { ResolvedOptions } from "../options.ts";
@@ -10,8 +10,6 @@ import { sagasOf } from "./sagas.ts";
 import { schedulesOf } from "./schedules.ts";
 import { TABLES } from "./tables.ts";
 import { SqliteTransaction } from "./transaction.ts";
-
-const DEFAULT_INBOX_RETENTION = 14 * 86_400_000;
 
 function namesIn(sql: Sql, column: string, tables: readonly string[]): string[] {
   const selects = tables.map((table) => `SELECT ${column} FROM lanebus_${table} WHERE namespace = @ns`);

@@ -1,4 +1,4 @@
-import { durationFrom, either, type HandlerTransaction, oneOf, type Rules, type Store } from "../../../driver.ts";
+import { anInboxRetention, type HandlerTransaction, type Rules, type Store } from "../../../driver.ts";
 
 export interface SqliteStoreOptions {
   /** How long the inbox remembers an event id; may be `Infinity`. Default 14 days. */
@@ -10,4 +10,4 @@ export interface SqliteStore extends Store {
   transaction<T>(work: (tx: HandlerTransaction) => T | PromiseLike<T>): Promise<T>;
 }
 
-export const STORE_RULES: Rules<SqliteStoreOptions> = { inboxRetention: either(durationFrom(1), oneOf(Infinity)) };
+export const STORE_RULES: Rules<SqliteStoreOptions> = { inboxRetention: anInboxRetention };
