@@ -28,6 +28,8 @@ interface BuiltIn {
   /** The transport would say, but it is not loaded before the first publish has been measured. */
   server?(url: string, scheme: string): ServerAddress | undefined;
   store?(url: string): Store;
+  /** The URL in a form that means the same when the bus connects, whatever folder the process is in by then. */
+  pin?(url: string): string;
 }
 
 const BUILT_IN: readonly BuiltIn[] = [
@@ -69,6 +71,7 @@ const BUILT_IN: readonly BuiltIn[] = [
       type Loader = typeof import("./transports/sqlite/client/load.ts");
       return storeAt(async () => (await load<Loader>("sqlite/client/load")).loadClient(), resolveFiles(url));
     },
+    pin: (url) => `sqlite:${encodeURIComponent(resolveFiles(url).path)}`,
   },
   {
     factory: "eventStore",
@@ -104,15 +107,16 @@ export function fromUrl(url: string, transports?: readonly TransportFactory[]): 
   throw invalidOption(`The URL for fromUrl() ${found}. Give one that begins with one of: ${known}`);
 }
 
-function onDemand({ factory, peers, server, store }: BuiltIn, scheme: string, url: string): Transport {
+function onDemand({ factory, peers, server, store, pin }: BuiltIn, scheme: string, url: string): Transport {
   checkInstalled(scheme, peers);
+  const pinned = pin?.(url) ?? url;
   return {
     name: scheme,
     server: server?.(url, scheme),
     store: store?.(url),
     async open(settings) {
       const exported = await load<Record<string, TransportFactory>>(`${factory.toLowerCase()}/index`);
-      return (exported[factory] as TransportFactory)(url).open(settings);
+      return (exported[factory] as TransportFactory)(pinned).open(settings);
     },
   };
 }

@@ -31,7 +31,8 @@ function storeOf({ store }: GlobalOptions): Store | undefined {
   if (!store) return undefined;
   if (/^postgres(ql)?:\/\//i.test(store)) return fromUrl(store).store;
   // Here the URL names the store's own file. That of the events is never opened.
-  if (/^sqlite:/i.test(store)) return fromUrl(store.replace(/^sqlite:(\/\/)?/i, "sqlite:unused?store=")).store;
+  if (/^sqlite:/i.test(store))
+    return fromUrl(store.replaceAll("&", "%26").replace(/^sqlite:(\/\/)?/i, "sqlite:unused?store=")).store;
   throw new Failure("USAGE", "The store's URL must begin with postgres://, postgresql:// or sqlite:.");
 }
 

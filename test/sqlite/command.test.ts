@@ -17,7 +17,7 @@ describeWith("better-sqlite3", hasSqlite, "the command on SQLite", () => {
   );
 
   it.concurrent("finds a store in a file of the user's, by --store or by the URL", async () => {
-    const path = `${files.folder}/c++ app.db`;
+    const path = `${files.folder}/c++ & app.db`;
     const store = sqliteStore(path);
     await using rig = new Rig(sqlite(files.path));
     const bus = await rig.instance(() => {}, { store });
@@ -25,7 +25,7 @@ describeWith("better-sqlite3", hasSqlite, "the command on SQLite", () => {
     await until(async () => (await bus.stats()).outbox?.refused === 1);
     const results = await Promise.all([
       commandOn(files.url, rig.namespace).run("refused", "list", "--json", "--store", `sqlite:${path}`),
-      commandOn(`${files.url}?store=${path}`, rig.namespace).run("refused", "list", "--json"),
+      commandOn(`${files.url}?store=${path.replace("&", "%26")}`, rig.namespace).run("refused", "list", "--json"),
     ]);
     for (const { stdout } of results) expect(jsonLines(stdout)).toMatchObject([{ group: "nobody" }]);
   });

@@ -1,5 +1,17 @@
-import { chmodSync, mkdirSync, readdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import { randomUUID } from "node:crypto";
+import {
+  chmodSync,
+  mkdirSync,
+  readdirSync,
+  readFileSync,
+  realpathSync,
+  rmSync,
+  symlinkSync,
+  utimesSync,
+  writeFileSync,
+} from "node:fs";
 import { join, resolve } from "node:path";
+import { setTimeout } from "node:timers/promises";
 import { afterEach, describe, expect, it, vi } from "vitest";
 import type { StoreSession } from "../../src/index.ts";
 import {
@@ -14,6 +26,7 @@ import {
 } from "../../src/testing/conformance/rig.ts";
 import { type Client, connect, hasWalResetFix } from "../../src/transports/sqlite/client/connect.ts";
 import { Database } from "../../src/transports/sqlite/client/database.ts";
+import { LockFile } from "../../src/transports/sqlite/client/presence.ts";
 import { sqlite, sqliteStore } from "../../src/transports/sqlite/index.ts";
 import { resolveOptions } from "../../src/transports/sqlite/options.ts";
 import { fromUrl } from "../../src/url.ts";
@@ -46,6 +59,10 @@ describe("sqlite()", () => {
     [":memory:", {}, "use memory()"],
     ["sqlite:", {}, "path of a file"],
     ["bus.db ", {}, "no space"],
+    ["sqlite::memory:", {}, "use memory()"],
+    ["file::memory:", {}, "no URL"],
+    ["file:bus.db", {}, "no URL"],
+    ["bus.db", { store: "sqlite:app.db" }, "no URL"],
     ["sqlite:100%.db", {}, "%25"],
     ["sqlite:bus.db?mode=ro", {}, 'no option "mode"'],
     ["sqlite:bus.db?store=a", { store: "b" }, "not both"],
@@ -53,6 +70,21 @@ describe("sqlite()", () => {
     ["bus.db", { inboxRetention: 0 }, "inboxRetention"],
   ])("refuses %j with %j", (path, options, text) => {
     expect(() => sqlite(path as string, options)).toThrow(expect.objectContaining(refusal("INVALID_OPTION", text)));
+  });
+
+  it("refuses another broker's URL without quoting its password", () => {
+    expect(() => sqlite("postgres://app:hunter2@db/app")).toThrow(/^(?!.*hunter2).*no URL/s);
+  });
+
+  it("gives a link the store of the file that it leads to, even before that exists", async () => {
+    await using files = new SqliteFolder();
+    const at = (name: string) => join(realpathSync(files.folder), name);
+    mkdirSync(at("releases/1"), { recursive: true });
+    symlinkSync("releases/1", at("current"));
+    symlinkSync("../../shared.db", at("releases/1/bus.db"));
+    symlinkSync("bus.db", at("shared.db"));
+    expect(resolveOptions(at("current/bus.db"))).toEqual({ path: at("bus.db"), store: at("bus.db-store") });
+    expect(() => sqlite(at("bus.db"), { store: at("shared.db") })).toThrow("another file");
   });
 
   it("is chosen by a URL with no slashes", () => {
@@ -97,6 +129,17 @@ describeWith("better-sqlite3", hasSqlite, "a bus's file", () => {
     const before = readFileSync(files.path);
     await expect(start(files.path)).rejects.toMatchObject(refusal("BROKER_REFUSED", "left as it was"));
     expect([readFileSync(files.path), readdirSync(files.folder)]).toEqual([before, ["bus.db"]]);
+  });
+
+  it("stays where a relative URL meant, if the process changes its folder before the start", async () => {
+    await using files = new SqliteFolder();
+    await using later = new SqliteFolder();
+    const cwd = vi.spyOn(process, "cwd").mockReturnValue(files.folder);
+    const transport = fromUrl("sqlite:bus.db");
+    cwd.mockReturnValue(later.folder);
+    await using rig = new Rig(transport);
+    await rig.instance(() => {});
+    expect(readdirSync(later.folder)).toEqual([]);
   });
 
   it("is refused if it is a folder, is in none, or is of a newer format", async () => {
@@ -153,12 +196,69 @@ describeWith("better-sqlite3", hasSqlite, "a bus's file", () => {
     expect(heard).toEqual(range(confirmed + 1, 1));
   });
 
-  it("confirms nothing once it has been deleted", async () => {
+  it.each(["", "-wal", "-shm"])("confirms nothing once bus.db%s has been deleted", async (end) => {
     await using files = new SqliteFolder();
     await using rig = new Rig(sqlite(files.path));
     const bus = await rig.instance(() => {});
-    rmSync(files.path);
+    rmSync(files.path + end);
     await expect(bus.publish(Keyed, step(1))).rejects.toMatchObject(refusal("RESOURCE_LOST", "deleted or replaced"));
+  });
+
+  it("is waited for while its lock changes hands among others, and not while one keeps it", async () => {
+    await using files = new SqliteFolder();
+    const [database, other] = [new Database(sqliteClient(), files.path), new (sqliteClient())(files.path)];
+    await database.useWal();
+    other.exec("CREATE TABLE turns (n); BEGIN IMMEDIATE");
+    let now = performance.now();
+    const clock = vi.spyOn(performance, "now").mockImplementation(() => now);
+    let fault: unknown;
+    database
+      .write(() => {})
+      .catch((error) => {
+        fault = error;
+      });
+    for (const _ of range(4)) {
+      other.exec("INSERT INTO turns VALUES (1); COMMIT; BEGIN IMMEDIATE");
+      now += 3000;
+      clock.mockClear();
+      // Each try for the lock reads the clock a few times.
+      while (!fault && clock.mock.calls.length < 20) await setTimeout(2);
+    }
+    expect(fault).toBeUndefined();
+    now += 6000;
+    while (!fault) await setTimeout(2);
+    expect(fault).toMatchObject(refusal("UNAVAILABLE", "kept it locked"));
+    for (const each of [database, other]) each.close();
+  });
+
+  it("takes no running process for dead when the folder of locks is deleted", async () => {
+    await using files = new SqliteFolder();
+    const lock = () => new LockFile(sqliteClient(), files.path);
+    const [first, second] = [lock(), lock()];
+    rmSync(first.folder, { recursive: true });
+    const later = lock();
+    expect([second.isGone(first.id), later.isGone(first.id)]).toEqual([false, false]);
+    for (const each of [first, second, later]) each.close();
+  });
+
+  it("keeps the proof of a death for other connections, until such files pile up", async () => {
+    await using files = new SqliteFolder();
+    const lock = () => new LockFile(sqliteClient(), files.path);
+    const running = lock();
+    const die = () => {
+      const id = randomUUID();
+      writeFileSync(join(running.folder, id), "");
+      utimesSync(join(running.folder, id), 1, 1);
+      return id;
+    };
+    utimesSync(join(running.folder, running.id), 1, 1);
+    const dead = die();
+    lock().close();
+    expect(running.isGone(dead)).toBe(true);
+    range(100).forEach(die);
+    const sweeper = lock();
+    expect([readdirSync(running.folder).sort(), sweeper.isGone(dead)]).toEqual([[running.id, sweeper.id].sort(), true]);
+    for (const each of [running, sweeper]) each.close();
   });
 
   it("is synced by every commit that adds an event, among those that are not", async () => {
@@ -285,7 +385,10 @@ describeWith("better-sqlite3", hasSqlite, "a transaction of the SQLite store", (
     const claim = (session: StoreSession, holder: string) =>
       session.outbox.claim({ holder, targets: ["t"], duration: 3_600_000 });
     expect([await claim(first, "first"), await claim(second, "second")]).toEqual([["first"], []]);
+    const [lockFile] = sqlOn(s.files.storePath, "SELECT presence FROM lanebus_relays");
     await first.close();
+    // As a killed process leaves it.
+    writeFileSync(join(`${s.files.path}-live`, lockFile.presence), "");
     await until(async () => (await claim(second, "second")).length === 2);
     await second.close();
   });

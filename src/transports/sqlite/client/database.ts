@@ -1,6 +1,6 @@
 import { realpathSync, statSync } from "node:fs";
 import type BetterSqlite from "better-sqlite3";
-import { Condition, LanebusError, sleep } from "../../../driver.ts";
+import { busStopped, Condition, LanebusError, sleep } from "../../../driver.ts";
 import { type Client, connect, type Handle } from "./connect.ts";
 import { isBusy, refusedFile, translate } from "./errors.ts";
 
@@ -36,13 +36,16 @@ interface Write {
 
 const needsSync = ({ isDurable }: Write): boolean => isDurable;
 
+/** The log and its index stay for as long as any connection is open. */
+const inodesOf = (path: string): string =>
+  ["", "-wal", "-shm"].map((end) => statSync(path + end, { bigint: true, throwIfNoEntry: false })?.ino).join();
+
 /** One connection. It waits for locks on timers, and commits the writes of one turn of the event loop together. */
 export class Database {
   readonly path: string;
   readonly handle: Handle;
   /** Hears how each shared commit has ended. */
   onCommit: ((fault?: LanebusError) => void) | undefined;
-  readonly #inode: bigint;
   readonly #statements = new Map<string, BetterSqlite.Statement>();
   /** The first has the write lock, or is trying for it. */
   readonly #line: Condition[] = [];
@@ -50,12 +53,14 @@ export class Database {
   #isDurable: boolean | undefined;
   #runningSince = 0;
   #endedAt = -Infinity;
+  #changedHandsAt = -Infinity;
+  #dataVersion: unknown;
+  #inodes = "";
 
   constructor(Client: Client, path: string) {
     try {
       this.handle = connect(Client, path);
       this.path = realpathSync(path);
-      this.#inode = statSync(path, { bigint: true }).ino;
     } catch (error) {
       throw translate(path, error);
     }
@@ -68,6 +73,9 @@ export class Database {
       this.handle.exec("PRAGMA fullfsync = ON; PRAGMA journal_size_limit = 67108864");
       const mode = this.handle.pragma("journal_mode = WAL", { simple: true });
       if (mode !== "wal") throw refusedFile(this.path, "is on a file system that cannot keep a write-ahead log");
+      // The first read creates the log.
+      this.#noteCommitsOfOthers();
+      this.#inodes = inodesOf(this.path);
     });
   }
 
@@ -123,6 +131,7 @@ export class Database {
       if (this.handle.inTransaction) this.#prepare("ROLLBACK").run();
     } finally {
       this.#endedAt = performance.now();
+      this.#changedHandsAt = this.#endedAt;
       this.#line.shift();
       this.#line[0]?.notify();
     }
@@ -130,8 +139,8 @@ export class Database {
 
   commit(): void {
     // The commit would succeed, into a file that nobody can open again.
-    if (statSync(this.path, { bigint: true, throwIfNoEntry: false })?.ino !== this.#inode) {
-      const message = `"${this.path}" was deleted or replaced while it was open, so nothing more is stored. Restart the process.`;
+    if (inodesOf(this.path) !== this.#inodes) {
+      const message = `"${this.path}", or its -wal or -shm file, was deleted or replaced while it was open, so nothing more is stored. Restart the process.`;
       throw new LanebusError("RESOURCE_LOST", message);
     }
     this.#prepare("COMMIT").run();
@@ -144,14 +153,14 @@ export class Database {
 
   async #begin(place: number, isDurable: () => boolean, stop?: AbortSignal, patience = PATIENCE): Promise<void> {
     const [turn, since] = [new Condition(), performance.now()];
-    const isOverdue = (): boolean => performance.now() - Math.max(since, this.#endedAt) > patience;
+    const isOverdue = (): boolean => performance.now() - Math.max(since, this.#changedHandsAt) > patience;
     this.#line.splice(place, 0, turn);
     try {
       for (; ; await turn.waitAtMost(this.#line[0] === turn ? 1 : 250)) {
         this.#checkOpen();
         stop?.throwIfAborted();
         if (this.#line[0] === turn) {
-          if (this.#tryLock(isDurable(), isOverdue())) return;
+          if (this.#tryLock(isDurable(), isOverdue)) return;
         } else if (isOverdue()) {
           const message = `A transaction has kept "${this.path}" locked for ${patience} ms. It must not wait for another write to that file: pass its tx on instead.`;
           throw new LanebusError("UNAVAILABLE", message);
@@ -164,19 +173,26 @@ export class Database {
     }
   }
 
-  #tryLock(isDurable: boolean, isLastTry: boolean): boolean {
+  #tryLock(isDurable: boolean, isOverdue: () => boolean): boolean {
     const now = performance.now();
     if (now - this.#endedAt >= BREAK) this.#runningSince = now;
     if (now - this.#runningSince > LONGEST_RUN) return false;
     try {
+      this.#noteCommitsOfOthers();
       if (isDurable !== this.#isDurable) this.handle.exec(`PRAGMA synchronous = ${isDurable ? "FULL" : "NORMAL"}`);
       this.#isDurable = isDurable;
       this.#prepare("BEGIN IMMEDIATE").run();
       return true;
     } catch (error) {
-      if (isBusy(error) && !isLastTry) return false;
+      if (isBusy(error) && !isOverdue()) return false;
       throw error;
     }
+  }
+
+  #noteCommitsOfOthers(): void {
+    const [version] = this.#prepare("PRAGMA data_version").get() as [number];
+    if (version !== this.#dataVersion) this.#changedHandsAt = performance.now();
+    this.#dataVersion = version;
   }
 
   async #flush(): Promise<void> {
@@ -223,7 +239,7 @@ export class Database {
   }
 
   #checkOpen(): void {
-    if (!this.handle.open) throw new LanebusError("BUS_STOPPED", "The bus was stopped. Create a new one to go on.");
+    if (!this.handle.open) throw busStopped();
   }
 
   #prepare(text: string): BetterSqlite.Statement {
