@@ -18,7 +18,7 @@ export interface InstanceReport extends Identity, ConsumerStatus {
   pid: number;
   /** When the report last changed, by the broker's clock, in ISO 8601. */
   at: string;
-  /** When the oldest event that it is running or holding back became due, in ISO 8601. */
+  /** When the oldest event that it runs, holds back or has sent back for a retry became due, in ISO 8601. */
   oldest?: string;
   /** The 20 that have been stuck longest. */
   stuck: StuckKey[];

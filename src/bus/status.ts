@@ -53,7 +53,7 @@ export interface Parts {
   readonly storage: Storage | undefined;
 }
 
-/** The instances know of what the broker does not show: the events in key queues, and on RabbitMQ all. */
+/** The instances know of what the broker does not show: the events in key queues, the retries that wait, and on RabbitMQ all. */
 function summaryOf({ oldest, ...stats }: GroupStats, connection: Connection): GroupSummary {
   const reports = readReports(stats.reports).map(({ inHand: _, ...report }) => report);
   const ageAt = (time: number | undefined): number | undefined =>

@@ -137,7 +137,10 @@ export class Consumer {
 
   /** When the oldest event that is running or waiting became due. Each key's later ones are younger. */
   oldest(): number | undefined {
-    return earliest(this.#jobsInHand().map(({ due }) => due));
+    return earliest([
+      this.#policy.requeued.oldest(this.#connection.now()),
+      ...this.#jobsInHand().map(({ due }) => due),
+    ]);
   }
 
   inHand(): InHand {

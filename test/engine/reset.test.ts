@@ -290,6 +290,19 @@ describe("the age of a backlog", () => {
     await tick(10_000);
     expect((await bus.stats()).groups[0]).toMatchObject({ backlog: 1501, age: 20_000 });
   });
+
+  it("counts an event with no key while it waits on the broker for its retry, and no longer", async () => {
+    const handle = ({ n }, { attempt }: Context) => (n === 2 ? forever() : attempt < 3 && fail());
+    const bus = await started((each) => each.group("g", { retry: { delay: () => 8000 } }).on(Loose, handle));
+    await bus.publish(Loose, { key: "", n: 1 });
+    await tick(5000);
+    expect(await ageOf(bus)).toBe(5000);
+    await bus.publish(Loose, { key: "", n: 2 });
+    await tick(5000);
+    expect(await ageOf(bus)).toBe(10_000);
+    await tick(10_000);
+    expect(await ageOf(bus)).toBe(15_000);
+  });
 });
 
 it("an instance beyond the partitions says once that it is idle, stays healthy, and takes over", async () => {

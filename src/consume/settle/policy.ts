@@ -7,6 +7,7 @@ import { type Attempt, DUPLICATE, HANDLED, isFinished, type Outcome } from "../e
 import { markForRerun, mayStoreAttempt } from "../execute/reruns.ts";
 import type { Failure } from "../handler.ts";
 import { label } from "../observe/reporter.ts";
+import { Requeued } from "../observe/requeued.ts";
 import type { Parking } from "../park/parking.ts";
 import { type Breakers, PROBE_INTERVAL } from "../schedule/breaker.ts";
 import type { Job } from "../schedule/job.ts";
@@ -41,6 +42,7 @@ export const AWAIT_BROKER: Step = { wait: "retry", ms: 1000 };
 /** From the outcome of an attempt to an ack, a retry, the fallback or a dead letter. */
 export class OutcomePolicy {
   readonly counts: Counts = noCounts();
+  readonly requeued: Requeued = new Requeued();
   readonly #settings: ConsumerSettings;
   readonly #connection: Connection;
   readonly #republisher: Republisher;
@@ -94,7 +96,10 @@ export class OutcomePolicy {
   }
 
   async requeue(job: Job, delay: number, ifRefused: Step): Promise<Step> {
-    return (await this.#republisher.requeue(job, delay)) ? "done" : ifRefused;
+    const now = this.#connection.now();
+    if (!(await this.#republisher.requeue(job, delay))) return ifRefused;
+    this.requeued.add(job.due ?? now, delay, now);
+    return "done";
   }
 
   #decide(job: Job, outcome: Outcome): Awaitable<Decision> {
