@@ -342,7 +342,7 @@ class LaneBus implements Bus {
 
   describe(): BusDescription {
     const groups = [...this.#groups.values()].map((group) => group.describe());
-    return { service: this.#service, namespace: this.#namespace, groups };
+    return { service: this.#service, namespace: this.#namespace, hasStore: this.#storage !== undefined, groups };
   }
 
   get #service(): string {

@@ -20,5 +20,6 @@ export interface GroupDescription {
 export interface BusDescription {
   service: string;
   namespace: string;
+  hasStore: boolean;
   groups: GroupDescription[];
 }

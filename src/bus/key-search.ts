@@ -5,17 +5,20 @@ import { type DeadLetter, readLetter } from "../consume/settle/dead-letter.ts";
 import { hasCode } from "../errors.ts";
 import { salvageKey } from "../event/envelope.ts";
 import { partitionOf } from "../event/partition.ts";
+import type { SagaTable } from "../port/store.ts";
 import type { Body, Connection, GroupStats, StoredLetter } from "../port/transport.ts";
 import { inspectKey, type SagaKey } from "../saga/inspect.ts";
 import { Lines } from "../support/async.ts";
+import { explain } from "../support/describe.ts";
+import { endsWithin } from "../support/time.ts";
 import type { BrokerClient } from "./broker-client.ts";
 import { type InstanceReport, readReports, type StoredReport } from "./report.ts";
 import { listGroups, type Parts } from "./status.ts";
 
 const MOST_LETTERS = 20;
 const GROUPS_AT_ONCE = 8;
-/** For all the groups' backlogs together. */
-const BACKLOG_TIME = 5000;
+/** For all the groups' backlogs together, and for their saga states. */
+const SEARCH_TIME = 5000;
 
 /** Where one key stands in one group. */
 export interface KeyInGroup {
@@ -34,7 +37,7 @@ export interface KeyInGroup {
   isComplete: boolean;
   /** Failed attempts of the event in hand. */
   attempts: number;
-  /** The instance that has it in hand, or owns its partition. */
+  /** The instance that has it in hand, or owns its partition. Absent while one that is stopping runs it. */
   instance?: Pick<InstanceReport, "id" | "service" | "host" | "pid">;
   /** The cause, if it is among the stuck keys that its instance reports. */
   stuck?: StuckKey;
@@ -43,7 +46,11 @@ export interface KeyInGroup {
   /** How many it has in all. */
   dead: number;
   saga?: SagaKey;
+  /** Why the store could not be asked for a saga state. */
+  storeProblem?: string;
 }
+
+type InStore = Pick<KeyInGroup, "saga" | "storeProblem">;
 
 interface Count {
   readonly events: number;
@@ -54,7 +61,6 @@ interface Stored {
   readonly queue: KeyQueue | undefined;
   readonly letters: DeadLetter[];
   readonly dead: number;
-  readonly saga: SagaKey | undefined;
 }
 
 /** Spares most bodies their parsing. It looks for a part of the key that JSON has no reason to escape. */
@@ -107,6 +113,19 @@ async function readLetters(
   return { letters, dead };
 }
 
+/** A database that is down is often why a key is stuck, so the search goes on without it. */
+async function readSaga(sagas: SagaTable | undefined, group: string, key: string, deadline: number): Promise<InStore> {
+  if (!sagas) return {};
+  const left = deadline - performance.now();
+  const reading = left > 0 ? inspectKey(sagas, group, key) : undefined;
+  if (!reading || !(await endsWithin(left, reading)))
+    return { storeProblem: `The store has not answered within ${SEARCH_TIME / 1000} s.` };
+  return reading.then(
+    (saga) => (saga ? { saga } : {}),
+    (error: unknown) => ({ storeProblem: explain(error) }),
+  );
+}
+
 function standingOf(
   connection: Connection,
   stats: GroupStats,
@@ -114,7 +133,7 @@ function standingOf(
   backlog: Count,
   stored: Stored,
 ): KeyInGroup {
-  const { queue, letters, dead, saga } = stored;
+  const { queue, letters, dead } = stored;
   const reports = readReports(stats.reports);
   const digest = digestOfKey(key);
   const partition = partitionOf(key, connection.partitions);
@@ -123,8 +142,11 @@ function standingOf(
   const holder = isParked ? undefined : reports.find(({ inHand }) => inHand?.keys?.[digest]);
   const owner = holder ?? reports.find(({ partitions }) => partitions.includes(partition));
   const stuck = isParked ? undefined : owner?.stuck.find((each) => each.key === key);
+  // An instance that is stopping has no report. The next owner holds the key back for as long as that one's handler runs.
+  const isLeftRunning = !holder && owner !== undefined && queue?.running !== undefined;
+  const instance = isLeftRunning ? undefined : owner;
   const [inHand, attempts = 0, behind = 0] = holder?.inHand?.keys[digest] ?? [
-    stuck?.state,
+    isLeftRunning ? "running" : stuck?.state,
     stuck?.attempts,
     stuck?.behind,
   ];
@@ -139,28 +161,35 @@ function standingOf(
     waiting,
     isComplete: backlog.isComplete,
     attempts,
-    ...(owner && { instance: { id: owner.id, service: owner.service, host: owner.host, pid: owner.pid } }),
+    ...(instance && {
+      instance: { id: instance.id, service: instance.service, host: instance.host, pid: instance.pid },
+    }),
     ...(stuck && { stuck }),
     letters,
     dead,
-    ...(saga && { saga }),
   };
 }
 
 export async function findKey(parts: Parts, home: BrokerClient, key: string): Promise<KeyInGroup[]> {
   const groups = await listGroups(parts, home);
   const sagas = parts.storage?.session.sagas;
-  const stop = AbortSignal.timeout(BACKLOG_TIME);
-  // Apart, so that a long search of letters takes none of the backlogs' time.
-  const [inBacklogs, inStores] = [new Lines(GROUPS_AT_ONCE), new Lines(GROUPS_AT_ONCE)];
+  const stop = AbortSignal.timeout(SEARCH_TIME);
+  const deadline = performance.now() + SEARCH_TIME;
+  // Apart, so that a long search of letters takes none of the others' time.
+  const inBacklogs = new Lines(GROUPS_AT_ONCE);
+  const inLetters = new Lines(GROUPS_AT_ONCE);
+  const inSagas = new Lines(GROUPS_AT_ONCE);
   const search = async (connection: Connection, stats: GroupStats): Promise<KeyInGroup[]> => {
     const readStored = async (): Promise<Stored> => {
       const queue = await readQueue(connection, stats, key);
-      const saga = sagas && (await inspectKey(sagas, stats.name, key));
-      return { queue, saga, ...(await readLetters(connection, stats, key, queue)) };
+      return { queue, ...(await readLetters(connection, stats, key, queue)) };
     };
-    const counting = inBacklogs.run(() => countInBacklog(connection, stats, key, stop));
-    return [standingOf(connection, stats, key, ...(await Promise.all([counting, inStores.run(readStored)])))];
+    const [backlog, stored, inStore] = await Promise.all([
+      inBacklogs.run(() => countInBacklog(connection, stats, key, stop)),
+      inLetters.run(readStored),
+      inSagas.run(() => readSaga(sagas, stats.name, key, deadline)),
+    ]);
+    return [{ ...standingOf(connection, stats, key, backlog, stored), ...inStore }];
   };
   const skipDeleted = (error: unknown): never[] => {
     if (hasCode(error, "UNKNOWN_GROUP")) return [];

@@ -1,6 +1,14 @@
 import type { DeadLetter, KeyInGroup } from "../index.ts";
-import { describe } from "../support/describe.ts";
-import { hasKey, instanceLabel, STATE_LABELS, whatWaits, whereAbsent, whyInState } from "../ui/words.ts";
+import { describe, printable } from "../support/describe.ts";
+import {
+  hasKey,
+  instanceLabel,
+  STATE_LABELS,
+  whatWaits,
+  whereAbsent,
+  whyInState,
+  whySagasUnread,
+} from "../ui/words.ts";
 import { type GlobalOptions, withBus } from "./connect.ts";
 import { letterAsJson, whyDead } from "./event.ts";
 import { sagaLines } from "./sagas.ts";
@@ -33,7 +41,10 @@ export function key(name: string, options: GlobalOptions): Promise<void> {
   return withBus(options, async (bus) => {
     const groups = await bus.findKey(name);
     const sections = groups.filter(hasKey).map(section);
-    if (sections.length === 0) sections.push([`Nothing was found of key ${describe(name)}.`]);
+    const storeHint = bus.describe().hasStore ? "" : " For saga states, give the store with --store.";
+    if (sections.length === 0) sections.push([`Nothing was found of key ${describe(name)}.${storeHint}`]);
+    const sagasUnread = whySagasUnread(groups);
+    if (sagasUnread) sections.push([printable(sagasUnread)]);
     sections.push(whereAbsent(groups.filter((each) => !hasKey(each))));
     const lines = sections.flatMap((each) => (each.length > 0 ? ["", ...each] : [])).slice(1);
     const asJson = groups.map((each) => ({ ...each, letters: each.letters.map(letterAsJson) }));

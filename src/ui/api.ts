@@ -45,8 +45,9 @@ export function endpointsOf(bus: Bus, title: string | undefined): Endpoints {
 
   async function state({ readOnly }: Call): Promise<Response> {
     const read = async (): Promise<Snapshot> => {
-      const { groups, outbox } = await bus.stats();
-      return { groups, hasStore: outbox && true, at: Date.now() };
+      // The page is needed most when the service's database is down.
+      const { groups } = await bus.stats({ outbox: false });
+      return { groups, hasStore: bus.describe().hasStore, at: Date.now() };
     };
     const snapshot = await answerWithin(STATS_TIME, reads.read("stats", read));
     return json({ ...snapshot, title, readOnly } satisfies State);

@@ -14,8 +14,8 @@ export interface Snapshot {
   /** When the broker was read, by the server's clock, in epoch milliseconds. */
   at: number;
   groups: GroupSummary[];
-  /** Set if the bus has a store, and so can show sagas and schedules. */
-  hasStore?: true | undefined;
+  /** With a store, the bus can show sagas and schedules. */
+  hasStore: boolean;
 }
 
 export interface State extends Snapshot {

@@ -59,7 +59,9 @@ export function whyInState(
   if (stuck) return whyStuck(stuck, Date.parse(at), formats);
   const failures = formats.plural(attempts, "failed attempt");
   const sentences = {
-    running: `A handler is at work on it${attempts > 0 ? `, after ${failures}` : ""}.`,
+    running: instance
+      ? `A handler is at work on it${attempts > 0 ? `, after ${failures}` : ""}.`
+      : "An instance that is stopping has not finished it, and the key waits for that.",
     retrying: `It has had ${failures}. Its instance gives the errors of its 20 longest-stuck keys only.`,
     "waiting-for-version": "An earlier version has not arrived.",
     held: "It waits for a breaker, a rate limit or a batch, or after a crash.",
@@ -85,6 +87,12 @@ export function whereAbsent(groups: readonly Standing[]): string[] {
   const [clear, unread] = [namesOf(true), namesOf(false)];
   return [
     clear && `Nothing of it waits in: ${clear}.`,
-    unread && `Not running, retrying or parked, but perhaps in a backlog that was not read: ${unread}.`,
+    unread &&
+      `Not running or parked, but perhaps waiting for its turn or a retry, in a backlog that was not read: ${unread}.`,
   ].filter(Boolean);
+}
+
+export function whySagasUnread(groups: readonly Standing[]): string | undefined {
+  const problem = groups.find(({ storeProblem }) => storeProblem)?.storeProblem;
+  return problem && `Saga states could not be read. ${problem}`;
 }

@@ -4,6 +4,7 @@ import {
   Keyed,
   keysNamed,
   Loose,
+  latch,
   publishSteps,
   Rig,
   until,
@@ -42,9 +43,12 @@ it("finds retrying keys past the 20 that are reported, and says so when an insta
     key.startsWith("k") ? fail() : 0,
   );
   const keys = keysNamed(520);
-  // Successes in between keep the breaker closed.
-  for (const key of keys) await publishSteps(bus, [key, "fine"], 1);
-  await until(() => bus.health().groups[0]?.waiting === 520);
+  // Partitions are read in any order, so the keys that are searched for fail at known places.
+  for (const [from, to] of [[0, 20], [20, 101], [101, 519], [519, 520]]) {
+    // Successes in between keep the breaker closed.
+    for (const key of keys.slice(from, to)) await publishSteps(bus, [key, "fine"], 1);
+    await until(() => bus.health().groups[0]?.waiting === to);
+  }
   const found = await Promise.all([0, 100, 519].map(async (index) => (await bus.findKey(`k${index}`))[0]));
   expect(found.map(({ state, stuck }) => [state, stuck?.error])).toEqual([
     ["retrying", "down"],
@@ -69,6 +73,21 @@ it("calls a key parked until an instance has read its replay, and lists only the
   const [g, h] = await tool.findKey("k");
   expect([g.state, g.waiting, g.dead]).toEqual(["parked", 24, 0]);
   expect([h.state, h.dead, h.letters.length]).toEqual(["idle", 25, 20]);
+});
+
+it("calls a key running while an instance that is stopping finishes it", async () => {
+  await using rig = new Rig(memory());
+  const done = latch();
+  const leaving = await rig.instance((bus) => bus.group("g").on(Keyed, () => done.opened), { partitions: 1 });
+  await publishSteps(leaving, ["k"], 3);
+  await until(() => leaving.health().groups[0]?.running);
+  const next = await rig.consumer(Keyed, {}, () => {});
+  void leaving.stop();
+  await until(() => next.health().groups[0]?.partitions.length);
+  const [found] = await next.findKey("k");
+  expect([found.state, found.waiting, found.instance]).toEqual(["running", 2, undefined]);
+  done.open();
+  await expect.poll(() => next.findKey("k")).toMatchObject([{ state: "idle" }]);
 });
 
 it("gives the key's state in each saga", async () => {

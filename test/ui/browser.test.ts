@@ -60,6 +60,57 @@ describeWith("chromium", chromiumPath, "the dashboard in a browser", () => {
     await see(page, "No state or timer");
   });
 
+  it("shows a schedule's last tick, and marks one that nobody publishes", async () => {
+    const store = memoryStore();
+    const [last, next] = [Date.parse("2020-01-01"), Date.parse("2020-01-02")];
+    const stored = { name: "nightly", cron: "0 0 * * *", timezone: "UTC", last, next, version: "1" };
+    await store.session("default", false).schedules.write(stored, undefined, []);
+    await using bus = createBus({ transport: memory(), store });
+    const row = (await show(bus, "sagas")).getByRole("row").filter({ hasText: "nightly" });
+    expect(await row.innerText()).toMatch(/Overdue.*2020-01-01T00:00:00Z\s+\d+ d ago\s+2020-01-02T00:00:00Z/s);
+  });
+
+  it("shows the groups and finds a key while the store is down", async () => {
+    const [transport, session] = [memory(), memoryStore().session("default", false)];
+    const refuse = () => Promise.reject(new LanebusError("UNAVAILABLE", "The database is down."));
+    Object.assign(session.outbox, { stats: refuse });
+    Object.assign(session.sagas, { load: refuse });
+    await using bus = createBus({ transport, store: { session: () => session } });
+    await withDeadLetters(1, newBus(transport));
+    const page = await show(bus, "key?key=t0");
+    await see(page.getByRole("region", { name: "orders" }), "sold out");
+    await see(page, "Saga states could not be read. The database is down.");
+    await see(page, /^Live$/);
+  });
+
+  it("plots the group that grows now, in one colour, and gives no rate for an instance's first reading", async () => {
+    const { bus } = await withDeadLetters(1);
+    const [model] = (await bus.stats()).groups;
+    const page = await show(bus, "overview");
+    await see(page, /^Live$/);
+    const start = Date.now();
+    const read = async (seconds: number, spiked: number, growing: number, id: string, handled: number) => {
+      const reports = [{ ...model.reports[0], id, handled, failed: 0 }];
+      const groups = range(7).map((n) => ({ ...model, name: `g${n}`, backlog: n < 6 ? spiked : growing, reports }));
+      await page.route(/api=state/, (route) => route.fulfill({ json: { at: start + seconds * 1000, groups } }));
+      await page.evaluate(() => document.dispatchEvent(new Event("visibilitychange")));
+      await see(page.locator(".tile").first(), String(6 * spiked + growing));
+      return page.locator(".tile").nth(1).innerText();
+    };
+    await read(10, 150, 0, "a", 0);
+    expect(await read(20, 0, 40, "a", 100)).toMatch(/\s70\s+No failures/);
+    expect(await read(30, 0, 80, "restarted", 5)).toMatch(/–\s+No reading/);
+    const legendOf = (name: string) =>
+      page
+        .getByRole("region", { name })
+        .getByRole("listitem")
+        .evaluateAll((items) =>
+          items.map(({ children: [mark, label] }) => `${label.textContent} ${mark.style.cssText}`),
+        );
+    expect((await legendOf("Backlog")).join()).toContain("g6 ");
+    expect(await legendOf("Throughput")).toEqual(await legendOf("Backlog"));
+  });
+
   async function failAndReplay(bus: Bus) {
     let broken = true;
     const handled: string[] = [];

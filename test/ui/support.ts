@@ -35,6 +35,7 @@ export function watched(bus: Bus) {
   const seen = { stats: 0, tails: 0, openTails: 0, failure: undefined as Error | undefined };
   const view = {
     deadLetters: (group) => bus.deadLetters(group),
+    describe: () => bus.describe(),
     async stats() {
       seen.stats++;
       if (seen.failure) throw seen.failure;

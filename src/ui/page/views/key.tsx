@@ -1,7 +1,15 @@
 import type { VNode } from "preact";
 import { useState } from "preact/hooks";
 import type { KeyView, LetterView } from "../../protocol.ts";
-import { hasKey, instanceLabel, STATE_LABELS, whatWaits, whereAbsent, whyInState } from "../../words.ts";
+import {
+  hasKey,
+  instanceLabel,
+  STATE_LABELS,
+  whatWaits,
+  whereAbsent,
+  whyInState,
+  whySagasUnread,
+} from "../../words.ts";
 import type { Tone } from "../condition.ts";
 import { clock, count, duration, plural } from "../format.ts";
 import { Empty, GroupLink, Heading, Notice, Pill } from "../parts/basics.tsx";
@@ -89,13 +97,15 @@ function InGroup({ name, found, readOnly, onChanged }: GroupProps): VNode {
   );
 }
 
-function Findings({ name, readOnly, refresh }: { name: string; readOnly: boolean; refresh(): void }): VNode {
+function Findings({ name, state, refresh }: { name: string } & Pick<ViewProps, "state" | "refresh">): VNode {
+  const { readOnly, hasStore } = state;
   const [round, setRound] = useState(0);
   const { value: groups, problem, at } = useAnswer<KeyView[]>("key", { key: name }, { round });
   // An open drawer, and what it has to say, outlasts a failed reading.
   const [known, setKnown] = useState<KeyView[] | undefined>(undefined);
   if (groups && groups !== known) setKnown(groups);
   const shown = groups ?? known ?? [];
+  const sagasUnread = whySagasUnread(shown);
   const onChanged = (): void => {
     setRound(round + 1);
     refresh();
@@ -110,11 +120,17 @@ function Findings({ name, readOnly, refresh }: { name: string; readOnly: boolean
           <strong>{known ? "What follows may be out of date." : "Cannot search."}</strong> {problem}
         </Notice>
       )}
+      {sagasUnread && (
+        <Notice tone="warn" role="status">
+          {sagasUnread}
+        </Notice>
+      )}
       {!problem && !shown.some(hasKey) && (
         <section class="card">
           {groups ? (
             <Empty icon="search" title="Nothing was found of this key">
               The search is for the exact key. Events that have been handled, or are not due yet, do not show.
+              {!hasStore && " Nor do saga states, since this dashboard has no store."}
             </Empty>
           ) : (
             <Empty icon="pulse" title="Searching…" />
@@ -134,7 +150,7 @@ function Findings({ name, readOnly, refresh }: { name: string; readOnly: boolean
 }
 
 export function KeySearch({ state, params: { key }, refresh }: ViewProps): VNode {
-  if (key) return <Findings key={key} name={key} readOnly={state.readOnly} refresh={refresh} />;
+  if (key) return <Findings key={key} name={key} state={state} refresh={refresh} />;
   return (
     <section class="card">
       <Empty icon="search" title="Find a key">

@@ -1,11 +1,14 @@
 import type { VNode } from "preact";
 import type { SagaKeyView, ScheduleList } from "../../protocol.ts";
-import { Card, Empty, Field, Heading, NoSuchGroup, Notice } from "../parts/basics.tsx";
+import { Card, Empty, Field, Heading, NoSuchGroup, Notice, Pill } from "../parts/basics.tsx";
 import { Icon } from "../parts/icon.tsx";
 import { SagaKey, Time } from "../parts/saga-key.tsx";
 import { goTo } from "../route.ts";
 import { useAnswer } from "../use-answer.ts";
 import type { ViewProps } from "../use-live.ts";
+
+/** A tick goes out well within this while an instance runs its schedule. */
+const OVERDUE = 60_000;
 
 function Problem({ text }: { text: string }): VNode {
   return (
@@ -53,7 +56,9 @@ function Schedules({ now }: { now: number }): VNode | null {
           <tbody>
             {value.schedules.map(({ name, cron, timezone, last, next }) => (
               <tr key={name}>
-                <td class="lead wraps">{name}</td>
+                <td class="lead wraps">
+                  {name} {now - Date.parse(next) > OVERDUE && <Pill tone="bad" label="Overdue" />}
+                </td>
                 <td class="wraps" data-label="Cron">
                   <code>{cron}</code>
                   <small>{timezone}</small>
