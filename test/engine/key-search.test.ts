@@ -44,7 +44,12 @@ it("finds retrying keys past the 20 that are reported, and says so when an insta
   );
   const keys = keysNamed(520);
   // Partitions are read in any order, so the keys that are searched for fail at known places.
-  for (const [from, to] of [[0, 20], [20, 101], [101, 519], [519, 520]]) {
+  for (const [from, to] of [
+    [0, 20],
+    [20, 101],
+    [101, 519],
+    [519, 520],
+  ]) {
     // Successes in between keep the breaker closed.
     for (const key of keys.slice(from, to)) await publishSteps(bus, [key, "fine"], 1);
     await until(() => bus.health().groups[0]?.waiting === to);
