@@ -8,4 +8,4 @@ fi
 root=$cache/root
 
 # Node's built-in modules are in a shared folder, where they may have been cleared away, or replaced by another user.
-is_fetched() { [ -f "$cache/versions" ] && [ -O "$cache/node-builtins" ]; }
+is_fetched() { grep -qs Valkey "$cache/versions" && [ -O "$cache/node-builtins" ]; }

@@ -83,7 +83,11 @@ export function externalCases() {
     const raw = await expectParkingOnSource(
       (define) => rig.instance(define),
       { external, decode },
-      (steps) => server.call("EVAL", script, 1, external, ...steps.map((step) => JSON.stringify(step))),
+      async (steps) => {
+        // From Redis 7.2 a script's entries share one millisecond, which holds only 4,096 positions.
+        const texts = steps.map((step) => JSON.stringify(step));
+        while (texts.length > 0) await server.call("EVAL", script, 1, external, ...texts.splice(0, 2000));
+      },
     );
     expect(raw).toMatchObject({ stream: external, fields: { step: '{"key":"parked","n":3}' } });
   });
