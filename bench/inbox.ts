@@ -15,7 +15,7 @@ import { TcpProxy } from "../test/support/proxy.ts";
 import type { Payload } from "./contender.ts";
 import { perSecond, timed } from "./figures.ts";
 import { checked, publishAll, traffic } from "./traffic.ts";
-import type { Workload } from "./workload.ts";
+import type { Run } from "./workload.ts";
 
 const EVENTS = 16_000;
 const WARM_UP_EVENTS = 3000;
@@ -102,34 +102,28 @@ async function atADistance(database: PostgresServer, transport: Transport, names
   }
 }
 
-export const inboxWorkload: Workload = {
-  unit: "events/s",
-  parts: "by hand / store alone / onBatch / distant, by hand / distant, on",
-  better: "higher",
-  alone: true,
-  async measure({ contender, url, name }) {
-    const transport = contender.transport?.(url) as Transport;
-    const database = await PostgresServer.launch(process.env.POSTGRESQL_CONF);
-    const pool = new pg.Pool({ connectionString: database.url });
-    try {
-      await pool.query(TABLES);
-      await byHand(pool, WARM_UP_EVENTS);
-      await throughInbox(pool, transport, `${name}w`, WARM_UP_EVENTS);
-      // Half before and half after, so that a drift of the machine's speed favours neither.
-      const before = await byHand(pool, EVENTS / 2);
-      const inbox = await throughInbox(pool, transport, name, EVENTS);
-      const alone = await storeAlone(pool, name, EVENTS / 2);
-      const batched = await throughInbox(pool, transport, `${name}b`, EVENTS, inBatches);
-      const hand = before + (await byHand(pool, EVENTS / 2));
-      const distant = await atADistance(database, transport, `${name}d`);
-      const saved = Number((await pool.query("SELECT count(*) FROM notes")).rows[0].count);
-      if (saved !== 2 * (WARM_UP_EVENTS + DISTANT_EVENTS) + LOOPS + 3.5 * EVENTS)
-        throw new Error(`${saved} rows were saved`);
-      const parts = [perSecond(EVENTS, hand), perSecond(EVENTS / 2, alone), perSecond(EVENTS, batched)];
-      return { value: perSecond(EVENTS, inbox), parts: [...parts, ...distant] };
-    } finally {
-      await pool.end();
-      await database.dispose();
-    }
-  },
-};
+export async function measureInbox({ contender, url, name }: Run) {
+  const transport = contender.transport?.(url) as Transport;
+  const database = await PostgresServer.launch(process.env.POSTGRESQL_CONF);
+  const pool = new pg.Pool({ connectionString: database.url });
+  try {
+    await pool.query(TABLES);
+    await byHand(pool, WARM_UP_EVENTS);
+    await throughInbox(pool, transport, `${name}w`, WARM_UP_EVENTS);
+    // Half before and half after, so that a drift of the machine's speed favours neither.
+    const before = await byHand(pool, EVENTS / 2);
+    const inbox = await throughInbox(pool, transport, name, EVENTS);
+    const alone = await storeAlone(pool, name, EVENTS / 2);
+    const batched = await throughInbox(pool, transport, `${name}b`, EVENTS, inBatches);
+    const hand = before + (await byHand(pool, EVENTS / 2));
+    const distant = await atADistance(database, transport, `${name}d`);
+    const saved = Number((await pool.query("SELECT count(*) FROM notes")).rows[0].count);
+    if (saved !== 2 * (WARM_UP_EVENTS + DISTANT_EVENTS) + LOOPS + 3.5 * EVENTS)
+      throw new Error(`${saved} rows were saved`);
+    const parts = [perSecond(EVENTS, hand), perSecond(EVENTS / 2, alone), perSecond(EVENTS, batched)];
+    return { value: perSecond(EVENTS, inbox), parts: [...parts, ...distant] };
+  } finally {
+    await pool.end();
+    await database.dispose();
+  }
+}

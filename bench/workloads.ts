@@ -3,7 +3,6 @@ import { choosyWorkloads } from "./choosy.ts";
 import { type Client, type Handle, IDLE_LIMIT, MEMORY_LIMIT, SERIAL_QUEUES, type WorkloadName } from "./contender.ts";
 import { idleLoad, median, peakMemory, perSecond, timed } from "./figures.ts";
 import { hotKeyWorkload } from "./hot-key.ts";
-import { inboxWorkload } from "./inbox.ts";
 import { latencyApartWorkload } from "./latency-apart.ts";
 import { checked, payloadOf, publishAll, traffic } from "./traffic.ts";
 import type { Run, Workload } from "./workload.ts";
@@ -158,7 +157,14 @@ export const workloads: Record<WorkloadName, Workload> = {
   },
   ...choosyWorkloads(warmUp),
   "hot-key": hotKeyWorkload,
-  inbox: inboxWorkload,
+  inbox: {
+    unit: "events/s",
+    parts: "by hand / store alone / onBatch / distant, by hand / distant, on",
+    better: "higher",
+    alone: true,
+    // Loaded late, or its database client would count in every footprint.
+    measure: async (run) => (await import("./inbox.ts")).measureInbox(run),
+  },
   footprint: footprintWorkload(FOOTPRINT_EVENTS),
   "footprint-x10": footprintWorkload(10 * FOOTPRINT_EVENTS),
   idle: {

@@ -166,9 +166,9 @@ export default {
   },
   contenders: [lanebus(nats, ON_A_LOG), moleculer, bare, barePartitioned, bareMany, limit, bouncing],
   targets: [
-    { workload: "ordered", peer: "redis/groupmq", times: 2 },
+    { workload: "ordered", peer: "redis/groupmq", times: 3 },
     { workload: "ordered", peer: "nats/moleculer", times: 10 },
-    { workload: "faulty", peer: "redis/groupmq", times: 2 },
+    { workload: "faulty", peer: "redis/groupmq", times: 2.5 },
     { workload: "faulty", peer: "nats/moleculer", times: 10 },
     { workload: "flood", peer: "nats/moleculer", times: 2 },
     { workload: "latency", peer: "nats/bare", times: 1 / 1.25 },

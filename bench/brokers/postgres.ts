@@ -155,9 +155,9 @@ export default {
   },
   contenders: [lanebus(postgres, ON_A_LOG), boss, graphile, graphileUnbatched, bouncing],
   targets: [
-    { workload: "ordered", peer: "redis/groupmq", times: 2 },
+    { workload: "ordered", peer: "redis/groupmq", times: 3 },
     { workload: "ordered", peer: "postgres/pg-boss", times: 4 },
-    { workload: "faulty", peer: "redis/groupmq", times: 2 },
+    { workload: "faulty", peer: "redis/groupmq", times: 2.5 },
     { workload: "faulty", peer: "postgres/pg-boss", times: 4 },
     { workload: "flood", peer: "postgres/graphile", times: 2 },
     ...["postgres/graphile", "postgres/graphile-unbatched"].flatMap((peer) => [

@@ -229,9 +229,9 @@ export default {
   },
   contenders: [lanebus(rabbitmq), rascal, rabbitmqClient, bare, bareEnveloped, bareMany, limit, bouncing],
   targets: [
-    { workload: "ordered", peer: "redis/groupmq", times: 2 },
+    { workload: "ordered", peer: "redis/groupmq", times: 3 },
     { workload: "ordered", peer: "rabbitmq/rascal", times: 10 },
-    { workload: "faulty", peer: "redis/groupmq", times: 2 },
+    { workload: "faulty", peer: "redis/groupmq", times: 2.5 },
     { workload: "faulty", peer: "rabbitmq/rascal", times: 10 },
     { workload: "flood", peer: "rabbitmq/bare", times: 0.9 },
     { workload: "latency", peer: "rabbitmq/bare", times: 1 / 1.25 },
