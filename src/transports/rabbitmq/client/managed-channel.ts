@@ -49,6 +49,7 @@ export class ManagedChannel<Kind extends Channel = Channel> {
     return (await this.answerOf(queue, ANSWER_TIME, steps))[1].consumerTag;
   }
 
+  /** Not for a channel that has acks on their way: the close after a long silence would drop them. */
   check(queue: string): Promise<Replies.AssertQueue> {
     return this.answerOf(queue, ANSWER_TIME, this.amqp.checkQueue(queue));
   }

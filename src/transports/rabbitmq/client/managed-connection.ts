@@ -1,5 +1,5 @@
 import type { EventEmitter } from "node:events";
-import type { Channel, ConfirmChannel } from "amqplib";
+import type { Channel, ConfirmChannel, Replies } from "amqplib";
 import { busStopped, hasCode, LanebusError } from "../../../errors.ts";
 import { asOutage, unavailable } from "../../../port/errors.ts";
 import { Condition, ignore, Lines, Mutex, onAbort } from "../../../support/async.ts";
@@ -139,9 +139,14 @@ export class ManagedConnection {
     });
   }
 
+  /** Its counts, or undefined if it is not there. */
+  findQueue(queue: string): Promise<Replies.AssertQueue | undefined> {
+    return this.tryUse((_, channel) => channel.check(queue));
+  }
+
   async hasQueues(queues: readonly string[]): Promise<boolean> {
-    const found = await this.tryUse(async (amqp) => {
-      for (const queue of queues) await amqp.checkQueue(queue);
+    const found = await this.tryUse(async (_, channel) => {
+      for (const queue of queues) await channel.check(queue);
       return true;
     });
     return found ?? false;

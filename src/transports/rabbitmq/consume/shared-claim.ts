@@ -29,7 +29,7 @@ export class SharedClaim extends ChannelClaim {
   #startingOver = false;
 
   async start(): Promise<void> {
-    await this.setup.channel.amqp.checkQueue(this.setup.source.queue);
+    await this.setup.channel.check(this.setup.source.queue);
   }
 
   protected override request(limit: FetchLimit): void {

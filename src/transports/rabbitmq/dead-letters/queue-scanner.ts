@@ -52,7 +52,7 @@ export class QueueScanner {
   async count(): Promise<number> {
     const total = await this.#length();
     if (this.#held + this.#removed < total) return total - this.#removed;
-    const { messageCount } = await this.#main.race(this.#main.amqp.checkQueue(this.#queue));
+    const { messageCount } = await this.#main.check(this.#queue);
     return this.#channels.length > 0 ? messageCount + this.#held : total - this.#removed;
   }
 

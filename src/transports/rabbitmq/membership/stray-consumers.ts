@@ -46,9 +46,9 @@ function isWaiting({ partition, isServed, draining }: ChannelClaim): boolean {
 async function withEvents({ services, group }: Watch, claims: readonly ChannelClaim[]): Promise<ChannelClaim[]> {
   const found: ChannelClaim[] = [];
   if (claims.length === 0) return found;
-  await services.connection.useInTurn(async ({ amqp }) => {
+  await services.connection.useInTurn(async (channel) => {
     for (const claim of claims)
-      if ((await amqp.checkQueue(services.names.ofGroup(group, claim.partition))).messageCount > 0) found.push(claim);
+      if ((await channel.check(services.names.ofGroup(group, claim.partition))).messageCount > 0) found.push(claim);
   });
   return found;
 }

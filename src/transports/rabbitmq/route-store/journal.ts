@@ -104,7 +104,7 @@ export class GroupJournal {
 
   /** As `read`, for what is only shown or can be asked again. It spares an empty queue, or a missing one, the lock. */
   async peek(): Promise<Journals> {
-    const found = await this.#services.connection.tryUse((amqp) => amqp.checkQueue(this.queue));
+    const found = await this.#services.connection.findQueue(this.queue);
     return found && found.messageCount + found.consumerCount > 0 ? this.read() : new Map();
   }
 

@@ -109,7 +109,7 @@ export class PageReader {
   }
 
   #check(): Promise<Replies.AssertQueue> {
-    return this.#services.connection.use(({ amqp }) => amqp.checkQueue(this.#queue));
+    return this.#services.connection.use((channel) => channel.check(this.#queue));
   }
 
   /** Makes room for more deliveries. Gives the pages that it sent to the end. */

@@ -62,12 +62,12 @@ export class RecordQueue<Value extends Versioned> {
 
   async #hold<T>(channel: ManagedChannel, work: (held: Held<Value>) => Promise<T>): Promise<T> {
     const copies = new Copies<Value>(channel);
-    const { messageCount, consumerCount } = await channel.amqp.checkQueue(this.queue);
+    const { messageCount, consumerCount } = await channel.check(this.queue);
     if (messageCount + consumerCount === 0) await this.#publish(this.#first(), newToken());
     await channel.subscribe(this.queue, MAX_COPIES);
     await copies.until(() => copies.best !== undefined, this.queue);
     // The other copies were sent with the first, so they are here once the queue has answered.
-    await channel.amqp.checkQueue(this.queue);
+    await channel.check(this.queue);
     const current = (): Copy<Value> => copies.best as Copy<Value>;
     if (!this.#kind.shape(current().value)) throw damagedRecord(this.queue);
     const write = async (value: Value): Promise<void> => {

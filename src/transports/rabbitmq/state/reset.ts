@@ -66,7 +66,7 @@ async function isConsumed(services: Services, group: GroupRecord): Promise<boole
   // Other software may read a source too, but not one that is read in order.
   const source = rescued && group.external ? [rescued, group.external] : [];
   for (const queue of [...queues, ...source, ...stores.map(({ pages }) => pages), instances.finishingQueue])
-    if ((await services.connection.tryUse((amqp) => amqp.checkQueue(queue)))?.consumerCount) return true;
+    if ((await services.connection.findQueue(queue))?.consumerCount) return true;
   return false;
 }
 

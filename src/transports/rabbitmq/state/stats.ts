@@ -62,7 +62,7 @@ async function countDead(services: Services, queue: string): Promise<number> {
     return true;
   };
   for (const deadline = performance.now() + READER_TIME; answer === undefined; ) {
-    const found = await services.connection.tryUse((amqp) => amqp.checkQueue(queue));
+    const found = await services.connection.findQueue(queue);
     const left = deadline - performance.now();
     if (!found?.consumerCount || left <= 0) return found?.messageCount ?? 0;
     void ask(services, queue, left, hear);
@@ -77,8 +77,8 @@ async function countReady({ connection, registry }: Services, group: GroupRecord
   const left = [...queues, rescued, group.external].filter((queue) => queue !== undefined);
   let total = 0;
   while (left.length > 0) {
-    await connection.tryUse(async (amqp) => {
-      for (let queue = left.pop(); queue; queue = left.pop()) total += (await amqp.checkQueue(queue)).messageCount;
+    await connection.tryUse(async (_, channel) => {
+      for (let queue = left.pop(); queue; queue = left.pop()) total += (await channel.check(queue)).messageCount;
     });
   }
   return total;

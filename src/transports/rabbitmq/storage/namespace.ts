@@ -24,10 +24,10 @@ export async function ensureNamespace(session: Session, mustExist: boolean, hold
 }
 
 function isWhole({ connection, names }: Session): Promise<unknown> {
-  return connection.tryUse(async (amqp) => {
+  return connection.tryUse(async (amqp, channel) => {
     await amqp.checkExchange(names.events);
     await amqp.checkExchange(names.control);
-    await amqp.checkQueue(names.own(LAYOUT_KEY));
+    await channel.check(names.own(LAYOUT_KEY));
     return amqp.checkExchange(names.whole);
   });
 }
