@@ -64,7 +64,7 @@ export class AssignmentController implements Assignment {
 /** Runs several pieces of work as one: when any ends, the others drain. */
 export async function taskGroup(
   assignment: Assignment,
-  start: (assignment: Assignment) => Promise<void>[],
+  start: (assignment: AssignmentController) => Promise<void>[],
 ): Promise<void> {
   const { controller, detach } = AssignmentController.within(assignment);
   const results = await Promise.allSettled(start(controller).map((work) => work.finally(() => controller.drain())));

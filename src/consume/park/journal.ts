@@ -13,8 +13,8 @@ const SPARE_LINES = 2000;
 interface JournalSetup {
   readonly store: RouteStore;
   readonly persist: Persist;
-  /** Nothing is stored or called back after it. */
-  readonly stop: AbortSignal;
+  /** Nothing is stored or called back after it. Most routes never commit, and so never have its signal made. */
+  readonly stop: { readonly signal: AbortSignal };
   /** The last moment to add to a commit. */
   beforeCommit(): void;
   /** The key has no queue any more, on the broker either. */
@@ -105,11 +105,11 @@ export class Journal {
     const interval = store.appendInterval;
     // The changes of one tick share a commit.
     await undefined;
-    while ((this.#isUrgent || this.#changed.size > 0) && !stop.aborted) {
+    while ((this.#isUrgent || this.#changed.size > 0) && !stop.signal.aborted) {
       if (!this.#isUrgent && interval > 0) await this.#hurried.waitAtMost(LAZY_TIME);
       const next = performance.now() + interval;
       await this.#commit();
-      if (interval > 0 && performance.now() < next) await sleep(next - performance.now(), stop);
+      if (interval > 0 && performance.now() < next) await sleep(next - performance.now(), stop.signal);
     }
     this.#committing = undefined;
   }
@@ -121,9 +121,9 @@ export class Journal {
     this.#changed.clear();
     [this.#pages, this.#garbage, this.#callbacks, this.#isUrgent] = [[], [], [], false];
     const write = changed.length > 0 && this.#writeOf(changed);
-    if (pages.length > 0) await persist(() => store.putPages(pages), stop);
-    if (write) await persist(write, stop);
-    if (stop.aborted) return;
+    if (pages.length > 0) await persist(() => store.putPages(pages), stop.signal);
+    if (write) await persist(write, stop.signal);
+    if (stop.signal.aborted) return;
     for (const callback of callbacks) callback();
     for (const queue of changed) {
       if (!isFinished(queue) || this.#changed.has(queue)) continue;

@@ -98,10 +98,20 @@ export class OwnedRoutes {
     const onOpen = (): void => {
       catchingUp ??= this.#read((parking as Parking).catchUp, parking as Parking);
     };
-    const setup = { ...this.#setup, route, store, persist: this.#persist, stop: stop.signal };
+    const { settings, connection, scheduler } = this.#setup;
     const open = async (): Promise<Parking> =>
-      new Parking(await store.open(), { ...setup, onOpen, onLetterDue: this.#letters.takeDue });
-    this.#setup.scheduler.open(route);
+      new Parking(await store.open(), {
+        settings,
+        connection,
+        scheduler,
+        route,
+        store,
+        persist: this.#persist,
+        stop,
+        onOpen,
+        onLetterDue: this.#letters.takeDue,
+      });
+    scheduler.open(route);
     const parking = (await this.#persist(open, claim.draining))?.value;
     if (!parking || claim.draining.aborted) return;
     this.#parkings.add(parking);
@@ -113,7 +123,7 @@ export class OwnedRoutes {
     await this.#handOver(route, store, parking);
     stop.abort();
     await catchingUp;
-    this.#setup.scheduler.remove(parking.catchUp);
+    scheduler.remove(parking.catchUp);
     this.#parkings.delete(parking);
     this.#changed.notify();
     if (this.#parkings.size === 0) this.#letters.stop();
@@ -139,7 +149,8 @@ export class OwnedRoutes {
 
   async #read(route: Route, parking: Parking): Promise<void> {
     const prefetch = new Prefetch(route, this.#setup.prefetch);
-    const spill = new Spill({ ...this.#setup, clock: this.#setup.settings.clock, parking, prefetch });
+    const { settings, scheduler, breakers } = this.#setup;
+    const spill = new Spill({ clock: settings.clock, scheduler, breakers, parking, prefetch });
     this.#spills.add(spill);
     await this.#setup.read(prefetch, route === parking.catchUp ? parking.admitQueued : parking.admit, spill.watch);
     spill.stop();

@@ -35,7 +35,7 @@ interface ParkingSetup {
   readonly route: Route;
   readonly store: RouteStore;
   readonly persist: Persist;
-  readonly stop: AbortSignal;
+  readonly stop: AbortController;
   /** A queue has events that can run, so `catchUp` has to be read. */
   onOpen(): void;
   /** A letter is to be replayed or removed by this instance. */
@@ -78,13 +78,14 @@ export class Parking {
   #cancelPatience: Cancel | undefined;
 
   constructor(text: string, setup: ParkingSetup) {
-    const { route, settings } = setup;
+    const { route, settings, store, persist, stop, connection } = setup;
+    const { claim } = route;
     const window = { events: CATCH_UP_WINDOWS * route.window.events, bytes: CATCH_UP_WINDOWS * route.window.bytes };
     const report = (error: LanebusError): void => settings.reporter.report("error", error);
     this.#setup = setup;
-    this.journal = new Journal(text, { ...setup, beforeCommit: this.#writeDue, onFinished: this.#finish });
+    this.journal = new Journal(text, { store, persist, stop, beforeCommit: this.#writeDue, onFinished: this.#finish });
     const { journal } = this;
-    this.claim = new CatchUpClaim({ ...setup, claim: route.claim, journal, window, isOpen: this.#isOpen, report });
+    this.claim = new CatchUpClaim({ claim, store, persist, connection, journal, window, isOpen: this.#isOpen, report });
     this.shelf = new Shelf(settings.clock, (key) => this.open(key));
     this.catchUp = new Route(this.claim, window);
     this.catchUp.parking = route.parking = this;

@@ -40,7 +40,7 @@ export interface MemberPlan {
   /** Asked before each heartbeat. `version` is undefined if this member is not on the roster, which may be a new one. */
   state?(version: number | undefined): Promise<MemberState>;
   /** These work until `draining`. One that ends sooner is started again at the next heartbeat. */
-  own(partition: number, assignment: Assignment): Promise<void>;
+  own(partition: number, assignment: AssignmentController): Promise<void>;
   share?(assignment: Assignment): Promise<void>;
   /** The text for `readInstances`. */
   readonly composeReport?: () => string;
@@ -207,7 +207,7 @@ export class GroupMember {
     } else if (plan.share) this.#assign(COMMON, plan.share);
   }
 
-  #assign(partition: number, work: (assignment: Assignment) => Promise<void>): void {
+  #assign(partition: number, work: (assignment: AssignmentController) => Promise<void>): void {
     if (this.#assignments.has(partition)) return;
     const controller = new AssignmentController(this.#lease.check, this.#lease.renewal);
     this.#assignments.set(partition, controller);

@@ -11,7 +11,7 @@ import {
 } from "../../../port/driver.ts";
 import { groupDeleted } from "../../../port/errors.ts";
 import type { Assignment, Claim, GroupSpec } from "../../../port/transport.ts";
-import { taskGroup } from "../../assignment.ts";
+import { type AssignmentController, taskGroup } from "../../assignment.ts";
 import { FaultSet } from "../../faults.ts";
 import { GroupMember, type MemberState } from "../../membership/group-member.ts";
 import type { Joinable } from "../../memberships.ts";
@@ -156,7 +156,7 @@ export class LogMembership implements Joinable {
     return { pageStore: this.#setup.driver.pageStore, roster: keys.roster(this.#setup.spec.name) };
   }
 
-  #ownRoute(index: number, assignment: Assignment): Promise<void> {
+  #ownRoute(index: number, assignment: AssignmentController): Promise<void> {
     const { driver, registry, checkpoints: open, consume } = this.#setup;
     const route = this.#definition.ownedRoutes[index] as number;
     const ref = registry.checkpointOf(this.#definition, route);
@@ -166,7 +166,7 @@ export class LogMembership implements Joinable {
       after: (position) => this.#definition.interestAfter(route, position),
       listeners: this.#onRedefined,
     };
-    return consumeOwned({ ...this.#claimSetup(assignment), ...owned, interests }, consume);
+    return consumeOwned({ interests, ...this.#claimSetup(assignment), ...owned, assignment }, consume);
   }
 
   /** The source's one reader also takes the replays, so that they share its lanes. */
@@ -175,7 +175,7 @@ export class LogMembership implements Joinable {
     const ref = registry.checkpointOf(this.#definition, "source");
     const owned = { log: source, head: () => source.head(), partition: undefined, ref, open, stored: this.#stored };
     return taskGroup(assignment, (controller) => [
-      consumeOwned({ ...this.#claimSetup(controller, source), ...owned }, consume),
+      consumeOwned({ ...this.#claimSetup(controller, source), ...owned, assignment: controller }, consume),
       this.#compete(controller),
     ]);
   }

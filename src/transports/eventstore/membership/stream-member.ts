@@ -33,7 +33,7 @@ export class StreamMember extends Member {
         const owned = { log, head: () => log.head(), ref, partition: undefined, open: this.#checkpoints };
         const stored = { pageStore: session.pageStore, roster: keys.roster(record.name) };
         return consumeOwned(
-          { ...this.claimSetup(controller), ...owned, ...(route === "source" && { stored }) },
+          { ...this.claimSetup(controller), ...owned, assignment: controller, ...(route === "source" && { stored }) },
           consume,
         );
       };
