@@ -50,13 +50,15 @@ export class Pool {
   /** Gives a slot to the next ready job, if it can start now. */
   take(): Job | undefined {
     if (this.ready.length === 0 || this.running >= this.size || this.paused) return undefined;
+    // Before a slice begins: its end tries again, which would spin for as long as the renewal is late.
+    if (this.#awaitsRenewal(this.ready.peek() as Job)) return undefined;
     const now = performance.now();
     if (this.#sliceEndsAt === undefined) {
       this.#sliceEndsAt = now + TIME_SLICE;
       // Not `setImmediate`: a test runner's fake would never end the slice.
       void scheduler.yield().then(this.#endSlice);
     }
-    if (now > this.#sliceEndsAt || this.#awaitsRenewal(this.ready.peek() as Job)) return undefined;
+    if (now > this.#sliceEndsAt) return undefined;
     this.running++;
     this.takenAt = now;
     return this.ready.take(now);
