@@ -5,6 +5,9 @@ import type { Stream, StreamEntry } from "./entry.ts";
 /** About the most that one script gives, so that it is answered in time on a slow link too. */
 export const MAX_READ_BYTES: number = 4 * 1024 * 1024;
 
+/** A heartbeat waits behind one such walk for each partition of each group that is catching up. */
+const MAX_WALK = 512;
+
 /** Lua. The server cannot limit a read by bytes, so it reads in chunks, which grow while the entries seen would fit. */
 export const WEIGH = `
 local call, seen, largest = redis.call, 0, 1
@@ -23,7 +26,7 @@ local function chunkFor(events, bytes) return math.max(1, math.min(seen + 2, 64,
 export const WALK = `${WEIGH}
 local function walk(last, takes, events, bytes)
   local budget, skipped = ${MAX_READ_BYTES}, 0
-  while seen < 2048 do
+  while seen < ${MAX_WALK} do
     local chunk = chunkFor(events + skipped, math.min(bytes, budget))
     local entries = call('XRANGE', KEYS[1], '(' .. last, '+', 'COUNT', chunk)
     for _, entry in ipairs(entries) do
