@@ -19,6 +19,18 @@ export function total(subjects: readonly Subject[]): number {
   return subjects.reduce((sum, { messages }) => sum + messages, 0);
 }
 
+type Question<Answer> = (filter: string, after: number) => Promise<Answer>;
+
+/** Groups that stand at the same place share the answer. */
+function shared<Answer>(ask: Question<Answer>): Question<Answer> {
+  const answers = new Map<string, Promise<Answer>>();
+  return (filter, after) => {
+    const answer = answers.get(`${after} ${filter}`) ?? ask(filter, after);
+    answers.set(`${after} ${filter}`, answer);
+    return answer;
+  };
+}
+
 export async function readCounts(streams: Streams): Promise<Counts> {
   const { session, names } = streams;
   const [events, dead] = await Promise.all([
@@ -27,12 +39,12 @@ export async function readCounts(streams: Streams): Promise<Counts> {
   ]);
   const eventSubjects = subjectsOf(names, events);
   const bounds = boundsOf(events);
-  const counted = new Map<string, Promise<number>>();
   const sequences = new Map<number, Promise<number>>();
 
   /** A look at the next message is far cheaper than a consumer, and most routes have none. */
-  const anyAfter = (filter: string, after: number): Promise<StoredMsg | undefined> =>
-    streams.get("events", firstAfter(after, bounds.base, filter));
+  const anyAfter = shared(
+    (filter, after): Promise<StoredMsg | undefined> => streams.get("events", firstAfter(after, bounds.base, filter)),
+  );
 
   const entryAfter = async (filter: string, after: number): Promise<NatsEntry | undefined> => {
     const stored = await anyAfter(filter, after);
@@ -48,11 +60,7 @@ export async function readCounts(streams: Streams): Promise<Counts> {
     return info.num_pending;
   };
 
-  const countOnce = (filter: string, after: number): Promise<number> => {
-    const count = counted.get(`${after} ${filter}`) ?? countAfter(filter, after);
-    counted.set(`${after} ${filter}`, count);
-    return count;
-  };
+  const countOnce = shared(countAfter);
 
   return {
     async entries(route: number, after: number, matches: EntryFilter): Promise<number> {

@@ -19,14 +19,18 @@ export function countsOf(database: Database): Counts {
   const { schema } = database;
   // One count at a time leaves the other connections to events.
   const mutex = new Mutex();
-  const tallies = new Map<string, Promise<Tally[]>>();
+  const answers = new Map<string, Promise<(Tally | Found)[]>>();
+  /** Groups that stand at the same place share the answer. */
+  const ask = <Row extends Tally | Found>(text: string, route: number, after: number): Promise<Row[]> => {
+    const key = `${route} ${after} ${text}`;
+    const rows = answers.get(key) ?? mutex.run(() => database.query<Row>(text, [route, after], COUNT_TIMEOUT));
+    answers.set(key, rows);
+    return rows as Promise<Row[]>;
+  };
   const tally = (route: number, after: number): Promise<Tally[]> => {
     const text = `SELECT type, recipient, count(*), min(position) FROM ${schema}.events
       WHERE namespace = $1 AND route = $2 AND position > $3 GROUP BY type, recipient`;
-    const key = `${route} ${after}`;
-    const rows = tallies.get(key) ?? mutex.run(() => database.query<Tally>(text, [route, after], COUNT_TIMEOUT));
-    tallies.set(key, rows);
-    return rows;
+    return ask<Tally>(text, route, after);
   };
   let dead: Promise<Map<string, number>> | undefined;
   return {
@@ -36,8 +40,7 @@ export function countsOf(database: Database): Counts {
       // The very next event is the one as a rule, which spares a second count of the backlog.
       const text = `SELECT position, type, recipient, date_part('epoch', due_at) * 1000 FROM ${schema}.events
         WHERE namespace = $1 AND route = $2 AND position > $3 ORDER BY position LIMIT 1`;
-      const next = async (position: number): Promise<Found | undefined> =>
-        (await mutex.run(() => database.query<Found>(text, [route, position])))[0];
+      const next = async (position: number): Promise<Found | undefined> => (await ask<Found>(text, route, position))[0];
       let found = await next(after);
       if (found && !matches(found[1], found[2] ?? undefined)) {
         const matched = (await tally(route, after)).filter(([type, to]) => matches(type, to ?? undefined));
