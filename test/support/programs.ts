@@ -1,3 +1,4 @@
+import { createSocket } from "node:dgram";
 import { existsSync } from "node:fs";
 import { createServer } from "node:net";
 import { delimiter, join } from "node:path";
@@ -8,14 +9,22 @@ export function findProgram(name: string, alsoIn: string[] = []) {
   return folders.map((folder) => join(folder, name)).find((path) => existsSync(path));
 }
 
-/** A port stays free until its server starts, so it could be picked twice. */
-const picked = new Set<number>();
+/**
+ * A port stays free until its server starts, and while it restarts, so any test process could pick it again. Binding the
+ * UDP port of the same number claims it among them all, until this process ends.
+ */
+function claim(port: number) {
+  const socket = createSocket("udp4").unref();
+  return new Promise<boolean>((resolve) => {
+    socket.once("error", () => socket.close(() => resolve(false)));
+    socket.bind(port, "127.0.0.1", () => resolve(true));
+  });
+}
 
 /** Below the range that the system gives to outgoing sockets, so that none takes the port while a broker restarts. */
 export async function freePort(): Promise<number> {
   const port = 10_000 + Math.floor(Math.random() * 20_000);
-  if (picked.has(port)) return freePort();
-  picked.add(port);
+  if (!(await claim(port))) return freePort();
   const server = createServer();
   const free = await new Promise((resolve) => {
     server.once("error", () => resolve(false));
