@@ -133,6 +133,7 @@ describeWith("postgres", postgresPath, "a busy key in the outbox", () => {
   it.concurrent.each([
     ["none", false],
     ["of an empty table", false],
+    ["of a few rows in many pages", false],
     ["stale", false],
     ["fresh", false],
     ["fresh", true],
@@ -140,6 +141,12 @@ describeWith("postgres", postgresPath, "a busy key in the outbox", () => {
     await using stocker = await Desk.on(db.server);
     await postgresStore(stocker.pool).session(stocker.namespace, false).ready();
     if (statistics === "of an empty table") await stocker.rows("VACUUM ANALYZE lanebus.outbox");
+    if (statistics === "of a few rows in many pages") {
+      await stocker.stockRun("gone", 40_000);
+      await stocker.rows("DELETE FROM lanebus.outbox WHERE id < 39998");
+      await stocker.rows("VACUUM ANALYZE lanebus.outbox");
+      await stocker.rows("DELETE FROM lanebus.outbox");
+    }
     await stocker.stockRun("busy", 50_000);
     if (delayed) await stocker.rows("UPDATE lanebus.outbox SET delayed = true");
     if (statistics === "stale") await stocker.rows("ANALYZE lanebus.outbox");

@@ -6,7 +6,7 @@ import { postgresPath } from "../support/postgres-server.ts";
 import { describeWith } from "../support/requires.ts";
 import { Desk, usePostgres } from "./desk.ts";
 import { KITS, type Kit } from "./orms.ts";
-import { expectSagaReadsOnlyItsRows, sagasOnPostgres } from "./sagas.ts";
+import { expectBurstOfTimersIsReadInParts, expectSagaReadsOnlyItsRows, sagasOnPostgres } from "./sagas.ts";
 
 describeWith("postgres", postgresPath, "postgresStore", () => {
   const db = usePostgres();
@@ -46,6 +46,9 @@ describeWith("postgres", postgresPath, "postgresStore", () => {
     "reads no more for a saga's other keys, events and timers; analysed while small: %s",
     (analyse) => expectSagaReadsOnlyItsRows(db.server, analyse),
   );
+
+  it("sends a burst of timers without reading them all, though it was analysed while nearly empty", () =>
+    expectBurstOfTimersIsReadInParts(db.server));
 
   sagasOnPostgres(() => desk);
 });

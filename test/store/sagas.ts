@@ -86,6 +86,27 @@ export async function expectSagaReadsOnlyItsRows(server: PostgresServer, analyse
   expect((await desk.rows(reads)).filter(({ count }, at) => count - before[at].count > 200)).toEqual([]);
 }
 
+export async function expectBurstOfTimersIsReadInParts(server: PostgresServer) {
+  await using desk = await Desk.on(server, undefined, 1);
+  const session = postgresStore(desk.pool).session("n", false);
+  await session.ready();
+  const set = (count: number) =>
+    desk.rows(`INSERT INTO lanebus.saga_timers (namespace, saga, key_hash, name, id, due_at, send_at, key, type, body)
+      SELECT 'n', 's', sha256(random()::text::bytea), 't', 't', now(), now() - n * interval '1 ms', '', 't', repeat('x', 200)::bytea
+      FROM generate_series(1, ${count}) n`);
+  await set(40_000);
+  await desk.rows("DELETE FROM lanebus.saga_timers");
+  await set(3);
+  await desk.rows("VACUUM ANALYZE lanebus.saga_timers");
+  await set(50_000);
+  await desk.rows("BEGIN");
+  const reads = "SELECT seq_tup_read + idx_tup_fetch AS n FROM pg_stat_xact_user_tables WHERE relname = 'saga_timers'";
+  const [before] = await desk.rows(reads);
+  const sending = { saga: "s", target: "", token: "x", resendAfter: 60_000 };
+  expect(await session.sagas.sendDue(sending)).toMatchObject({ sent: 1000 });
+  expect((await desk.rows(reads))[0].n - before.n).toBeLessThan(5000);
+}
+
 export async function expectSagaSurvivesHandovers(desk: Desk) {
   const define = (bus: Bus) =>
     bus

@@ -7,6 +7,7 @@ import { isInstalled, migrate, quoteSchema } from "../storage/migrate.ts";
 import { STORE_MIGRATIONS } from "./migrations.ts";
 
 const MAX_ATTEMPTS = 10;
+const BY_INDEX = "SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off; SET LOCAL jit = off";
 
 /** A pool, for as long as one bus uses it. */
 export interface PoolHandle {
@@ -65,6 +66,14 @@ export class StoreDatabase {
         }
       }
     });
+  }
+
+  /**
+   * For a statement that takes the first rows of a queue. By statistics from a moment when that was nearly empty, it looks
+   * as cheap to fetch and sort all of them. It has no parameters, so that the settings can go in the same round trip.
+   */
+  queryByIndex<Row extends TextRow = string[]>(text: string): Promise<Row[]> {
+    return this.query<Row>(`${BY_INDEX}; ${text}`, []);
   }
 
   async close(): Promise<void> {

@@ -1,5 +1,6 @@
 import type { OutboxBehind, OutboxFront, OutboxRow, RelayLease } from "../../../port/store.ts";
 import type { StoreDatabase } from "./database.ts";
+import { nameLiteral } from "./literals.ts";
 import { MAX_BYTES_PER_READ, pageOf, ROW_COLUMNS, type Row, rowOf } from "./outbox-rows.ts";
 
 /** A number for each key, and for each row that has none. Spelled as in the indexes. */
@@ -12,34 +13,42 @@ const BEFORE_ALL_LANES = String(-(2n ** 63n));
  */
 const BY_LANE = "refusal IS NULL";
 
-/** Leaves out the rows of the keys in $4, but for those in $5. */
-const NOT_HELD = "(key IS NULL OR key <> ALL($4::bytea[]) OR id = ANY($5::bigint[]))";
+type Targets = readonly string[];
 
-function keysAndIds(rows: readonly OutboxRow[]): [keys: Buffer[], ids: string[]] {
-  return [[...new Set(rows.flatMap(({ key }) => key ?? []))].map((key) => Buffer.from(key)), rows.map(({ id }) => id)];
+const eachTarget = (targets: Targets): string => `unnest(ARRAY[${targets.map(nameLiteral)}]::text[]) wanted`;
+const numbersLiteral = (numbers: readonly string[]): string => `'{${numbers.map(BigInt)}}'::bigint[]`;
+
+/** One constant, however many there are, or each count would be another entry in pg_stat_statements. */
+function keysLiteral(keys: readonly (string | undefined)[]): string {
+  const digits = keys.map((key) => (key === undefined ? "NULL" : `"${Buffer.from(key).toString("hex")}"`));
+  return `ARRAY(SELECT decode(unnest('{${digits}}'::text[]), 'hex'))`;
 }
 
-/**
- * Finds the rows that are due. No statement looks at more of them than its limit allows. In each, $1 is the namespace,
- * $2 the targets and $3 the limit.
- */
+/** Leaves out the rows that stand behind a stuck one of their key. */
+function notHeld(stuck: readonly OutboxRow[]): string {
+  const keys = keysLiteral([...new Set(stuck.flatMap(({ key }) => key ?? []))]);
+  return `(key IS NULL OR key <> ALL(${keys}) OR id = ANY(${numbersLiteral(stuck.map(({ id }) => id))}))`;
+}
+
+/** Finds the rows that are due. No statement looks at more of them than its limit allows. */
 export class OutboxReader {
   readonly #database: StoreDatabase;
+  /** Those of the target `wanted`. */
   readonly #rows: string;
 
   constructor(database: StoreDatabase) {
     this.#database = database;
-    this.#rows = `${database.schema}.outbox`;
+    this.#rows = `${database.schema}.outbox WHERE namespace = ${nameLiteral(database.namespace)} AND target = wanted`;
   }
 
   /**
    * Delayed rows fall in among the others by time. The others go by id alone: the running maximum keeps their order when
    * the clock steps back.
    */
-  firstDue(limit: string, only = "refused_at IS NULL", lane = ""): string {
-    const pending = `SELECT * FROM ${this.#rows} WHERE namespace = $1 AND target = wanted AND ${only}`;
+  firstDue(targets: Targets, limit: number, only = "refused_at IS NULL", lane = ""): string {
+    const pending = `SELECT * FROM ${this.#rows} AND ${only}`;
     return `
-      SELECT found.* FROM unnest($2::text[]) wanted, LATERAL (
+      SELECT found.* FROM ${eachTarget(targets)}, LATERAL (
         SELECT *, max(due_at) OVER (ORDER BY id) AS place
         FROM (${pending} AND NOT delayed AND body IS NOT NULL ORDER BY ${lane} id LIMIT ${limit}) prompt
         UNION ALL
@@ -50,12 +59,11 @@ export class OutboxReader {
   async front({ targets }: RelayLease, limit: number, stuck: readonly OutboxRow[]): Promise<OutboxFront> {
     const rows = `
       SELECT * FROM (
-        SELECT *, count(*) OVER () = $3 OR sum(octet_length(body)) OVER () >= ${MAX_BYTES_PER_READ} AS is_full
-        FROM (${this.firstDue("$3")} ORDER BY place, id LIMIT $3) front
-      ) measured WHERE ${NOT_HELD}`;
-    const text = pageOf(`${ROW_COLUMNS}, is_full::text`, rows, "place, id");
-    const values = [this.#database.namespace, targets, limit, ...keysAndIds(stuck)];
-    const found = await this.#database.query<[...Row, isFull: string]>(text, values);
+        SELECT *, count(*) OVER () = ${limit} OR sum(octet_length(body)) OVER () >= ${MAX_BYTES_PER_READ} AS is_full
+        FROM (${this.firstDue(targets, limit)} ORDER BY place, id LIMIT ${limit}) front
+      ) measured WHERE ${notHeld(stuck)}`;
+    const text = pageOf(`${ROW_COLUMNS}, is_full::text`, rows, String(limit), "place, id");
+    const found = await this.#database.queryByIndex<[...Row, isFull: string]>(text);
     // With none, the rows that were left out may have filled it.
     return { rows: found.map(rowOf), isFull: found[0] ? found[0][7] === "true" : stuck.length > 0 };
   }
@@ -69,17 +77,16 @@ export class OutboxReader {
   ): Promise<OutboxBehind> {
     const { lanes, cursor } = await this.#nextLanes(targets, limit, front, from);
     if (lanes.length === 0) return { rows: [], cursor };
-    // As a range, the lane is part of the order, which the primary key then cannot give.
-    const ofLane = this.firstDue("$7", `${BY_LANE} AND ${LANE} BETWEEN lane AND lane`, `${LANE},`);
-    const rows = `
-      SELECT firsts.*, random() AS lot FROM unnest($6::bigint[]) lane, LATERAL (
-        SELECT *, row_number() OVER (ORDER BY place, id) AS turn FROM (${ofLane} ORDER BY place, id LIMIT $7) share
-      ) firsts WHERE ${NOT_HELD}`;
-    // Where not all fit, lots are drawn, so that large rows which keep failing cannot always take the room.
-    const text = pageOf(ROW_COLUMNS, rows, "turn, lot", "place, id");
     const share = Math.max(1, Math.floor(limit / lanes.length));
-    const values = [this.#database.namespace, targets, limit, ...keysAndIds(stuck), lanes, share];
-    return { rows: (await this.#database.query<Row>(text, values)).map(rowOf), cursor };
+    // As a range, the lane is part of the order, which the primary key then cannot give.
+    const ofLane = this.firstDue(targets, share, `${BY_LANE} AND ${LANE} BETWEEN lane AND lane`, `${LANE},`);
+    const rows = `
+      SELECT firsts.*, random() AS lot FROM unnest(${numbersLiteral(lanes)}) lane, LATERAL (
+        SELECT *, row_number() OVER (ORDER BY place, id) AS turn FROM (${ofLane} ORDER BY place, id LIMIT ${share}) share
+      ) firsts WHERE ${notHeld(stuck)}`;
+    // Where not all fit, lots are drawn, so that large rows which keep failing cannot always take the room.
+    const text = pageOf(ROW_COLUMNS, rows, String(limit), "turn, lot", "place, id");
+    return { rows: (await this.#database.queryByIndex<Row>(text)).map(rowOf), cursor };
   }
 
   /**
@@ -87,45 +94,42 @@ export class OutboxReader {
    * round, so the lanes of the rows that fell due last come as well.
    */
   async #nextLanes(
-    targets: readonly string[],
+    targets: Targets,
     limit: number,
     front: readonly OutboxRow[],
     cursor = `${BEFORE_ALL_LANES} ${BEFORE_ALL_LANES}`,
   ): Promise<{ lanes: string[]; cursor: string }> {
+    const [afterPrompt, afterLate] = cursor.split(" ") as [string, string];
+    const known = [...new Map(front.map((row) => [row.key ?? row, row])).values()];
+    const [keys, ids] = [keysLiteral(known.map(({ key }) => key)), numbersLiteral(known.map(({ id }) => id))];
     const endOf = (walk: string): string =>
-      `(SELECT coalesce(max(lane) FILTER (WHERE steps = $3), '${BEFORE_ALL_LANES}') FROM ${walk})`;
+      `(SELECT coalesce(max(lane) FILTER (WHERE steps = ${limit}), '${BEFORE_ALL_LANES}') FROM ${walk})`;
+    // Steps from one lane to the next, at one descent of the index however long the lane is.
+    const walk = (name: string, start: string, kind: string, order: string): string => `
+      ${name} (lane, due_at, steps) AS (
+        SELECT '${BigInt(start)}'::bigint, NULL::timestamptz, 0
+        UNION ALL
+        SELECT next.*, steps + 1 FROM ${name} last, LATERAL (
+          SELECT head.* FROM ${eachTarget(targets)}, LATERAL (
+            SELECT ${LANE}, due_at FROM ${this.#rows} AND ${BY_LANE} AND ${kind}
+              AND ${LANE} > last.lane ORDER BY ${LANE}, ${order} LIMIT 1
+          ) head ORDER BY 1, 2 LIMIT 1
+        ) next WHERE steps < ${limit}
+      )`;
     const text = `
-      WITH RECURSIVE ${this.#walk("prompt", "$6", "NOT delayed", "id")},
-        ${this.#walk("late", "$7", "delayed", "due_at")}
+      WITH RECURSIVE ${walk("prompt", afterPrompt, "NOT delayed", "id")}, ${walk("late", afterLate, "delayed", "due_at")}
       SELECT ${endOf("prompt")} || ' ' || ${endOf("late")}, to_json(ARRAY(
         SELECT lane::text FROM (
           SELECT lane FROM prompt WHERE steps > 0
           UNION SELECT lane FROM late WHERE due_at <= now()
-          UNION SELECT ${LANE} FROM unnest($2::text[]) wanted, LATERAL (
-            SELECT key, id FROM ${this.#rows} WHERE namespace = $1 AND target = wanted AND refused_at IS NULL
-              AND delayed AND due_at <= now() ORDER BY due_at DESC LIMIT $3
+          UNION SELECT ${LANE} FROM ${eachTarget(targets)}, LATERAL (
+            SELECT key, id FROM ${this.#rows} AND refused_at IS NULL
+              AND delayed AND due_at <= now() ORDER BY due_at DESC LIMIT ${limit}
           ) latest
-          EXCEPT SELECT ${LANE} FROM unnest($4::bytea[], $5::bigint[]) front (key, id)
+          EXCEPT SELECT ${LANE} FROM unnest(${keys}, ${ids}) front (key, id)
         ) lanes
       ))`;
-    const known = [...new Map(front.map((row) => [row.key ?? row, row])).values()];
-    const keys = known.map(({ key }) => (key === undefined ? null : Buffer.from(key)));
-    const values = [this.#database.namespace, targets, limit, keys, known.map(({ id }) => id), ...cursor.split(" ")];
-    const [[next, lanes]] = (await this.#database.query(text, values)) as [[cursor: string, lanes: string]];
+    const [[next, lanes]] = (await this.#database.queryByIndex(text)) as [[cursor: string, lanes: string]];
     return { lanes: JSON.parse(lanes), cursor: next };
-  }
-
-  /** A recursive query that steps from one lane to the next, at one descent of the index however long the lane is. */
-  #walk(name: string, start: string, kind: string, order: string): string {
-    return `${name} (lane, due_at, steps) AS (
-      SELECT ${start}::bigint, NULL::timestamptz, 0
-      UNION ALL
-      SELECT next.*, steps + 1 FROM ${name} last, LATERAL (
-        SELECT head.* FROM unnest($2::text[]) wanted, LATERAL (
-          SELECT ${LANE}, due_at FROM ${this.#rows} WHERE namespace = $1 AND target = wanted AND ${BY_LANE} AND ${kind}
-            AND ${LANE} > last.lane ORDER BY ${LANE}, ${order} LIMIT 1
-        ) head ORDER BY 1, 2 LIMIT 1
-      ) next WHERE steps < $3::bigint
-    )`;
   }
 }

@@ -26,12 +26,18 @@ export function rowOf([id, type, key, to, token, body, age]: Row | [...Row, ...s
   };
 }
 
-/** Selects the first $3 of `rows` by `order`, or fewer if they are large. */
-export function pageOf(columns: string, rows: string, order: string, finalOrder: string = order): string {
+/** Selects the first `limit` of `rows` by `order`, or fewer if they are large. */
+export function pageOf(
+  columns: string,
+  rows: string,
+  limit: string,
+  order: string,
+  finalOrder: string = order,
+): string {
   return `
     SELECT ${columns} FROM (
       SELECT *, sum(octet_length(body)) OVER (ORDER BY ${order}) - octet_length(body) AS bytes_before
-      FROM (${rows} ORDER BY ${order} LIMIT $3) chosen
+      FROM (${rows} ORDER BY ${order} LIMIT ${limit}) chosen
     ) counted
     WHERE bytes_before < ${MAX_BYTES_PER_READ} ORDER BY ${finalOrder}`;
 }

@@ -49,7 +49,7 @@ export class PostgresOutbox extends OutboxWriter implements OutboxTable {
       SELECT $1::text, leased, $3::text, now() + $4::integer * interval '1 millisecond', ARRAY[$3::text]
       FROM unnest($2::text[]) leased
       WHERE NOT EXISTS (SELECT FROM ${this.#leases} WHERE namespace = $1 AND target = ANY($2) AND expires_at > now())
-        AND EXISTS (${this.#reader.firstDue("1")})
+        AND EXISTS (${this.#reader.firstDue(targets, 1)})
       ORDER BY leased
       ON CONFLICT (namespace, target) DO UPDATE SET holder = excluded.holder, expires_at = excluded.expires_at,
         terms = CASE WHEN lease.expires_at = '-infinity' AND lease.terms <> '{}' AND cardinality($2) = 1 THEN lease.terms
@@ -90,7 +90,7 @@ export class PostgresOutbox extends OutboxWriter implements OutboxTable {
   async listRefused(limit: number, after = "0"): Promise<RefusedRow[]> {
     if (!isRowId(after)) return [];
     const refused = `SELECT * FROM ${this.#rows} WHERE namespace = $1 AND refused_at IS NOT NULL AND id > $2`;
-    const text = pageOf(`${ROW_COLUMNS}, refusal, extract(epoch FROM refused_at) * 1000`, refused, "id");
+    const text = pageOf(`${ROW_COLUMNS}, refusal, extract(epoch FROM refused_at) * 1000`, refused, "$3", "id");
     return (await this.#query<[...Row, refusal: string, at: string]>(text, after, limit)).map((row) => ({
       ...rowOf(row),
       refusal: JSON.parse(row[7]),

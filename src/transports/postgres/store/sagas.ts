@@ -16,7 +16,7 @@ import type { StoreDatabase } from "./database.ts";
 import { explainFailedCommit } from "./inbox-errors.ts";
 import { fullKey } from "./inbox-sql.ts";
 import { countRecords } from "./inbox-table.ts";
-import { nameLiteral, textLiteral } from "./literals.ts";
+import { millisecondsLiteral, nameLiteral, textLiteral } from "./literals.ts";
 import { base64, entriesAsJson } from "./outbox-entries.ts";
 
 const TIMERS_PER_SEND = 1000;
@@ -112,24 +112,26 @@ export class PostgresSagas implements SagaTable {
   /** One caller at a time sends, or a key's later timer could pass an earlier one. The others find it still due. */
   async sendDue({ saga, target, token, resendAfter }: TimerSending): Promise<{ sent: number; nextIn: number }> {
     const timers = `${this.#schema}.saga_timers`;
+    const [space, owner] = [this.#database.namespace, saga].map(nameLiteral);
+    const ofSaga = `namespace = ${space} AND saga = ${owner}`;
     const text = `
       WITH due AS (
-        SELECT ctid FROM ${timers} WHERE ${OF_SAGA} AND send_at <= now()
-          AND (SELECT pg_try_advisory_xact_lock(hashtext('lanebus.timers'), hashtext($1 || ' ' || $2)))
+        SELECT ctid FROM ${timers} WHERE ${ofSaga} AND send_at <= now()
+          AND (SELECT pg_try_advisory_xact_lock(hashtext('lanebus.timers'), hashtext(${space} || ' ' || ${owner})))
         ORDER BY send_at, name LIMIT ${TIMERS_PER_SEND} FOR UPDATE SKIP LOCKED
       ), marked AS (
         UPDATE ${timers} SET sent_at = coalesce(sent_at, now()),
-          send_at = now() + greatest($5::float8 * interval '1 millisecond', now() - sent_at)
+          send_at = now() + greatest(${millisecondsLiteral(resendAfter)}, now() - sent_at)
         WHERE ctid = ANY(ARRAY(SELECT ctid FROM due)) RETURNING type, key, body, due_at, name
       ), sent AS (
         INSERT INTO ${this.#schema}.outbox (namespace, target, type, key, recipient, token, body)
-        SELECT $1, $3::text, type, key, $2, $4::text || row_number() OVER (), body FROM marked ORDER BY due_at, name
-        RETURNING 1
+        SELECT ${space}, ${nameLiteral(target)}, type, key, ${owner}, ${nameLiteral(token)} || row_number() OVER (), body
+        FROM marked ORDER BY due_at, name RETURNING 1
       ) SELECT (SELECT count(*) FROM sent), (
-        SELECT extract(epoch FROM send_at - now()) * 1000 FROM ${timers} WHERE ${OF_SAGA} AND send_at IS NOT NULL
+        SELECT extract(epoch FROM send_at - now()) * 1000 FROM ${timers} WHERE ${ofSaga} AND send_at IS NOT NULL
         ORDER BY send_at LIMIT 1
       )`;
-    const [row] = await this.#query<[sent: string, nextIn: string | null]>(text, saga, target, token, resendAfter);
+    const [row] = await this.#database.queryByIndex<[sent: string, nextIn: string | null]>(text);
     return { sent: Number(row?.[0]), nextIn: Number(row?.[1] ?? Infinity) };
   }
 
