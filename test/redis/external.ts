@@ -75,6 +75,23 @@ export function externalCases() {
     );
   });
 
+  it.each(["with", "without"])("takes no counter for a time, %s a key", async (kind) => {
+    await using rig = await onStream();
+    const { external } = rig;
+    await server.call("XADD", external, "17-0", "n", 1);
+    const heard: string[] = [];
+    const options = { external, from: "beginning", ttl: 60_000, ...(kind === "with" && { key: () => "k" }) } as const;
+    const bus = rig.bus();
+    bus.group("g", options).on("*", (_, { id }) => heard.push(id));
+    await bus.setup();
+    await expect(bus.resetGroup("g", { from: new Date() })).rejects.toThrow(/are counters.*in place of a date/);
+    const { backlog, age } = await statsOf(bus, "g");
+    expect([backlog, age]).toEqual([1, undefined]);
+    await bus.start();
+    await untilSettled(bus, "g");
+    expect(heard).toEqual([`${external}:17-0`]);
+  });
+
   it("parks a key", async () => {
     await using rig = await onStream();
     const { external } = rig;

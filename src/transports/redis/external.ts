@@ -26,6 +26,9 @@ function positionOf(id: string): number {
   throw new kit.LanebusError("UNSUPPORTED", message);
 }
 
+/** A counter says nothing of when its entry was added. */
+const timeOf = (first = 0): number | undefined => (first < COUNTERS ? undefined : first);
+
 function entryOf(stream: string, [rawId, list]: StreamEntry): kit.Entry {
   const id = String(rawId);
   const textOf = (value: Buffer): unknown => (isUtf8(value) ? String(value) : [value.toString("base64")]);
@@ -34,7 +37,7 @@ function entryOf(stream: string, [rawId, list]: StreamEntry): kit.Entry {
   return {
     route: 0,
     position: positionOf(id),
-    time: Number.parseInt(id, 10),
+    time: timeOf(Number.parseInt(id, 10)),
     to: undefined,
     note: undefined,
     body,
@@ -93,7 +96,15 @@ export async function externalSource(
     isWorkQueue: false,
     queue: streamQueue({ name, streams: [stream], stateStore }),
     count: (after) => new Counter().entries(stream, after),
-    first: (after) => new Counter().first(stream, after),
-    positionAt: async (time) => new Counter().positionAt(stream, time, await head()),
+    async first(after) {
+      const found = await new Counter().first(stream, after);
+      return found && { ...found, time: timeOf(found.time) };
+    },
+    async positionAt(time) {
+      const last = await head();
+      if (last === 0 || last >= COUNTERS * SEQUENCES) return new Counter().positionAt(stream, time, last);
+      const message = `The ids of stream "${key}" are counters, so its entries have no time. Use "beginning" or "now" in place of a date.`;
+      throw new kit.LanebusError("UNSUPPORTED", message);
+    },
   };
 }
