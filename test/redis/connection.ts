@@ -43,6 +43,31 @@ export function connectionCases() {
     await expectWorks(volatile);
   });
 
+  it("has no key that a volatile policy could evict, and clears old senders away itself", async () => {
+    await using server = await RedisServer.launch();
+    await using rig = new Rig(redis(server.url));
+    const publish = () => rig.bus().publish(Keyed, { key: "a", n: 1 });
+    await publish();
+    expect(await server.call("INFO", "keyspace")).toMatch(/expires=0/);
+    const [senders = ""] = await server.call<string[]>("KEYS", "*:senders");
+    await server.call("HSET", senders, "old:0", `2 ${Date.now() - 660_000}`, "recent:0", `2 ${Date.now() - 540_000}`);
+    await publish();
+    const slots = await server.call<string[]>("HKEYS", senders);
+    expect([slots.length, slots.includes("recent:0")]).toEqual([3, true]);
+  });
+
+  it("reports a wrong setting that it finds at a reconnect, and goes on", async () => {
+    await using server = await RedisServer.launch();
+    await using rig = new Rig(redis(server.url));
+    const heard: number[] = [];
+    const bus = await rig.consumer(Keyed, {}, ({ n }) => heard.push(n));
+    await server.call("CONFIG", "SET", "maxmemory-policy", "allkeys-lru");
+    await server.call("CLIENT", "KILL", "TYPE", "normal");
+    await until(() => rig.errors.some((error) => /allkeys-lru/.test(Object(error).message)));
+    await bus.publish(Keyed, { key: "a", n: 1 });
+    await until(() => heard.length > 0);
+  });
+
   it("works for a user with the rights that the manual lists, and says which login or right is wrong", async () => {
     await using server = await RedisServer.launch();
     const rules = (/ACL SETUSER (.*?)\n```/s.exec(read("docs/redis.md"))?.[1] ?? "").split(/\s+/);

@@ -30,13 +30,27 @@ local function store(events, usesDelayed)
   end
 end`;
 
-const SENDER_LIFE = 600_000;
+const SLOT_LIFE = 600_000;
 /** Short, since heartbeats share the connection. */
 const REPLICA_WAIT = 250;
 const FIELDS = 7;
-const APPEND_BODY = `${STORE}
-local sender, slot, serial, events, delayed = prefix .. 'sender:' .. ARGV[1], ARGV[2], tonumber(ARGV[3]), {}, {}
-if serial <= tonumber(call('HGET', sender, slot) or 0) or micros / 1000 > tonumber(ARGV[4]) then
+/**
+ * Lua: a slot's last serial number. A `volatile-*` policy evicts keys that expire, so each has its time beside it, and a
+ * new slot clears away some old ones.
+ */
+const SLOT = `
+local senders, slot, serial = prefix .. 'senders', ARGV[1] .. ':' .. ARGV[2], tonumber(ARGV[3])
+local last = tonumber((call('HGET', senders, slot) or '0'):match('%d+'))
+local function record(number)
+  if call('HSET', senders, slot, whole(number) .. ' ' .. whole(micros / 1000)) == 0 then return end
+  local sample = call('HRANDFIELD', senders, 16, 'WITHVALUES')
+  for i = 1, #sample, 2 do
+    if micros / 1000 - sample[i + 1]:match(' (%d+)') > ${SLOT_LIFE} then call('HDEL', senders, sample[i]) end
+  end
+end`;
+const APPEND_BODY = `${STORE}${SLOT}
+local events, delayed = {}, {}
+if serial <= last or micros / 1000 > tonumber(ARGV[4]) then
   return redis.error_reply('LATE the append came after its deadline')
 end
 for i = 5, #ARGV, ${FIELDS} do
@@ -52,18 +66,15 @@ for _, event in ipairs(delayed) do
   if event[4] ~= '' then call('HINCRBY', prefix .. 'delayed-counts', event[4], 1) end
   if call('ZCOUNT', prefix .. 'delayed', '-inf', event[6]) == 1 then call('SPUBLISH', prefix .. 'news', 'delayed') end
 end
-call('HSET', sender, slot, serial)
-call('PEXPIRE', sender, ${SENDER_LIFE})`;
+record(serial)`;
 
 const APPEND = namespaceScript(APPEND_BODY, "");
 /** Retries and replays are part of consuming, so a full server takes them. */
 const APPEND_COPIES = namespaceScript(APPEND_BODY);
 /** Says whether an append was stored. If not, it never will be. */
-const RESOLVE = namespaceScript(`
-local sender = prefix .. 'sender:' .. ARGV[1]
-if call('HGET', sender, ARGV[2]) == ARGV[3] then return 1 end
-call('HSET', sender, ARGV[2], ARGV[3] + 1)
-call('PEXPIRE', sender, ${SENDER_LIFE})`);
+const RESOLVE = namespaceScript(`${SLOT}
+if last == serial then return 1 end
+record(serial + 1)`);
 
 const isCopy = ({ note }: Outgoing): boolean => note !== undefined;
 
