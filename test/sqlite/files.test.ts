@@ -13,11 +13,12 @@ import {
 import { join, resolve } from "node:path";
 import { setTimeout } from "node:timers/promises";
 import { afterEach, describe, expect, it, vi } from "vitest";
-import type { StoreSession } from "../../src/index.ts";
+import { PermanentError, type StoreSession } from "../../src/index.ts";
 import {
   Keyed,
   keysNamed,
   Loose,
+  latch,
   Rig,
   range,
   until,
@@ -194,6 +195,39 @@ describeWith("better-sqlite3", hasSqlite, "a bus's file", () => {
     await bus.start();
     await untilSettled(bus, "g");
     expect(heard).toEqual(range(confirmed + 1, 1));
+  });
+
+  it("deletes large events a few at a time", async () => {
+    await using files = new SqliteFolder();
+    await using rig = new Rig(sqlite(files.path));
+    const bus = rig.bus();
+    bus.group("g").on(Keyed, () => {});
+    await bus.setup();
+    for (const n of range(40)) await bus.publish(Keyed, { ...step(n), padding: "x".repeat(450_000) } as never);
+    await bus.stop();
+    const writes = vi.spyOn(Database.prototype, "write");
+    await rig.bus().deleteNamespace();
+    expect(writes.mock.settledResults.filter(({ value }) => value === 10).length).toBeGreaterThanOrEqual(4);
+  });
+
+  it("has a running group go on by itself after it was too full to record a dead letter", async () => {
+    await using files = new SqliteFolder();
+    await using rig = new Rig(sqlite(files.path));
+    const opened = vi.spyOn(Database.prototype, "useWal");
+    const [isFull, heard] = [latch(), [] as number[]];
+    const bus = await rig.consumer(Keyed, { parkKeys: false }, async ({ n }) => {
+      await isFull.opened;
+      if (n === 1) throw new PermanentError("No");
+      heard.push(n);
+    });
+    for (const n of [1, 2]) await bus.publish(Keyed, { ...step(n), padding: "x".repeat(200_000) } as never);
+    const { handle } = opened.mock.contexts.find((each) => Object(each).path.endsWith("bus.db")) as Database;
+    handle.pragma("max_page_count = 1");
+    isFull.open();
+    await until(() => rig.errors.some((error) => Object(error).code === "BROKER_FULL"));
+    handle.pragma("max_page_count = 1000000");
+    await untilSettled(bus, "g");
+    expect([heard, (await bus.deadLetters("g").list()).length]).toEqual([[2], 1]);
   });
 
   it.each(["", "-wal", "-shm"])("confirms nothing once bus.db%s has been deleted", async (end) => {

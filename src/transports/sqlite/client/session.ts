@@ -21,7 +21,13 @@ export async function deleteAll(
   where = "true",
   ...values: unknown[]
 ): Promise<void> {
+  const lengths =
+    "SELECT group_concat(format('ifnull(octet_length(\"%w\"), 0)', name), ' + ') FROM pragma_table_info(?)";
+  const size = await database.read(() => sql.value<string>(lengths, table));
   const text = `DELETE FROM ${table} WHERE rowid IN (
-    SELECT rowid FROM ${table} WHERE namespace = @ns AND ${where} LIMIT ${MOST_ROWS})`;
+    SELECT id FROM (
+      SELECT id, sum(size) OVER (ROWS UNBOUNDED PRECEDING) - size AS bytes_before
+      FROM (SELECT rowid AS id, ${size} AS size FROM ${table} WHERE namespace = @ns AND ${where} LIMIT ${MOST_ROWS})
+    ) WHERE bytes_before < ${MOST_BYTES})`;
   while (await database.write(() => sql.run(text, ...values).changes));
 }
