@@ -66,6 +66,10 @@ describeWith("postgres", postgresPath, "the command and the outbox", () => {
     ]);
     expect(key.stdout).toBe('{\n  "note": "\\u202e"\n}\n\nTIMER  DUE AT\nlate   2099-01-01T00:00:00Z\n');
     expect(absent).toMatchObject({ code: 3, stderr: expect.stringContaining("NOT_FOUND") });
+    const [found, asJson, nothing] = await Promise.all([run("key", "a"), run("key", "a", "--json"), run("key", "b")]);
+    expect(found.stdout).toContain(`Saga state:\n${key.stdout}`);
+    expect(JSON.parse(asJson.stdout).groups).toMatchObject([{ group: "s", saga: { state: { note: "\u202e" } } }]);
+    expect(nothing.stdout).toMatch(/^Nothing was found of key "b"\.\n/);
     expect(schedules.stdout).toMatch(/^SCHEDULE .+ NEXT\nyearly +0 0 1 1 \* +UTC +- +\d+-01-01T00:00:00Z\n$/);
   });
 

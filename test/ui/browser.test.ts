@@ -410,6 +410,28 @@ describeWith("chromium", chromiumPath, "the dashboard in a browser", () => {
     await until(() => seen.openTails === 0);
   });
 
+  it("says that a tail has missed events after giving way to another tab, and not after a pause", async () => {
+    const { bus, seen } = watched(newBus());
+    const page = await show(bus, "tail");
+    const notice = page.getByText("has missed what was published");
+    await see(page, "Waiting for events");
+    await click(page, "Pause");
+    await until(() => seen.openTails === 0);
+    await click(page, "Resume");
+    await see(page, /^Listening$/);
+    expect(await notice.count()).toBe(0);
+    await page.evaluate(() => {
+      Object.defineProperty(document, "hidden", { value: true, configurable: true });
+      new BroadcastChannel("lanebus-tail").postMessage("started");
+    });
+    await until(() => seen.openTails === 0);
+    await page.evaluate(() => {
+      Reflect.deleteProperty(document, "hidden");
+      document.dispatchEvent(new Event("visibilitychange"));
+    });
+    await notice.waitFor();
+  });
+
   it.each(["/admin/event-bus", "/admin/event-bus/"])("works when mounted at %s", async (path) => {
     const { bus, handled } = await withDeadLetters(1);
     const dashboard = toNodeListener(createDashboard(bus, { authorize: () => true }));

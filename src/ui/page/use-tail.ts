@@ -1,4 +1,4 @@
-import { useEffect, useState } from "preact/hooks";
+import { useEffect, useRef, useState } from "preact/hooks";
 import type { EventView, TailBatch } from "../protocol.ts";
 import { explain, pause, Refused, request } from "./client.ts";
 
@@ -64,24 +64,26 @@ export function useTail(pattern: string, paused: boolean): [Tail, clear: () => v
   const [tail, setTail] = useState<Tail>({ ...NOTHING, listening: false, problem: undefined });
   const clear = (): void => setTail((was) => ({ ...was, ...NOTHING }));
   const idle = useIsSuperseded() || paused;
+  // Outlasts giving way to another tab, which unlike a pause is not the user's doing.
+  const hasListened = useRef(false);
+  if (paused) hasListened.current = false;
   useEffect(() => {
     const stop = new AbortController();
     const { signal } = stop;
     const note = (problem?: string): void => setTail((was) => ({ ...was, listening: false, problem }));
     const follow = async (): Promise<void> => {
       otherTabs.postMessage("started");
-      let hasListened = false;
       while (!signal.aborted) {
         try {
           const response = await request("tail", { pattern }, { signal });
           // The page's own way to the server can break too.
-          let missed = hasListened;
+          let missed = hasListened.current;
           for await (const batch of batchesOf(response)) {
             if (signal.aborted) return;
             const gap = batch.gap || missed;
             setTail((was) => withBatch(was, { ...batch, gap }));
             missed = false;
-            hasListened = true;
+            hasListened.current = true;
           }
           note();
         } catch (error) {

@@ -73,7 +73,7 @@ function failureOf(what: string, error: unknown, mayBeHalfDone: boolean): Outcom
   const doubt = mayBeHalfDone ? " Some of it may have been done." : "";
   return {
     tone: "bad",
-    text: `${failed} ${explain(error)}${doubt}`,
+    text: `${failed}${doubt} The error then: ${explain(error)}`,
     afterwards: `${failed}${doubt} Contact is back, so you can try again.`,
   };
 }
