@@ -161,15 +161,28 @@ describeWith("postgres", postgresPath, "a busy key in the outbox", () => {
     await session.ready();
     await desk.rows("BEGIN");
     const lease = { holder: "A", targets: [target] as const, duration: 1 };
+    await session.outbox.claim(lease);
+    // Outside a transaction, a call's planner settings would end with it.
+    await desk.rows("RESET ALL");
     const front = await session.outbox.read(lease, 1000, []);
     const stuck = front.rows.slice(0, 1);
     expect(await session.outbox.read(lease, 1000, stuck)).toEqual({ rows: stuck, isFull: true });
+    await desk.rows("RESET ALL");
     expect((await session.outbox.readBehind(lease, 1000, stuck, stuck, undefined)).rows).toHaveLength(40);
     const [{ seen }] = await desk.rows(
       "SELECT seq_tup_read + idx_tup_fetch AS seen FROM pg_stat_xact_user_tables WHERE relname = 'outbox'",
     );
     expect(Number(seen)).toBeGreaterThan(2000);
     expect(Number(seen)).toBeLessThan(5000);
+  });
+
+  it.concurrent("leaves no planner setting on the application's connection", async () => {
+    await using desk = await Desk.on(db.server, memory(), 1);
+    const { outbox } = postgresStore(desk.pool).session(desk.namespace, false);
+    await outbox.read({ holder: "A", targets: [""], duration: 1 }, 10, []);
+    expect(await desk.rows("SELECT name FROM pg_settings WHERE source = 'session' AND category LIKE 'Query%'")).toEqual(
+      [],
+    );
   });
 
   it.concurrent("is passed by a row that falls due, among many keys whose rows are not due", async () => {

@@ -15,6 +15,10 @@ export function nameLiteral(value: string): string {
   return `E'${Buffer.from(value).toString("hex").replace(/../g, "\\x$&")}'`;
 }
 
+export function namesLiteral(values: readonly string[]): string {
+  return `ARRAY[${values.map(nameLiteral)}]::text[]`;
+}
+
 export function millisecondsLiteral(ms: number): string {
   return `interval '${Math.ceil(ms)} milliseconds'`;
 }

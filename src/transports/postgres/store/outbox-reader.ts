@@ -1,6 +1,6 @@
 import type { OutboxBehind, OutboxFront, OutboxRow, RelayLease } from "../../../port/store.ts";
 import type { StoreDatabase } from "./database.ts";
-import { nameLiteral } from "./literals.ts";
+import { nameLiteral, namesLiteral } from "./literals.ts";
 import { MAX_BYTES_PER_READ, pageOf, ROW_COLUMNS, type Row, rowOf } from "./outbox-rows.ts";
 
 /** A number for each key, and for each row that has none. Spelled as in the indexes. */
@@ -15,7 +15,7 @@ const BY_LANE = "refusal IS NULL";
 
 type Targets = readonly string[];
 
-const eachTarget = (targets: Targets): string => `unnest(ARRAY[${targets.map(nameLiteral)}]::text[]) wanted`;
+const eachTarget = (targets: Targets): string => `unnest(${namesLiteral(targets)}) wanted`;
 const numbersLiteral = (numbers: readonly string[]): string => `'{${numbers.map(BigInt)}}'::bigint[]`;
 
 /** One constant, however many there are, or each count would be another entry in pg_stat_statements. */

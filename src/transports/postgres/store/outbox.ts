@@ -15,6 +15,7 @@ import type { Snapshot } from "../../../port/transport.ts";
 import { isRowId } from "../client/pool.ts";
 import type { StoreDatabase } from "./database.ts";
 import { claimsAsJson, readClaims } from "./dedupe.ts";
+import { millisecondsLiteral, nameLiteral, namesLiteral } from "./literals.ts";
 import { OutboxReader } from "./outbox-reader.ts";
 import { pageOf, ROW_COLUMNS, type Row, rowOf } from "./outbox-rows.ts";
 import { OutboxWriter } from "./outbox-writer.ts";
@@ -24,7 +25,7 @@ import { sweep } from "./sweep.ts";
 const REFUSAL_LOCK = "hashtext('lanebus.refused'), hashtext($1::text)";
 const REFUSED_MICROS = "round(extract(epoch FROM refused_at) * 1000000)::bigint";
 
-/** In every statement, $1 is the namespace. */
+/** In every statement with parameters, $1 is the namespace. */
 export class PostgresOutbox extends OutboxWriter implements OutboxTable {
   readonly #database: StoreDatabase;
   readonly #rows: string;
@@ -44,19 +45,21 @@ export class PostgresOutbox extends OutboxWriter implements OutboxTable {
    * must name its term. A race can win some of the rows, which then run out.
    */
   async claim({ targets, holder, duration }: RelayLease): Promise<string[]> {
+    const [space, name] = [this.#database.namespace, holder].map(nameLiteral);
+    const leased = namesLiteral(targets);
     const text = `
       INSERT INTO ${this.#leases} AS lease (namespace, target, holder, expires_at, terms)
-      SELECT $1::text, leased, $3::text, now() + $4::integer * interval '1 millisecond', ARRAY[$3::text]
-      FROM unnest($2::text[]) leased
-      WHERE NOT EXISTS (SELECT FROM ${this.#leases} WHERE namespace = $1 AND target = ANY($2) AND expires_at > now())
+      SELECT ${space}, leased, ${name}, now() + ${millisecondsLiteral(duration)}, ARRAY[${name}]
+      FROM unnest(${leased}) leased
+      WHERE NOT EXISTS (SELECT FROM ${this.#leases} WHERE namespace = ${space} AND target = ANY(${leased}) AND expires_at > now())
         AND EXISTS (${this.#reader.firstDue(targets, 1)})
       ORDER BY leased
       ON CONFLICT (namespace, target) DO UPDATE SET holder = excluded.holder, expires_at = excluded.expires_at,
-        terms = CASE WHEN lease.expires_at = '-infinity' AND lease.terms <> '{}' AND cardinality($2) = 1 THEN lease.terms
+        terms = CASE WHEN lease.expires_at = '-infinity' AND lease.terms <> '{}' AND ${targets.length === 1} THEN lease.terms
           ELSE excluded.terms || lease.terms END
       WHERE lease.expires_at <= now()
       RETURNING to_json(terms)`;
-    const won = await this.#query<[terms: string]>(text, targets, holder, duration);
+    const won = await this.#database.queryByIndex<[terms: string]>(text);
     return won.length < targets.length ? [] : [...new Set(won.flatMap(([terms]): string[] => JSON.parse(terms)))];
   }
 
