@@ -7,6 +7,7 @@ import { noCounts } from "../consume/settle/policy.ts";
 import { busStopped, hasCode, LanebusError } from "../errors.ts";
 import type { EventDefinition } from "../event/define.ts";
 import { PatternMap } from "../event/patterns.ts";
+import { shortfallOf } from "../inbox/connection-share.ts";
 import type { Inbox } from "../inbox/inbox.ts";
 import { groupDeleted, groupReset } from "../port/errors.ts";
 import type { HandlerTransaction } from "../port/store.ts";
@@ -154,7 +155,10 @@ export class LocalGroup implements Group {
   /** The part of `declare` that needs no broker. */
   async prepare(): Promise<void> {
     if (this.#registrations.length === 0) throw this.#misuse("has no handler. Call on() first, or remove the group.");
-    this.#inbox ??= await this.#wiring.openInbox?.();
+    if (this.#inbox) return;
+    this.#inbox = await this.#wiring.openInbox?.();
+    const shortfall = this.#inbox && shortfallOf(this.name, this.#inbox.size, this.options.concurrency);
+    if (shortfall) this.#wiring.reporter.report("warn", shortfall);
   }
 
   async declare(): Promise<void> {

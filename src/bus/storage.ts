@@ -121,8 +121,6 @@ export class Storage {
   async inbox(group: string, options: GroupOptions, publish: PublishFn): Promise<Inbox> {
     const orm = typeof options.inbox === "object" ? options.inbox : undefined;
     const inbox = await Inbox.open(this.#session.inbox, group, orm, publish);
-    const shortfall = inbox.shortfall(options.concurrency);
-    if (shortfall) this.#reporter.report("warn", shortfall);
     this.sweepInbox();
     return inbox;
   }

@@ -1,3 +1,4 @@
+import type { LanebusError } from "../errors.ts";
 import type { Capacity } from "../port/store.ts";
 import { Fifo } from "../support/fifo.ts";
 import { invalidOption } from "../support/options.ts";
@@ -8,8 +9,17 @@ const sharesByPool = new WeakMap<object, ConnectionShare>();
 const RESERVE = 5;
 
 /** The smallest pool in which so many handlers run at once. */
-export function poolSizeFor(handlers: number): number {
+function poolSizeFor(handlers: number): number {
   return handlers + Math.ceil(handlers / (RESERVE - 1));
+}
+
+/** What to tell someone who has asked for more handlers than the `size` that can run. */
+export function shortfallOf(group: string, size: number, concurrency = 0): LanebusError | undefined {
+  if (concurrency <= size) return undefined;
+  return invalidOption(
+    `Group "${group}" runs ${size} handlers at once, not its concurrency of ${concurrency}, since each ` +
+      `holds a connection and some are left for other queries. Raise the pool's size to ${poolSizeFor(concurrency)}, or lower concurrency.`,
+  );
 }
 
 /**

@@ -1,10 +1,8 @@
 import type { Attempt } from "../consume/execute/attempt.ts";
 import type { AttemptTransaction, Transactions } from "../consume/execute/runner.ts";
 import type { PublishFn } from "../consume/settings.ts";
-import type { LanebusError } from "../errors.ts";
 import type { InboxOwner, InboxTable, OrmAdapter } from "../port/store.ts";
-import { invalidOption } from "../support/options.ts";
-import { ConnectionShare, poolSizeFor } from "./connection-share.ts";
+import { ConnectionShare } from "./connection-share.ts";
 import { OwnTransaction } from "./own-transaction.ts";
 import { UnitOfWork } from "./unit-of-work.ts";
 
@@ -37,15 +35,6 @@ export class Inbox implements Transactions {
   /** The most handlers that can run at once. */
   get size(): number {
     return this.#share.size;
-  }
-
-  /** What to tell someone who has asked for more than that. */
-  shortfall(concurrency = 0): LanebusError | undefined {
-    if (concurrency <= this.size) return undefined;
-    return invalidOption(
-      `Group "${this.#owner.group}" runs ${this.size} handlers at once, not its concurrency of ${concurrency}, since each ` +
-        `holds a connection and some are left for other queries. Raise the pool's size to ${poolSizeFor(concurrency)}, or lower concurrency.`,
-    );
   }
 
   /** Call at each join: a group that was paused may have been deleted and created again meanwhile. */

@@ -1,5 +1,5 @@
 import { LanebusError } from "../errors.ts";
-import type { NewOutboxRow, OutboxEntry, OutboxTable, Reservation, Transaction } from "../port/store.ts";
+import type { DedupeClaim, NewOutboxRow, OutboxEntry, OutboxTable, Reservation, Transaction } from "../port/store.ts";
 
 /** They go to the store in one statement, which other steps share, and which must end within seconds. */
 const MAX_BYTES = 8_000_000;
@@ -9,6 +9,8 @@ const heldByTx = new WeakMap<object, HeldRows>();
 interface Place {
   readonly targets: readonly string[];
   row: NewOutboxRow | "reserved" | "cancelled";
+  /** The dedupe value that it has taken. */
+  claim?: DedupeClaim;
 }
 
 /** Takes the outbox's place for a `tx`, and keeps its publishes in memory for a commit that is yet to begin. */
@@ -40,13 +42,23 @@ export class HeldRows implements Pick<OutboxTable, "write" | "reserve"> {
       fill: async (row) => this.#fill(place, row),
       dedupe: async (claim) => {
         this.checkOpen();
-        const reservation = await this.#table.reserve(await this.#open(), targets);
-        return reservation.dedupe(claim).finally(() => reservation.cancel());
+        const firstId = await this.#claim(targets, claim);
+        if (firstId === undefined) place.claim = claim;
+        return firstId;
       },
       async cancel() {
         place.row = "cancelled";
       },
     };
+  }
+
+  /** A nested ROLLBACK frees a value and leaves its row here. This takes it again, or drops the row if another has it now. */
+  async renewClaims(): Promise<void> {
+    for (const place of this.#places) {
+      if (!place.claim || typeof place.row === "string") continue;
+      const firstId = await this.#claim(place.targets, place.claim);
+      if (firstId !== undefined && firstId !== place.claim.id) place.row = "cancelled";
+    }
   }
 
   /** In call order. */
@@ -68,6 +80,11 @@ export class HeldRows implements Pick<OutboxTable, "write" | "reserve"> {
   checkOpen(): void {
     if (!this.#isClosed) return;
     throw new LanebusError("INVALID_STATE", "The step's transaction is over. Await each use of ctx in the handler.");
+  }
+
+  async #claim(targets: readonly string[], claim: DedupeClaim): Promise<string | undefined> {
+    const reservation = await this.#table.reserve(await this.#open(), targets);
+    return reservation.dedupe(claim).finally(() => reservation.cancel());
   }
 
   #takePlace(targets: readonly string[]): Place {

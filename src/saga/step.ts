@@ -68,6 +68,7 @@ export class Step implements AttemptTransaction {
   readonly #services: StepServices;
   readonly #onDemand: HandlerTransaction = { query: (...args) => this.#query(...args) };
   readonly #held: HeldRows;
+  #hasQueried = false;
 
   constructor(attempt: Attempt, own: OwnTransaction, services: StepServices) {
     this.#attempt = attempt;
@@ -151,6 +152,8 @@ export class Step implements AttemptTransaction {
 
   async #commit({ query: { key, event }, record, fence }: Reading, draft: Draft): Promise<Outcome> {
     const { codec, timers, nudge } = this.#services;
+    this.#held.close();
+    if (this.#hasQueried) await this.#held.renewClaims().catch(retryIfUnavailable);
     const publishes = this.#held.take();
     const state = await codec.write(key, draft.state);
     const step: SagaStep = {
@@ -186,6 +189,7 @@ export class Step implements AttemptTransaction {
 
   async #query<Row>(text: string, values?: unknown[]): Promise<{ rows: Row[]; rowCount: number | null }> {
     this.#held.checkOpen();
+    this.#hasQueried = true;
     return ((await this.#own.open()).tx as HandlerTransaction).query(text, values);
   }
 

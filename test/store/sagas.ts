@@ -40,6 +40,37 @@ export function sagasOnPostgres(deskOf: () => Desk) {
     expect(bus.health().groups[0]).toMatchObject({ handled: 6, failed: 0 });
   });
 
+  it.concurrent("publishes a dedupe value once, though a nested ROLLBACK has freed it", async () => {
+    const desk = deskOf();
+    const heard: string[] = [];
+    const define = (bus: Bus) => {
+      bus.group("audit").on(Bulk, (text) => heard.push(text));
+      bus.saga("nested").on(Keyed, async ({ key, n }, ctx) => {
+        await ctx.tx.query("BEGIN");
+        await ctx.publish(Bulk, `${key} undone`, { key: "k", dedupe: key });
+        await ctx.tx.query("ROLLBACK");
+        if (n === 2) await ctx.publish(Bulk, `${key} again`, { key: "k", dedupe: key });
+      });
+    };
+    await using bus = await desk.instance(define, { namespace: "nested" });
+    await Promise.all([bus.publish(Keyed, { key: "a", n: 1 }), bus.publish(Keyed, { key: "b", n: 2 })]);
+    await until(() => heard.length >= 2);
+    expect(await bus.publish(Bulk, "a later", { key: "k", dedupe: "a" })).toMatchObject({ duplicate: true });
+    await bus.publish(Bulk, "last", { key: "k" });
+    await until(() => heard.includes("last"));
+    expect(heard.sort()).toEqual(["a undone", "b again", "last"]);
+  });
+
+  it.concurrent("warns when the pool caps the concurrency of a saga with an inbox", async () => {
+    const errors: string[] = [];
+    const define = (bus: Bus) => {
+      for (const inbox of [false, true]) bus.saga(`s_${inbox}`, { inbox, concurrency: 64 }).on(Keyed, () => {});
+    };
+    const hooks = { onError: ({ message }: Error) => errors.push(message) };
+    await using _ = await deskOf().instance(define, { namespace: "capped", hooks });
+    expect(errors).toEqual([expect.stringMatching(/"s_true" runs \d+ handlers at once, not its concurrency of 64/)]);
+  });
+
   it.concurrent("fails a step that publishes too much, even if it swallows the error, and no other", async () => {
     const desk = deskOf();
     const define = (bus: Bus) =>
