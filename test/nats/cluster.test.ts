@@ -120,6 +120,21 @@ describeWith("nats-server", natsServerPath, "a NATS cluster of three", () => {
     expect([await replicasOf(rig), rig.errors]).toEqual([[3, 3, 3, 3], []]);
   });
 
+  it("a start asks again when a consumer that is electing its leader gives no answer", () =>
+    ask(async (_, connection) => {
+      const publish = connection.publish.bind(connection);
+      let asked = 0;
+      connection.publish = (subject, data, options) => {
+        if (!/CONSUMER\.INFO\..*_GROUP_g$/.test(subject) || ++asked > 1) publish(subject, data, options);
+      };
+      await using rig = new Rig(nats({ connection }));
+      await rig.consumer(Keyed, {}, () => {});
+      expect(rig.errors).toEqual([]);
+      // Being told that there is no such consumer is an answer.
+      expect(asked).toBeGreaterThan(1);
+      expect(asked).toBeLessThan(10);
+    }));
+
   it("replicas is honoured, kept by a bus that leaves it out or wants fewer, and refused if it cannot be met", async () => {
     const rig = rigOn(nats({ url: urls() }));
     const startWith = (replicas?: number) => rig.bus({ transport: nats({ url: urls(), replicas }) }).start();

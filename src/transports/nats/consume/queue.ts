@@ -17,8 +17,11 @@ const KEEP_ALIVE_INTERVAL = 1500;
 const IN_PROGRESS = Buffer.from("+WPI");
 const NAK = Buffer.from("-NAK");
 
+/** One that another instance has just created may not answer yet. */
 export function findConsumer(session: Session, stream: string, name: string): Promise<ConsumerInfo | undefined> {
-  return session.call(() => session.jsm.consumers.info(stream, name)).catch(tolerate(ApiCode.consumerNotFound));
+  return session.whileElecting(() =>
+    session.call(() => session.jsm.consumers.info(stream, name)).catch(tolerate(ApiCode.consumerNotFound)),
+  );
 }
 
 /** Leaves an existing one as it is. */
