@@ -1,6 +1,7 @@
 import { type ChildProcess, execFile, spawn } from "node:child_process";
 import { once } from "node:events";
-import { mkdtempSync, rmSync, writeFileSync } from "node:fs";
+import { mkdtempSync, writeFileSync } from "node:fs";
+import { rm } from "node:fs/promises";
 import { tmpdir } from "node:os";
 import { dirname, join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
@@ -147,7 +148,8 @@ export class RabbitServer {
   async dispose() {
     await this.stop("kill");
     await end(this.#epmd, "SIGKILL");
-    rmSync(this.#folder, { recursive: true, force: true });
+    // An Erlang process that outlives the node writes a new cookie here if it finds none.
+    await rm(this.#folder, { recursive: true, force: true, maxRetries: 5 });
   }
 }
 
