@@ -19,6 +19,16 @@ export function namesLiteral(values: readonly string[]): string {
   return `ARRAY[${values.map(nameLiteral)}]::text[]`;
 }
 
+/** One constant, however many there are, or each count would be another entry in pg_stat_statements. */
+export function keysLiteral(keys: readonly (string | undefined)[]): string {
+  const digits = keys.map((key) => (key === undefined ? "NULL" : `"${Buffer.from(key).toString("hex")}"`));
+  return `ARRAY(SELECT decode(unnest('{${digits}}'::text[]), 'hex'))`;
+}
+
+export function numbersLiteral(numbers: readonly string[]): string {
+  return `'{${numbers.map(BigInt)}}'::bigint[]`;
+}
+
 export function millisecondsLiteral(ms: number): string {
   return `interval '${Math.ceil(ms)} milliseconds'`;
 }

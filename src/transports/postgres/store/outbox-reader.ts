@@ -1,6 +1,6 @@
 import type { OutboxBehind, OutboxFront, OutboxRow, RelayLease } from "../../../port/store.ts";
 import type { StoreDatabase } from "./database.ts";
-import { nameLiteral, namesLiteral } from "./literals.ts";
+import { keysLiteral, nameLiteral, namesLiteral, numbersLiteral } from "./literals.ts";
 import { MAX_BYTES_PER_READ, pageOf, ROW_COLUMNS, type Row, rowOf } from "./outbox-rows.ts";
 
 /** A number for each key, and for each row that has none. Spelled as in the indexes. */
@@ -16,13 +16,6 @@ const BY_LANE = "refusal IS NULL";
 type Targets = readonly string[];
 
 const eachTarget = (targets: Targets): string => `unnest(${namesLiteral(targets)}) wanted`;
-const numbersLiteral = (numbers: readonly string[]): string => `'{${numbers.map(BigInt)}}'::bigint[]`;
-
-/** One constant, however many there are, or each count would be another entry in pg_stat_statements. */
-function keysLiteral(keys: readonly (string | undefined)[]): string {
-  const digits = keys.map((key) => (key === undefined ? "NULL" : `"${Buffer.from(key).toString("hex")}"`));
-  return `ARRAY(SELECT decode(unnest('{${digits}}'::text[]), 'hex'))`;
-}
 
 /** Leaves out the rows that stand behind a stuck one of their key. */
 function notHeld(stuck: readonly OutboxRow[]): string {

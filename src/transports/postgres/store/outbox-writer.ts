@@ -7,7 +7,7 @@ import { isPgClient } from "../client/internals.ts";
 import { printMigrations } from "../storage/migrate.ts";
 import type { StoreDatabase } from "./database.ts";
 import { claimsAsJson, readClaims } from "./dedupe.ts";
-import { bytesLiteral, millisecondsLiteral, textLiteral } from "./literals.ts";
+import { bytesLiteral, millisecondsLiteral, namesLiteral, textLiteral } from "./literals.ts";
 import { STORE_MIGRATIONS } from "./migrations.ts";
 
 const ROW_COLUMNS = "type, key, recipient, token, body, delayed, due_at";
@@ -84,7 +84,7 @@ export class OutboxWriter {
     if (hasCode(fault, "NEWER_FORMAT")) throw fault;
     const isAdapter = !isPgClient(tx);
     const text = `INSERT INTO ${this.#table} (namespace, target, ${columns})
-      SELECT ${textLiteral(namespace)}, target, ${values} FROM unnest(ARRAY[${targets.map(textLiteral).join(", ")}]) target
+      SELECT ${textLiteral(namespace)}, target, ${values} FROM unnest(${namesLiteral(targets)}) target
       WHERE ${isAdapter ? IS_MARKED : IN_TRANSACTION} RETURNING id::text`;
     const sent = [isReady || this.#awaitTables(tx, needed), isAdapter && run(tx, MARK), run(tx, text)] as const;
     let [, , rows] = await Promise.all(sent).catch((error) => {

@@ -46,12 +46,12 @@ export class PostgresOutbox extends OutboxWriter implements OutboxTable {
    */
   async claim({ targets, holder, duration }: RelayLease): Promise<string[]> {
     const [space, name] = [this.#database.namespace, holder].map(nameLiteral);
-    const leased = namesLiteral(targets);
+    const all = namesLiteral(targets);
     const text = `
       INSERT INTO ${this.#leases} AS lease (namespace, target, holder, expires_at, terms)
       SELECT ${space}, leased, ${name}, now() + ${millisecondsLiteral(duration)}, ARRAY[${name}]
-      FROM unnest(${leased}) leased
-      WHERE NOT EXISTS (SELECT FROM ${this.#leases} WHERE namespace = ${space} AND target = ANY(${leased}) AND expires_at > now())
+      FROM unnest(${all}) leased
+      WHERE NOT EXISTS (SELECT FROM ${this.#leases} WHERE namespace = ${space} AND target = ANY(${all}) AND expires_at > now())
         AND EXISTS (${this.#reader.firstDue(targets, 1)})
       ORDER BY leased
       ON CONFLICT (namespace, target) DO UPDATE SET holder = excluded.holder, expires_at = excluded.expires_at,
