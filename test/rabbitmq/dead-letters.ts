@@ -1,5 +1,6 @@
 import { describe, expect } from "vitest";
 import { type Bus, PermanentError } from "../../src/index.ts";
+import { PAGE_SIZE } from "../../src/kit/dead-letters.ts";
 import {
   Keyed,
   keysNamed,
@@ -8,6 +9,7 @@ import {
   type Step,
   statsOf,
   until,
+  untilCount,
   untilSettled,
 } from "../../src/testing/conformance/rig.ts";
 import { rabbitmq } from "../../src/transports/rabbitmq/index.ts";
@@ -38,19 +40,20 @@ export function describeDeadLetters({ scenario, server }: OnRabbit) {
 
     scenario("dead letters are replayed oldest first from a shuffled queue, and a cut loses none", async (stage) => {
       const COUNT = 2500;
-      const seen: number[] = [];
+      const seen: Step[] = [];
       let broken = true;
       const define = (bus: Bus) =>
-        bus.group("g", UNPARKED).on(Keyed, ({ key, n }) => {
+        bus.group("g", UNPARKED).on(Keyed, (step) => {
           if (broken) throw new PermanentError("No");
-          if (key === "k0") seen.push(n);
+          seen.push(step);
         });
       const bus = await stage.instance(define, { partitions: 1 });
       const keys = keysNamed(50);
       await publishSteps(bus, keys, COUNT / 50);
       await until(() => bus.health().groups[0]?.dead === COUNT);
       broken = false;
-      await bus.deadLetters("g").list();
+      // Keys fail side by side, so only the listing tells which letters are the oldest.
+      const byAge = (await bus.deadLetters("g").list({ limit: COUNT })).map(({ event }) => event.data as Step);
       // Each reading that is cut short sends the head of the queue to its end.
       for (const prefetch of [700, 333]) {
         await server().withChannel(async (channel) => {
@@ -63,14 +66,18 @@ export function describeDeadLetters({ scenario, server }: OnRabbit) {
       expect(await bus.deadLetters("g").drop({ key: "k7" })).toBe(50);
       const proxy = await stage.proxy();
       const operator = stage.bus({ transport: rabbitmq(proxy.url) });
-      const onProgress = (done: number) => done > 1000 && proxy.cut();
-      await expect(operator.deadLetters("g").replay("all", { onProgress })).rejects.toThrow();
-      await until(() => seen.length >= 20);
-      expect(seen.slice(0, 20)).toEqual(range(20, 1));
+      const CUT_AT = 4 * PAGE_SIZE;
+      const onProgress = (done: number) => done === CUT_AT && proxy.cut();
+      const replay = operator.deadLetters("g").replay("all", { onProgress });
+      await expect(replay).rejects.toMatchObject({ code: "UNAVAILABLE" });
+      await untilCount(CUT_AT, () => seen.length);
+      const oldest = byAge.filter(({ key }) => key !== "k7").slice(0, CUT_AT);
+      const stepsByKey = (steps: Step[]) =>
+        keys.map((key) => steps.filter((step) => step.key === key).map(({ n }) => n));
+      expect(stepsByKey(seen)).toEqual(stepsByKey(oldest));
       await bus.deadLetters("g").replay("all");
       await untilSettled(bus, "g");
-      expectNoSkips(seen, 50);
-      expect(bus.health().groups[0]?.handled).toBeGreaterThanOrEqual(COUNT - 50);
+      for (const steps of stepsByKey(seen).toSpliced(keys.indexOf("k7"), 1)) expectNoSkips(steps, 50);
       expect(await bus.deadLetters("g").list()).toEqual([]);
     });
 
