@@ -2,7 +2,7 @@ import { types } from "node:util";
 import { freedNote, parkTokenOf } from "../consume/settle/dead-letter.ts";
 import { unknownGroup } from "../errors.ts";
 import { unsupported } from "../port/errors.ts";
-import type { Connection, GroupStats, ResetCounts, ResetPoint, StoredLetter } from "../port/transport.ts";
+import type { Connection, GroupStats, ResetCounts, ResetPoint, Snapshot, StoredLetter } from "../port/transport.ts";
 import { describe } from "../support/describe.ts";
 import { aBoolean, checkOptions, checkValue, invalidOption, type Rule, rule } from "../support/options.ts";
 import type { BrokerClient } from "./broker-client.ts";
@@ -44,14 +44,16 @@ export async function resetGroup(broker: BrokerClient, group: string, options: R
     const summary = { repeat: plan.repeat, skip: plan.skip, parked: stats.parked, dead: stats.dead };
     if (dryRun) return summary;
     const letters = connection.deadLetters(group);
-    // Before the reset, since a letter that comes after it does park its key.
-    const before = stats.dead > 0 ? await letters.snapshot({}) : undefined;
-    await plan.run();
+    let before: Snapshot | undefined;
+    // A handler can fail while its instance stops, and a letter that comes after the reset does park its key.
+    await plan.run(async () => {
+      before = await letters.snapshot({});
+    });
     const only = (letter: StoredLetter): boolean => parkTokenOf(letter) !== undefined;
     const free = async (page: StoredLetter[]): Promise<void> => {
       for (const letter of page) await letters.add(letter.body, freedNote(letter, from !== "now"));
     };
-    if (before) await letters.take({ asOf: before.asOf, only }, free);
+    if (before?.count) await letters.take({ asOf: before.asOf, only }, free);
     return summary;
   });
 }

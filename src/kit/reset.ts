@@ -32,12 +32,15 @@ export class Resets<Group extends StoredGroup> {
   }
 
   /** `decide` makes that write. */
-  run(name: string, decide: () => Promise<Group>): Promise<void> {
+  run(name: string, decide: () => Promise<Group>, whileStopped: () => Promise<void>): Promise<void> {
     return this.#alone(name, async (checkLease) => {
       await this.#steps.awaitInstances(await decide());
       checkLease();
       // Once more, so that what the instances did while they stopped is before "now", and is not done twice.
-      await this.#steps.apply(await decide());
+      const group = await decide();
+      await whileStopped();
+      checkLease();
+      await this.#steps.apply(group);
     });
   }
 

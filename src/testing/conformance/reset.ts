@@ -86,6 +86,30 @@ export const resetToNow: Cases = {
     assert.deepEqual(seen.toSorted(), ["failing 4", "parked 1", "parked 4"]);
   },
 
+  async "a letter that is made while the group stops for a reset parks nothing afterwards"(rig) {
+    const seen: number[] = [];
+    const mayFail = latch();
+    const handle = async ({ n }: Step): Promise<void> => {
+      if (seen.push(n) > 1) return;
+      await mayFail.opened;
+      throw new PermanentError("no");
+    };
+    const bus = await rig.instance((each) => each.group("g").on(Keyed, handle), SMALL);
+    await publishAll(bus, Keyed, "a", [1]);
+    await untilCount(1, () => seen.length);
+    const reset = bus.resetGroup("g", { from: "now" });
+    await until(() => bus.health().problems.join().includes("reset"));
+    mayFail.open();
+    await reset;
+    const letters = bus.deadLetters("g");
+    assert.deepEqual(
+      (await letters.list()).map(({ parked }) => parked),
+      [false],
+    );
+    await letters.replay("all");
+    await untilCount(2, () => seen.length);
+  },
+
   async "a reset waits for a handler that has outlived its instance's partitions"(rig) {
     const log: string[] = [];
     const mayEnd = latch();

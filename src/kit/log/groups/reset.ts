@@ -63,7 +63,10 @@ export class LogResets {
     }
     const decide = (): Promise<GroupRecord> =>
       registry.update(name, (stored) => this.#moved(existing(name, stored), source, from));
-    return { ...(await this.#count(group, source, from)), run: () => this.#resets.run(name, decide) };
+    return {
+      ...(await this.#count(group, source, from)),
+      run: (whileStopped) => this.#resets.run(name, decide, whileStopped),
+    };
   }
 
   /** As for a new group, today's bindings hold for all of the history. */

@@ -43,7 +43,7 @@ export class EventStoreResets extends Resets<GroupRecord> {
       const moved = { start: await this.#numberAt(group.external, from), reset: newToken(), resetting: true };
       return session.registry.amend(name, ({ version = 0 }) => ({ ...moved, version: version + 1 }));
     };
-    return { ...(await this.#count(group, from)), run: () => this.run(name, decide) };
+    return { ...(await this.#count(group, from)), run: (whileStopped) => this.run(name, decide, whileStopped) };
   }
 
   async #checkReplaceable(group: string, source: Subscription): Promise<void> {

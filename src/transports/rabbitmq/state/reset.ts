@@ -26,7 +26,8 @@ export async function planReset(services: Services, name: string, from: ResetPoi
     throw unsupported("RabbitMQ", "a reset to the past", `The broker keeps no settled events. Reset to "now".`);
   const stats = (await readStats(services)).find((group) => group.name === name);
   if (!stats) throw unknownGroup(name);
-  const run = (): Promise<void> => alone(services, name, (lock) => reset(services, name, lock));
+  const run: ResetPlan["run"] = (whileStopped) =>
+    alone(services, name, (lock) => reset(services, name, lock, whileStopped));
   return { repeat: 0, skip: stats.backlog + stats.parked.events, run };
 }
 
@@ -36,7 +37,12 @@ export async function awaitReset(services: Services, name: string): Promise<void
 }
 
 /** The queues stay bound throughout, so nothing that is published later is missed. */
-async function reset(services: Services, name: string, lock: ManagedChannel): Promise<void> {
+async function reset(
+  services: Services,
+  name: string,
+  lock: ManagedChannel,
+  whileStopped: () => Promise<void>,
+): Promise<void> {
   const { registry, connection } = services;
   const group = await registry.amend(name, { resetting: true });
   const { queues, rescued, journal, stores } = registry.topologyOf(group);
@@ -56,6 +62,7 @@ async function reset(services: Services, name: string, lock: ManagedChannel): Pr
     if (journal) await withLock(connection, readerLock(journal), () => purge(journal));
     await purge(...stores.map(({ pages }) => pages));
   } while (await isConsumed(services, group));
+  await whileStopped();
   await registry.amend(name, { resetting: undefined, reset: newToken() });
 }
 
