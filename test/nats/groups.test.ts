@@ -1,8 +1,14 @@
 import { expect } from "vitest";
+import type { OpenSettings } from "../../src/port/transport.ts";
 import { sleep } from "../../src/support/time.ts";
-import { keysNamed, Loose, publishSteps, range, until } from "../../src/testing/conformance/rig.ts";
+import { keysNamed, Loose, publishSteps, range, statsOf, until } from "../../src/testing/conformance/rig.ts";
+import { Session } from "../../src/transports/nats/client/session.ts";
+import { Fetcher } from "../../src/transports/nats/consume/fetcher.ts";
+import { resolveOptions } from "../../src/transports/nats/options.ts";
+import { Names } from "../../src/transports/nats/storage/names.ts";
 import { DELETION, deleteUnderLoad } from "../scenarios/deleted-group.ts";
 import { Bulky, steadily } from "../scenarios/stage.ts";
+import { withClient } from "../support/nats-broker.ts";
 import { natsServerPath } from "../support/nats-server.ts";
 import { describeWith } from "../support/requires.ts";
 import { onOwnServer } from "./own-server.ts";
@@ -47,5 +53,42 @@ describeWith("nats-server", natsServerPath, "groups on NATS", () => {
     await Promise.all(published);
     const backlogs = async () => (await publisher.stats()).groups.map(({ backlog }) => backlog);
     await until(async () => (await backlogs()).every((backlog) => backlog === 0));
+  });
+
+  onOwnServer("other groups' events that a killed instance had in hand are no backlog", {}, async (stage, server) => {
+    const bus = stage.bus();
+    bus.group("g").on(Loose, () => {});
+    await bus.setup();
+    const names = new Names(stage.namespace);
+    const takeWithoutAck = () =>
+      withClient(server.url, async (jsm) => {
+        const consumer = await jsm.jetstream().consumers.get(names.stream("events"), names.consumer("g"));
+        return (await consumer.next())?.seq;
+      });
+    await bus.publish(Bulky, "");
+    expect([await takeWithoutAck(), (await statsOf(bus, "g")).backlog]).toEqual([1, 0]);
+    await bus.publish(Loose, { key: "", n: 1 });
+    await until(async () => (await takeWithoutAck()) === 2);
+    expect((await statsOf(bus, "g")).backlog).toBeGreaterThan(0);
+  });
+
+  onOwnServer("a reader that closes lets its pull end first", {}, async (stage, server) => {
+    const PULL = 500;
+    const bus = stage.bus();
+    bus.group("g").on(Bulky, () => {});
+    await bus.setup();
+    await Promise.all(range(2 * PULL).map(() => bus.publish(Bulky, "")));
+    const names = new Names(stage.namespace);
+    const consumer = [names.stream("events"), names.consumer("g")] as const;
+    const session = await Session.open(resolveOptions(server.url), {
+      service: "reader",
+      report() {},
+    } as OpenSettings);
+    stage.keep({ [Symbol.asyncDispose]: () => session.close() });
+    let received = 0;
+    const fetcher = new Fetcher(session, ...consumer, new AbortController().signal, () => received++);
+    void fetcher.fetch({ events: PULL, bytes: 1e8 });
+    await fetcher.close(true);
+    expect([received, (await session.jsm.consumers.info(...consumer)).num_ack_pending]).toEqual([PULL, PULL]);
   });
 });

@@ -20,7 +20,7 @@ export async function readStats(driver: LogDriver, registry: Registry): Promise<
   const backlogOf = async (definition: GroupDefinition): Promise<Pick<GroupStats, "backlog" | "oldest" | "parked">> => {
     if (definition.record.mode === "broadcast") return withStores(0, []);
     const { routes } = await readRoutes(registry, definition);
-    const [delayed, ...remainders] = await Promise.all([
+    const [delayed, inSource, ...inRoutes] = await Promise.all([
       driver.countDelayed?.(definition.record.name) ?? 0,
       leftInSource(registry, definition),
       ...routes.map(async ({ floor, position, pending, stored }, route): Promise<Remainder> => {
@@ -29,6 +29,9 @@ export async function readStats(driver: LogDriver, registry: Registry): Promise<
         return { count, stored, oldest: isBehind ? await definition.oldest(counts, route, floor) : undefined };
       }),
     ]);
+    // A queue gives out every type, so what a killed instance has left unacked may all be for other groups.
+    const isQueueDone = inRoutes.slice(0, definition.queueRoutes).every(({ oldest }) => oldest === undefined);
+    const remainders = [inSource, ...inRoutes.slice(isQueueDone ? definition.queueRoutes : 0)];
     const backlog = remainders.reduce((sum, { count }) => sum + count, delayed);
     const stores = remainders.map(({ stored }) => stored);
     return { ...withStores(backlog, stores), oldest: earliest(remainders.map(({ oldest }) => oldest)) };

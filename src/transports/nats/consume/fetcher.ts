@@ -21,6 +21,8 @@ const DRAIN_TIME = 1000;
  */
 export class Fetcher {
   readonly #session: Session;
+  readonly #stream: string;
+  readonly #consumer: string;
   readonly #subject: string;
   readonly #inbox: string;
   readonly #subscription: Subscription;
@@ -44,6 +46,8 @@ export class Fetcher {
     onMessage: (message: Msg) => void = ignore,
   ) {
     this.#session = session;
+    this.#stream = stream;
+    this.#consumer = consumer;
     this.#subject = `${session.apiPrefix}.CONSUMER.MSG.NEXT.${stream}.${consumer}`;
     this.#inbox = session.inbox();
     this.#stop = stop;
@@ -73,11 +77,23 @@ export class Fetcher {
 
   /** With `drain`, messages that are on their way still reach `onMessage`. */
   async close(drain = false): Promise<void> {
+    if (drain) await endsWithin(DRAIN_TIME, this.#letPullEnd());
     this.#cancelWatch?.();
     this.#stop.removeEventListener("abort", this.#changed.notify);
     this.#session.faultListeners.delete(this.#onFault);
     if (drain && !this.#session.outage) await endsWithin(DRAIN_TIME, this.#subscription.drain());
     this.#subscription.unsubscribe();
+  }
+
+  /** What the server is sending when the inbox goes counts as delivered, and is offered again only after `ack_wait`. */
+  async #letPullEnd(): Promise<void> {
+    const session = this.#session;
+    while (this.#eventsDue > 0) {
+      const changed = this.#changed.wait();
+      if ((await session.call(() => session.jsm.consumers.info(this.#stream, this.#consumer))).num_pending === 0)
+        return;
+      await changed;
+    }
   }
 
   #request(limit: FetchLimit): void {
