@@ -17,7 +17,7 @@ const FAST = [
 const BROKERS = ["test/{eventstore,formats,nats,postgres,rabbitmq,store}/*.test.ts", "test/redis/conformance.test.ts"];
 /** One file, whose cases mostly wait for leases. */
 const REDIS = ["test/redis/transport.test.ts"];
-const SLOW = { globalSetup: "test/support/bundles.ts", testTimeout: 120_000, hookTimeout: 120_000 };
+const SLOW = { globalSetup: "test/support/bundles.ts" };
 
 const NEST = ["test/nestjs/*.test.ts"];
 const NEST_12 = fileURLToPath(new URL("test/nestjs/v12/node_modules/@nestjs", import.meta.url));
@@ -29,19 +29,19 @@ export default defineConfig({
     // Most tests wait on a broker rather than compute, so more of them run at once than there are cores.
     maxWorkers: 4,
     maxConcurrency: 4,
+    // Only against a hang: beside the brokers' suites, a test that computes can take seven times as long as alone.
+    testTimeout: 120_000,
+    hookTimeout: 120_000,
     sequence: { sequencer: LongestFirst },
     tags: [{ name: "policy", description: "A conformance case whose outcome does not depend on a server's version." }],
     projects: [
       // Loading the source again for each file would take a third of their time.
-      {
-        extends: true,
-        test: { name: "fast", include: FAST, isolate: false, testTimeout: 20_000, hookTimeout: 20_000 },
-      },
-      { extends: true, test: { name: "nest-11", include: NEST, isolate: false, testTimeout: 20_000 } },
+      { extends: true, test: { name: "fast", include: FAST, isolate: false } },
+      { extends: true, test: { name: "nest-11", include: NEST, isolate: false } },
       {
         extends: true,
         resolve: { alias: { "@nestjs": NEST_12 } },
-        test: { name: "nest-12", include: NEST, isolate: false, testTimeout: 20_000 },
+        test: { name: "nest-12", include: NEST, isolate: false },
       },
       {
         extends: true,
