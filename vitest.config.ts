@@ -32,6 +32,7 @@ export default defineConfig({
     // Only against a hang: beside the brokers' suites, a test that computes can take seven times as long as alone.
     testTimeout: 120_000,
     hookTimeout: 120_000,
+    expect: { poll: { timeout: 30_000 } },
     sequence: { sequencer: LongestFirst },
     tags: [{ name: "policy", description: "A conformance case whose outcome does not depend on a server's version." }],
     projects: [

@@ -18,7 +18,7 @@ describeWith("rabbitmq-server", rabbitServerPath, "a RabbitMQ cluster", () => {
   let nodes: Awaited<ReturnType<typeof launchRabbitCluster>>;
   beforeAll(async () => {
     nodes = await launchRabbitCluster();
-  }, 120_000);
+  });
   afterAll(() => Promise.all(nodes.map((node) => node.dispose())));
 
   it("goes on in order, and shares the work again, when the node that leads every queue is killed", {
