@@ -158,7 +158,7 @@ export interface ResetPlan extends ResetCounts {
   /**
    * Aborts every `Membership.reset` of the group, waits until all have left, and moves the group. Its key queues go, and
    * its dead letters stay. A `join` waits meanwhile, and ends a reset that was cut short. It takes as long as it needs.
-   * `whileStopped` is awaited once, when all have left and none can join yet.
+   * `whileStopped` is awaited once, when all have left and none can join. If it rejects, the reset is cut short there.
    */
   run(whileStopped: () => Promise<void>): Promise<void>;
 }

@@ -187,6 +187,26 @@ describeWith("rabbitmq-server", rabbitServerPath, "a hosted RabbitMQ", () => {
       expect(await stage.bus().deadLetters("g").drop("all")).toBe(80);
     });
 
+    scenario("refuses a reset that could not read the dead letters, and skips nothing", async (stage) => {
+      const seen: number[] = [];
+      const define = (bus: Bus) =>
+        bus
+          .group("g")
+          .on(Loose, () => Promise.reject(new PermanentError("No")))
+          .on(Keyed, ({ n }) => seen.push(n));
+      const first = await stage.instance(define, { partitions: 1, transport: limited(100) });
+      await publishSteps(first, [""], 100, Loose);
+      await untilDead(first, "g", 100);
+      await first.stop();
+      const admin = stage.bus();
+      await publishSteps(admin, ["k"], 3);
+      await expect(admin.resetGroup("g", { from: "now" })).rejects.toThrow(/room for 100 unacked/);
+      await stage.instance(define);
+      await admin.publish(Keyed, { key: "k", n: 4 });
+      await until(() => seen.includes(4));
+      expect(seen).toEqual([1, 2, 3, 4]);
+    });
+
     scenario("is kept while a freed key's page is found behind many others", async (stage) => {
       const seen: number[] = [];
       const define = (bus: Bus) =>

@@ -49,21 +49,27 @@ async function reset(
   const purge = async (...some: (string | undefined)[]): Promise<void> => {
     for (const queue of some) if (queue) await connection.tryUse((amqp) => lock.race(amqp.purgeQueue(queue)));
   };
-  const deadline = performance.now() + STOPPING_TIME;
+  await awaitStop(services, group);
+  // Before any purge, since it can be refused.
+  await whileStopped();
   // A purge leaves the deliveries that are in hand, and an instance that was just starting may have taken some.
   do {
-    while (await isConsumed(services, group)) {
-      if (services.closed.aborted) throw busStopped();
-      if (performance.now() > deadline) return giveUp(services, name);
-      await sleep(POLL_INTERVAL);
-    }
+    await awaitStop(services, group);
     lock.ended.throwIfAborted();
     await purge(...queues, rescued, group.external);
     if (journal) await withLock(connection, readerLock(journal), () => purge(journal));
     await purge(...stores.map(({ pages }) => pages));
   } while (await isConsumed(services, group));
-  await whileStopped();
   await registry.amend(name, { resetting: undefined, reset: newToken() });
+}
+
+async function awaitStop(services: Services, group: GroupRecord): Promise<void> {
+  const deadline = performance.now() + STOPPING_TIME;
+  while (await isConsumed(services, group)) {
+    if (services.closed.aborted) throw busStopped();
+    if (performance.now() > deadline) return giveUp(services, group.name);
+    await sleep(POLL_INTERVAL);
+  }
 }
 
 async function isConsumed(services: Services, group: GroupRecord): Promise<boolean> {
