@@ -1,9 +1,7 @@
 import { expect } from "vitest";
-import type { OpenSettings } from "../../src/port/transport.ts";
 import { sleep } from "../../src/support/time.ts";
 import { keysNamed, Loose, publishSteps, range, statsOf, until } from "../../src/testing/conformance/rig.ts";
-import { Session } from "../../src/transports/nats/client/session.ts";
-import { Fetcher } from "../../src/transports/nats/consume/fetcher.ts";
+import { NatsLog } from "../../src/transports/nats/driver.ts";
 import { resolveOptions } from "../../src/transports/nats/options.ts";
 import { Names } from "../../src/transports/nats/storage/names.ts";
 import { DELETION, deleteUnderLoad } from "../scenarios/deleted-group.ts";
@@ -78,17 +76,16 @@ describeWith("nats-server", natsServerPath, "groups on NATS", () => {
     bus.group("g").on(Bulky, () => {});
     await bus.setup();
     await Promise.all(range(2 * PULL).map(() => bus.publish(Bulky, "")));
-    const names = new Names(stage.namespace);
-    const consumer = [names.stream("events"), names.consumer("g")] as const;
-    const session = await Session.open(resolveOptions(server.url), {
-      service: "reader",
-      report() {},
-    } as OpenSettings);
-    stage.keep({ [Symbol.asyncDispose]: () => session.close() });
-    let received = 0;
-    const fetcher = new Fetcher(session, ...consumer, new AbortController().signal, () => received++);
-    void fetcher.fetch({ events: PULL, bytes: 1e8 });
-    await fetcher.close(true);
-    expect([received, (await session.jsm.consumers.info(...consumer)).num_ack_pending]).toEqual([PULL, PULL]);
+    const settings = { namespace: stage.namespace, service: "reader", partitions: undefined, retention: undefined };
+    const log = await NatsLog.open(resolveOptions(server.url), { ...settings, report() {} });
+    stage.keep({ [Symbol.asyncDispose]: () => log.close() });
+    const queue = log.queue("g", 1);
+    const { signal } = new AbortController();
+    const reader = await queue.open({ draining: signal, lost: signal });
+    const base = Number((await queue.progress())?.positions[0]);
+    void reader?.read({ events: PULL, bytes: 1e8 });
+    await reader?.close(() => true);
+    await until(async () => (await queue.progress())?.pending === 0);
+    expect((await queue.progress())?.positions).toEqual([base + PULL]);
   });
 });

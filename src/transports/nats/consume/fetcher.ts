@@ -77,7 +77,6 @@ export class Fetcher {
 
   /** With `drain`, messages that are on their way still reach `onMessage`. */
   async close(drain = false): Promise<void> {
-    if (drain) await endsWithin(DRAIN_TIME, this.#letPullEnd());
     this.#cancelWatch?.();
     this.#stop.removeEventListener("abort", this.#changed.notify);
     this.#session.faultListeners.delete(this.#onFault);
@@ -86,7 +85,7 @@ export class Fetcher {
   }
 
   /** What the server is sending when the inbox goes counts as delivered, and is offered again only after `ack_wait`. */
-  async #letPullEnd(): Promise<void> {
+  async letPullEnd(): Promise<void> {
     const session = this.#session;
     while (this.#eventsDue > 0) {
       const changed = this.#changed.wait();

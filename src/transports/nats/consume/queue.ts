@@ -3,7 +3,7 @@ import { nanos } from "@nats-io/transport-node";
 import type { Entry, Positions, Queue, QueueReader } from "../../../port/driver.ts";
 import { type FetchLimit, LEASE_TIME } from "../../../port/transport.ts";
 import { ChurnSet } from "../../../support/churn.ts";
-import { afterUnref } from "../../../support/time.ts";
+import { afterUnref, endsWithin } from "../../../support/time.ts";
 import { ApiCode, tolerate } from "../client/errors.ts";
 import type { Session } from "../client/session.ts";
 import type { Bounds } from "../storage/streams.ts";
@@ -13,6 +13,7 @@ import { type StreamView, startingAfter } from "./ephemeral.ts";
 import { Fetcher } from "./fetcher.ts";
 
 const KEEP_ALIVE_INTERVAL = 1500;
+const LAST_PULL_TIME = 1000;
 
 const IN_PROGRESS = Buffer.from("+WPI");
 const NAK = Buffer.from("-NAK");
@@ -111,6 +112,7 @@ class NatsQueueReader implements QueueReader {
 
   async close(skips?: (entry: Entry) => boolean): Promise<void> {
     const { session } = this.#view;
+    await endsWithin(LAST_PULL_TIME, this.#fetcher.letPullEnd());
     this.#cancelKeepAlive();
     await this.#fetcher.close(true);
     for (const message of this.#held) {
