@@ -1,4 +1,4 @@
-import type { LogDriver } from "../../port/driver.ts";
+import type { Entry, LogDriver } from "../../port/driver.ts";
 import { type StoreCounts, withStores } from "../../port/route-store.ts";
 import type { GroupStats } from "../../port/transport.ts";
 import { earliest } from "../../support/time.ts";
@@ -11,7 +11,7 @@ import { countsOf } from "./scan-counts.ts";
 /** What is left on one route, or in a source. */
 interface Remainder {
   readonly count: number;
-  readonly oldest: number | undefined;
+  readonly first: Pick<Entry, "time"> | undefined;
   readonly stored: StoreCounts | undefined;
 }
 
@@ -26,15 +26,15 @@ export async function readStats(driver: LogDriver, registry: Registry): Promise<
       ...routes.map(async ({ floor, position, pending, stored }, route): Promise<Remainder> => {
         const count = pending.length + (await definition.count(counts, route, position));
         const isBehind = count > 0 || floor < position;
-        return { count, stored, oldest: isBehind ? await definition.oldest(counts, route, floor) : undefined };
+        return { count, stored, first: isBehind ? await definition.first(counts, route, floor) : undefined };
       }),
     ]);
     // A queue gives out every type, so what a killed instance has left unacked may all be for other groups.
-    const isQueueDone = inRoutes.slice(0, definition.queueRoutes).every(({ oldest }) => oldest === undefined);
+    const isQueueDone = inRoutes.slice(0, definition.queueRoutes).every(({ first }) => !first);
     const remainders = [inSource, ...inRoutes.slice(isQueueDone ? definition.queueRoutes : 0)];
     const backlog = remainders.reduce((sum, { count }) => sum + count, delayed);
     const stores = remainders.map(({ stored }) => stored);
-    return { ...withStores(backlog, stores), oldest: earliest(remainders.map(({ oldest }) => oldest)) };
+    return { ...withStores(backlog, stores), oldest: earliest(remainders.map(({ first }) => first?.time)) };
   };
   return Promise.all(
     definitions.map(async (definition) => {
@@ -48,8 +48,8 @@ export async function readStats(driver: LogDriver, registry: Registry): Promise<
 
 async function leftInSource(registry: Registry, definition: GroupDefinition): Promise<Remainder> {
   const source = await registry.sourceOf(definition.record).catch(() => undefined);
-  if (!source) return { count: 0, oldest: undefined, stored: undefined };
+  if (!source) return { count: 0, first: undefined, stored: undefined };
   const { floor, position, pending, stored } = await readSource(registry, definition, source);
   const count = pending.length + (await source.count(position));
-  return { count, stored, oldest: count > 0 ? (await source.first(floor))?.time : undefined };
+  return { count, stored, first: count > 0 ? await source.first(floor) : undefined };
 }

@@ -139,13 +139,13 @@ export class GroupDefinition {
     return this.count({ entries }, route, position);
   }
 
-  /** The time of the first entry past `position` that is for the group. */
-  async oldest(counts: Counts, route: number, position: number): Promise<number | undefined> {
+  /** The first entry past `position` that is for the group. */
+  async first(counts: Counts, route: number, position: number): ReturnType<Counts["first"]> {
     for (const [index, { after, matches }] of this.#epochs.entries()) {
       const end = this.#epochs[index + 1]?.after[route] ?? Infinity;
       if (end <= position) continue;
       const first = await counts.first(route, Math.max(position, after[route] as number), matches);
-      if (first && first.position <= end) return first.time;
+      if (first && first.position <= end) return first;
     }
     return undefined;
   }
