@@ -78,6 +78,7 @@ export function describeDeadLetters({ scenario, server }: OnRabbit) {
       await bus.deadLetters("g").replay("all");
       await untilSettled(bus, "g");
       for (const steps of stepsByKey(seen).toSpliced(keys.indexOf("k7"), 1)) expectNoSkips(steps, 50);
+      expect(bus.health().groups[0]?.handled).toBeGreaterThanOrEqual(COUNT - 50);
       expect(await bus.deadLetters("g").list()).toEqual([]);
     });
 

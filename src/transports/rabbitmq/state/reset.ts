@@ -49,12 +49,13 @@ async function reset(
   const purge = async (...some: (string | undefined)[]): Promise<void> => {
     for (const queue of some) if (queue) await connection.tryUse((amqp) => lock.race(amqp.purgeQueue(queue)));
   };
-  await awaitStop(services, group);
+  const deadline = performance.now() + STOPPING_TIME;
+  await awaitStop(services, group, deadline);
   // Before any purge, since it can be refused.
   await whileStopped();
   // A purge leaves the deliveries that are in hand, and an instance that was just starting may have taken some.
   do {
-    await awaitStop(services, group);
+    await awaitStop(services, group, deadline);
     lock.ended.throwIfAborted();
     await purge(...queues, rescued, group.external);
     if (journal) await withLock(connection, readerLock(journal), () => purge(journal));
@@ -63,8 +64,7 @@ async function reset(
   await registry.amend(name, { resetting: undefined, reset: newToken() });
 }
 
-async function awaitStop(services: Services, group: GroupRecord): Promise<void> {
-  const deadline = performance.now() + STOPPING_TIME;
+async function awaitStop(services: Services, group: GroupRecord, deadline: number): Promise<void> {
   while (await isConsumed(services, group)) {
     if (services.closed.aborted) throw busStopped();
     if (performance.now() > deadline) return giveUp(services, group.name);
